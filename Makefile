@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: demo test lint lock
+
+demo: $(READY)
+	$(BIN)/roundsman demo
+
+test: $(READY)
+	$(BIN)/pytest -q -n 3
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+lock: $(READY)
+	$(BIN)/uv pip compile -q pyproject.toml --extra embedded --group dev --universal \
+		--python-version 3.11 --no-header --no-annotate --upgrade -o constraints.txt
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q -c constraints.txt uv
+	$(BIN)/uv pip install -q --python $(BIN)/python --compile-bytecode -c constraints.txt \
+		-e '.[embedded]' --group dev
+	touch $@

@@ -1,0 +1,1 @@
+"""The rules of a run as plain data and functions: no I/O, no clock, no randomness."""

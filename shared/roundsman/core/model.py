@@ -1,0 +1,77 @@
+"""Which model to call, and on what terms."""
+
+from typing import Annotated, Any, Literal, Self, cast, get_args
+from urllib.parse import urlsplit
+
+from pydantic import ConfigDict, Field, JsonValue, PositiveInt, field_validator, model_validator
+
+from roundsman.core.values import Data
+
+Protocol = Literal["openai", "openai-chat", "anthropic"]
+Rate = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Seconds = Annotated[float, Field(gt=0, le=1e9)]
+
+
+class Price(Data):
+    """USD per million tokens. The cache rates default to `input`."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    input: Rate
+    output: Rate
+    cache_read: Rate | None = None
+    cache_write: Rate | None = None
+
+
+class Model(Data):
+    """A model at an endpoint: `openai:NAME`, `openai-chat:NAME` or `anthropic:NAME`."""
+
+    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
+
+    spec: str
+    base_url: str | None = None
+    api_key_env: Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")] | None = None
+    price: Price | None = None
+    context_window: PositiveInt | None = None
+    max_output_tokens: PositiveInt | None = None
+    options: dict[str, JsonValue] = Field(default_factory=dict, repr=False)
+    idle_timeout_s: Seconds = 180
+    timeout_s: Seconds = 600
+
+    def __init__(self, spec: str, **terms: Any) -> None:
+        super().__init__(spec=spec, **terms)
+
+    @field_validator("options", mode="before")
+    @classmethod
+    def _none_is_empty(cls, options: object) -> object:
+        return {} if options is None else options
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.protocol not in get_args(Protocol) or not self.name:
+            raise ValueError(
+                f"{self.spec!r} is no model: write openai:NAME, openai-chat:NAME or anthropic:NAME"
+            )
+        if self.base_url is not None:
+            url = urlsplit(self.base_url)
+            if url.scheme not in ("http", "https") or not url.hostname:
+                raise ValueError("base_url must start with http:// or https:// and name a host")
+            if url.username or url.password or url.query:
+                raise ValueError(
+                    "base_url is stored with each run, so it may hold no login or query: "
+                    "use api_key_env, or extra_headers and extra_query in options"
+                )
+        return self
+
+    @property
+    def protocol(self) -> Protocol:
+        return cast(Protocol, self.spec.partition(":")[0])
+
+    @property
+    def name(self) -> str:
+        return self.spec.partition(":")[2]
+
+    @property
+    def origin(self) -> str:
+        """Names the endpoint and model, which share a breaker and can read the same thinking."""
+        return f"{self.spec}@{self.base_url}" if self.base_url else self.spec

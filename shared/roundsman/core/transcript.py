@@ -1,0 +1,98 @@
+"""What is said in a run, in a form that belongs to no provider."""
+
+import json
+from typing import Annotated, Literal, Self
+
+from pydantic import Field
+
+from roundsman.core.values import Data, Json, storable
+
+
+class Part(Data):
+    native: dict[str, Json] = Field(default_factory=dict)
+    """What only the turn's origin understands (a signature, an item id), to be sent back to it."""
+
+
+class Text(Part):
+    kind: Literal["text"] = "text"
+    text: str
+    commentary: bool = False
+    """Narration on the way to an answer, and no part of it."""
+
+
+class Thinking(Part):
+    kind: Literal["thinking"] = "thinking"
+    text: str
+
+
+class ToolCall(Part):
+    kind: Literal["call"] = "call"
+    id: str
+    name: str
+    arguments: dict[str, Json]
+    fault: str | None = None
+    """Why the arguments that the model wrote could not be kept."""
+
+    @classmethod
+    def parse(cls, id: str, name: str, written: str, native: dict[str, Json] | None = None) -> Self:
+        """Read arguments as a model wrote them. Broken ones never enter the history."""
+        try:
+            arguments, fault = storable(json.loads(written.strip() or "{}")), None
+        except (ValueError, RecursionError) as error:
+            arguments, fault = {}, f"not valid JSON: {error}"
+        if not isinstance(arguments, dict):
+            arguments, fault = {}, "not a JSON object"
+        return cls(id=id, name=name, arguments=arguments, fault=fault, native=native or {})
+
+
+class Turn(Data):
+    """One reply of a model."""
+
+    parts: tuple[Annotated[Text | Thinking | ToolCall, Field(discriminator="kind")], ...]
+    finish: Literal["whole", "cut", "refused"] = "whole"
+    origin: str = ""
+    response_id: str | None = None
+    """Set if the origin can go on from this turn without being sent the history."""
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return [part for part in self.parts if isinstance(part, ToolCall)]
+
+    @property
+    def answer(self) -> str:
+        return "".join(p.text for p in self.parts if isinstance(p, Text) and not p.commentary)
+
+
+class UserText(Data):
+    text: str
+
+
+class ToolResult(Data):
+    call_id: str
+    text: str
+    is_error: bool = False
+
+
+Message = UserText | Turn | ToolResult
+"""In a history, each turn is followed at once by one result per call, in the calls' order."""
+
+
+class ToolDefinition(Data):
+    name: str
+    description: str
+    parameters: dict[str, Json]
+
+
+class Usage(Data):
+    """Tokens by kind. Input includes both cache kinds, and output includes reasoning."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    cache_write_1h_tokens: int = 0
+    """The part of `cache_write_tokens` that is kept for an hour, at a higher price."""
+    reasoning_tokens: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(**{kind: count + getattr(other, kind) for kind, count in self})

@@ -1,0 +1,71 @@
+"""Plain JSON: the only kind of value that is stored, compared or shown."""
+
+import hashlib
+import json
+import math
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+Json = Any
+"""What `json.loads` returns, once it has passed through `storable`."""
+
+MAX_DEPTH = 64
+MAX_INTEGER_BITS = 4096
+CUT_MARK = "… [cut: {} bytes in all]"
+
+
+class Data(BaseModel):
+    """Base of every stored record."""
+
+    model_config = ConfigDict(frozen=True)
+
+
+def encodable(text: str) -> str:
+    """Mend lone surrogates, which UTF-8 cannot carry."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def storable(value: Json, depth: int = 0) -> Json:
+    """Return JSON that will read back as it was written, or raise `ValueError`."""
+    if depth > MAX_DEPTH:
+        raise ValueError(f"nested more than {MAX_DEPTH} levels deep")
+    match value:
+        case str():
+            return encodable(value)
+        case dict():
+            return {encodable(str(key)): storable(item, depth + 1) for key, item in value.items()}
+        case list() | tuple():
+            return [storable(item, depth + 1) for item in value]
+        case float() if not math.isfinite(value):
+            raise ValueError(f"{value} is not a JSON number")
+        case int() if value.bit_length() > MAX_INTEGER_BITS:
+            raise ValueError(f"an integer has more than {MAX_INTEGER_BITS} bits")
+        case None | int() | float():
+            return value
+    raise ValueError(f"{type(value).__name__} is not JSON")
+
+
+def as_text(value: Json) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def size_bytes(value: Json) -> int:
+    return len(as_text(value).encode())
+
+
+def cut(value: Json, max_bytes: int) -> Json:
+    """Return the value itself if it fits, else its start as text, with a mark."""
+    whole = as_text(value).encode()
+    if len(whole) <= max_bytes:
+        return value
+    mark = CUT_MARK.format(len(whole))
+    return whole[: max(0, max_bytes - len(mark.encode()))].decode(errors="ignore") + mark
+
+
+def digest(value: Json) -> str:
+    """A short name that equal values share, whatever the order of their keys."""
+    canonical = json.dumps(value, sort_keys=True, separators=(",", ":"))
+    return hashlib.blake2b(canonical.encode(), digest_size=12).hexdigest()
