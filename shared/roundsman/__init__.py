@@ -1,0 +1,30 @@
+"""Roundsman runs LLM agent jobs on a Celery fleet, one durable round per task."""
+
+from roundsman.agent import Agent, Allow, Deny, Progress, Review
+from roundsman.client import AsyncClient, AsyncRunHandle, Client, RunHandle, RunInfo
+from roundsman.core.errors import Rejected, RoundsmanError, SetupError, StoreUnavailable
+from roundsman.core.events import Event
+from roundsman.core.limits import Limits
+from roundsman.core.model import Model, Price
+from roundsman.core.packet import Packet
+from roundsman.core.trace import TraceRow
+from roundsman.core.view import Action, RunView, Spend
+from roundsman.scripted import Call, Say, Scripted
+from roundsman.tools import (
+    Happened,
+    NotHappened,
+    Tool,
+    ToolContext,
+    ToolError,
+    TransientError,
+    Unknown,
+    tool,
+)
+
+__all__ = [
+    "Action", "Agent", "Allow", "AsyncClient", "AsyncRunHandle", "Call", "Client", "Deny", "Event",
+    "Happened", "Limits", "Model", "NotHappened", "Packet", "Price", "Progress", "Rejected",
+    "Review", "RoundsmanError", "RunHandle", "RunInfo", "RunView", "Say", "Scripted", "SetupError",
+    "Spend", "StoreUnavailable", "Tool", "ToolContext", "ToolError", "TraceRow", "TransientError",
+    "Unknown", "tool",
+]  # fmt: skip

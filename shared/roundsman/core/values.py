@@ -10,6 +10,9 @@ from pydantic import BaseModel, ConfigDict
 Json = Any
 """What `json.loads` returns, once it has passed through `storable`."""
 
+FORMAT = 1
+"""The version of the stored format. Every stored record names it."""
+
 MAX_DEPTH = 64
 MAX_INTEGER_BITS = 4096
 CUT_MARK = "… [cut: {} bytes in all]"
@@ -69,3 +72,8 @@ def digest(value: Json) -> str:
     """A short name that equal values share, whatever the order of their keys."""
     canonical = json.dumps(value, sort_keys=True, separators=(",", ":"))
     return hashlib.blake2b(canonical.encode(), digest_size=12).hexdigest()
+
+
+def one_line(text: str, max_chars: int) -> str:
+    line = " ".join(text[: max_chars * 2].split())
+    return line if len(line) <= max_chars else line[: max_chars - 1] + "…"

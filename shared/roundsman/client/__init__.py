@@ -1,0 +1,7 @@
+"""What a backend uses: submit jobs, follow them, and resolve their handoffs."""
+
+from roundsman.client.asynchronous import AsyncClient
+from roundsman.client.blocking import Client, RunHandle
+from roundsman.client.handle import AsyncRunHandle, RunInfo
+
+__all__ = ["AsyncClient", "AsyncRunHandle", "Client", "RunHandle", "RunInfo"]

@@ -1,0 +1,103 @@
+"""The client for code that does not await. It starts no thread, and is safe across a fork."""
+
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from roundsman.client.asynchronous import AsyncClient
+from roundsman.client.handle import AsyncRunHandle
+from roundsman.core.events import Event
+from roundsman.core.values import Json
+from roundsman.settings import Settings
+from roundsman.store.connection import finish
+from roundsman.store.store import Store
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _blocking(
+    method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate[Any, P], T]:
+    """The twin's method, with the same signature and docstring."""
+
+    @wraps(method)
+    def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return finish(method(self._twin, *args, **kwargs))
+
+    return call
+
+
+class RunHandle:
+    def __init__(self, twin: AsyncRunHandle) -> None:
+        self.id = twin.id
+        self._twin = twin
+
+    def __repr__(self) -> str:
+        return repr(self._twin)
+
+    info = _blocking(AsyncRunHandle.info)
+    cancel = _blocking(AsyncRunHandle.cancel)
+    packet = _blocking(AsyncRunHandle.packet)
+    wait = _blocking(AsyncRunHandle.wait)
+    trace = _blocking(AsyncRunHandle.trace)
+
+    def events(self, *, after: str | None = None) -> Iterator[Event]:
+        """Replay the run's events, or those after a cursor, then follow it to its ending."""
+        events = self._twin.events(after=after)
+        try:
+            while True:
+                yield finish(events.asend(None))
+        except StopAsyncIteration:
+            return
+        finally:
+            finish(events.aclose())
+
+
+class Client:
+    """Needs only the Redis URL: by default `ROUNDSMAN_REDIS_URL`, or else the embedded store."""
+
+    def __init__(
+        self, url: str | None = None, *, prefix: str | None = None, store: Store | None = None
+    ) -> None:
+        store = store or Store.open(Settings.load(redis_url=url, prefix=prefix), blocking=True)
+        self._twin = AsyncClient(store=store)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    close = _blocking(AsyncClient.close)
+    agents = _blocking(AsyncClient.agents)
+    runs = _blocking(AsyncClient.runs)
+    handoffs = _blocking(AsyncClient.handoffs)
+    packet = _blocking(AsyncClient.packet)
+    resolve = _blocking(AsyncClient.resolve)
+
+    def submit(
+        self,
+        agent: str,
+        prompt: str,
+        *,
+        tenant: str | None = None,
+        data: Json = None,
+        idempotency_key: str | None = None,
+        limits: Mapping[str, Json] | None = None,
+        priority: int = 0,
+    ) -> RunHandle:
+        """Store a job. The same key and job, from the same tenant, give the same run."""
+        submitted = self._twin.submit(
+            agent,
+            prompt,
+            tenant=tenant,
+            data=data,
+            idempotency_key=idempotency_key,
+            limits=limits,
+            priority=priority,
+        )
+        return RunHandle(finish(submitted))
+
+    def run(self, id: str) -> RunHandle:
+        return RunHandle(self._twin.run(id))

@@ -1,0 +1,152 @@
+"""One run, as a backend holds it."""
+
+import math
+import re
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from datetime import datetime
+from functools import partial
+from typing import TypeVar
+
+from roundsman.core.errors import Rejected, StoreUnavailable
+from roundsman.core.events import Event, events_in
+from roundsman.core.log import Deltas, Record
+from roundsman.core.money import in_usd
+from roundsman.core.packet import Packet
+from roundsman.core.trace import TraceRow, trace
+from roundsman.core.values import Data
+from roundsman.core.view import as_datetime
+from roundsman.store.formats import parse
+from roundsman.store.replies import Header
+from roundsman.store.runs import PAGE
+from roundsman.store.store import Store
+
+T = TypeVar("T")
+
+OUTAGE_PATIENCE_S = 60
+"""How long a follower rides out a store that went away while it was following."""
+_CURSOR = re.compile(r"([0-9]{1,15})-([0-9]{1,15})-([0-9]{1,15})")
+_LAST_POSITION = 2**63
+
+
+class RunInfo(Data):
+    id: str
+    agent: str
+    tenant: str
+    queue: str
+    state: str
+    """`ready`, `deciding`, `executing`, `waiting`, or the reason for which it ended."""
+    version: int
+    rounds: int
+    spend_usd: float
+    created_at: datetime
+    packet_id: str | None
+    handoff_open: bool
+
+    @classmethod
+    def of(cls, header: Header) -> "RunInfo":
+        same = {"id", "agent", "tenant", "queue", "state", "version", "rounds", "packet_id"}
+        return cls(
+            **header.model_dump(include=same),
+            spend_usd=in_usd(header.spent_micros),
+            created_at=as_datetime(header.created_ms),
+            handoff_open=header.handoff,
+        )
+
+
+class AsyncRunHandle:
+    def __init__(self, store: Store, id: str) -> None:
+        self.id = id
+        self._store = store
+
+    def __repr__(self) -> str:
+        return f"<run {self.id}>"
+
+    async def info(self) -> RunInfo:
+        return RunInfo.of(await self._header())
+
+    async def cancel(self) -> bool:
+        """Ask the run to stop. False if it was already over."""
+        return await self._store.runs.cancel(self.id)
+
+    async def packet(self) -> Packet | None:
+        """The current ending, or None while the run is live."""
+        return await self._packet(await self._header())
+
+    async def wait(self, timeout: float | None = None, *, final: bool = False) -> Packet:
+        """Wait for an ending; with `final`, for one with no open handoff."""
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        header = await self._header()
+        while True:
+            packet = await self._packet(header) if not (final and header.handoff) else None
+            if packet and (packet.final or not final):
+                return packet
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"Run {self.id} is still {header.state} after {timeout:g} s.")
+            header = await self._next_header(header.version, _LAST_POSITION, deadline)
+
+    async def events(self, *, after: str | None = None) -> AsyncGenerator[Event, None]:
+        """Replay the run's events, or those after a cursor, then follow it to its ending."""
+        seen = _read_cursor(after)
+        header = await self._header()
+        runs, (version, position, _) = self._store.runs, seen
+        while True:
+            lines = await self._through_outage(partial(runs.page, self.id, version, position))
+            for line in lines:
+                item = parse(Deltas, line.json) if line.position else parse(Record, line.json)
+                for index, (type, data) in enumerate(events_in(item, line.version)):
+                    if (place := (line.version, line.position, index)) > seen:
+                        cursor = "-".join(map(str, place))
+                        yield Event(type=type, cursor=cursor, run_id=self.id, data=data)
+                version, position = line.version, line.position + 1
+            if len(lines) == PAGE:
+                continue
+            if header.version < version:  # the log has moved on since the header was read
+                header = await self._through_outage(self._header)
+            if header.at_rest and header.version <= version:
+                return
+            header = await self._next_header(version, max(0, position - 1), math.inf)
+
+    async def trace(self) -> list[TraceRow]:
+        """A row for each step so far."""
+        await self._header()
+        lines = self._store.runs.records(self.id)
+        return trace([parse(Record, line.json) async for line in lines])
+
+    async def _header(self) -> Header:
+        return await self._store.runs.header(self.id)
+
+    async def _packet(self, header: Header) -> Packet | None:
+        if not header.at_rest or header.packet_id is None:
+            return None
+        return (await self._store.runs.packets([header.packet_id]))[0]
+
+    async def _next_header(self, version: int, position: int, deadline: float) -> Header:
+        """The header, once the log has gone past the given place or a moment has passed."""
+
+        async def look() -> Header:
+            seconds = deadline - time.monotonic()
+            await self._store.runs.await_line(self.id, version, position, seconds)
+            return await self._header()
+
+        return await self._through_outage(look, deadline)
+
+    async def _through_outage(
+        self, read: Callable[[], Awaitable[T]], deadline: float = math.inf
+    ) -> T:
+        deadline = min(deadline, time.monotonic() + OUTAGE_PATIENCE_S)
+        while True:
+            try:
+                return await read()
+            except StoreUnavailable:
+                if time.monotonic() >= deadline:
+                    raise
+                await self._store.link.connection.pause(0.25)
+
+
+def _read_cursor(cursor: str | None) -> tuple[int, int, int]:
+    if cursor is None:
+        return 1, 0, -1
+    if not (match := _CURSOR.fullmatch(str(cursor))):
+        raise Rejected("invalid_cursor", f"{cursor!r} is not the cursor of an event.")
+    return int(match[1]), int(match[2]), int(match[3])

@@ -1,0 +1,69 @@
+"""Checks a job before anything of it is stored."""
+
+from collections.abc import Mapping
+
+from roundsman.core.errors import Rejected
+from roundsman.core.log import Submitted
+from roundsman.core.manifest import Manifest
+from roundsman.core.values import Json, encodable, size_bytes, storable
+
+DEFAULT_TENANT = "default"
+MAX_TENANT_CHARS = 200
+MAX_PRIORITY = 100
+
+
+def checked_job(
+    run_id: str,
+    manifest: Manifest,
+    prompt: str,
+    tenant: str,
+    data: Json,
+    limits: Mapping[str, Json],
+    priority: int,
+) -> Submitted:
+    if not isinstance(prompt, str) or not prompt.strip():
+        raise Rejected("invalid_prompt", "The prompt must be text, and not empty.")
+    if not (
+        isinstance(tenant, str) and tenant.isprintable() and 0 < len(tenant) <= MAX_TENANT_CHARS
+    ):
+        message = f"The tenant must be 1 to {MAX_TENANT_CHARS} printable characters."
+        raise Rejected("invalid_tenant", message)
+    if not isinstance(priority, int) or abs(priority) > MAX_PRIORITY:
+        message = f"The priority must be a whole number from -{MAX_PRIORITY} to {MAX_PRIORITY}."
+        raise Rejected("invalid_priority", message)
+    if not isinstance(limits, Mapping):
+        raise Rejected("invalid_limits", 'The limits must be a dict, such as {"max_rounds": 5}.')
+    try:
+        data = storable(data)
+    except ValueError as error:
+        raise Rejected("invalid_data", f"The data must be JSON: {error}.") from None
+
+    asked, allowed = manifest.limits.changed(limits), manifest.limits.tightest(limits)
+    for name in limits:
+        if getattr(asked, name) != getattr(allowed, name):
+            message = f"A job can only tighten limits, and {name} is {getattr(allowed, name)}."
+            raise Rejected("invalid_limits", message)
+
+    prompt = encodable(prompt)
+    for label, value in (("prompt", prompt), ("data", data)):
+        if size_bytes(value) > allowed.max_payload_bytes:
+            message = f"The {label} is over the limit of {allowed.max_payload_bytes} bytes."
+            raise Rejected("too_large", message)
+    if manifest.max_prompt_chars is not None and len(prompt) > manifest.max_prompt_chars:
+        raise Rejected(
+            "prompt_too_long",
+            f"The prompt has {len(prompt)} characters, and the model's window has room for "
+            f"{manifest.max_prompt_chars}.",
+        )
+    return Submitted(
+        run_id=run_id,
+        agent=manifest.name,
+        queue=manifest.queue,
+        tenant=tenant,
+        prompt=prompt,
+        data=data,
+        priority=priority,
+        asked_limits={name: getattr(allowed, name) for name in limits},
+        limits=allowed,
+        versions=manifest.versions,
+    )

@@ -1,0 +1,32 @@
+"""What each entry adds to the fleet's metrics. The store counts it in the same atomic write."""
+
+from collections.abc import Iterator
+
+from roundsman.core import log
+from roundsman.core.run import Run
+
+Series = tuple[str, ...]
+"""A counter's name, then its label values."""
+
+
+def counts(run: Run, entry: log.Entry) -> Iterator[tuple[Series, int]]:
+    """Call this before the entry is applied."""
+    agent = run.job.agent
+    match entry:
+        case log.Replied() | log.AskFailed():
+            replied = isinstance(entry, log.Replied)
+            yield ("rounds", agent), replied
+            yield ("spend_micros", agent, "model" if replied else "retry"), entry.cost_micros
+            for kind, tokens in entry.usage or ():
+                yield ("tokens", agent, kind.removesuffix("_tokens")), tokens
+        case log.AttemptEnded() if entry.outcome != "withdrawn":
+            action = run.actions[entry.action_id]
+            kind = "tool" if action.attempts == 1 else "retry"
+            yield ("spend_micros", agent, kind), action.hold_micros or 0
+            yield ("tool_attempts", agent, action.tool, entry.outcome), 1
+        case log.Ended():
+            yield ("runs_ended", agent, entry.reason), 1
+            yield ("handoffs_open", agent, entry.reason), entry.handoff
+        case log.Resolved(closes_handoff=True):
+            yield ("handoffs_open", agent, run.state), -1
+            yield ("handoffs_resolved", agent, run.state, entry.resolution), 1

@@ -1,0 +1,72 @@
+"""What follows an attempt that did not succeed, by effect class."""
+
+from typing import Literal
+
+from roundsman.core.ledger import ActionState
+from roundsman.core.log import AttemptEnded, Entry, Outcome, Stop
+from roundsman.core.states import Effect
+from roundsman.core.values import Json, digest
+
+FIRST_BACKOFF_MS = 500
+MAX_BACKOFF_MS = 30_000
+
+
+def attempt_ended(
+    action: ActionState,
+    outcome: Outcome,
+    *,
+    result: Json = None,
+    error: str | None = None,
+    may_still_act: bool = False,
+) -> list[Entry]:
+    """Record an outcome, and close the action if there is nothing more to try."""
+    entries: list[Entry] = [
+        AttemptEnded(action_id=action.id, outcome=outcome, error=error, may_still_act=may_still_act)
+    ]
+    if outcome == "returned":
+        entries.append(action.closed("succeeded", result=result))
+    elif outcome == "tool_error" or (outcome == "raised" and action.effect == "read"):
+        caveat = " (An earlier attempt may have taken effect.)" if action.in_doubt else ""
+        entries.append(action.closed("failed", error=f"{error}{caveat}"))
+    return entries
+
+
+def way_forward(
+    action: ActionState, effect: Effect, retries: int, can_reconcile: bool
+) -> Literal["retry", "reconcile", "give_up"]:
+    # A deploy may have changed the class since the intent: the warier of the two holds.
+    safe_to_repeat = not action.in_doubt or "unsafe" not in (effect, action.effect)
+    # A worker's death may be a neighbour's doing, so it uses up no retry of a tool that has any.
+    failures = action.attempts - (action.attempts_lost if retries else 0)
+    if safe_to_repeat and failures <= retries:
+        return "retry"
+    if action.in_doubt and can_reconcile and not action.reconciled:
+        return "reconcile"
+    return "give_up"
+
+
+def give_up(action: ActionState) -> list[Entry]:
+    if action.in_doubt:
+        return [action.closed("unknown", error=action.error), unknown_effect(action)]
+    tries = "its one attempt" if action.attempts == 1 else f"all {action.attempts} attempts"
+    return [
+        action.closed("failed", error=action.error),
+        Stop(reason="tool_exhausted", detail=f"{action.tool} failed in {tries}: {action.error}"),
+    ]
+
+
+def unknown_effect(action: ActionState) -> Stop:
+    detail = f"The call to {action.tool} may or may not have taken effect: {action.error}"
+    return Stop(reason="effect_unknown", detail=detail)
+
+
+def retry_at_ms(action: ActionState) -> int:
+    if action.outcome in ("lost", "abandoned"):
+        return 0
+    return action.outcome_at_ms + backoff_ms(action.attempts, action.idempotency_key)
+
+
+def backoff_ms(failures: int, seed: str) -> int:
+    """Doubles with each failure. The seed spreads out callers that failed together."""
+    ceiling_ms: int = min(FIRST_BACKOFF_MS * 2 ** min(failures - 1, 16), MAX_BACKOFF_MS)
+    return ceiling_ms // 2 + int(digest([seed, failures]), 16) % (ceiling_ms // 2)

@@ -1,0 +1,112 @@
+"""When a run stops, why, and what stopping does to the work in hand."""
+
+from collections.abc import Iterator
+
+from roundsman.core import budget, effects
+from roundsman.core.log import Ended, Entry, Resolved, Stop
+from roundsman.core.run import Run
+from roundsman.core.states import SUCCESSES
+from roundsman.core.values import one_line
+
+MAX_DETAIL_CHARS = 600
+CRASHES_ALONE_TOLERATED = 1
+
+CANCELLED = Stop(reason="user_cancel", detail="Someone cancelled the run.")
+CRASH_LOOP = Stop(reason="fatal_error", detail="The run is in a crash loop: it kills its workers.")
+
+
+def due_stop(run: Run) -> Stop | None:
+    """The ending that the run has reached, if any. The order is that of precedence."""
+    if run.stop and run.stop.reason in ("effect_unknown", "fatal_error"):
+        return run.stop
+    if run.streaks.crashes_alone > CRASHES_ALONE_TOLERATED:
+        return CRASH_LOOP
+    if not run.assessed:
+        return None
+    return _success(run) or blocking_stop(run) or (_spent(run) if run.needs_turn else None)
+
+
+def blocking_stop(run: Run) -> Stop | None:
+    """A cause to begin no further call."""
+    errors = run.streaks.tool_errors
+    if run.stop is None and errors >= run.limits.max_tool_errors:
+        detail = f"{errors} tool calls failed in a row."
+        return Stop(reason="tool_exhausted", detail=detail, limit_hit="max_tool_errors")
+    return run.stop
+
+
+def out_of_time(run: Run, now_ms: int) -> Stop | None:
+    deadline_ms = run.deadline_ms
+    if (run.left_ms if deadline_ms is None else deadline_ms - now_ms) > 0:
+        return None
+    detail = f"The run used up its {run.limits.max_seconds:g} seconds."
+    return Stop(reason="timed_out", detail=detail, limit_hit="max_seconds")
+
+
+def _success(run: Run) -> Stop | None:
+    if run.missing == ():
+        return Stop(reason="completed", detail="Nothing is missing.")
+    if run.missing is None and run.answered and run.answered.fault is None:
+        return Stop(reason="end_turn", detail="The model gave its final answer.")
+    return None
+
+
+def _spent(run: Run) -> Stop | None:
+    """Limits that count whole rounds."""
+    limits, stalled = run.limits, run.rounds - run.streaks.gain_round
+    if run.missing and limits.max_stalled_rounds and stalled >= limits.max_stalled_rounds:
+        detail = f"Coverage has not grown for {stalled} rounds."
+        return Stop(reason="non_progress", detail=detail, limit_hit="max_stalled_rounds")
+    if run.rounds >= limits.max_rounds:
+        detail = f"The run used all {limits.max_rounds} of its rounds without finishing."
+        return Stop(reason="max_rounds", detail=detail, limit_hit="max_rounds")
+    if run.answered and run.streaks.turns_without_calls > 1:
+        fault = run.answered.fault or "work is missing"
+        detail = f"The model stopped again after a reminder, and {fault}."
+        return Stop(reason="no_tool_calls", detail=detail)
+    return None
+
+
+# The functions below read the run as they go: apply each entry before taking the next.
+
+
+def settle_lost_work(run: Run, *, may_still_act: bool) -> Iterator[Entry]:
+    """Account for whatever a worker had in flight when it lost its lease."""
+    if run.meter.asked:
+        yield budget.lost_ask(run.meter.asked, "the worker was lost during the call")
+    for action in run.latest_actions:
+        if action.in_flight:
+            error = "the worker was lost during the call"
+            yield from effects.attempt_ended(
+                action, "lost", error=error, may_still_act=may_still_act
+            )
+
+
+def end(run: Run, stop: Stop, now_ms: int) -> Iterator[Entry]:
+    yield from settle_lost_work(run, may_still_act=True)
+    for action in run.open_actions:
+        if action.in_doubt:
+            yield action.closed("unknown", error=action.error)
+    if run.unknown_actions and stop.reason not in ("user_cancel", "fatal_error"):
+        stop = effects.unknown_effect(run.unknown_actions[0])
+    if run.handoff_open:
+        yield Resolved(resolution="cancel", by="roundsman", closes_handoff=True)
+
+    over = stop.reason in (*SUCCESSES, "user_cancel")
+    if over:
+        yield from drop_open_actions(run)
+    review = stop.reason == "review_required"
+    yield run.moved(stop.reason, "ended")
+    yield Ended(
+        packet_id=f"{run.id}-p{run.endings + 1}",
+        reason=stop.reason,
+        detail=one_line(stop.detail, MAX_DETAIL_CHARS),
+        limit_hit=stop.limit_hit,
+        handoff=not over or bool(run.unknown_actions),
+        expires_at_ms=now_ms + round(run.limits.review_ttl_s * 1000) if review else None,
+    )
+
+
+def drop_open_actions(run: Run) -> Iterator[Entry]:
+    for action in run.open_actions:
+        yield action.closed("cancelled", error="The run ended before this call could finish.")

@@ -1,0 +1,91 @@
+"""The effect ledger: each call that a model proposed, and what is known of it."""
+
+from dataclasses import dataclass
+
+from roundsman.core.log import Attempted, AttemptEnded, Closed, Outcome, Reconciled
+from roundsman.core.states import Effect, Status
+from roundsman.core.transcript import ToolCall, ToolResult
+from roundsman.core.values import Json, as_text
+
+MAY_HAVE_LANDED: tuple[Outcome, ...] = ("raised", "timed_out", "lost")
+
+
+def action_id(round: int, position: int) -> str:
+    return f"{round}-{position}"
+
+
+@dataclass(slots=True)
+class ActionState:
+    id: str
+    round: int
+    idempotency_key: str
+    call: ToolCall
+    arguments: dict[str, Json]
+    """The call's own, unless a reviewer edited them."""
+    status: Status = "planned"
+    result: Json = None
+    error: str | None = None
+    told: ToolResult | None = None
+
+    approved: bool = False
+    allowed_by_person: bool = False
+    fingerprint: str | None = None
+
+    effect: Effect | None = None
+    attempts: int = 0
+    attempts_lost: int = 0
+    started_at_ms: int | None = None
+    hold_micros: int | None = None
+    """Set while an attempt is in flight."""
+    outcome: Outcome | None = None
+    outcome_at_ms: int = 0
+    in_doubt: bool = False
+    """An attempt may have changed the world."""
+    may_still_act: bool = False
+    reconciled: bool = False
+
+    @property
+    def tool(self) -> str:
+        return self.call.name
+
+    @property
+    def in_flight(self) -> bool:
+        return self.hold_micros is not None
+
+    @property
+    def is_open(self) -> bool:
+        return self.status in ("planned", "awaiting_review")
+
+    def closed(self, status: Status, *, result: Json = None, error: str | None = None) -> Closed:
+        return Closed(action_id=self.id, tool=self.tool, status=status, result=result, error=error)
+
+    def on_attempted(self, entry: Attempted, at_ms: int) -> None:
+        self.effect, self.hold_micros = entry.effect, entry.hold_micros
+        self.attempts += 1
+        self.reconciled = False
+        if self.attempts == 1:
+            self.started_at_ms = at_ms
+
+    def on_attempt_ended(self, entry: AttemptEnded, at_ms: int) -> None:
+        self.hold_micros = None
+        if entry.outcome == "withdrawn":
+            self.attempts -= 1
+            self.started_at_ms = self.started_at_ms if self.attempts else None
+            return
+        self.outcome, self.outcome_at_ms, self.error = entry.outcome, at_ms, entry.error
+        self.attempts_lost += entry.outcome == "lost"
+        self.in_doubt |= self.effect != "read" and entry.outcome in MAY_HAVE_LANDED
+        self.may_still_act |= entry.may_still_act
+
+    def on_reconciled(self, entry: Reconciled) -> None:
+        self.reconciled = True
+        # "It has not happened" says nothing of an attempt that is still under way.
+        if entry.finding == "not_happened" and not self.may_still_act:
+            self.in_doubt = False
+
+    def on_closed(self, entry: Closed) -> ToolResult:
+        self.status, self.result, self.error = entry.status, entry.result, entry.error
+        failed = entry.status != "succeeded"
+        text = (entry.error or entry.status) if failed else as_text(entry.result)
+        self.told = ToolResult(call_id=self.call.id, text=text, is_error=failed)
+        return self.told

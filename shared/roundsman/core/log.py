@@ -1,0 +1,283 @@
+"""The entries of a run's log. A run is nothing but these, applied in order."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from roundsman.core.limits import Limits
+from roundsman.core.manifest import Versions
+from roundsman.core.model import Model
+from roundsman.core.states import Effect, Reason, Resolution, State, Status
+from roundsman.core.transcript import Turn, Usage
+from roundsman.core.trouble import Trouble
+from roundsman.core.values import FORMAT, Data, Json
+
+Verdict = Literal[
+    "allow",
+    "review",  # waits for a person
+    "deny",  # an unknown tool, or the policy's word
+    "invalid",  # bad arguments
+    "refuse",  # over the tool's cap, or a write that was just made
+    "block",  # the repetition rule
+    "reuse",  # an equal read of this turn has the answer
+]
+Outcome = Literal[
+    "returned",
+    "tool_error",
+    "transient",
+    "raised",  # any other exception
+    "timed_out",
+    "lost",  # its worker died, or was paused past its lease
+    "abandoned",  # a read that the run stopped waiting for
+    "withdrawn",  # the intent was stored, but the tool was never called
+]
+
+
+class Submitted(Data):
+    kind: Literal["submitted"] = "submitted"
+    run_id: str
+    agent: str
+    queue: str
+    tenant: str
+    prompt: str
+    data: Json = None
+    priority: int = 0
+    asked_limits: dict[str, Json]
+    limits: Limits
+    versions: Versions
+
+
+class Started(Data):
+    """The terms that the run keeps through later deploys."""
+
+    kind: Literal["started"] = "started"
+    instructions: str
+    models: tuple[Model, ...]
+    """The model and then its fallbacks; none for a scripted agent."""
+    limits: Limits
+    versions: Versions
+
+
+class Moved(Data):
+    kind: Literal["moved"] = "moved"
+    source: State
+    target: State
+    why: str
+    spent_micros: int
+
+
+class TakenOver(Data):
+    kind: Literal["taken_over"] = "taken_over"
+    worker: str
+    """The one that lost the lease."""
+
+
+class Isolated(Data):
+    """No other run's code is running on this worker, so a crash now is this run's doing."""
+
+    kind: Literal["isolated"] = "isolated"
+
+
+class Told(Data):
+    kind: Literal["told"] = "told"
+    text: str
+    by: Literal["person", "code"]
+
+
+class Asked(Data):
+    """A model call is about to be sent, and its worst case is held."""
+
+    kind: Literal["asked"] = "asked"
+    origin: str
+    hold_micros: int
+    input_bound: int
+    max_output_tokens: int
+    preamble: str
+    """A digest of the instructions and tool definitions."""
+
+
+class Replied(Data):
+    kind: Literal["replied"] = "replied"
+    round: int
+    turn: Turn
+    usage: Usage | None = None
+    cost_micros: int
+
+
+class AskFailed(Data):
+    kind: Literal["ask_failed"] = "ask_failed"
+    trouble: Trouble | Literal["interrupted"]
+    message: str
+    usage: Usage | None = None
+    cost_micros: int
+
+
+class Outage(Data):
+    """Every model that the run can use is behind an open breaker."""
+
+    kind: Literal["outage"] = "outage"
+
+
+class RuledOut(Data):
+    """Asking this model again would not help."""
+
+    kind: Literal["ruled_out"] = "ruled_out"
+    origin: str
+
+
+class Judged(Data):
+    kind: Literal["judged"] = "judged"
+    action_id: str
+    verdict: Verdict
+    why: str = ""
+    estimate_micros: int = 0
+    agent_version: str
+    fingerprint: str | None = None
+    """Set if the outcome is to count towards the repetition rule."""
+    polls: bool = False
+
+
+class Attempted(Data):
+    """The intent: stored, with its cost held, before the tool is called."""
+
+    kind: Literal["attempted"] = "attempted"
+    action_id: str
+    effect: Effect
+    hold_micros: int
+
+
+class AttemptEnded(Data):
+    kind: Literal["attempt_ended"] = "attempt_ended"
+    action_id: str
+    outcome: Outcome
+    error: str | None = None
+    may_still_act: bool = False
+
+
+class Reconciled(Data):
+    kind: Literal["reconciled"] = "reconciled"
+    action_id: str
+    finding: Literal["happened", "not_happened", "unknown"]
+
+
+class Closed(Data):
+    """An action's last word: what the model will be told."""
+
+    kind: Literal["closed"] = "closed"
+    action_id: str
+    tool: str
+    status: Status
+    result: Json = None
+    error: str | None = None
+
+
+class Answered(Data):
+    """The model's turn had no calls. Without a `fault`, it is a whole final answer."""
+
+    kind: Literal["answered"] = "answered"
+    fault: str | None = None
+    typed: bool = False
+    output: Json = None
+    """Set if `typed`; any other answer is the turn's text."""
+
+
+class Assessed(Data):
+    """What `done_when` found, as a change from what it found before."""
+
+    kind: Literal["assessed"] = "assessed"
+    covered: dict[str, Json] = Field(default_factory=dict)
+    uncovered: tuple[str, ...] = ()
+    missing: tuple[str, ...] | None = None
+
+
+class Stop(Data):
+    """A cause to end, stored with what gave rise to it so that a crash cannot lose it."""
+
+    kind: Literal["stop"] = "stop"
+    reason: Reason
+    detail: str
+    limit_hit: str | None = None
+
+
+class Ended(Data):
+    kind: Literal["ended"] = "ended"
+    packet_id: str
+    reason: Reason
+    detail: str
+    limit_hit: str | None = None
+    handoff: bool
+    expires_at_ms: int | None = None
+
+
+class Approved(Data):
+    kind: Literal["approved"] = "approved"
+    action_id: str
+    arguments: dict[str, Json] | None = None
+    """Set if the reviewer edited them."""
+
+
+class Resolved(Data):
+    kind: Literal["resolved"] = "resolved"
+    resolution: Resolution | Literal["expire", "cancel"]
+    by: str
+    note: str | None = None
+    action_id: str | None = None
+    closes_handoff: bool
+
+
+class Resumed(Data):
+    kind: Literal["resumed"] = "resumed"
+    limits: Limits | None = None
+    allow: str | None = None
+
+
+Entry = Annotated[
+    Submitted
+    | Started
+    | Moved
+    | TakenOver
+    | Isolated
+    | Told
+    | Asked
+    | Replied
+    | AskFailed
+    | Outage
+    | RuledOut
+    | Judged
+    | Attempted
+    | AttemptEnded
+    | Reconciled
+    | Closed
+    | Answered
+    | Assessed
+    | Stop
+    | Ended
+    | Approved
+    | Resolved
+    | Resumed,
+    Field(discriminator="kind"),
+]
+
+
+class Record(Data):
+    """The entries of one atomic write, each with its time in milliseconds."""
+
+    format: int = FORMAT
+    entries: tuple[tuple[int, Entry], ...]
+
+
+class Deltas(Data):
+    """Text of a reply in progress. It is there for live readers, and changes no state."""
+
+    format: int = FORMAT
+    pieces: tuple[tuple[Literal["text_delta", "thinking"], str], ...]
+
+
+class LateResult(Data):
+    """What an attempt returned after the run had stopped waiting for it. It changes no state."""
+
+    format: int = FORMAT
+    action_id: str
+    attempt: int
+    result: Json = None
+    error: str | None = None

@@ -1,0 +1,20 @@
+"""All that clients and dispatchers know of an agent."""
+
+from roundsman.core.limits import Limits
+from roundsman.core.values import FORMAT, Data, Json
+
+
+class Versions(Data):
+    agent: str
+    tools: dict[str, str]
+    model: str
+
+
+class Manifest(Data):
+    format: int = FORMAT
+    name: str
+    queue: str
+    limits: Limits
+    versions: Versions
+    tool_schemas: dict[str, dict[str, Json]]
+    max_prompt_chars: int | None = None

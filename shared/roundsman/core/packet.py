@@ -1,0 +1,146 @@
+"""The packet: all that a person needs to act on an ending, built from state by code."""
+
+from contextlib import suppress
+from datetime import datetime
+from typing import Literal, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from roundsman.core.limits import Limits
+from roundsman.core.log import LateResult
+from roundsman.core.manifest import Versions
+from roundsman.core.money import in_usd
+from roundsman.core.run import Run
+from roundsman.core.runbook import ADVICE
+from roundsman.core.states import SUCCESSES, Reason, Resolution
+from roundsman.core.values import FORMAT, Data, Json, as_text, cut
+from roundsman.core.view import Action, Spend, as_datetime
+
+BRIEF_BYTES = 1000
+
+T = TypeVar("T")
+
+
+class Checkpoint(Data):
+    """The last round whose work was stored and assessed. A resumed run redoes none of it."""
+
+    round: int
+    version: int
+    at: datetime
+
+
+class Remaining(Data):
+    usd: float
+    rounds: int
+    seconds: float
+    tool_calls: int | None
+    input_tokens: int | None
+
+    @classmethod
+    def of(cls, run: Run) -> "Remaining":
+        def left(limit: int | None, used: int) -> int | None:
+            return None if limit is None else max(0, limit - used)
+
+        return cls(
+            usd=in_usd(max(0, run.free_micros)),
+            rounds=max(0, run.limits.max_rounds - run.rounds),
+            seconds=max(0, run.left_ms) / 1000,
+            tool_calls=left(run.limits.max_tool_calls, run.calls.total()),
+            input_tokens=left(run.limits.max_input_tokens, run.meter.usage.input_tokens),
+        )
+
+
+class Packet(Data):
+    """One ending of a run."""
+
+    format: int = FORMAT
+    id: str
+    run_id: str
+    agent: str
+    versions: Versions
+    tenant: str
+    prompt: str
+    reason: Reason
+    ok: bool
+    final: bool
+    """No handoff is open."""
+    detail: str
+    limit_hit: str | None
+    ended_at: datetime
+    output: Json
+    rounds: int
+    covered: dict[str, Json]
+    missing: list[str]
+    actions: list[Action]
+    call_counts: dict[str, int]
+    late_results: list[LateResult]
+    errors: list[str]
+    checkpoint: Checkpoint
+    spend: Spend
+    limits: Limits
+    remaining: Remaining
+    options: list[Resolution]
+    expires_at: datetime | None
+    resolution: Resolution | Literal["expire", "cancel"] | None
+    resolved_by: str | None
+    runbook: str
+
+    def output_as(self, type_: type[T]) -> T:
+        """The final answer as a pydantic model, or any type that pydantic can validate."""
+        adapter = TypeAdapter(type_)
+        if isinstance(self.output, str):
+            # Text is the value itself, or else JSON from an agent that declared no `output`.
+            with suppress(ValidationError):
+                return adapter.validate_python(self.output)
+        return adapter.validate_json(as_text(self.output))
+
+    @classmethod
+    def of(cls, run: Run) -> "Packet":
+        ending, mark, resolved = run.ending, run.checkpoint, run.resolved
+        assert ending is not None
+        return cls(
+            id=ending.packet_id,
+            run_id=run.id,
+            agent=run.job.agent,
+            versions=run.versions,
+            tenant=run.job.tenant,
+            prompt=run.job.prompt,
+            reason=ending.reason,
+            ok=ending.reason in SUCCESSES,
+            final=not run.handoff_open,
+            detail=ending.detail,
+            limit_hit=ending.limit_hit,
+            ended_at=as_datetime(run.ended_at_ms),
+            output=run.output,
+            rounds=run.rounds,
+            covered=run.covered,
+            missing=list(run.missing or ()),
+            actions=[Action.of(a, cut(a.result, BRIEF_BYTES)) for a in run.actions.values()],
+            call_counts=dict(+run.calls),
+            late_results=[],
+            errors=[cut(error, BRIEF_BYTES) for error in run.errors],
+            checkpoint=Checkpoint(
+                round=mark.round, version=mark.version, at=as_datetime(mark.at_ms)
+            ),
+            spend=Spend.of(run),
+            limits=run.limits,
+            remaining=Remaining.of(run),
+            options=options(run),
+            expires_at=as_datetime(ending.expires_at_ms) if ending.expires_at_ms else None,
+            resolution=resolved.resolution if resolved else None,
+            resolved_by=resolved.by if resolved else None,
+            runbook=ADVICE[ending.reason],
+        )
+
+
+def options(run: Run) -> list[Resolution]:
+    """The resolutions that are safe now."""
+    if not run.handoff_open:
+        return []
+    if run.unknown_actions:
+        return ["settle", "close"]
+    if run.state == "review_required":
+        return ["approve", "reject", "close"]
+    if run.state in ("context_overflow", "compaction_exhausted"):
+        return ["close"]
+    return ["resume", "close"]

@@ -1,0 +1,183 @@
+"""What a person can do about a handoff.
+
+Each function reads the run as it goes: apply each entry before taking the next.
+"""
+
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field, StrictBool, TypeAdapter, ValidationError
+
+from roundsman.core.endings import drop_open_actions
+from roundsman.core.errors import Rejected, in_one_line
+from roundsman.core.ledger import ActionState
+from roundsman.core.log import Approved, Entry, Resolved, Resumed, Told
+from roundsman.core.packet import options
+from roundsman.core.run import Run
+from roundsman.core.states import RESOLUTIONS, Status
+from roundsman.core.values import Data, Json, as_text, size_bytes, storable
+
+LIMITS_THAT_MUST_RISE = (
+    "max_rounds",
+    "max_cost_usd",
+    "max_input_tokens",
+    "max_tool_calls",
+    "max_seconds",
+)
+
+
+class _Decision(Data):
+    model_config = ConfigDict(extra="forbid")
+
+    by: Annotated[str, Field(min_length=1, max_length=200)]
+    note: str | None = None
+
+
+class Close(_Decision):
+    resolution: Literal["close"]
+
+
+class Resume(_Decision):
+    resolution: Literal["resume"]
+    limits: dict[str, Json] = Field(default_factory=dict)
+    message: str | None = None
+    allow: str | None = None
+
+
+class Approve(_Decision):
+    resolution: Literal["approve"]
+    action_id: str | None = None
+    arguments: dict[str, Json] | None = None
+    message: str | None = None
+
+
+class Reject(_Decision):
+    resolution: Literal["reject"]
+    action_id: str | None = None
+    message: str | None = None
+
+
+class Settle(_Decision):
+    resolution: Literal["settle"]
+    action_id: str | None = None
+    happened: StrictBool
+    result: Json = None
+
+
+Decision = Close | Resume | Approve | Reject | Settle
+_DECISION: TypeAdapter[Decision] = TypeAdapter(
+    Annotated[Decision, Field(discriminator="resolution")]
+)
+
+
+def read_decision(resolution: str, by: str, details: dict[str, Json]) -> Decision:
+    if resolution not in RESOLUTIONS:
+        known = ", ".join(RESOLUTIONS)
+        raise Rejected("not_an_option", f"{resolution!r} is none of the resolutions: {known}.")
+    given = {name: value for name, value in details.items() if value is not None}
+    try:
+        return _DECISION.validate_python(storable({**given, "resolution": resolution, "by": by}))
+    except ValueError as error:
+        why = in_one_line(error) if isinstance(error, ValidationError) else error
+        raise Rejected("invalid_resolution", f"Cannot {resolution}: {why}.") from None
+
+
+def resolve(run: Run, packet_id: str, decision: Decision, now_ms: int) -> Iterator[Entry]:
+    _check(run, packet_id, decision, now_ms)
+    match decision:
+        case Close():
+            yield from drop_open_actions(run)
+            yield _resolved(decision, closes_handoff=True)
+        case Resume():
+            yield from _resume(run, decision)
+        case Approve():
+            action = _chosen_action(run, decision.action_id, "awaiting_review")
+            yield Approved(action_id=action.id, arguments=decision.arguments)
+            if action.arguments != action.call.arguments:
+                edit = f"A reviewer changed the arguments of {action.tool} to "
+                yield Told(text=edit + as_text(action.arguments), by="code")
+            if decision.message:
+                yield Told(text=decision.message, by="person")
+            yield from _decided(run, decision, action)
+        case Reject():
+            action = _chosen_action(run, decision.action_id, "awaiting_review")
+            why = f"A reviewer rejected this call. {decision.message or ''}".strip()
+            yield action.closed("denied", error=why)
+            yield from _decided(run, decision, action)
+        case Settle():
+            action = _chosen_action(run, decision.action_id, "unknown")
+            if decision.happened:
+                default = "A person confirmed that this call took effect."
+                result = default if decision.result is None else decision.result
+                yield action.closed("succeeded", result=result)
+            else:
+                yield action.closed("failed", error="A person confirmed that this had no effect.")
+            yield from _decided(run, decision, action)
+
+
+def expire(run: Run) -> Iterator[Entry]:
+    yield from drop_open_actions(run)
+    yield Resolved(resolution="expire", by="roundsman", closes_handoff=True)
+
+
+def has_expired(run: Run, now_ms: int) -> bool:
+    expires_at_ms = run.ending.expires_at_ms if run.ending else None
+    return expires_at_ms is not None and expires_at_ms <= now_ms
+
+
+def _chosen_action(run: Run, action_id: str | None, status: Status) -> ActionState:
+    """The action that a decision is about. With only one to decide, it need not be named."""
+    candidates = {action.id: action for action in run.latest_actions if action.status == status}
+    if action_id is None and len(candidates) == 1:
+        return next(iter(candidates.values()))
+    if action_id not in candidates:
+        ids = ", ".join(candidates) or "there is none"
+        raise Rejected("no_such_action", f"Name an action that is {status}: {ids}.")
+    return candidates[action_id]
+
+
+def _check(run: Run, packet_id: str, decision: Decision, now_ms: int) -> None:
+    if run.ending is None or run.ending.packet_id != packet_id or not run.handoff_open:
+        raise Rejected("handoff_closed", f"Packet {packet_id} has no open handoff.")
+    if has_expired(run, now_ms):
+        raise Rejected("handoff_closed", f"The review of packet {packet_id} has expired.")
+    if decision.resolution not in options(run):
+        offered = ", ".join(options(run))
+        raise Rejected("not_an_option", f"Cannot {decision.resolution}: the options are {offered}.")
+    if size_bytes(dict(decision)) > run.limits.max_payload_bytes:
+        limit = run.limits.max_payload_bytes
+        raise Rejected("too_large", f"The resolution is over the limit of {limit} bytes.")
+
+
+def _resume(run: Run, decision: Resume) -> Iterator[Entry]:
+    assert run.ending is not None
+    limits, hit = run.limits.changed(decision.limits), run.ending.limit_hit
+    if hit in LIMITS_THAT_MUST_RISE:
+        old, new = getattr(run.limits, hit), getattr(limits, hit)
+        if new is not None and new <= old:
+            raise Rejected("limit_not_raised", f"To resume, raise {hit} above {old:g}.")
+    if decision.allow is not None:
+        _chosen_action(run, decision.allow, "denied")
+    yield _resolved(decision, closes_handoff=True)
+    if decision.message:
+        yield Told(text=decision.message, by="person")
+    yield Resumed(limits=limits, allow=decision.allow)
+    yield run.moved("ready", "resumed")
+
+
+def _decided(run: Run, decision: Decision, action: ActionState) -> Iterator[Entry]:
+    last = not any(a.status in ("awaiting_review", "unknown") for a in run.latest_actions)
+    yield _resolved(decision, closes_handoff=last, action_id=action.id)
+    if last and run.state != "user_cancel":
+        yield Resumed()
+        yield run.moved("ready", "every action is decided")
+
+
+def _resolved(decision: Decision, closes_handoff: bool, action_id: str | None = None) -> Resolved:
+    return Resolved(
+        resolution=decision.resolution,
+        by=decision.by,
+        note=decision.note,
+        action_id=action_id,
+        closes_handoff=closes_handoff,
+    )

@@ -1,0 +1,302 @@
+"""The state of a run, and how each entry of its log changes that state."""
+
+from collections import Counter, deque
+from dataclasses import dataclass, field
+from typing import Self, assert_never
+
+from roundsman.core import log
+from roundsman.core.ledger import ActionState, action_id
+from roundsman.core.limits import Limits
+from roundsman.core.manifest import Versions
+from roundsman.core.meter import Meter
+from roundsman.core.money import cap_in_micros
+from roundsman.core.repetition import Repetition
+from roundsman.core.states import State, check_move
+from roundsman.core.transcript import Turn, UserText
+from roundsman.core.values import Json, digest, size_bytes
+
+ERRORS_KEPT = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """A model's turn, with one action for each of its calls."""
+
+    turn: Turn
+    actions: tuple[ActionState, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Mark:
+    """A point in the log from which the run can go on."""
+
+    round: int
+    version: int
+    at_ms: int
+
+
+@dataclass(slots=True)
+class Streaks:
+    """Bad signs in a row. They start afresh when a person sends the run on."""
+
+    gain_round: int = 0
+    tool_errors: int = 0
+    denials: int = 0
+    turns_without_calls: int = 0
+    failed_asks: int = 0
+    outage_since_ms: int | None = None
+    ruled_out: set[str] = field(default_factory=set)
+    crashes_alone: int = 0
+
+
+@dataclass(slots=True)
+class Run:
+    job: log.Submitted
+    limits: Limits
+    versions: Versions
+    checkpoint: Mark
+    version: int = 0
+    """How many records have been written. The entry being applied belongs to the next."""
+    state: State = "ready"
+    terms: log.Started | None = None
+
+    rounds: int = 0
+    timeline: list[UserText | Step] = field(default_factory=list)
+    step: Step | None = None
+    actions: dict[str, ActionState] = field(default_factory=dict)
+    calls: Counter[str] = field(default_factory=Counter)
+    """How many actions of each tool were begun."""
+    errors: deque[str] = field(default_factory=lambda: deque(maxlen=ERRORS_KEPT))
+    meter: Meter = field(default_factory=Meter)
+    repetition: Repetition = field(default_factory=Repetition)
+    streaks: Streaks = field(default_factory=Streaks)
+    isolated: bool = False
+
+    answered: log.Answered | None = None
+    output: Json = None
+    assessed: bool = True
+    covered: dict[str, Json] = field(default_factory=dict)
+    missing: tuple[str, ...] | None = None
+    """None until `done_when` has spoken."""
+    evidence_seen: set[str] = field(default_factory=set)
+
+    used_ms: int = 0
+    ticking_since_ms: int | None = None
+
+    stop: log.Stop | None = None
+    ending: log.Ended | None = None
+    ended_at_ms: int = 0
+    endings: int = 0
+    resolved: log.Resolved | None = None
+    """What closed the handoff of this ending."""
+
+    @classmethod
+    def begin(cls, first: log.Record) -> Self:
+        """The run before any entry is applied."""
+        at_ms, job = first.entries[0]
+        assert isinstance(job, log.Submitted)
+        return cls(job, job.limits, job.versions, Mark(0, 1, at_ms))
+
+    @property
+    def id(self) -> str:
+        return self.job.run_id
+
+    @property
+    def open_actions(self) -> list[ActionState]:
+        return [action for action in self.latest_actions if action.is_open]
+
+    @property
+    def latest_actions(self) -> tuple[ActionState, ...]:
+        return self.step.actions if self.step else ()
+
+    @property
+    def unknown_actions(self) -> list[ActionState]:
+        return [action for action in self.latest_actions if action.status == "unknown"]
+
+    @property
+    def needs_turn(self) -> bool:
+        return self.assessed and not self.open_actions
+
+    @property
+    def handoff_open(self) -> bool:
+        return self.ending is not None and self.ending.handoff and self.resolved is None
+
+    @property
+    def free_micros(self) -> int:
+        cap = cap_in_micros(self.limits.max_cost_usd)
+        return cap - self.meter.spent_micros - self.meter.held_micros
+
+    @property
+    def left_ms(self) -> int:
+        """Time left when the clock last started or stopped."""
+        return round(self.limits.max_seconds * 1000) - self.used_ms
+
+    @property
+    def deadline_ms(self) -> int | None:
+        return None if self.ticking_since_ms is None else self.ticking_since_ms + self.left_ms
+
+    def moved(self, target: State, why: str) -> log.Moved:
+        check_move(self.state, target)
+        spent = self.meter.spent_micros
+        return log.Moved(source=self.state, target=target, why=why, spent_micros=spent)
+
+    def apply(self, entry: log.Entry, at_ms: int) -> None:
+        match entry:
+            case log.Submitted():
+                self._hear(entry.prompt)
+            case log.Started():
+                self.terms, self.limits, self.versions = entry, entry.limits, entry.versions
+            case log.Moved():
+                self._on_moved(entry, at_ms)
+            case log.TakenOver():
+                self.streaks.crashes_alone += self.isolated
+            case log.Isolated():
+                self.isolated = True
+            case log.Told():
+                self._hear(entry.text)
+            case log.Asked():
+                self.meter.on_asked(entry)
+            case log.Replied():
+                self._on_replied(entry)
+            case log.AskFailed():
+                self.meter.settle_ask("retry", entry.cost_micros, entry.usage)
+                self.streaks.failed_asks += entry.trouble == "unavailable"
+                self.errors.append(f"model: {entry.message}")
+            case log.Outage():
+                self.streaks.outage_since_ms = at_ms
+            case log.RuledOut():
+                self.streaks.ruled_out.add(entry.origin)
+                self.streaks.failed_asks = 0
+            case log.Judged():
+                self._on_judged(entry)
+            case log.Attempted():
+                self._on_attempted(entry, at_ms)
+            case log.AttemptEnded():
+                self._on_attempt_ended(entry, at_ms)
+            case log.Reconciled():
+                self.actions[entry.action_id].on_reconciled(entry)
+            case log.Closed():
+                self._on_closed(entry, at_ms)
+            case log.Answered():
+                self._on_answered(entry)
+            case log.Assessed():
+                self._on_assessed(entry, at_ms)
+            case log.Stop():
+                self.stop = entry
+            case log.Ended():
+                self._on_ended(entry, at_ms)
+            case log.Approved():
+                self._on_approved(entry)
+            case log.Resolved():
+                self.resolved = entry if entry.closes_handoff else None
+            case log.Resumed():
+                self._on_resumed(entry)
+            case _:
+                assert_never(entry)
+
+    def _hear(self, text: str) -> None:
+        self.timeline.append(UserText(text=text))
+        self.meter.note_message(size_bytes(text))
+
+    def _on_moved(self, entry: log.Moved, at_ms: int) -> None:
+        self.state, self.isolated = entry.target, False
+        if self.ticking_since_ms is None and entry.source == "ready":
+            self.ticking_since_ms = at_ms
+
+    def _on_replied(self, entry: log.Replied) -> None:
+        turn = entry.turn
+        self.meter.settle_ask("model", entry.cost_micros, entry.usage)
+        self.meter.note_message(len(turn.model_dump_json(include={"parts"}).encode()))
+        self.rounds, self.assessed, self.answered = entry.round, False, None
+        actions = []
+        for position, call in enumerate(turn.calls, 1):
+            id = action_id(entry.round, position)
+            actions.append(ActionState(id, entry.round, f"{self.id}-{id}", call, call.arguments))
+            self.actions[id] = actions[-1]
+        self.step = Step(turn, tuple(actions))
+        self.timeline.append(self.step)
+        streaks = self.streaks
+        streaks.turns_without_calls = 0 if actions else streaks.turns_without_calls + 1
+        streaks.failed_asks, streaks.outage_since_ms = 0, None
+
+    def _on_judged(self, entry: log.Judged) -> None:
+        action = self.actions[entry.action_id]
+        action.fingerprint = entry.fingerprint
+        if entry.verdict == "review":
+            action.status = "awaiting_review"
+        self.streaks.denials += entry.verdict == "deny"
+        if entry.polls:
+            self.streaks.gain_round = self.rounds
+
+    def _on_attempted(self, entry: log.Attempted, at_ms: int) -> None:
+        action = self.actions[entry.action_id]
+        action.on_attempted(entry, at_ms)
+        self.meter.hold(entry.hold_micros)
+        self.calls[action.tool] += action.attempts == 1
+
+    def _on_attempt_ended(self, entry: log.AttemptEnded, at_ms: int) -> None:
+        action = self.actions[entry.action_id]
+        held, first = action.hold_micros or 0, action.attempts == 1
+        withdrawn = entry.outcome == "withdrawn"
+        self.meter.settle(held, "tool" if first else "retry", 0 if withdrawn else held)
+        self.calls[action.tool] -= withdrawn and first
+        action.on_attempt_ended(entry, at_ms)
+        if entry.error:
+            self.errors.append(f"{action.tool}: {entry.error}")
+
+    def _on_closed(self, entry: log.Closed, at_ms: int) -> None:
+        action = self.actions[entry.action_id]
+        if entry.error and not action.attempts and entry.status != "cancelled":
+            self.errors.append(f"{action.tool}: {entry.error}")
+        self.meter.note_message(size_bytes(action.on_closed(entry).text))
+        self.assessed = False
+        if entry.status == "succeeded":
+            self.streaks.tool_errors = 0
+            if action.effect not in (None, "read"):
+                self.repetition.last_write = action.fingerprint
+        self.streaks.tool_errors += entry.status in ("failed", "blocked")
+        if action.fingerprint and entry.status in ("succeeded", "failed", "blocked"):
+            result = digest([entry.result, entry.error])
+            self.repetition.note_result(action.fingerprint, result, at_ms)
+
+    def _on_answered(self, entry: log.Answered) -> None:
+        assert self.step is not None
+        self.answered = entry
+        if entry.fault is None:
+            self.output = entry.output if entry.typed else self.step.turn.answer
+
+    def _on_assessed(self, entry: log.Assessed, at_ms: int) -> None:
+        self.assessed, self.checkpoint = True, Mark(self.rounds, self.version + 1, at_ms)
+        self.streaks.crashes_alone = 0
+        self.covered.update(entry.covered)
+        for item in entry.uncovered:
+            del self.covered[item]
+        if entry.missing is not None:
+            self.missing = entry.missing
+        # Evidence that was lost and found again is no gain, so flapping cannot hide a stall.
+        evidence = {digest(pair) for pair in entry.covered.items()}
+        if not evidence <= self.evidence_seen:
+            self.evidence_seen |= evidence
+            self.streaks.gain_round = self.rounds
+
+    def _on_ended(self, entry: log.Ended, at_ms: int) -> None:
+        if self.ticking_since_ms is not None:
+            self.used_ms += max(0, at_ms - self.ticking_since_ms)
+        self.ticking_since_ms = self.stop = self.resolved = None
+        self.ending, self.ended_at_ms = entry, at_ms
+        self.endings += 1
+
+    def _on_approved(self, entry: log.Approved) -> None:
+        action = self.actions[entry.action_id]
+        action.status, action.approved = "planned", True
+        if entry.arguments is not None:
+            action.arguments = entry.arguments
+
+    def _on_resumed(self, entry: log.Resumed) -> None:
+        self.ending = self.resolved = self.answered = None
+        self.limits = entry.limits or self.limits
+        self.streaks = Streaks(gain_round=self.rounds)
+        self.repetition.note_news()
+        if entry.allow is not None:
+            action = self.actions[entry.allow]
+            action.status, action.error, action.allowed_by_person = "planned", None, True

@@ -1,0 +1,53 @@
+"""Where a run can be, and the legal moves between those places."""
+
+from typing import Literal, get_args
+
+Live = Literal["ready", "deciding", "executing", "waiting"]
+Reason = Literal[
+    "completed",
+    "end_turn",
+    "no_tool_calls",
+    "non_progress",
+    "max_rounds",
+    "budget_exhausted",
+    "timed_out",
+    "tool_exhausted",
+    "policy_denied",
+    "review_required",
+    "effect_unknown",
+    "circuit_breaker",
+    "context_overflow",
+    "compaction_exhausted",
+    "fatal_error",
+    "user_cancel",
+]
+State = Live | Reason
+
+REASONS: tuple[Reason, ...] = get_args(Reason)
+SUCCESSES: tuple[Reason, ...] = ("completed", "end_turn")
+FAILURES: tuple[Reason, ...] = tuple(reason for reason in REASONS if reason not in SUCCESSES)
+
+MOVES: dict[State, set[State]] = {
+    "ready": {"deciding", "executing", "waiting", *REASONS},
+    "deciding": {"ready", "executing", "waiting", *FAILURES},
+    "executing": {"ready", "waiting", *REASONS},
+    "waiting": {"ready", *FAILURES},
+    **{reason: {"ready", "user_cancel"} for reason in FAILURES},
+    **{reason: set() for reason in (*SUCCESSES, "user_cancel")},
+}
+
+Effect = Literal["read", "idempotent", "unsafe"]
+Status = Literal[
+    "planned", "awaiting_review", "succeeded", "failed", "denied", "blocked", "cancelled", "unknown"
+]
+Resolution = Literal["close", "resume", "approve", "reject", "settle"]
+RESOLUTIONS: tuple[Resolution, ...] = get_args(Resolution)
+
+
+class IllegalMove(Exception):
+    """A fault in Roundsman itself, caught before it reaches the log."""
+
+
+def check_move(source: State, target: State) -> None:
+    if target not in MOVES[source]:
+        raise IllegalMove(f"a run cannot go from {source} to {target}")

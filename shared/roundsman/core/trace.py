@@ -1,0 +1,101 @@
+"""A run's log as a table for people: one row per step."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+from roundsman.core import log
+from roundsman.core.money import in_usd
+from roundsman.core.packet import BRIEF_BYTES
+from roundsman.core.run import Run
+from roundsman.core.values import Json, cut
+from roundsman.core.view import as_datetime
+
+
+@dataclass
+class TraceRow:
+    kind: Literal["model", "tool", "message", "person", "takeover", "ending"]
+    round: int
+    at: datetime
+    action: str
+    """A tool's name, a model's, a resolution or a reason."""
+    action_id: str | None = None
+    arguments: dict[str, Json] | None = None
+    verdict: str | None = None
+    status: str | None = None
+    result: Json = None
+    attempts: int = 0
+    gained: list[str] = field(default_factory=list)
+    """The items of `covered` that got new evidence."""
+    cost_usd: float = 0
+    left_usd: float = 0
+
+
+def trace(records: Sequence[log.Record]) -> list[TraceRow]:
+    tracer = _Tracer(Run.begin(records[0]))
+    for record in records:
+        for at_ms, entry in record.entries:
+            tracer.follow(entry, at_ms)
+    return tracer.rows
+
+
+class _Tracer:
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.rows: list[TraceRow] = []
+        self.by_action: dict[str, TraceRow] = {}
+        self.latest_work: TraceRow | None = None
+
+    def follow(self, entry: log.Entry, at_ms: int) -> None:
+        run, spent_before = self.run, self.run.meter.spent_micros
+        model = run.meter.asked.origin.partition("@http")[0] if run.meter.asked else ""
+        run.apply(entry, at_ms)
+        if row := self._row_for(entry, as_datetime(at_ms), model):
+            row.cost_usd = round(row.cost_usd + in_usd(run.meter.spent_micros - spent_before), 6)
+            row.left_usd = in_usd(max(0, run.free_micros + run.meter.held_micros))
+
+    def _row_for(self, entry: log.Entry, at: datetime, model: str) -> TraceRow | None:
+        round = self.run.rounds
+        match entry:
+            case log.Replied(turn=turn):
+                said = cut(turn.answer, BRIEF_BYTES) or None
+                row = TraceRow("model", round, at, model, status=turn.finish, result=said)
+                self.latest_work = row
+            case log.AskFailed(trouble=trouble):
+                row = TraceRow("model", round + 1, at, model, status=trouble, result=entry.message)
+            case log.Judged() | log.AttemptEnded() | log.Attempted() | log.Closed():
+                return self._action_row(entry, at)
+            case log.Assessed() if self.latest_work:
+                self.latest_work.gained += entry.covered
+                return None
+            case log.Told():
+                row = TraceRow("message", round, at, entry.by, result=cut(entry.text, BRIEF_BYTES))
+            case log.TakenOver():
+                row = TraceRow("takeover", round, at, "takeover", result=f"from {entry.worker}")
+            case log.Resolved():
+                said = f"by {entry.by}: {entry.note}" if entry.note else f"by {entry.by}"
+                row = TraceRow("person", round, at, entry.resolution, entry.action_id, result=said)
+            case log.Ended():
+                row = TraceRow("ending", round, at, entry.reason, result=entry.detail)
+            case _:
+                return None
+        self.rows.append(row)
+        return row
+
+    def _action_row(
+        self, entry: log.Judged | log.Attempted | log.AttemptEnded | log.Closed, at: datetime
+    ) -> TraceRow:
+        action = self.run.actions[entry.action_id]
+        row = self.by_action.get(action.id)
+        # A call that goes on after a handoff gets a new row, below what the person did.
+        if row is None or self.rows[-1].kind in ("ending", "person", "message"):
+            row = TraceRow("tool", action.round, at, action.tool, action.id, action.arguments)
+            self.by_action[action.id] = row
+            self.rows.append(row)
+        if isinstance(entry, log.Judged):
+            row.verdict = f"{entry.verdict}: {entry.why}" if entry.why else entry.verdict
+        row.status, row.attempts = action.status, action.attempts
+        row.result = cut(action.error or action.result, BRIEF_BYTES)
+        self.latest_work = row
+        return row

@@ -1,0 +1,55 @@
+"""Settings, read from `ROUNDSMAN_*` environment variables."""
+
+import os
+import tempfile
+from pathlib import Path
+from typing import Annotated, Any, Self
+from urllib.parse import quote
+
+from pydantic import Field, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from roundsman.core.errors import SetupError
+from roundsman.core.values import digest
+
+MAX_SOCKET_PATH_BYTES = 100
+
+Seconds = Annotated[float, Field(gt=0, le=1e9)]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="ROUNDSMAN_", env_ignore_empty=True, frozen=True)
+
+    redis_url: Annotated[str, Field(pattern=r"^(rediss?|unix)://")] | None = Field(None, repr=False)
+    broker_url: str | None = Field(None, repr=False)
+    home: Path = Path(".roundsman")
+    prefix: Annotated[str, Field(pattern=r"^[\w.:-]{1,64}$")] = "roundsman"
+    lease_s: Seconds = 6
+    drain_s: Annotated[float, Field(ge=0, le=1e9)] = 60
+    agent_grace_s: Seconds = 86_400
+
+    @classmethod
+    def load(cls, **overrides: Any) -> Self:
+        """Read the environment. An override that is None is not given."""
+        try:
+            return cls(**{name: value for name, value in overrides.items() if value is not None})
+        except ValidationError as error:
+            problem = error.errors()[0]
+            name = f"ROUNDSMAN_{str(problem['loc'][0]).upper()}"
+            raise SetupError(f"{name} is not valid. {problem['msg']}.") from None
+
+    @property
+    def lease_ms(self) -> int:
+        return round(self.lease_s * 1000)
+
+    @property
+    def socket_path(self) -> Path:
+        """Where the embedded store listens: in `home`, unless that is too deep for a socket."""
+        home = self.home.expanduser().resolve()
+        if len(os.fsencode(home / "store.sock")) > MAX_SOCKET_PATH_BYTES:
+            home = Path(tempfile.gettempdir(), f"roundsman-{os.getuid()}-{digest(str(home))}")
+        return home / "store.sock"
+
+    @property
+    def store_url(self) -> str:
+        return self.redis_url or f"unix://{quote(str(self.socket_path))}"

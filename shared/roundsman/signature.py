@@ -1,0 +1,100 @@
+"""A function's parameters as a JSON schema, and a model's arguments as Python values."""
+
+import inspect
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, get_args, get_type_hints
+
+import docstring_parser
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_model
+from pydantic.json_schema import GenerateJsonSchema
+
+from roundsman.core.errors import SetupError
+from roundsman.core.values import Json
+
+_BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+
+
+class _WithoutTitles(GenerateJsonSchema):
+    """Titles only repeat the names, and every token of a schema is paid for in every round."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+@dataclass(frozen=True)
+class Arguments:
+    values: dict[str, Any]
+    """As the function takes them, defaults included."""
+    canonical: Json
+    """Equal for calls that mean the same, however the model wrote them."""
+
+
+class Signature:
+    def __init__(self, function: Callable[..., Any], name: str, context_type: type) -> None:
+        self._tool = name
+        self._names: list[str] = []
+        self.context_parameter: str | None = None
+        doc = docstring_parser.parse(inspect.getdoc(function) or "")
+        self.description = (doc.description or "").strip()
+        notes = {param.arg_name: param.description for param in doc.params}
+        try:
+            self._model = self._build_model(function, context_type, notes)
+            self.schema = self._model.model_json_schema(schema_generator=_WithoutTitles)
+        except (NameError, TypeError, PydanticUserError) as error:
+            why = str(error).splitlines()[0].partition(". ")[0]
+            raise SetupError(f"Tool {name} has an annotation with no JSON form: {why}.") from None
+        del self.schema["title"]
+
+    def read(self, arguments: dict[str, Json]) -> Arguments:
+        """Raises pydantic's `ValidationError`."""
+        parsed = self._model.model_validate_json(json.dumps(arguments))
+        values = {name: getattr(parsed, f"field_{name}") for name in self._names}
+        canonical = parsed.model_dump(mode="json", warnings=False, fallback=repr)
+        return Arguments(values, canonical)
+
+    def check_fits(
+        self, hook: Callable[..., Any], role: str, *leading: str, some: bool = False
+    ) -> None:
+        """A hook that cannot take the tool's arguments should fail now, not in mid-run."""
+        names = dict.fromkeys(self._names)
+        try:
+            inspect.signature(hook).bind(*leading, **(wanted_by(hook, names) if some else names))
+        except TypeError as error:
+            takes = ", ".join([*leading, *names])
+            message = f"Tool {self._tool}: {role} is called with ({takes}), but: {error}."
+            raise SetupError(message) from None
+
+    def _build_model(
+        self, function: Callable[..., Any], context_type: type, notes: dict[str, str | None]
+    ) -> type[BaseModel]:
+        hints = get_type_hints(function, include_extras=True)
+        fields: dict[str, Any] = {}
+        for name, parameter in inspect.signature(function).parameters.items():
+            if parameter.kind not in _BY_NAME or name not in hints:
+                raise SetupError(
+                    f"Tool {self._tool}: the parameter {name} must be an ordinary one, "
+                    "with a type annotation."
+                )
+            hint = hints[name]
+            if context_type in (hint, *get_args(hint)):
+                self.context_parameter = name
+                continue
+            # The alias frees the parameter from pydantic's rules for the names of fields.
+            hint = Annotated[hint, Field(alias=name)]
+            if notes.get(name):
+                hint = Annotated[hint, Field(description=notes[name])]
+            default = ... if parameter.default is parameter.empty else parameter.default
+            fields[f"field_{name}"] = (hint, default)
+            self._names.append(name)
+        config = ConfigDict(extra="forbid", allow_inf_nan=False)
+        return create_model("Arguments", __config__=config, **fields)
+
+
+def wanted_by(hook: Callable[..., Any], values: dict[str, Any]) -> dict[str, Any]:
+    """Those of `values` that the hook has a parameter for."""
+    parameters = inspect.signature(hook).parameters
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return values
+    return {name: value for name, value in values.items() if name in parameters}

@@ -1,0 +1,97 @@
+"""The workers, the agents that they offer, and the fleet's counters."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from redis.exceptions import ResponseError
+
+from roundsman.core.errors import SetupError
+from roundsman.core.manifest import Manifest
+from roundsman.store.formats import dump, parse
+from roundsman.store.link import Link, pairs
+from roundsman.store.replies import Census, QueueLoad, Renewal
+
+SERIES_SEPARATOR = "|"
+OLDEST_REDIS = 7
+
+
+@dataclass(frozen=True)
+class Fleet:
+    link: Link
+
+    async def info(self) -> dict[str, str]:
+        """What the server says of itself; nothing, if this user may not ask."""
+        try:
+            text = await self.link.connection.call("INFO")
+        except ResponseError:
+            return {}
+        return dict(line.split(":", 1) for line in text.splitlines() if ":" in line)
+
+    async def check_server(self) -> None:
+        """Refuse a server on which the promises cannot hold."""
+        info = await self.info()
+        version = info.get("redis_version", str(OLDEST_REDIS))
+        if int(version.partition(".")[0]) < OLDEST_REDIS:
+            raise SetupError(f"Redis {version} is too old: use Redis {OLDEST_REDIS} or Valkey.")
+        if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
+            raise SetupError(
+                f"Redis may evict runs (maxmemory-policy is {policy}): set it to noeviction."
+            )
+
+    async def offer(self, manifests: Iterable[Manifest]) -> None:
+        fields = [text for manifest in manifests for text in (manifest.name, dump(manifest))]
+        await self.link.connection.call("HSET", self.link.key("manifests"), *fields)
+
+    async def manifest(self, agent: str) -> Manifest | None:
+        if not agent.isprintable():
+            return None
+        (json,) = await self.link.run("manifest", agent=agent)
+        return None if json is None else parse(Manifest, json)
+
+    async def agents(self) -> list[str]:
+        return sorted(await self.link.connection.call("HKEYS", self.link.key("manifests")))
+
+    async def renew(
+        self,
+        worker: str,
+        *,
+        leases: Mapping[str, str],
+        lease_ms: int,
+        queues: Sequence[str],
+        agents: Sequence[str],
+        slots: int,
+    ) -> Renewal:
+        """`leases` maps each token to its run."""
+        lost, cancelled, known = await self.link.run(
+            "renew",
+            worker=worker,
+            leases=leases,
+            lease_ms=lease_ms,
+            queues=queues,
+            agents=agents,
+            slots=slots,
+            busy=len(leases),
+        )
+        return Renewal(lost, cancelled, bool(known))
+
+    async def await_nudge(self, worker: str, seconds: float) -> bool:
+        return await self.link.await_signal(self.link.key("nudge", worker), seconds)
+
+    async def leave(self, worker: str) -> None:
+        await self.link.connection.call("HDEL", self.link.key("workers"), worker)
+
+    async def census(
+        self, dispatcher: str, term_ms: int, claim_only: bool = False
+    ) -> Census | None:
+        """None unless this dispatcher is the one that reports."""
+        (found,) = await self.link.run(
+            "census", name=dispatcher, term_ms=term_ms, claim_only=claim_only
+        )
+        if found is None:
+            return None
+        counters, agents, queues = found
+        return Census(
+            {tuple(s.split(SERIES_SEPARATOR)): int(n) for s, n in pairs(counters).items()},
+            sorted(agents),
+            sorted(QueueLoad(*queue) for queue in queues),
+        )

@@ -1,0 +1,142 @@
+"""A run that is open for writing: entries take effect at once, and are stored together."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+from roundsman.core import log
+from roundsman.core.counters import counts
+from roundsman.core.money import cap_in_micros
+from roundsman.core.packet import Packet
+from roundsman.core.run import Run
+from roundsman.store.fleet import SERIES_SEPARATOR
+from roundsman.store.formats import dump, parse
+from roundsman.store.replies import Place
+from roundsman.store.runs import no_such_run
+from roundsman.store.store import Store
+
+
+class Fenced(Exception):
+    """Someone else has the run now, and this write did not happen."""
+
+
+class OverBudget(Exception):
+    """The store refused a hold that would pass the cap."""
+
+
+@dataclass(frozen=True)
+class Replica:
+    """A run as of some record, and the write that made that record."""
+
+    run: Run
+    op: str
+
+
+@dataclass(frozen=True)
+class Write:
+    """One commit, ready to be sent as many times as it takes."""
+
+    payloads: list[str]
+    arguments: dict[str, object]
+
+
+class Journal:
+    def __init__(self, store: Store, replica: Replica, token: str | None = None) -> None:
+        self.run = replica.run
+        self._store = store
+        self._op = replica.op
+        self._token = token
+        self._entries: list[tuple[int, log.Entry]] = []
+        self._counts: Counter[str] = Counter()
+        self._packets: dict[str, Packet] = {}
+
+    @classmethod
+    async def open(cls, store: Store, run_id: str) -> Self:
+        """Without a lease. The commit fails if anyone has leased or changed the run."""
+        return cls(store, await read_run(store, run_id))
+
+    @property
+    def replica(self) -> Replica:
+        return Replica(self.run, self._op)
+
+    @property
+    def has_unwritten(self) -> bool:
+        return bool(self._entries)
+
+    def add(self, entry: log.Entry) -> None:
+        for series, amount in counts(self.run, entry):
+            if amount:
+                self._counts[SERIES_SEPARATOR.join(series)] += amount
+        now_ms = self._store.clock.now_ms()
+        self.run.apply(entry, now_ms)
+        self._entries.append((now_ms, entry))
+        if isinstance(entry, log.Ended | log.Resolved):
+            packet = Packet.of(self.run)
+            self._packets[packet.id] = packet
+
+    def extend(self, entries: Iterable[log.Entry]) -> None:
+        for entry in entries:
+            self.add(entry)
+
+    async def commit(self, place: Place, due_ms: int | None = None) -> bool:
+        """Store what was added, and leave the run in `place`. Return whether it is cancelled."""
+        return await self.send(self.seal(place, due_ms))
+
+    def seal(self, place: Place, due_ms: int | None = None) -> Write:
+        run, packets = self.run, self._packets.values()
+        self._op = self._store.link.random_hex(4)
+        write = Write(
+            [dump(log.Record(entries=tuple(self._entries))), *map(dump, packets)],
+            {
+                "id": run.id,
+                "token": self._token,
+                "version": run.version,
+                "op": self._op,
+                "place": place,
+                "due": run.ending.expires_at_ms if run.ending else due_ms,
+                "deadline": run.deadline_ms,
+                "state": run.state,
+                "rounds": run.rounds,
+                "spent": run.meter.spent_micros,
+                "held": run.meter.held_micros,
+                "cap": cap_in_micros(run.limits.max_cost_usd),
+                "counts": self._counts,
+                "packets": [{"id": packet.id, "open": not packet.final} for packet in packets],
+            },
+        )
+        run.version += 1
+        self._entries, self._counts, self._packets = [], Counter(), {}
+        return write
+
+    async def send(self, write: Write) -> bool:
+        answer, cancelled = await self._store.link.run("commit", *write.payloads, **write.arguments)
+        if answer == "fenced":
+            raise Fenced(self.run.id)
+        if answer == "over_budget":
+            raise OverBudget(self.run.id)
+        return bool(cancelled)
+
+    async def stream(self, position: int, deltas: log.Deltas) -> None:
+        await self._store.link.run(
+            "stream", dump(deltas), id=self.run.id, token=self._token, position=position
+        )
+
+
+async def read_run(store: Store, run_id: str, known: Replica | None = None) -> Replica:
+    """Build a run from its log, reading only what `known` has not seen."""
+    lines = [line async for line in store.runs.records(run_id, known.run.version if known else 1)]
+    if known and not (lines and lines[0].op == known.op):
+        # After a failover, the log may have taken another course from an earlier record.
+        return await read_run(store, run_id)
+    if not lines:
+        raise no_such_run(run_id)
+
+    unseen = lines[1:] if known else lines
+    records = [parse(log.Record, line.json) for line in unseen]
+    run = known.run if known else Run.begin(records[0])
+    for record in records:
+        for at_ms, entry in record.entries:
+            run.apply(entry, at_ms)
+        run.version += 1
+    return Replica(run, lines[-1].op)

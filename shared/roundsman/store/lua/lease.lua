@@ -1,0 +1,10 @@
+#!lua
+-- Gives a worker the sole right to write a run, if the message is the one that the run waits for.
+
+local run = read_hash(key.run(args.id))
+if run.token ~= args.token then
+  if run.place ~= 'sent' or tonumber(run.version) ~= args.version then return {now, false} end
+  redis.call('HSET', key.run(args.id), 'place', 'leased', 'token', args.token, 'owner', args.owner)
+  redis.call('ZADD', key.due, now + args.lease_ms, args.id)
+end
+return {now, redis.call('HGETALL', key.run(args.id))}

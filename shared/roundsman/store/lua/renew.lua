@@ -1,0 +1,29 @@
+#!lua flags=allow-oom
+-- A worker's heartbeat: renews all its leases, and offers its slots and agents.
+-- Answers with the tokens that are lost, those whose run is cancelled, and whether the store
+-- still has the worker's manifests.
+
+local lost, cancelled = {}, {}
+for token, id in pairs(args.leases) do
+  local run = redis.call('HMGET', key.run(id), 'token', 'cancel')
+  if run[1] == token then
+    redis.call('ZADD', key.due, now + args.lease_ms, id)
+    if run[2] then cancelled[#cancelled + 1] = token end
+  else
+    lost[#lost + 1] = token
+  end
+end
+
+local before = redis.call('HGET', key.workers, args.worker)
+if not before or cjson.decode(before).slots < args.slots then signal(key.wake) end
+redis.call('HSET', key.workers, args.worker, cjson.encode({
+  format = FORMAT, queues = args.queues, agents = args.agents,
+  slots = args.slots, busy = args.busy, expires_ms = now + args.lease_ms,
+}))
+
+local known = true
+for _, agent in ipairs(args.agents) do
+  redis.call('ZADD', key.offered, now, agent)
+  known = known and redis.call('HEXISTS', key.manifests, agent) == 1
+end
+return {now, lost, cancelled, known}

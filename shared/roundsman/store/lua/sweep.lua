@@ -1,0 +1,49 @@
+#!lua flags=allow-oom
+-- Moves on every run whose due time has come: takes over expired leases, fires timers, and queues
+-- again those whose message was lost. Answers with the runs that only an ending can move on.
+
+local function cause_to_end(run)
+  if run.cancel then return 'cancel' end
+  if run.place == 'ended' then return 'expiry' end
+  if run.deadline and tonumber(run.deadline) <= now then return 'deadline' end
+  if tonumber(run.crashes or 0) >= args.max_crashes then return 'crashes' end
+  local offered = tonumber(redis.call('ZSCORE', key.offered, run.agent))
+  if not args.patient and (offered or tonumber(run.created)) + args.grace_ms <= now then
+    return 'gone'
+  end
+end
+
+local function take_over(id, run)
+  run.crashes = redis.call('HINCRBY', key.run(id), 'crashes', 1)
+  redis.call('HSET', key.run(id), 'lost_by', run.owner)
+  count('takeovers|' .. run.agent, 1)
+end
+
+local due = redis.call('ZRANGE', key.due, '-inf', now, 'BYSCORE', 'LIMIT', 0, args.most)
+if #due == 0 then return {now, {}} end
+
+local slots, busy = capacity()
+local to_end = {}
+for _, id in ipairs(due) do
+  local run = read_hash(key.run(id))
+  if not run.place then
+    redis.call('ZREM', key.due, id)
+  elseif run.place == 'leased' and args.patient then
+    redis.call('ZADD', key.due, now + args.patient_ms, id)
+  else
+    if run.place == 'leased' then take_over(id, run) end
+    local cause = cause_to_end(run)
+    if cause then
+      -- It falls due again, in case this dispatcher dies before it has ended the run.
+      if run.place ~= 'ended' then vacate(id, run, 'waiting') end
+      redis.call('ZADD', key.due, now + RESEND_MS, id)
+      to_end[#to_end + 1] = {id, cause}
+    elseif run.place == 'sent' and (slots[run.queue] or 0) > 0
+        and busy[run.queue] == slots[run.queue] then
+      set_due(id, run, now + RESEND_MS)  -- not lost: it waits in the broker for a slot
+    else
+      enqueue(id, run)
+    end
+  end
+end
+return {now, to_end}

@@ -1,0 +1,84 @@
+"""What the store answers with."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from pydantic import Field
+
+from roundsman.core.counters import Series
+from roundsman.core.values import Data
+
+Place = Literal["queued", "sent", "leased", "waiting", "ended"]
+Cause = Literal["cancel", "expiry", "deadline", "crashes", "gone"]
+
+
+class RoundMessage(NamedTuple):
+    run_id: str
+    version: int
+    queue: str
+
+
+class Header(Data):
+    """A run's hash, which lua/_shared.lua describes."""
+
+    id: str
+    format: int
+    agent: str
+    tenant: str
+    queue: str
+    created_ms: int = Field(alias="created")
+    version: int
+    op: str
+    state: str
+    rounds: int
+    spent_micros: int = Field(alias="spent")
+    packet_id: str | None = Field(None, alias="packet")
+    place: Place
+    token: str | None = None
+    lost_by: str | None = None
+    crashes: int = 0
+    cancel: bool = False
+    handoff: bool = False
+
+    @property
+    def at_rest(self) -> bool:
+        """It has ended, and no cancel is about to end it again."""
+        return self.place == "ended" and not self.cancel
+
+
+class Line(NamedTuple):
+    """One item of a run's log, not yet parsed."""
+
+    version: int
+    position: int
+    """0 for a record; live text follows it."""
+    json: str
+    op: str
+
+
+@dataclass(frozen=True)
+class Renewal:
+    lost: list[str]
+    cancelled: list[str]
+    manifests_known: bool
+
+
+@dataclass(frozen=True)
+class Gate:
+    wait_until_ms: int | None
+    breaker_open: bool
+    probe_failed: bool
+
+
+class QueueLoad(NamedTuple):
+    queue: str
+    queued: int
+    slots: int
+    busy: int
+
+
+@dataclass(frozen=True)
+class Census:
+    counters: dict[Series, int]
+    agents: list[str]
+    queues: list[QueueLoad]

@@ -1,0 +1,133 @@
+"""Reading runs, and the writes to one that need no lease."""
+
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from roundsman.core.errors import Rejected
+from roundsman.core.log import LateResult, Record, Submitted
+from roundsman.core.packet import Packet
+from roundsman.core.values import digest
+from roundsman.store.connection import MAX_BLOCK_S
+from roundsman.store.formats import dump, parse
+from roundsman.store.link import Link, pairs
+from roundsman.store.replies import Header, Line
+
+PAGE = 200
+
+
+def run_id_of(packet_id: str) -> str:
+    return packet_id.rpartition("-p")[0]
+
+
+def no_such_run(run_id: str) -> Rejected:
+    return Rejected("no_such_run", f"There is no run {run_id!r}.")
+
+
+@dataclass(frozen=True)
+class Runs:
+    link: Link
+
+    def new_id(self) -> str:
+        return f"run_{self.link.random_hex(10)}"
+
+    async def submit(self, job: Submitted, idempotency_key: str | None) -> str:
+        """Return the id of the run: the job's own, or that of the one which holds its key."""
+        record = Record(entries=((self.link.clock.now_ms(), job),))
+        claim = idempotency_key is not None
+        asked = [job.agent, job.prompt, job.data, job.asked_limits]
+        (run_id,) = await self.link.run(
+            "submit",
+            dump(record),
+            id=job.run_id,
+            op=self.link.random_hex(4),
+            agent=job.agent,
+            tenant=job.tenant,
+            queue=job.queue,
+            priority=job.priority,
+            claim=digest([job.tenant, idempotency_key]) if claim else None,
+            job=digest(asked) if claim else None,
+        )
+        if run_id is None:
+            raise Rejected("key_reused", "That idempotency key was already used for another job.")
+        return str(run_id)
+
+    async def cancel(self, run_id: str) -> bool:
+        (answer,) = await self.link.run("cancel", id=run_id)
+        if answer == "missing":
+            raise no_such_run(run_id)
+        return bool(answer == "asked")
+
+    async def keep_late(self, run_id: str, late: LateResult) -> None:
+        attempt = f"{late.action_id}/{late.attempt}"
+        await self.link.run("late", dump(late), id=run_id, attempt=attempt)
+
+    async def header(self, run_id: str) -> Header:
+        found = await self._headers([run_id]) if run_id.isprintable() else []
+        if not found:
+            raise no_such_run(run_id)
+        return found[0]
+
+    async def newest_first(self) -> AsyncIterator[Header]:
+        below = "+inf"
+        while page := await self.link.connection.call(
+            "ZREVRANGEBYSCORE", self.link.key("runs"), below, "-inf", "WITHSCORES", "LIMIT", 0, PAGE
+        ):
+            for header in await self._headers(page[::2]):
+                yield header
+            below = f"({page[-1]}"
+
+    async def page(self, run_id: str, version: int, position: int) -> list[Line]:
+        """Up to `PAGE` lines of the log, from the given place on."""
+        log_key, start = self.link.key("log", run_id), f"{version}-{position}"
+        items = await self.link.connection.call("XRANGE", log_key, start, "+", "COUNT", PAGE)
+        return [_as_line(id, fields) for id, fields in items]
+
+    async def records(self, run_id: str, version: int = 1) -> AsyncIterator[Line]:
+        """The log's records from the given version on, without the live text between them."""
+        position = 0
+        while True:
+            page = await self.page(run_id, version, position)
+            for line in page:
+                if line.position == 0:
+                    yield line
+            if len(page) < PAGE:
+                return
+            version, position = page[-1].version, page[-1].position + 1
+
+    async def await_line(self, run_id: str, version: int, position: int, seconds: float) -> None:
+        """Come back when the log goes past the given place, or after a short while."""
+        block_ms = max(1, round(min(seconds, MAX_BLOCK_S) * 1000))
+        stream = ("STREAMS", self.link.key("log", run_id), f"{version}-{position}")
+        await self.link.connection.wait("XREAD", "COUNT", 1, "BLOCK", block_ms, *stream)
+
+    async def packets(self, ids: list[str]) -> list[Packet]:
+        """Those of the packets that exist."""
+        wanted = [{"id": id, "run": run_id_of(id)} for id in ids if id.isprintable()]
+        (found,) = await self.link.run("packets", packets=wanted)
+        return [
+            parse(Packet, packet).model_copy(
+                update={"late_results": [parse(LateResult, json) for json in sorted(late)]}
+            )
+            for packet, late in found
+            if packet is not None
+        ]
+
+    async def open_handoffs(self) -> AsyncIterator[Packet]:
+        ids = await self.link.connection.call("ZRANGE", self.link.key("handoffs"), 0, -1)
+        for start in range(0, len(ids), PAGE):
+            for packet in await self.packets(ids[start : start + PAGE]):
+                if not packet.final:
+                    yield packet
+
+    async def _headers(self, ids: list[str]) -> list[Header]:
+        (hashes,) = await self.link.run("look", ids=ids)
+        return [as_header(id, flat) for id, flat in zip(ids, hashes, strict=True) if flat]
+
+
+def as_header(run_id: str, flat: list[str]) -> Header:
+    return Header.model_validate({"id": run_id, **pairs(flat)})
+
+
+def _as_line(id: str, fields: list[str]) -> Line:
+    version, position = map(int, id.split("-"))
+    return Line(version, position, json=fields[1], op=pairs(fields).get("op", ""))

@@ -1,0 +1,45 @@
+"""Who works on a run, and when."""
+
+from dataclasses import dataclass
+
+from roundsman.store.link import Link
+from roundsman.store.replies import Cause, Header, RoundMessage
+from roundsman.store.runs import as_header
+
+
+@dataclass(frozen=True)
+class Schedule:
+    link: Link
+
+    async def sweep(
+        self, *, most: int, grace_ms: int, max_crashes: int, patient_ms: int
+    ) -> list[tuple[str, Cause]]:
+        """For `patient_ms` more, no worker is taken for dead."""
+        (to_end,) = await self.link.run(
+            "sweep",
+            most=most,
+            grace_ms=grace_ms,
+            max_crashes=max_crashes,
+            patient=patient_ms > 0,
+            patient_ms=patient_ms,
+        )
+        return [(run_id, cause) for run_id, cause in to_end]
+
+    async def admit(self, *, most: int) -> tuple[list[RoundMessage], int | None]:
+        """Return the messages to send, and when the next run falls due."""
+        next_due_ms, messages = await self.link.run("admit", most=most)
+        return [RoundMessage(*message) for message in messages], next_due_ms
+
+    async def await_wake(self, seconds: float) -> None:
+        await self.link.await_signal(self.link.key("wake"), seconds)
+
+    async def lease(self, run_id: str, version: int, owner: str, lease_ms: int) -> Header | None:
+        """None if the message is stale. Else the header holds the new fencing token."""
+        token = f"{version}.{self.link.random_hex(8)}"
+        (flat,) = await self.link.run(
+            "lease", id=run_id, version=version, token=token, owner=owner, lease_ms=lease_ms
+        )
+        return as_header(run_id, flat) if flat else None
+
+    async def put_back(self, lease: Header) -> None:
+        await self.link.run("put_back", id=lease.id, token=lease.token)

@@ -1,0 +1,29 @@
+"""The store, by duty. Each group is typed calls to the Lua files of the same names."""
+
+from roundsman.settings import Settings
+from roundsman.store.clock import Clock
+from roundsman.store.connection import AsyncConnection, BlockingConnection, Connection
+from roundsman.store.fleet import Fleet
+from roundsman.store.gates import Gates
+from roundsman.store.link import Link
+from roundsman.store.runs import Runs
+from roundsman.store.schedule import Schedule
+
+
+class Store:
+    def __init__(self, link: Link) -> None:
+        self.link = link
+        self.clock = link.clock
+        self.runs = Runs(link)
+        self.schedule = Schedule(link)
+        self.fleet = Fleet(link)
+        self.gates = Gates(link)
+
+    @classmethod
+    def open(cls, settings: Settings, *, blocking: bool = False) -> "Store":
+        url = settings.store_url
+        connection: Connection = BlockingConnection.to(url) if blocking else AsyncConnection(url)
+        return cls(Link(connection, settings.prefix, Clock()))
+
+    async def close(self) -> None:
+        await self.link.connection.close()
