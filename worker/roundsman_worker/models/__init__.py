@@ -1,0 +1,1 @@
+"""Model providers, behind one request and one reply."""

@@ -1,0 +1,197 @@
+"""OpenAI Chat Completions, and the many servers that imitate it."""
+
+import json
+from dataclasses import dataclass, field
+from itertools import groupby
+from operator import itemgetter
+
+from roundsman.core.transcript import Message, Text, Thinking, ToolCall, ToolResult, Turn
+from roundsman.core.values import Json, as_text, encodable
+from roundsman_worker.models.contract import OnDelta, Reply, Request
+from roundsman_worker.models.errors import BrokenStream, Complaint
+from roundsman_worker.models.exchange import Exchange, Finish, Object, picked, string
+from roundsman_worker.models.history import AnyPart, flagged_text
+from roundsman_worker.models.keys import on_own_host
+from roundsman_worker.models.think_tags import CLOSE, OPEN, Piece, ThinkTags
+from roundsman_worker.models.usage import openai_usage
+
+_THINKING_FIELDS = ("reasoning_content", "reasoning")
+_ANSWER, _INLINE = "answer", "content"
+_FINISHED = ("stop", "tool_calls", "function_call", "eos", "end_turn")
+_FAILED = ("error", "abort", "aborted", "insufficient_system_resource")
+
+
+@dataclass
+class _Call:
+    index: Json
+    id: str = ""
+    name: str = ""
+    arguments: str = ""
+    native: Object = field(default_factory=dict)
+
+    def is_followed_by(self, id: str, name: str, arguments: str) -> bool:
+        """Some servers give every call the same index, or none, and some no id either."""
+        if not (name and self.name):
+            return False
+        if id and self.id and id != self.id:
+            return True
+        return bool(arguments.strip()) and _is_json(self.arguments)
+
+
+class Chat(Exchange):
+    path = "/chat/completions"
+    max_id_chars = 40
+
+    def __init__(self, request: Request, on_delta: OnDelta, quirks: set[str]) -> None:
+        super().__init__(request, on_delta, quirks)
+        self._new_cap_quirk = f"{request.model.name} needs max_completion_tokens"
+        # A server that does not know the newer name ignores it, and would write with no cap.
+        self._new_cap = on_own_host(request.model) or self._new_cap_quirk in quirks
+        self._tags = ThinkTags()
+        self._pieces: list[tuple[str, str]] = []
+        self._calls: list[_Call] = []
+        self._reason = ""
+        self._refused = False
+        self._answering = False
+        self._has_reasoning_content = False
+
+    def _fields(self) -> Object:
+        request = self.request
+        system = [{"role": "system", "content": request.instructions}] * bool(request.instructions)
+        return {
+            "messages": system + [sent for message in self.history if (sent := _write(message))],
+            "tools": [{"type": "function", "function": dict(tool)} for tool in request.tools],
+            "max_completion_tokens" if self._new_cap else "max_tokens": request.max_output_tokens,
+            "stream_options": {"include_usage": True},
+        }
+
+    def mend(self, complaint: Complaint) -> bool:
+        if self._new_cap or not complaint.mentions(r"(use|instead).{0,20}max_completion_tokens"):
+            return False
+        self._new_cap = True
+        self.quirks.add(self._new_cap_quirk)
+        return True
+
+    def is_ping(self, event: Object) -> bool:
+        choice = _choice(event)
+        return not (event.get("usage") or choice.get("finish_reason") or _has_output(choice))
+
+    def read(self, event: Object) -> None:
+        choice = _choice(event)
+        self._read_delta(choice.get("delta") or {})
+        self._reason = string(choice.get("finish_reason")) or self._reason
+        self.service_tier = event.get("service_tier") or self.service_tier
+        usage = openai_usage(event.get("usage"), "prompt_tokens", "completion_tokens")
+        # Some servers give no reason: their closing count is the only sign of an end.
+        closing = bool(usage and usage.output_tokens and not _has_output(choice))
+        self.ended = bool(self._reason) or closing
+        self.usage = (usage or self.usage) if self.ended else None
+
+    def _read_delta(self, delta: Object) -> None:
+        self._has_reasoning_content |= delta.get("reasoning_content") is not None
+        if source := next((name for name in _THINKING_FIELDS if delta.get(name)), None):
+            self._add(source, delta[source])
+        self._add_content(self._tags.feed(delta.get("content") or ""))
+        if refusal := delta.get("refusal"):
+            self._refused = True
+            self._add(_ANSWER, refusal)
+        for piece in delta.get("tool_calls") or ():
+            self._add_to_call(piece)
+
+    def _add_content(self, pieces: list[Piece]) -> None:
+        for thinking, text in pieces:
+            self._add(_INLINE if thinking else _ANSWER, text)
+
+    def _add(self, source: str, text: str) -> None:
+        if source == _ANSWER and not self._answering:
+            text = text.lstrip()  # Blank lines part the thinking from the answer.
+            self._answering = bool(text)
+        if text:
+            self._pieces.append((source, text))
+            self._show("text_delta" if source == _ANSWER else "thinking", text)
+
+    def _add_to_call(self, piece: Object) -> None:
+        function, index = piece.get("function") or {}, piece.get("index")
+        id, name = string(piece.get("id")), string(function.get("name"))
+        arguments = as_text(function.get("arguments") or "")
+        call = next((call for call in reversed(self._calls) if call.index == index), None)
+        if call is None or call.is_followed_by(id, name, arguments):
+            self._calls.append(call := _Call(index))
+        call.id = call.id or id
+        call.name += "" if name == call.name else name
+        call.arguments += arguments
+        call.native |= picked(piece, "extra_content")
+
+    def reply(self) -> Reply:
+        if self._reason in _FAILED:
+            raise BrokenStream(f"The server gave up on its reply: {self._reason}.")
+        self._add_content(self._tags.flush())
+        finish = self._finish()
+        runs = [
+            (source, encodable("".join(text for _, text in pieces)))
+            for source, pieces in groupby(self._pieces, itemgetter(0))
+        ]
+        if finish == "whole" and self._answering and self._tags.thinking:
+            # A tag that opens inside an answer and never closes is a part of the answer.
+            unclosed = runs.pop()[1] if runs[-1][0] == _INLINE else ""
+            runs.append((_ANSWER, OPEN + unclosed))
+        if self._calls and self._has_reasoning_content and "reasoning_content" not in dict(runs):
+            runs.insert(0, ("reasoning_content", ""))  # DeepSeek wants it back, even when empty.
+        parts: list[AnyPart] = [
+            Text(text=text) if source == _ANSWER else Thinking(text=text, native={"field": source})
+            for source, text in runs
+        ]
+        parts += [ToolCall.parse(c.id, c.name, c.arguments, c.native) for c in self._calls]
+        return self._reply(parts, finish)
+
+    def _finish(self) -> Finish:
+        if self._refused or self._reason == "content_filter":
+            return "refused"
+        if not self._reason:
+            return "cut" if self._spent_the_cap() else "whole"
+        return "whole" if self._reason in _FINISHED else "cut"
+
+
+def _write(message: Message) -> Object | None:
+    if isinstance(message, Turn):
+        return _write_turn(message) if message.calls or _has_text(message) else None
+    if isinstance(message, ToolResult):
+        return {"role": "tool", "tool_call_id": message.call_id, "content": flagged_text(message)}
+    return {"role": "user", "content": message.text}
+
+
+def _write_turn(turn: Turn) -> Object:
+    sent: Object = {"role": "assistant", "content": ""}
+    for part in turn.parts:
+        if isinstance(part, ToolCall):
+            function = {"name": part.name, "arguments": as_text(part.arguments)}
+            call = {"id": part.id, "type": "function", "function": function}
+            sent.setdefault("tool_calls", []).append(call | part.native)
+        elif isinstance(part, Text):
+            sent["content"] += part.text
+        elif (source := part.native.get("field")) == _INLINE:
+            sent["content"] += OPEN + part.text + CLOSE
+        elif source:
+            sent[source] = sent.get(source, "") + part.text
+    return sent | {"content": sent["content"] or None}
+
+
+def _has_text(turn: Turn) -> bool:
+    return any(isinstance(part, Text) and part.text.strip() for part in turn.parts)
+
+
+def _choice(event: Object) -> Object:
+    choices: list[Object] = event.get("choices") or [{}]
+    return choices[0]
+
+
+def _has_output(choice: Object) -> bool:
+    return any(value for name, value in (choice.get("delta") or {}).items() if name != "role")
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True

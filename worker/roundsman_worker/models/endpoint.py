@@ -1,0 +1,81 @@
+"""One SDK client: a server, reached with one key."""
+
+import json
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+import httpx2
+
+from roundsman.core.model import Model
+from roundsman.core.values import encodable
+from roundsman_worker.models.errors import BrokenStream, Complaint
+from roundsman_worker.models.exchange import Object
+from roundsman_worker.models.options import extra
+
+CONNECT_TIMEOUT_S = 10
+NO_KEY = "no-key"
+"""Given no key at all, an SDK would look for credentials in the environment."""
+
+_NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
+
+
+def sdk_name(model: Model) -> str:
+    return model.protocol.removesuffix("-chat")
+
+
+class Endpoint:
+    """Slow to make, since it imports its SDK. Both SDKs have the same plumbing."""
+
+    def __init__(self, model: Model, key: str | None) -> None:
+        self.quirks: set[str] = set()
+        self._sdk = sdk = import_module(sdk_name(model))
+        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=100)
+        terms = {
+            "api_key": key or NO_KEY,
+            "base_url": model.base_url,
+            "max_retries": 0,
+            "timeout": httpx2.Timeout(None, connect=CONNECT_TIMEOUT_S),
+            "http_client": sdk.DefaultAsyncHttpxClient(limits=limits),
+        }
+        self._client: Any
+        self._request_terms: Object = {}
+        if model.protocol == "anthropic":
+            self._client = sdk.AsyncAnthropic(**terms, open_telemetry=False)
+        else:
+            self._client = sdk.AsyncOpenAI(**terms)
+            self._request_terms = {"security": {"bearer_auth": True}}  # Never the admin key.
+
+    async def stream(
+        self, model: Model, path: str, body: Object, on_event: Callable[[Object], None]
+    ) -> None:
+        """Send a request and hand over its events, as plain dicts: typed ones cost far more CPU."""
+        sdk = self._sdk
+        content = encodable(json.dumps(body, ensure_ascii=False, separators=(",", ":"))).encode()
+        extras = {"headers": extra(model, "extra_headers"), "params": extra(model, "extra_query")}
+        try:
+            async with await self._client.post(
+                path,
+                content=content,
+                options=extras | self._request_terms,
+                cast_to=object,
+                stream=True,
+                stream_cls=sdk.AsyncStream[object],
+            ) as events:
+                async for event in events:
+                    on_event(event)
+        except sdk.APIConnectionError as error:
+            cause = error.__cause__ or error
+            billed = not isinstance(cause, _NEVER_SENT)
+            what = "Lost the connection to" if billed else "Could not connect to"
+            why = str(cause) or type(cause).__name__
+            host = self._client.base_url.netloc.decode()
+            raise BrokenStream(f"{what} {host}: {why}", billed=billed) from None
+        except sdk.APIError as error:
+            response = getattr(error, "response", None)
+            if response is None or response.is_success:
+                raise Complaint(error.body) from None
+            raise Complaint(error.body, response.status_code, response.headers) from None
+
+    async def close(self) -> None:
+        await self._client.close()

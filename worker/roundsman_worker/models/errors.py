@@ -1,0 +1,131 @@
+"""From a provider's complaint to the kind of trouble that it is."""
+
+import math
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+
+from roundsman.core.trouble import Trouble
+from roundsman.core.values import Json, as_text
+
+MAX_RETRY_AFTER_S = 600.0
+
+# Trouble, its codes, its wording. The first match wins: a spent quota also calls itself a rate
+# limit, and nearly everything calls itself an invalid request.
+_SIGNS: list[tuple[Trouble, str, str | None]] = [
+    (
+        "billing",
+        r"insufficient_quota|credit_balance_exhausted|billing_\w+"
+        r"|\w*(spend|usage)_limit_(exceeded|reached)",
+        r"credit balance is too low|reached your specified .{0,40}usage limits",
+    ),
+    ("rate_limit", r"rate_limit_\w+|slow_down|ramp_limit_exceeded", None),
+    ("auth", r"authentication_error|permission_error|invalid_api_key", None),
+    (
+        "overflow",
+        r"context_length_exceeded|exceed_context_size_error|request_too_large",
+        r"exceeds the (available )?context (window|size)|maximum context length is"
+        r"|prompt is too long|exceed context limit",
+    ),
+    (
+        "no_such_model",
+        r"model_not_found",
+        r"^model: \S+$|\bmodel \S+ (does not exist|not found)|not a valid model",
+    ),
+    # The model wrote something that its server could not parse. It may do better next time.
+    ("unavailable", r"tool_use_failed|json_validate_failed|output_parse_failed", None),
+]
+_BY_STATUS: dict[int, Trouble] = {
+    401: "auth",
+    402: "billing",
+    403: "auth",
+    408: "unavailable",
+    409: "unavailable",
+    413: "overflow",
+    429: "rate_limit",
+}
+_REFUSED_IN_STREAM = r"invalid_\w+|\w+_policy(_violation)?|data_residency_mismatch"
+
+
+class Complaint(Exception):
+    """An error that a provider sent, as an HTTP status or inside a stream."""
+
+    def __init__(
+        self, body: Json, status: int | None = None, headers: Mapping[str, str] | None = None
+    ) -> None:
+        if isinstance(body, list) and body:  # Gemini wraps its error in a list.
+            body = body[0]
+        if isinstance(body, dict):
+            body = body.get("error") or body
+        error = body if isinstance(body, dict) else {"message": body or "no details"}
+        details = error.get("details")
+        cause = details.get("error_code") if isinstance(details, dict) else None
+        self.codes = [str(code) for code in (cause, error.get("code"), error.get("type")) if code]
+        self.message = as_text(error.get("message") or error)
+        self.param = str(error.get("param") or "")
+        self.status = status
+        """None inside a stream."""
+        self.headers = headers or {}
+
+    def __str__(self) -> str:
+        where = f"HTTP {self.status}" if self.status else "Error in the stream"
+        return f"{where}: {self.message}"
+
+    def mentions(self, pattern: str) -> bool:
+        return bool(re.search(pattern, " ".join([*self.codes, self.param, self.message]), re.I))
+
+    @property
+    def trouble(self) -> Trouble:
+        trouble = self._by_signs() or self._by_status()
+        final = self.status is not None and self.headers.get("x-should-retry") == "false"
+        return "refused" if final and trouble in ("rate_limit", "unavailable") else trouble
+
+    @property
+    def retry_after_s(self) -> float | None:
+        milliseconds = _number(self.headers.get("retry-after-ms", ""))
+        after = self.headers.get("retry-after", "")
+        for seconds in (milliseconds / 1000, _number(after), _seconds_until(after)):
+            if not math.isnan(seconds):
+                return max(0.0, min(seconds, MAX_RETRY_AFTER_S))
+        return None
+
+    def _by_signs(self) -> Trouble | None:
+        for trouble, codes, wording in _SIGNS:
+            if self._has_code(codes) or (wording and re.search(wording, self.message, re.I)):
+                return trouble
+        return None
+
+    def _by_status(self) -> Trouble:
+        # Inside a stream, some gateways give the status as the error's code.
+        coded = (int(code) for code in self.codes if re.fullmatch(r"[45]\d\d", code))
+        status = self.status or next(coded, None)
+        if status is None:
+            return "refused" if self._has_code(_REFUSED_IN_STREAM) else "unavailable"
+        if status == 404 and self.mentions(r"\bmodel\b"):
+            return "no_such_model"
+        return _BY_STATUS.get(status, "unavailable" if status >= 500 else "refused")
+
+    def _has_code(self, pattern: str) -> bool:
+        return any(re.fullmatch(pattern, code) for code in self.codes)
+
+
+class BrokenStream(Exception):
+    """No whole reply came, and the provider did not say why."""
+
+    def __init__(self, message: str, *, billed: bool = True) -> None:
+        super().__init__(message)
+        self.billed = billed
+
+
+def _number(text: str) -> float:
+    with suppress(ValueError):
+        return float(text)
+    return math.nan
+
+
+def _seconds_until(http_date: str) -> float:
+    with suppress(ValueError, OverflowError):
+        return parsedate_to_datetime(http_date).timestamp() - time.time()
+    return math.nan

@@ -1,0 +1,70 @@
+"""A history, made fit to send to any provider."""
+
+import re
+from collections.abc import Sequence
+
+from roundsman.core.transcript import Message, Text, Thinking, ToolCall, ToolResult, Turn
+from roundsman.core.values import digest
+
+AnyPart = Text | Thinking | ToolCall
+
+BLANK = "(empty)"
+MAX_NAME_CHARS = 64
+_ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
+
+
+def portable(messages: Sequence[Message], origin: str, max_id_chars: int) -> list[Message]:
+    """Give calls legal names and unique ids, fill blanks, and keep only the origin's own extras.
+
+    Each message depends only on those before it, so a request's prefix never changes.
+    """
+    history: list[Message] = []
+    used_ids: set[str] = set()
+    unanswered: list[ToolCall] = []
+    for message in messages:
+        if isinstance(message, Turn):
+            parts = [
+                _legal(part, used_ids, max_id_chars) if isinstance(part, ToolCall) else part
+                for part in (message.parts if message.origin == origin else _neutral(message))
+            ]
+            message = message.model_copy(update={"parts": tuple(parts)})
+            unanswered = message.calls
+        elif not message.text.strip():
+            message = message.model_copy(update={"text": BLANK})
+        if isinstance(message, ToolResult) and message.call_id != (id := unanswered.pop(0).id):
+            message = message.model_copy(update={"call_id": id})
+        history.append(message)
+    return history
+
+
+def without_dangling_thinking(parts: Sequence[AnyPart]) -> list[AnyPart]:
+    """Providers refuse thinking that leads to nothing."""
+    kept = list(parts)
+    while kept and isinstance(kept[-1], Thinking):
+        kept.pop()
+    return kept
+
+
+def flagged_text(result: ToolResult) -> str:
+    """A result for a protocol that has no error flag."""
+    needs_flag = result.is_error and result.text[:5].lower() != "error"
+    return f"Error: {result.text}" if needs_flag else result.text
+
+
+def _neutral(turn: Turn) -> list[AnyPart]:
+    return [
+        part.model_copy(update={"native": {}}) if part.native else part
+        for part in turn.parts
+        if not isinstance(part, Thinking)
+    ]
+
+
+def _legal(call: ToolCall, used_ids: set[str], max_id_chars: int) -> ToolCall:
+    id = call.id
+    while id in used_ids or not 0 < len(id) <= max_id_chars or _ILLEGAL.search(id):
+        id = f"call_{digest([len(used_ids), id])}"
+    used_ids.add(id)
+    name = _ILLEGAL.sub("_", call.name[:MAX_NAME_CHARS]) or "unnamed"
+    if (id, name) == (call.id, call.name):
+        return call
+    return call.model_copy(update={"id": id, "name": name})

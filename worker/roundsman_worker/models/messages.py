@@ -1,0 +1,152 @@
+"""Anthropic Messages: signed thinking goes back exactly as it came."""
+
+from collections import defaultdict
+
+from roundsman.core.transcript import Message, Text, Thinking, ToolCall, ToolResult, Turn
+from roundsman.core.values import as_text
+from roundsman_worker.models.contract import OnDelta, Reply, Request
+from roundsman_worker.models.errors import BrokenStream, Complaint
+from roundsman_worker.models.exchange import DeltaKind, Exchange, Finish, Object, picked, string
+from roundsman_worker.models.history import AnyPart, without_dangling_thinking
+from roundsman_worker.models.usage import anthropic_usage
+
+_STREAMED_FIELDS = ("text", "thinking", "signature", "partial_json")
+_SHOWN_AS: dict[str, DeltaKind] = {"text": "text_delta", "thinking": "thinking"}
+_FAILED = ("schema_enforcement_failed", "server_timeout")
+_FINISHES: dict[str, Finish] = {
+    "end_turn": "whole",
+    "stop_sequence": "whole",
+    "tool_use": "whole",
+    "refusal": "refused",
+}
+
+
+class _Block:
+    def __init__(self, start: Object) -> None:
+        self.start = start
+        self.pieces: defaultdict[str, list[str]] = defaultdict(list)
+
+    def part(self) -> AnyPart | None:
+        start = self.start
+        match start.get("type"):
+            case "text":
+                return Text(text=self._joined("text"))
+            case "thinking":
+                native = {"signature": self._joined("signature")}
+                return Thinking(text=self._joined("thinking"), native=native)
+            case "redacted_thinking":
+                return Thinking(text="", native=picked(start, "data"))
+            case "tool_use":
+                id, name = string(start.get("id")), string(start.get("name"))
+                written = self._joined("partial_json") or as_text(start.get("input") or "")
+                return ToolCall.parse(id, name, written, picked(start, "caller", "toolset_name"))
+        return None
+
+    def _joined(self, field: str) -> str:
+        return string("".join(self.pieces[field]))
+
+
+class Messages(Exchange):
+    path = "/v1/messages"
+
+    def __init__(self, request: Request, on_delta: OnDelta, quirks: set[str]) -> None:
+        super().__init__(request, on_delta, quirks)
+        self._with_thinking = True
+        self._blocks: dict[int, _Block] = {}
+        self._counts: Object = {}
+        self._reason = ""
+
+    def _fields(self) -> Object:
+        return {
+            "system": self.request.instructions if self.request.instructions.strip() else None,
+            "messages": self._messages(),
+            "tools": [
+                {
+                    "name": tool.name,
+                    "description": tool.description,
+                    "input_schema": {"type": "object"} | tool.parameters,
+                }
+                for tool in self.request.tools
+            ],
+            "max_tokens": self.request.max_output_tokens,
+        }
+
+    def _messages(self) -> list[Object]:
+        """Neighbours of one role share a message, as the results of one turn must."""
+        messages: list[Object] = []
+        for message in self.history:
+            role = "assistant" if isinstance(message, Turn) else "user"
+            blocks = _write(message, self._with_thinking)
+            if messages and messages[-1]["role"] == role:
+                messages[-1]["content"] += blocks
+            elif blocks:
+                messages.append({"role": role, "content": blocks})
+        return messages
+
+    def mend(self, complaint: Complaint) -> bool:
+        if not (self._with_thinking and complaint.mentions("bound to a different conversation")):
+            return False
+        self._with_thinking = False
+        return True
+
+    def read(self, event: Object) -> None:
+        match event.get("type"):
+            case "message_start":
+                self._count(event["message"])
+            case "content_block_start":
+                block = self._blocks[event["index"]] = _Block(event["content_block"])
+                self._add(block, block.start)
+            case "content_block_delta":
+                self._add(self._blocks[event["index"]], event["delta"])
+            case "message_delta":
+                self._reason = string(event["delta"].get("stop_reason")) or self._reason
+                self._count(event)
+                if self._reason and (event.get("usage") or {}).get("output_tokens") is not None:
+                    self.usage = anthropic_usage(self._counts)
+            case "message_stop":
+                self.ended = bool(self._reason)
+
+    def _count(self, source: Object) -> None:
+        """Counts are totals so far: a later one replaces an earlier one."""
+        counts = source.get("usage") or {}
+        self._counts |= {kind: count for kind, count in counts.items() if count is not None}
+        self.service_tier = self._counts.get("service_tier")
+
+    def _add(self, block: _Block, delta: Object) -> None:
+        for field in _STREAMED_FIELDS:
+            if piece := delta.get(field):
+                block.pieces[field].append(piece)
+                if field in _SHOWN_AS:
+                    self._show(_SHOWN_AS[field], piece)
+
+    def reply(self) -> Reply:
+        if self._reason in _FAILED:
+            raise BrokenStream(f"The server gave up on its reply: {self._reason}.")
+        parts = [part for block in self._blocks.values() if (part := block.part())]
+        return self._reply(parts, _FINISHES.get(self._reason, "cut"))
+
+
+def _write(message: Message, with_thinking: bool) -> list[Object]:
+    if isinstance(message, Turn):
+        parts = [
+            part
+            for part in message.parts
+            if isinstance(part, ToolCall)
+            or (part.text.strip() if isinstance(part, Text) else with_thinking)
+        ]
+        return [_write_part(part) for part in without_dangling_thinking(parts)]
+    if isinstance(message, ToolResult):
+        result = {"type": "tool_result", "tool_use_id": message.call_id, "content": message.text}
+        return [result | {"is_error": True} if message.is_error else result]
+    return [{"type": "text", "text": message.text}]
+
+
+def _write_part(part: AnyPart) -> Object:
+    if isinstance(part, Text):
+        return {"type": "text", "text": part.text}
+    if isinstance(part, ToolCall):
+        call = {"type": "tool_use", "id": part.id, "name": part.name, "input": part.arguments}
+        return call | part.native
+    if "data" in part.native:
+        return {"type": "redacted_thinking", **part.native}
+    return {"type": "thinking", "thinking": part.text, **part.native}

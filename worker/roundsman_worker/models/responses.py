@@ -1,0 +1,187 @@
+"""OpenAI Responses: only what is new is sent, while the server remembers the rest."""
+
+import re
+from collections.abc import Sequence
+
+from roundsman.core.transcript import Message, Text, Thinking, ToolCall, ToolResult, Turn
+from roundsman.core.values import as_text
+from roundsman_worker.models.contract import OnDelta, Reply, Request
+from roundsman_worker.models.errors import BrokenStream, Complaint
+from roundsman_worker.models.exchange import Exchange, Finish, Object, picked, string
+from roundsman_worker.models.history import AnyPart, flagged_text, without_dangling_thinking
+from roundsman_worker.models.usage import openai_usage
+
+_STATELESS = "lacks previous_response_id"
+_REASONING_TEXTS = {"summary": "summary_text", "content": "reasoning_text"}
+_BREAK = "\n\n"
+
+
+class Responses(Exchange):
+    path = "/responses"
+
+    def __init__(self, request: Request, on_delta: OnDelta, quirks: set[str]) -> None:
+        super().__init__(request, on_delta, quirks)
+        self._stores = self.options.get("store") is not False
+        self._previous_id, self._news = self._resume_point()
+        self._with_reasoning = True
+        self._items: list[Object] = []
+        self._response: Object = {}
+
+    def _resume_point(self) -> tuple[str | None, Sequence[Message]]:
+        """The id to go on from, if the server's copy of the last turn is the same as ours."""
+        if self._stores and _STATELESS not in self.quirks:
+            for place in reversed(range(len(self.history))):
+                turn, stored = self.history[place], self.request.messages[place]
+                if isinstance(turn, Turn):
+                    news = self.history[place + 1 :]
+                    usable = news and turn.origin == self.request.model.origin and turn == stored
+                    return turn.response_id if usable else None, news
+        return None, ()
+
+    def _fields(self) -> Object:
+        messages = self._news if self._previous_id else self.history
+        return {
+            "instructions": self.request.instructions,
+            "previous_response_id": self._previous_id,
+            "input": [item for sent in messages for item in _write(sent, self._with_reasoning)],
+            "tools": [
+                {"type": "function", **dict(tool), "strict": False} for tool in self.request.tools
+            ],
+            "max_output_tokens": self.request.max_output_tokens,
+        }
+
+    def mend(self, complaint: Complaint) -> bool:
+        previous_id = self._previous_id
+        if previous_id and complaint.mentions(f"previous.response|{re.escape(previous_id)}"):
+            if not complaint.mentions(f"not.found|expired|{re.escape(previous_id)}"):
+                self.quirks.add(_STATELESS)
+        elif self._with_reasoning and complaint.mentions("invalid_encrypted_content"):
+            self._with_reasoning = False
+        else:
+            return False
+        self._previous_id = None
+        return True
+
+    def read(self, event: Object) -> None:
+        match event.get("type"):
+            case "response.output_text.delta" | "response.refusal.delta":
+                self._show("text_delta", event["delta"])
+            case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
+                self._show("thinking", event["delta"])
+            case "response.reasoning_summary_part.added" if event.get("summary_index"):
+                self._show("thinking", _BREAK)
+            case "response.output_item.done":
+                self._items.append(event["item"])
+            case "response.completed" | "response.incomplete" | "response.failed" as kind:
+                response = {"status": kind.removeprefix("response.")} | event["response"]
+                self.usage = openai_usage(response.get("usage"), "input_tokens", "output_tokens")
+                self.service_tier = response.get("service_tier")
+                self._response, self.ended = response, True
+            case "error":
+                raise Complaint(event)
+
+    def reply(self) -> Reply:
+        response = self._response
+        if response.get("error"):
+            raise Complaint(response["error"])
+        if response["status"] not in ("completed", "incomplete"):
+            raise BrokenStream(f"The server gave up on its reply: {response['status']}.")
+        items = max(self._items, response.get("output") or [], key=len)
+        parts = [part for item in items if (part := _read(item))]
+        broken = any(isinstance(part, ToolCall) and part.fault for part in parts)
+        resumable = self._stores and response.get("store") is not False and not broken
+        response_id = string(response.get("id")) if resumable else None
+        return self._reply(parts, self._finish(items, broken), response_id or None)
+
+    def _finish(self, items: list[Object], broken_call: bool) -> Finish:
+        response = self._response
+        reason = (response.get("incomplete_details") or {}).get("reason")
+        contents = [content for item in items for content in item.get("content") or ()]
+        if reason == "content_filter" or any(c.get("type") == "refusal" for c in contents):
+            return "refused"
+        if any(whole.get("status") == "incomplete" for whole in (response, *items)):
+            return "cut"
+        # llama.cpp has no word for a cut reply, so only its count tells.
+        counted = self.usage and self.usage.output_tokens
+        if counted == self.request.max_output_tokens and "incomplete_details" not in response:
+            return "cut"
+        return "cut" if broken_call and self._spent_the_cap() else "whole"
+
+
+def _read(item: Object) -> AnyPart | None:
+    match item.get("type"):
+        case "message":
+            text = "".join(c.get("text") or c.get("refusal") or "" for c in item["content"])
+            native = picked(item, "id", "phase")
+            commentary = item.get("phase") == "commentary"
+            return Text(text=string(text), commentary=commentary, native=native)
+        case "function_call":
+            id, name = string(item.get("call_id")), string(item.get("name"))
+            native = picked(item, "id", "namespace", "caller", "async")
+            return ToolCall.parse(id, name, as_text(item.get("arguments") or ""), native)
+        case "reasoning":
+            return _read_reasoning(item)
+    return None
+
+
+def _read_reasoning(item: Object) -> Thinking:
+    """The texts are stored once, joined. Their lengths are enough to part them again."""
+    native, texts = picked(item, "id", "encrypted_content"), []
+    for field in _REASONING_TEXTS:
+        if found := [string(entry.get("text")) for entry in item.get(field) or ()]:
+            native[field] = [len(text) for text in found]
+            texts += found
+    return Thinking(text=_BREAK.join(texts), native=native)
+
+
+def _write_reasoning(thinking: Thinking) -> Object:
+    item: Object = {"type": "reasoning", **thinking.native, "summary": []}
+    start = 0
+    for field, kind in _REASONING_TEXTS.items():
+        if lengths := thinking.native.get(field):
+            item[field] = []
+            for length in lengths:
+                item[field].append({"type": kind, "text": thinking.text[start : start + length]})
+                start += length + len(_BREAK)
+    return item
+
+
+def _write(message: Message, with_reasoning: bool) -> list[Object]:
+    if isinstance(message, Turn):
+        return _write_turn(message, with_reasoning)
+    if isinstance(message, ToolResult):
+        output = flagged_text(message)
+        return [{"type": "function_call_output", "call_id": message.call_id, "output": output}]
+    return [{"role": "user", "content": message.text}]
+
+
+def _write_turn(turn: Turn, with_reasoning: bool) -> list[Object]:
+    parts = without_dangling_thinking(
+        [p for p in turn.parts if not isinstance(p, Text) or p.text or "id" in p.native]
+    )
+    # Reasoning that has only an id points at a copy that the server may no longer have.
+    if with_reasoning and all(
+        part.native.keys() & {"encrypted_content", "content"}
+        for part in parts
+        if isinstance(part, Thinking)
+    ):
+        return [_write_part(part, part.native) for part in parts]
+    # An item's id ties it to the reasoning before it, so the two are dropped together.
+    return [
+        _write_part(part, {name: value for name, value in part.native.items() if name != "id"})
+        for part in parts
+        if not isinstance(part, Thinking)
+    ]
+
+
+def _write_part(part: AnyPart, native: Object) -> Object:
+    if isinstance(part, Thinking):
+        return _write_reasoning(part)
+    if isinstance(part, ToolCall):
+        call = {"call_id": part.id, "name": part.name, "arguments": as_text(part.arguments)}
+        return {"type": "function_call", **call, **native}
+    message = {"type": "message", "role": "assistant", **native}
+    if "id" not in native:
+        return message | {"content": part.text}
+    content = [{"type": "output_text", "text": part.text, "annotations": []}]
+    return message | {"status": "completed", "content": content}
