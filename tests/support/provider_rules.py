@@ -1,0 +1,175 @@
+"""Reads a request into `Seen`, and refuses what a real provider would."""
+
+import hashlib
+import json
+import re
+
+from tests.support.provider_script import Failure, Said
+
+NAME = r"[A-Za-z0-9_-]{1,64}"
+CALL_ID = {"openai-chat": r"[\w-]{1,40}", "openai": r"[\w-]{1,64}", "anthropic": r"[\w-]+"}
+
+
+class Refusal(Exception):
+    def __init__(self, message, code=None, trouble="refused"):
+        super().__init__(message)
+        self.failure = Failure(trouble, message, code)
+
+
+def require(holds, message, code=None):
+    if not holds:
+        raise Refusal(message, code)
+
+
+def seal(thinking):
+    """Stands in for a signature, and for encrypted reasoning."""
+    return hashlib.sha256(thinking.encode(errors="replace")).hexdigest()
+
+
+def read_request(seen, stored):
+    """`stored` maps response ids to histories, or is None on a server that keeps none."""
+    body = seen.body
+    require(seen.headers.get("content-type") == "application/json", "The body must be JSON.")
+    require(body.get("model") and body.get("stream") is True, "Send a model, and stream.")
+    require(body.get("tools") != [], "Invalid 'tools': empty array.")
+    if seen.protocol == "openai":
+        _read_responses(seen, stored)
+    elif seen.protocol == "openai-chat":
+        _read_chat(seen)
+    else:
+        _read_messages(seen)
+    require(seen.history, "At least one message is required.")
+    for name in [*seen.tools, *(said.name for said in seen.history if said.kind == "call")]:
+        require(re.fullmatch(NAME, name), f"Invalid tool name {name!r}.")
+    _check_pairs(seen)
+
+
+def _check_pairs(seen):
+    used, waiting, answering = set(), set(), False
+    for said in seen.history:
+        if said.kind == "result":
+            require(said.id in waiting, f"No tool call found for the result {said.id!r}.")
+            waiting.remove(said.id)
+        elif said.kind == "user" or answering:
+            require(not waiting, f"No tool output found for {sorted(waiting)}.")
+        if said.kind == "call":
+            legal = re.fullmatch(CALL_ID[seen.protocol], said.id, re.ASCII)
+            require(legal, f"Invalid call id {said.id!r}.")
+            require(said.id not in used, f"Call ids must be unique: {said.id!r}.")
+            require(isinstance(said.arguments, dict), "Arguments must be a JSON object.")
+            used.add(said.id)
+            waiting.add(said.id)
+        answering = said.kind == "result"
+    require(not waiting, f"No tool output found for {sorted(waiting)}.")
+
+
+def _call(id, name, written):
+    try:
+        return Said("call", id=id, name=name, arguments=json.loads(written))
+    except ValueError:
+        return Said("call", id=id, name=name)
+
+
+def _read_chat(seen):
+    body = seen.body
+    seen.max_output_tokens = body.get("max_completion_tokens") or body.get("max_tokens")
+    seen.tools = [tool["function"]["name"] for tool in body.get("tools", ())]
+    for message in body["messages"]:
+        role, content, calls = message["role"], message.get("content"), message.get("tool_calls")
+        require(calls != [], "Invalid 'tool_calls': empty array.")
+        require(content or calls, f"A {role} message needs content.")
+        if role == "system":
+            seen.instructions = content
+        elif role == "tool":
+            seen.history.append(Said("result", content, message["tool_call_id"]))
+        else:
+            if thinking := message.get("reasoning_content"):
+                seen.history.append(Said("thinking", thinking))
+            if content:
+                seen.history.append(Said(role, content))
+            for call in calls or ():
+                function = call["function"]
+                seen.history.append(_call(call["id"], function["name"], function["arguments"]))
+
+
+def _read_responses(seen, stored):
+    body = seen.body
+    require(body.get("instructions") != "", "Invalid 'instructions': empty string.")
+    seen.instructions = body.get("instructions", "")
+    seen.max_output_tokens = body.get("max_output_tokens")
+    seen.tools = [tool["name"] for tool in body.get("tools", ())]
+    if previous := body.get("previous_response_id"):
+        require(stored is not None, "This server does not support 'previous_response_id'.")
+        lost = f"Previous response with id '{previous}' not found."
+        require(previous in stored, lost, "previous_response_not_found")
+        seen.history += stored[previous]
+    items = body["input"]
+    for item, following in zip(items, [*items[1:], {}], strict=False):
+        _check_neighbours(item.get("id", ""), following.get("id", ""))
+        seen.history.append(read_item(item))
+    _check_neighbours("", items[0].get("id", "") if items else "")
+
+
+def _check_neighbours(id, following):
+    """The item that follows the reasoning `rs_N` is given an id that ends in `_after_rs_N`."""
+    if id.startswith("rs_"):
+        followed = following.endswith(f"_after_{id}")
+        require(followed, f"Item '{id}' was provided without its required following item.")
+    elif "_after_" in following:
+        raise Refusal(f"Item '{following}' was provided without its required 'reasoning' item.")
+
+
+def read_item(item):
+    match item.get("type", "message"):
+        case "reasoning":
+            text = "".join(entry["text"] for entry in item["summary"])
+            intact = item.get("encrypted_content") == seal(text)
+            require(intact, "The content could not be verified.", "invalid_encrypted_content")
+            return Said("thinking", text)
+        case "function_call":
+            return _call(item["call_id"], item["name"], item["arguments"])
+        case "function_call_output":
+            return Said("result", item["output"], item["call_id"])
+    content = item["content"]
+    if not isinstance(content, str):
+        content = "".join(entry.get("text", "") for entry in content)
+    return Said(item["role"], content)
+
+
+def _read_messages(seen):
+    body = seen.body
+    require("anthropic-version" in seen.headers, "anthropic-version: header is required")
+    require("max_tokens" in body, "max_tokens: Field required")
+    for gone in ("temperature", "top_p", "top_k"):
+        require(gone not in body, f"{gone}: Extra inputs are not permitted")
+    require(body.get("system", "none").strip(), "system: text must not be blank")
+    seen.instructions, seen.max_output_tokens = body.get("system", ""), body["max_tokens"]
+    for tool in body.get("tools", ()):
+        require(tool["input_schema"].get("type") == "object", "input_schema.type: Field required")
+        seen.tools.append(tool["name"])
+    last_role = "assistant"
+    for message in body["messages"]:
+        role, blocks = message["role"], message["content"]
+        require(role != last_role, "messages: roles must alternate, starting with user")
+        require(blocks, "messages: all messages must have non-empty content")
+        require(blocks[-1]["type"] != "thinking", "The final block cannot be `thinking`.")
+        seen.history += [_read_block(role, block) for block in blocks]
+        last_role = role
+
+
+def _read_block(role, block):
+    match block["type"]:
+        case "thinking":
+            intact = block.get("signature") == seal(block["thinking"])
+            require(intact, "Invalid `signature` in `thinking` block")
+            return Said("thinking", block["thinking"])
+        case "redacted_thinking":
+            require(block.get("data"), "redacted_thinking.data: Field required")
+            return Said("thinking")
+        case "tool_use":
+            return Said("call", id=block["id"], name=block["name"], arguments=block["input"])
+        case "tool_result":
+            require(block["content"] or not block.get("is_error"), "An error needs content.")
+            return Said("result", block["content"], block["tool_use_id"])
+    require(block["text"].strip(), "text content blocks must contain non-whitespace text")
+    return Said(role, block["text"])
