@@ -1,0 +1,41 @@
+"""Lets a plain test ask a model."""
+
+import pytest
+
+from roundsman.core.transcript import ToolDefinition, ToolResult, UserText
+from roundsman_worker.models.contract import ModelError, Request
+
+QUESTION = UserText(text="Where is order 7?")
+FIND = ToolDefinition(
+    name="find",
+    description="Look up an order.",
+    parameters={"type": "object", "properties": {"order": {"type": "integer"}}},
+)
+
+
+def answered(turn):
+    """The turn, and a result for each of its calls."""
+    return [turn, *(ToolResult(call_id=call.id, text="shipped") for call in turn.calls)]
+
+
+class Asker:
+    def __init__(self, runner, providers):
+        self.run = runner.run
+        self.providers = providers
+        self.deltas = []
+
+    def start(self, model, *later, instructions="Be brief.", tools=(FIND,), cap=500):
+        """Ask `QUESTION`, followed by the later messages."""
+        request = Request(model, instructions, [QUESTION, *later], tools, cap)
+        return self.providers.ask(request, lambda *delta: self.deltas.append(delta))
+
+    def __call__(self, model, *later, **terms):
+        return self.run(self.start(model, *later, **terms))
+
+    def failing(self, model, *later):
+        with pytest.raises(ModelError) as raised:
+            self(model, *later)
+        return raised.value
+
+    def shown(self, kind):
+        return "".join(text for shown_as, text in self.deltas if shown_as == kind)
