@@ -83,8 +83,8 @@ class Chat(Exchange):
         self.service_tier = event.get("service_tier") or self.service_tier
         usage = openai_usage(event.get("usage"), "prompt_tokens", "completion_tokens")
         # Some servers give no reason: their closing count is the only sign of an end.
-        closing = bool(usage and usage.output_tokens and not _has_output(choice))
-        self.ended = bool(self._reason) or closing
+        counted = self.ended or bool(usage and usage.output_tokens)
+        self.ended = bool(self._reason) or (counted and not _has_output(choice))
         self.usage = (usage or self.usage) if self.ended else None
 
     def _read_delta(self, delta: Object) -> None:

@@ -38,13 +38,14 @@ class Endpoint:
             "timeout": httpx2.Timeout(None, connect=CONNECT_TIMEOUT_S),
             "http_client": sdk.DefaultAsyncHttpxClient(limits=limits),
         }
+        self._keeps_alive = False
         self._client: Any
-        self._request_terms: Object = {}
+        self._auth: Object = {}
         if model.protocol == "anthropic":
             self._client = sdk.AsyncAnthropic(**terms, open_telemetry=False)
         else:
             self._client = sdk.AsyncOpenAI(**terms)
-            self._request_terms = {"security": {"bearer_auth": True}}  # Never the admin key.
+            self._auth = {"security": {"bearer_auth": True}}  # Never the admin key.
 
     async def stream(
         self, model: Model, path: str, body: Object, on_event: Callable[[Object], None]
@@ -52,16 +53,19 @@ class Endpoint:
         """Send a request and hand over its events, as plain dicts: typed ones cost far more CPU."""
         sdk = self._sdk
         content = encodable(json.dumps(body, ensure_ascii=False, separators=(",", ":"))).encode()
-        extras = {"headers": extra(model, "extra_headers"), "params": extra(model, "extra_query")}
+        headers = {} if self._keeps_alive else {"Connection": "close"}
+        headers |= extra(model, "extra_headers")
         try:
             async with await self._client.post(
                 path,
                 content=content,
-                options=extras | self._request_terms,
+                options={"headers": headers, "params": extra(model, "extra_query"), **self._auth},
                 cast_to=object,
                 stream=True,
                 stream_cls=sdk.AsyncStream[object],
             ) as events:
+                # llama.cpp offers to keep the connection, then closes it under the next request.
+                self._keeps_alive = events.response.headers.get("server") != "llama.cpp"
                 async for event in events:
                     on_event(event)
         except sdk.APIConnectionError as error:

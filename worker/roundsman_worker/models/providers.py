@@ -103,10 +103,9 @@ async def _stream(endpoint: Endpoint, exchange: Exchange, deadline: float) -> No
         return min(now() + patience_s, deadline)
 
     def on_event(event: Object) -> None:
-        if not exchange.is_ping(event):
-            exchange.read(event)
-            if not timer.expired():
-                timer.reschedule(next_event_due())
+        exchange.read(event)
+        if not (exchange.is_ping(event) or timer.expired()):
+            timer.reschedule(next_event_due())
 
     try:
         async with asyncio.timeout_at(next_event_due()) as timer:

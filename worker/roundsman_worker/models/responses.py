@@ -89,8 +89,9 @@ class Responses(Exchange):
         items = max(self._items, response.get("output") or [], key=len)
         parts = [part for item in items if (part := _read(item))]
         broken = any(isinstance(part, ToolCall) and part.fault for part in parts)
-        resumable = self._stores and response.get("store") is not False and not broken
-        response_id = string(response.get("id")) if resumable else None
+        stored = self._stores and response.get("store") is not False
+        sound = not broken and without_dangling_thinking(parts) == parts
+        response_id = string(response.get("id")) if stored and sound else None
         return self._reply(parts, self._finish(items, broken), response_id or None)
 
     def _finish(self, items: list[Object], broken_call: bool) -> Finish:
