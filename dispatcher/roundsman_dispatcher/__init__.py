@@ -1,0 +1,1 @@
+"""The dispatcher: admission, timers and recovery, and the fleet's HTTP face."""

@@ -10,9 +10,9 @@ from queue import SimpleQueue
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
 
-import structlog
 from kombu import Connection, Producer
 
+from roundsman.logs import get_logger
 from roundsman.settings import Settings
 from roundsman.store.replies import RoundMessage
 
@@ -25,7 +25,7 @@ TRANSPORT_OPTIONS = {
     "socket_connect_timeout": 5,
 }
 
-logger = structlog.get_logger()
+logger = get_logger(__name__)
 
 
 def broker_queue(settings: Settings, queue: str) -> str:

@@ -42,7 +42,7 @@ class Scripted:
 
 
 def parts_of(step: object) -> list[Call | Say]:
-    parts = list(step) if isinstance(step, list | tuple) else [step]
+    parts: list[Any] = list(step) if isinstance(step, list | tuple) else [step]
     for part in parts:
         if not isinstance(part, Call | Say):
             raise SetupError(f"A script's step must be a Call or a Say, not {type(part).__name__}.")

@@ -3,7 +3,7 @@
 import os
 import tempfile
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import quote
 
 from pydantic import Field, ValidationError
@@ -11,6 +11,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from roundsman.core.errors import SetupError
 from roundsman.core.values import digest
+from roundsman.scrubbing import SHORTEST_SECRET, Scrubber, in_environment, passwords_in
 
 MAX_SOCKET_PATH_BYTES = 100
 
@@ -27,6 +28,7 @@ class Settings(BaseSettings):
     lease_s: Seconds = 6
     drain_s: Annotated[float, Field(ge=0, le=1e9)] = 60
     agent_grace_s: Seconds = 86_400
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     @classmethod
     def load(cls, **overrides: Any) -> Self:
@@ -41,6 +43,13 @@ class Settings(BaseSettings):
     @property
     def lease_ms(self) -> int:
         return round(self.lease_s * 1000)
+
+    @property
+    def scrubber(self) -> Scrubber:
+        """Knows the secrets in these settings and in the environment."""
+        passwords = passwords_in(f"{self.redis_url} {self.broker_url}")
+        known = [password for password in passwords if len(password) >= SHORTEST_SECRET]
+        return Scrubber([*known, *in_environment()])
 
     @property
     def socket_path(self) -> Path:

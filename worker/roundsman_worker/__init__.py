@@ -1,0 +1,1 @@
+"""The worker: a Celery app whose every task is one round of one run."""

@@ -98,7 +98,9 @@ class AsyncClient:
             return found[0]
         raise Rejected("no_such_packet", f"There is no packet {id!r}.")
 
-    async def resolve(self, packet_id: str, resolution: str, *, by: str, **details: Json) -> Packet:
+    async def resolve(
+        self, /, packet_id: str, resolution: str, *, by: str, **details: Json
+    ) -> Packet:
         """Take one of a packet's options, and return the packet as it now stands.
 
         close: `note`. resume: `limits`, `message`, `allow`. approve: `action_id`, `arguments`,

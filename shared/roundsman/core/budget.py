@@ -7,7 +7,6 @@ from roundsman.core.ledger import ActionState
 from roundsman.core.log import Asked, AskFailed, Stop
 from roundsman.core.money import in_usd
 from roundsman.core.run import Run
-from roundsman.core.transcript import Usage
 
 OUTPUT_FLOOR_TOKENS = 256
 """An output cap that money has shrunk below this would buy no useful reply."""
@@ -42,13 +41,9 @@ def cannot_afford_attempt(run: Run, action: ActionState, cost_micros: int) -> St
     return None
 
 
-def worst_case(asked: Asked) -> Usage:
-    """What an attempt counts as when its usage is lost."""
-    return Usage(input_tokens=asked.input_bound, output_tokens=asked.max_output_tokens)
-
-
 def lost_ask(asked: Asked, why: str) -> AskFailed:
-    usage, cost = worst_case(asked), asked.hold_micros
+    """An attempt whose usage is lost counts in full."""
+    usage, cost = asked.worst_case, asked.hold_micros
     return AskFailed(trouble="interrupted", message=why, usage=usage, cost_micros=cost)
 
 

@@ -37,7 +37,8 @@ def way_forward(
     # A deploy may have changed the class since the intent: the warier of the two holds.
     safe_to_repeat = not action.in_doubt or "unsafe" not in (effect, action.effect)
     # A worker's death may be a neighbour's doing, so it uses up no retry of a tool that has any.
-    failures = action.attempts - (action.attempts_lost if retries else 0)
+    spared = action.outcomes["abandoned"] + (action.outcomes["lost"] if retries else 0)
+    failures = action.attempts - spared
     if safe_to_repeat and failures <= retries:
         return "retry"
     if action.in_doubt and can_reconcile and not action.reconciled:

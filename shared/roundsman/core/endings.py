@@ -37,8 +37,11 @@ def blocking_stop(run: Run) -> Stop | None:
 
 def out_of_time(run: Run, now_ms: int) -> Stop | None:
     deadline_ms = run.deadline_ms
-    if (run.left_ms if deadline_ms is None else deadline_ms - now_ms) > 0:
-        return None
+    left_ms = run.left_ms if deadline_ms is None else deadline_ms - now_ms
+    return None if left_ms > 0 else timed_out(run)
+
+
+def timed_out(run: Run) -> Stop:
     detail = f"The run used up its {run.limits.max_seconds:g} seconds."
     return Stop(reason="timed_out", detail=detail, limit_hit="max_seconds")
 

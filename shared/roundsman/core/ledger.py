@@ -1,6 +1,7 @@
 """The effect ledger: each call that a model proposed, and what is known of it."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 
 from roundsman.core.log import Attempted, AttemptEnded, Closed, Outcome, Reconciled
 from roundsman.core.states import Effect, Status
@@ -33,7 +34,7 @@ class ActionState:
 
     effect: Effect | None = None
     attempts: int = 0
-    attempts_lost: int = 0
+    outcomes: Counter[Outcome] = field(default_factory=Counter)
     started_at_ms: int | None = None
     hold_micros: int | None = None
     """Set while an attempt is in flight."""
@@ -73,7 +74,7 @@ class ActionState:
             self.started_at_ms = self.started_at_ms if self.attempts else None
             return
         self.outcome, self.outcome_at_ms, self.error = entry.outcome, at_ms, entry.error
-        self.attempts_lost += entry.outcome == "lost"
+        self.outcomes[entry.outcome] += 1
         self.in_doubt |= self.effect != "read" and entry.outcome in MAY_HAVE_LANDED
         self.may_still_act |= entry.may_still_act
 

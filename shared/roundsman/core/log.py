@@ -92,15 +92,21 @@ class Asked(Data):
     hold_micros: int
     input_bound: int
     max_output_tokens: int
-    preamble: str
-    """A digest of the instructions and tool definitions."""
+    tools_digest: str
+    """A provider's count holds for later calls only while the tool definitions stay the same."""
+
+    @property
+    def worst_case(self) -> Usage:
+        return Usage(input_tokens=self.input_bound, output_tokens=self.max_output_tokens)
 
 
 class Replied(Data):
     kind: Literal["replied"] = "replied"
     round: int
     turn: Turn
-    usage: Usage | None = None
+    usage: Usage
+    counted: bool
+    """False if the server reported no usage, so that this is the worst case."""
     cost_micros: int
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from roundsman.core.log import Asked
+from roundsman.core.log import Asked, AskFailed, Replied
 from roundsman.core.transcript import Usage
 
 SpendKind = Literal["model", "tool", "retry"]
@@ -32,7 +32,7 @@ class Meter:
     usage: Usage = field(default_factory=Usage)
     asked: Asked | None = None
     """The model call in flight."""
-    _said_bytes: int = 0
+    said_bytes: int = 0
     _count: _Count | None = None
 
     @property
@@ -50,23 +50,22 @@ class Meter:
         self.asked = asked
         self.hold(asked.hold_micros)
 
-    def settle_ask(self, kind: SpendKind, cost_micros: int, usage: Usage | None) -> None:
+    def settle_ask(self, entry: Replied | AskFailed) -> None:
         asked, self.asked = self.asked, None
         assert asked is not None
-        self.settle(asked.hold_micros, kind, cost_micros)
-        if usage is None:
-            return
-        self.usage += usage
-        if kind == "model" and usage.input_tokens:
-            tokens = usage.input_tokens + usage.output_tokens
-            self._count = _Count(asked, tokens, self._said_bytes)
+        kind: SpendKind = "model" if isinstance(entry, Replied) else "retry"
+        self.settle(asked.hold_micros, kind, entry.cost_micros)
+        self.usage += entry.usage or Usage()
+        if isinstance(entry, Replied) and entry.counted:
+            tokens = entry.usage.input_tokens + entry.usage.output_tokens
+            self._count = _Count(asked, tokens, self.said_bytes)
 
     def note_message(self, size_bytes: int) -> None:
-        self._said_bytes += size_bytes + MESSAGE_MARGIN
+        self.said_bytes += size_bytes + MESSAGE_MARGIN
 
-    def input_bound(self, origin: str, preamble: str, preamble_bytes: int) -> int:
+    def input_bound(self, origin: str, tools_digest: str, preamble_bytes: int) -> int:
         """No token is shorter than a byte, so bytes bound whatever has not been counted."""
         count = self._count
-        if count and (count.asked.origin, count.asked.preamble) == (origin, preamble):
-            return count.tokens + self._said_bytes - count.said_bytes + NEXT_REQUEST_MARGIN
-        return preamble_bytes + self._said_bytes + FIRST_REQUEST_MARGIN
+        if count and (count.asked.origin, count.asked.tools_digest) == (origin, tools_digest):
+            return count.tokens + self.said_bytes - count.said_bytes + NEXT_REQUEST_MARGIN
+        return preamble_bytes + self.said_bytes + FIRST_REQUEST_MARGIN

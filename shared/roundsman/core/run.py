@@ -159,7 +159,7 @@ class Run:
             case log.Replied():
                 self._on_replied(entry)
             case log.AskFailed():
-                self.meter.settle_ask("retry", entry.cost_micros, entry.usage)
+                self.meter.settle_ask(entry)
                 self.streaks.failed_asks += entry.trouble == "unavailable"
                 self.errors.append(f"model: {entry.message}")
             case log.Outage():
@@ -205,7 +205,7 @@ class Run:
 
     def _on_replied(self, entry: log.Replied) -> None:
         turn = entry.turn
-        self.meter.settle_ask("model", entry.cost_micros, entry.usage)
+        self.meter.settle_ask(entry)
         self.meter.note_message(len(turn.model_dump_json(include={"parts"}).encode()))
         self.rounds, self.assessed, self.answered = entry.round, False, None
         actions = []

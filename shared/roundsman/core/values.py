@@ -15,7 +15,7 @@ FORMAT = 1
 
 MAX_DEPTH = 64
 MAX_INTEGER_BITS = 4096
-CUT_MARK = "… [cut: {} bytes in all]"
+CUT_MARK = "… [cut at {} bytes]"
 
 
 class Data(BaseModel):
@@ -64,7 +64,7 @@ def cut(value: Json, max_bytes: int) -> Json:
     whole = as_text(value).encode()
     if len(whole) <= max_bytes:
         return value
-    mark = CUT_MARK.format(len(whole))
+    mark = CUT_MARK.format(max_bytes)
     return whole[: max(0, max_bytes - len(mark.encode()))].decode(errors="ignore") + mark
 
 

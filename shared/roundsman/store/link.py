@@ -29,13 +29,14 @@ class Link:
     async def run(self, name: str, /, *payloads: str, **arguments: Any) -> list[Any]:
         lua = script(name, with_flags=self.script_flags)
         given = {name: value for name, value in arguments.items() if value is not None}
-        argv = (0, self.prefix, self.clock.override(), json.dumps(given), *payloads)
+        argv = ("0", self.prefix, self.clock.override(), json.dumps(given), *payloads)
+        reply: list[Any]
         try:
-            now_ms, *answer = await self.connection.call("EVALSHA", lua.sha, *argv)
+            reply = await self.connection.call("EVALSHA", lua.sha, *argv)
         except NoScriptError:
-            now_ms, *answer = await self.connection.call("EVAL", lua.source, *argv)
-        self.clock.observe(now_ms)
-        return answer
+            reply = await self.connection.call("EVAL", lua.source, *argv)
+        self.clock.observe(reply[0])
+        return reply[1:]
 
     async def await_signal(self, list_key: str, seconds: float) -> bool:
         seconds = min(max(seconds, 0.01), MAX_BLOCK_S)  # to Redis, 0 means for ever

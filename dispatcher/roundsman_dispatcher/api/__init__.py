@@ -1,0 +1,1 @@
+"""What the dispatcher serves over HTTP."""

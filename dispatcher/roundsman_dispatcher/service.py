@@ -1,0 +1,60 @@
+"""The dispatcher process."""
+
+import asyncio
+import signal
+import socket
+from contextlib import closing
+
+import uvicorn
+from fastapi import FastAPI
+
+from roundsman.core.errors import SetupError
+from roundsman.logs import configure_logs, get_logger
+from roundsman.queue import Sender
+from roundsman.settings import Settings
+from roundsman.store.store import Store
+from roundsman_dispatcher.api.probes import probes
+from roundsman_dispatcher.tick import Desk
+from roundsman_dispatcher.upkeep import Upkeep
+
+DEFAULT_HOST = "127.0.0.1"
+DEFAULT_PORT = 8484
+
+logger = get_logger(__name__)
+
+
+def run_dispatcher(
+    settings: Settings, *, host: str = DEFAULT_HOST, port: int = DEFAULT_PORT
+) -> None:
+    """Serve until SIGTERM or SIGINT. Port 0 takes any free port, which the log names."""
+    configure_logs(settings.scrubber, settings.log_level)
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family)
+    except (OSError, OverflowError) as error:
+        why = str(getattr(error, "strerror", error)).partition(" (")[0]
+        raise SetupError(f"Cannot listen on {host}:{port}: {why}. Try another --port.") from None
+    with listener:
+        asyncio.run(_serve(settings, listener))
+
+
+async def _serve(settings: Settings, listener: socket.socket) -> None:
+    store = Store.open(settings)
+    try:
+        await store.fleet.check_server()
+        with closing(Sender(settings)) as sender:
+            upkeep = Upkeep(Desk(store, sender.send, round(settings.agent_grace_s * 1000)))
+            app = FastAPI(title="Roundsman", openapi_url=None)
+            app.include_router(probes(upkeep))
+            config = uvicorn.Config(
+                app, log_config=None, access_log=False, timeout_graceful_shutdown=2
+            )
+            ticking = asyncio.create_task(upkeep.run_forever())
+            logger.info("dispatcher ready", port=listener.getsockname()[1])
+            # uvicorn raises the signal again once it has stopped, which must not kill the process.
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, signal.SIG_IGN)
+            await uvicorn.Server(config).serve([listener])
+            ticking.cancel()
+    finally:
+        await store.close()

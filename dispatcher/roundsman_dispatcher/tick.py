@@ -1,0 +1,84 @@
+"""One pass of upkeep. Any number of dispatchers may run it at once."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from roundsman.core import endings, log, resolutions
+from roundsman.core.errors import StoreUnavailable
+from roundsman.core.run import Run
+from roundsman.logs import get_logger
+from roundsman.store.journal import Fenced, Journal
+from roundsman.store.replies import Cause, RoundMessage
+from roundsman.store.store import Store
+
+BATCH = 500
+MAX_CRASHES = 20
+"""Workers end a crash loop much sooner. This is for a run that none lives long enough to blame."""
+
+logger = get_logger(__name__)
+
+
+@dataclass(frozen=True)
+class Desk:
+    """All that a tick depends on."""
+
+    store: Store
+    send: Callable[[RoundMessage], None]
+    agent_grace_ms: int
+
+
+async def tick(desk: Desk, *, patient_ms: int = 0) -> int | None:
+    """Return when the next tick is needed, if anything is due at all."""
+    schedule = desk.store.schedule
+    to_end = await schedule.sweep(
+        most=BATCH, grace_ms=desk.agent_grace_ms, max_crashes=MAX_CRASHES, patient_ms=patient_ms
+    )
+    messages, next_due_ms = await schedule.admit(most=BATCH)
+    for message in messages:
+        desk.send(message)
+    for run_id, cause in to_end:
+        await _end(desk.store, run_id, cause)
+    return desk.store.clock.now_ms() if len(messages) >= BATCH else next_due_ms
+
+
+async def _end(store: Store, run_id: str, cause: Cause) -> None:
+    """End a run that no worker holds. It needs none of the agent's code."""
+    try:
+        journal = await Journal.open(store, run_id)
+        journal.extend(_last_entries(journal.run, cause, store.clock.now_ms()))
+        if journal.has_unwritten:
+            await journal.commit("ended")
+            logger.info("run ended", run_id=run_id, reason=journal.run.state, cause=cause)
+    except Fenced:
+        pass  # someone else got there first
+    except StoreUnavailable:
+        raise
+    except Exception:
+        # One unreadable run must not hold up the rest. It falls due again.
+        logger.exception("could not end run", run_id=run_id)
+
+
+def _last_entries(run: Run, cause: Cause, now_ms: int) -> Iterator[log.Entry]:
+    """The run may have moved on since the sweep, so each cause is checked against it again."""
+    if run.ending is None:
+        if stop := _stop_for(run, cause, now_ms):
+            yield from endings.end(run, stop, now_ms)
+    elif run.handoff_open and cause == "cancel" and run.state != "user_cancel":
+        yield from endings.end(run, endings.CANCELLED, now_ms)
+    elif run.handoff_open and resolutions.has_expired(run, now_ms):
+        yield from resolutions.expire(run)
+
+
+def _stop_for(run: Run, cause: Cause, now_ms: int) -> log.Stop | None:
+    match cause:
+        case "cancel":
+            return endings.CANCELLED
+        case "deadline":
+            return endings.out_of_time(run, now_ms)
+        case "crashes":
+            return endings.CRASH_LOOP
+        case "gone":
+            detail = f"No worker has offered the agent {run.job.agent} for a long time."
+            return log.Stop(reason="fatal_error", detail=detail)
+        case "expiry":
+            return None

@@ -1,0 +1,137 @@
+"""A whole fleet inside a test: the real round, tick and Lua, on fakeredis and a set clock."""
+
+import asyncio
+import dataclasses
+import weakref
+from collections import deque
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Any, Self
+
+import fakeredis
+from anyio.from_thread import start_blocking_portal
+
+from roundsman import Agent, Client, Model, Packet, Scripted
+from roundsman.core.values import Json
+from roundsman.settings import Settings
+from roundsman.store.clock import SetClock
+from roundsman.store.connection import BlockingConnection, finish
+from roundsman.store.link import Link
+from roundsman.store.replies import RoundMessage
+from roundsman.store.store import Store
+from roundsman_dispatcher.tick import Desk, tick
+from roundsman_worker.leases import Leases
+from roundsman_worker.models.providers import Providers
+from roundsman_worker.roster import Served
+from roundsman_worker.round import play_round
+from roundsman_worker.workplace import Workplace
+
+SLOTS = 64
+FOR_EVER_MS = 10**13
+
+
+class TestFleet:
+    """Runs an agent with no server and no waiting: the clock skips ahead to each timer.
+
+    `model` replaces the agent's model and its fallbacks, and `deps` replaces its lifespan.
+    """
+
+    __test__ = False  # tells pytest that this is no test class
+
+    def __init__(
+        self, agent: Agent, *, model: str | Model | Scripted | None = None, deps: Any = None
+    ) -> None:
+        if model is not None:
+            agent = dataclasses.replace(agent, model=model, fallback=())
+        served = self._served = Served(agent)
+        self._clock = SetClock()
+        self._store = self._open_store()
+        self._messages: deque[RoundMessage] = deque()
+        self._desk = Desk(self._store, self._messages.append, agent_grace_ms=FOR_EVER_MS)
+        self._driving = False
+        self.client = Client(store=self._store)
+        """For what else a backend does: events, traces, handoffs, cancel."""
+
+        leases = Leases("test-fleet", FOR_EVER_MS, [agent.queue], [served.manifest])
+        scrubber, providers = Settings.load().scrubber.knowing(served.secrets), Providers()
+        roster = {agent.name: served}
+        self._place = Workplace(
+            self._store, roster, providers, leases, scrubber, self._messages.append
+        )
+        finish(leases.renew(self._store, SLOTS))
+
+        with ExitStack() as stack:
+            self._portal = stack.enter_context(start_blocking_portal())
+            stack.callback(self._portal.call, providers.close)
+            served.deps = deps
+            if deps is None:
+                stack.enter_context(self._portal.wrap_async_context_manager(served.alive(scrubber)))
+            self._close = weakref.finalize(self, stack.pop_all().close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Leave the agent's lifespan."""
+        self._close()
+
+    def run(
+        self,
+        prompt: str,
+        *,
+        tenant: str | None = None,
+        data: Json = None,
+        limits: Mapping[str, Json] | None = None,
+    ) -> Packet:
+        """Submit a job, and return its first ending."""
+        name = self._served.agent.name
+        return self.wait(
+            self.client.submit(name, prompt, tenant=tenant, data=data, limits=limits).id
+        )
+
+    def resolve(
+        self, packet: Packet | str, resolution: str, *, by: str = "test", **details: Json
+    ) -> Packet:
+        """Resolve a handoff as `Client.resolve` does, and return the ending that follows."""
+        packet_id = packet if isinstance(packet, str) else packet.id
+        return self.wait(self.client.resolve(packet_id, resolution, by=by, **details).run_id)
+
+    def wait(self, run_id: str) -> Packet:
+        """Work until the run has an ending, and return it."""
+        handle = self.client.run(run_id)
+        while True:
+            next_due_ms = self._work()
+            if packet := handle.packet():
+                return packet
+            assert next_due_ms is not None, "a live run is always due"
+            self._clock.advance(max(0, next_due_ms - self._clock.now_ms()))
+
+    def advance(self, seconds: float) -> None:
+        """Move the clock, and do what falls due. A tool may call this to take time."""
+        self._clock.advance(round(seconds * 1000))
+        if not self._driving:
+            self._work()
+
+    def _open_store(self) -> Store:
+        fake = fakeredis.FakeRedis(server=fakeredis.FakeServer(), protocol=2, decode_responses=True)
+        return Store(Link(BlockingConnection(fake), "roundsman", self._clock, script_flags=False))
+
+    def _work(self) -> int | None:
+        self._driving = True
+        try:
+            return self._portal.call(self._until_idle)
+        finally:
+            self._driving = False
+
+    async def _until_idle(self) -> int | None:
+        while True:
+            next_due_ms = await tick(self._desk)
+            if not self._messages:
+                return next_due_ms
+            while self._messages:
+                run_id, version, _ = self._messages.popleft()
+                await play_round(self._place, run_id, version)
+            await asyncio.gather(*self._place.tasks)

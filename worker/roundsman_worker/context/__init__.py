@@ -1,0 +1,1 @@
+"""What the model sees, built afresh from the run in each round."""

@@ -1,0 +1,1 @@
+"""What runs users' code: tools, and the hooks that judge them."""

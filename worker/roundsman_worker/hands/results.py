@@ -1,0 +1,106 @@
+"""Turns whatever users' code returns or raises into JSON that can be stored."""
+
+import dataclasses
+import math
+import traceback
+from collections.abc import Iterator, Mapping, Set
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from roundsman.core.values import MAX_INTEGER_BITS, Json, as_text, cut, encodable, one_line
+from roundsman.logs import get_logger
+from roundsman.scrubbing import Scrubber
+
+MAX_RESULT_DEPTH = 48
+MAX_MESSAGE_BYTES = 4000
+
+logger = get_logger(__name__)
+
+
+def normalise(value: Any, scrubber: Scrubber, max_bytes: int) -> Json:
+    """Never raises: a call that returned has happened, however odd its result."""
+    return cut(_Flattener(scrubber, max_bytes).flatten(value, 0), max_bytes)
+
+
+def message_of(error: BaseException, scrubber: Scrubber) -> str:
+    try:
+        text = str(error)
+    except BaseException:
+        text = ""
+    text = scrubber.text(encodable(text)).strip() or type(error).__name__
+    return str(cut(text, MAX_MESSAGE_BYTES))
+
+
+def describe(error: BaseException, scrubber: Scrubber) -> str:
+    """Type and message, for people."""
+    name, message = type(error).__name__, one_line(message_of(error, scrubber), 300)
+    return name if message == name else f"{name}: {message}"
+
+
+def log_failure(event: str, error: BaseException, scrubber: Scrubber, **facts: str) -> None:
+    frames = scrubber.text("".join(traceback.format_tb(error.__traceback__, limit=-8)))
+    logger.warning(event, error=describe(error, scrubber), exception=frames, **facts)
+
+
+class _Flattener:
+    """Stops once it has more than will be kept, so endless and circular values end too."""
+
+    def __init__(self, scrubber: Scrubber, max_bytes: int) -> None:
+        self._scrubber = scrubber
+        self._room = max_bytes
+
+    def flatten(self, value: Any, depth: int) -> Json:
+        self._room -= 1
+        if depth > MAX_RESULT_DEPTH:
+            return self._text("<nested too deeply>")
+        try:
+            return self._convert(value, depth)
+        except BaseException:
+            return self._text(f"<unreadable {type(value).__name__}>")
+
+    def _convert(self, value: Any, depth: int) -> Json:
+        match value:
+            case None | bool():
+                return value
+            case str():
+                return self._text(str.__str__(value))
+            case int():
+                return (
+                    int(value) if value.bit_length() <= MAX_INTEGER_BITS else self._text(hex(value))
+                )
+            case float():
+                return float(value) if math.isfinite(value) else str(value)
+            case bytes() | bytearray() | memoryview():
+                return self._text(bytes(value).decode(errors="replace"))
+            case Mapping():
+                pairs = self._while_room(iter(value.items()))
+                return {
+                    as_text(self.flatten(key, depth + 1)): self.flatten(item, depth + 1)
+                    for key, item in pairs
+                }
+            case Set():  # sorted, so that equal sets give equal results in every process
+                return sorted(self._items(iter(value), depth), key=as_text)
+            case list() | tuple() | range() | Iterator():
+                return self._items(iter(value), depth)
+            case BaseModel():
+                return self.flatten(value.model_dump(warnings=False), depth)
+        if dataclasses.is_dataclass(value):
+            fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+            return self.flatten(fields, depth)
+        return self.flatten(to_jsonable_python(value, fallback=str), depth + 1)
+
+    def _items(self, items: Iterator[Any], depth: int) -> list[Json]:
+        return [self.flatten(item, depth + 1) for item in self._while_room(items)]
+
+    def _while_room(self, items: Iterator[Any]) -> Iterator[Any]:
+        for item in items:
+            yield item
+            if self._room < 0:
+                return
+
+    def _text(self, text: str) -> str:
+        text = self._scrubber.text(encodable(text))
+        self._room -= len(text)
+        return text

@@ -1,0 +1,34 @@
+"""A worker's name, from which another on the same machine can tell whether it has died."""
+
+import os
+import secrets
+import socket
+from pathlib import Path
+
+from roundsman.core.values import digest
+
+
+def new_worker_name() -> str:
+    return f"{socket.gethostname()}:{os.getpid()}:{_process_space()}:{secrets.token_hex(3)}"
+
+
+def is_known_dead(worker: str) -> bool:
+    """False if there is no telling: a worker that is only paused may still act."""
+    host, pid, space, _ = [*worker.rsplit(":", 3), "", "", ""][:4]
+    if not space or (host, space) != (socket.gethostname(), _process_space()):
+        return False
+    try:
+        os.kill(int(pid), 0)
+        # A process that its parent has not yet reaped is a zombie, and as dead.
+        return Path("/proc", pid, "stat").read_text().rpartition(") ")[2].startswith("Z")
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+
+
+def _process_space() -> str:
+    """Equal only for processes to which a process id means the same. Linux alone says."""
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text()
+        return digest([boot, str(Path("/proc/self/ns/pid").readlink())])[:10]
+    except OSError:
+        return ""

@@ -1,0 +1,53 @@
+"""The leases that a worker holds, and the heartbeat that keeps them."""
+
+import asyncio
+from collections.abc import Sequence
+
+from roundsman.core.manifest import Manifest
+from roundsman.store.replies import Header
+from roundsman.store.store import Store
+
+
+class Lease:
+    def __init__(self, header: Header) -> None:
+        assert header.token is not None
+        self.header = header
+        self.token = header.token
+        self.cancelled = self.lost = False
+        self.interrupt: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        """Done once the run is cancelled or the lease is lost."""
+        self.note(cancelled=header.cancel)
+
+    def note(self, cancelled: bool = False, lost: bool = False) -> None:
+        self.cancelled |= cancelled
+        self.lost |= lost
+        if (cancelled or lost) and not self.interrupt.done():
+            self.interrupt.set_result(None)
+
+
+class Leases:
+    def __init__(
+        self, worker: str, lease_ms: int, queues: Sequence[str], manifests: Sequence[Manifest]
+    ) -> None:
+        self.worker = worker
+        self.lease_ms = lease_ms
+        self.held: dict[str, Lease] = {}
+        self._queues = queues
+        self._manifests = manifests
+
+    async def renew(self, store: Store, slots: int) -> None:
+        """Renew them all in one script. Any thread may call this, with a store of its own."""
+        held = self.held.copy()
+        renewal = await store.fleet.renew(
+            self.worker,
+            leases={token: lease.header.id for token, lease in held.items()},
+            lease_ms=self.lease_ms,
+            queues=self._queues,
+            agents=[manifest.name for manifest in self._manifests],
+            slots=slots,
+        )
+        for tokens, news in ((renewal.cancelled, (True, False)), (renewal.lost, (False, True))):
+            for lease in (held[token] for token in tokens):
+                lease.interrupt.get_loop().call_soon_threadsafe(lease.note, *news)
+        if not renewal.manifests_known:
+            await store.fleet.offer(self._manifests)

@@ -1,0 +1,128 @@
+"""One task is one round:
+
+lease → check limits → decide → validate → reserve → execute → persist → next round | packet
+"""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import structlog
+
+from roundsman.core import endings, log
+from roundsman.core.errors import StoreUnavailable
+from roundsman.core.states import SUCCESSES
+from roundsman.core.values import FORMAT
+from roundsman.logs import get_logger
+from roundsman.store.journal import Fenced, Journal
+from roundsman.store.replies import RoundMessage
+from roundsman_worker.leases import Lease
+from roundsman_worker.steps.act import act
+from roundsman_worker.steps.assess import assess
+from roundsman_worker.steps.decide import decide
+from roundsman_worker.workplace import Round, Workplace
+
+CRASHES_TO_SUSPECT = 2
+
+logger = get_logger(__name__)
+
+
+async def play_round(place: Workplace, run_id: str, version: int) -> None:
+    """Whatever goes wrong here, the run stays due, and the dispatcher sends it round again."""
+    with structlog.contextvars.bound_contextvars(run_id=run_id):
+        try:
+            async with _leased(place, run_id, version) as round:
+                if round is not None:
+                    await _persist(round, wake_ms=await _advance(round))
+        except Fenced:
+            logger.warning("lease lost")
+        except StoreUnavailable as error:
+            logger.warning("round put off", error=str(error))
+
+
+@asynccontextmanager
+async def _leased(place: Workplace, run_id: str, version: int) -> AsyncIterator[Round | None]:
+    store, leases = place.store, place.leases
+    header = await store.schedule.lease(run_id, version, leases.worker, leases.lease_ms)
+    if header is None:  # the message was late, or doubled
+        yield None
+    elif header.agent not in place.roster or header.format > FORMAT or place.draining:
+        await store.schedule.put_back(header)
+        yield None
+    else:
+        lease = Lease(header)
+        leases.held[lease.token] = lease
+        try:
+            journal = Journal(store, await place.replicas.take(header), lease.token)
+            yield Round(place, place.roster[header.agent], lease, journal)
+        finally:
+            del leases.held[lease.token]
+
+
+async def _advance(round: Round) -> int | None:
+    """Take the run as far as one turn goes. Return the time to wake at, if it must wait."""
+    run = round.run
+    await _pick_up(round)
+    if run.needs_turn and _may_go_on(round) and (wake_ms := await decide(round)) is not None:
+        return wake_ms
+    if run.needs_turn or endings.due_stop(run):
+        return None
+
+    round.move("executing", "acting on the turn")
+    async with _lane(round):
+        wake_ms = await act(round)
+        if not run.open_actions or endings.blocking_stop(run) or round.lease.cancelled:
+            await assess(round)
+    return wake_ms
+
+
+async def _pick_up(round: Round) -> None:
+    run, lost_by = round.run, round.lease.header.lost_by
+    if run.terms is None:
+        round.add(round.served.terms(run.job, round.scrubber))
+    if lost_by is None:
+        round.move("ready", "its wait is over")
+        return
+    logger.info("taking over", lost_by=lost_by)
+    round.add(log.TakenOver(worker=lost_by))
+    stopped = round.place.is_known_dead(lost_by)
+    round.journal.extend(endings.settle_lost_work(run, may_still_act=not stopped))
+    round.move("ready", "taken over")
+    await round.save()
+
+
+def _may_go_on(round: Round) -> bool:
+    return round.may_begin_calls and endings.due_stop(round.run) is None
+
+
+@asynccontextmanager
+async def _lane(round: Round) -> AsyncIterator[None]:
+    """A run that keeps losing workers goes alone, so that the next crash has one suspect."""
+    lanes, suspect = round.place.lanes, round.lease.header.crashes >= CRASHES_TO_SUSPECT
+    if suspect or lanes.closed:
+        await round.save()
+    async with lanes.alone() if suspect else lanes.together():
+        if suspect:
+            round.add(log.Isolated())
+            await round.save()
+        yield
+
+
+async def _persist(round: Round, wake_ms: int | None) -> None:
+    run, place = round.run, round.place
+    stop = endings.due_stop(run)
+    if round.lease.cancelled and not (stop and stop.reason in SUCCESSES):
+        stop = endings.CANCELLED
+
+    if stop:
+        round.journal.extend(endings.end(run, stop, round.now_ms))
+        await round.save("ended")
+        logger.info("run ended", agent=run.job.agent, reason=run.state, rounds=run.rounds)
+    elif wake_ms is not None and wake_ms > round.now_ms:
+        round.move("waiting", f"for {(wake_ms - round.now_ms) / 1000:.1f} s")
+        await round.save("waiting", wake_ms)
+        place.replicas.keep(round.journal.replica)
+    else:
+        round.move("ready", "next round")
+        await round.save("sent")
+        place.replicas.keep(round.journal.replica)
+        place.send(RoundMessage(run.id, run.version, run.job.queue))

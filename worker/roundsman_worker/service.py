@@ -1,0 +1,149 @@
+"""A worker's moving parts: the event loop, its workplace, and the heartbeat thread."""
+
+import asyncio
+import os
+import threading
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+
+from anyio.from_thread import start_blocking_portal
+
+from roundsman.core.errors import StoreUnavailable
+from roundsman.logs import get_logger
+from roundsman.queue import Sender
+from roundsman.scrubbing import Scrubber
+from roundsman.settings import Settings
+from roundsman.store.connection import finish
+from roundsman.store.store import Store
+from roundsman_worker.identity import new_worker_name
+from roundsman_worker.leases import Leases
+from roundsman_worker.models.providers import Providers
+from roundsman_worker.roster import Served
+from roundsman_worker.workplace import OUTAGE_PAUSE_S, Workplace
+
+PULSE_S = 1
+CONSUMER_SILENCE_S = 4
+LOOP_SILENCE_S = 60
+"""Async code that blocks the loop for less than this loses no lease."""
+RENEWALS_PER_LEASE = 4
+
+logger = get_logger(__name__)
+
+
+class Service:
+    place: Workplace
+    _loop: asyncio.AbstractEventLoop
+
+    def __init__(
+        self,
+        settings: Settings,
+        roster: Sequence[Served],
+        scrubber: Scrubber,
+        queues: Sequence[str],
+        slots: int,
+    ) -> None:
+        self._settings = settings
+        self._roster = roster
+        self._scrubber = scrubber
+        self._slots = slots
+        self._manifests = [served.manifest for served in roster]
+        self._leases = Leases(new_worker_name(), settings.lease_ms, queues, self._manifests)
+        self._consumer_seen = self._loop_seen = -float("inf")
+        self._stopped = threading.Event()
+        self._heartbeat = threading.Thread(target=self._beat, name="roundsman-leases", daemon=True)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with start_blocking_portal() as portal, portal.wrap_async_context_manager(self._open()):
+            try:
+                yield
+            finally:
+                self._stopped.set()
+
+    @property
+    def is_consuming(self) -> bool:
+        now = time.monotonic()
+        return (
+            now - self._consumer_seen < CONSUMER_SILENCE_S
+            and now - self._loop_seen < CONSUMER_SILENCE_S
+            and not self.place.draining
+        )
+
+    def note_consuming(self) -> None:
+        self._consumer_seen = time.monotonic()
+        if self._heartbeat.ident is None:
+            self._heartbeat.start()
+            logger.info("worker ready", agents=list(self.place.roster), slots=self._slots)
+
+    def submit(self, task: Callable[[], Awaitable[None]]) -> None:
+        async def logged() -> None:
+            try:
+                await task()
+            except Exception:
+                logger.exception("round failed")
+
+        self._loop.call_soon_threadsafe(lambda: self.place.spawn(logged()))
+
+    def begin_drain(self) -> None:
+        self.place.draining = True
+
+    def drain(self) -> None:
+        """Let calls in flight finish and be stored. Their runs go on at other workers."""
+        self.begin_drain()
+        deadline = time.monotonic() + self._settings.drain_s
+        logger.info("draining", rounds=len(self._leases.held))
+        while True:
+            time.sleep(0.05)
+            if not self.place.tasks or time.monotonic() >= deadline:
+                break
+        if self.place.tasks:
+            # Cancelling a tool could tear its work in two and look like its own failure.
+            logger.warning("drain ran out of time", rounds=len(self._leases.held))
+            os._exit(1)
+
+    @asynccontextmanager
+    async def _open(self) -> AsyncIterator[None]:
+        self._loop = asyncio.get_running_loop()
+        self._pulse()
+        async with AsyncExitStack() as stack:
+            store, providers = Store.open(self._settings), Providers()
+            stack.push_async_callback(store.close)
+            stack.push_async_callback(providers.close)
+            await store.fleet.check_server()
+            for served in self._roster:
+                for model in served.models:
+                    providers.prepare(model)
+                await stack.enter_async_context(served.alive(self._scrubber))
+            sender = Sender(self._settings)
+            stack.callback(sender.close)
+            roster = {served.agent.name: served for served in self._roster}
+            self.place = Workplace(
+                store, roster, providers, self._leases, self._scrubber, sender.send
+            )
+            await store.fleet.offer(self._manifests)
+            yield
+            with suppress(StoreUnavailable):
+                await store.fleet.leave(self._leases.worker)
+
+    def _pulse(self) -> None:
+        self._loop_seen = time.monotonic()
+        self._loop.call_later(PULSE_S, self._pulse)
+
+    def _beat(self) -> None:
+        """A thread of its own, so that a tool which sleeps or blocks loses no lease."""
+        store, renew_at = Store.open(self._settings, blocking=True), 0.0
+        while not self._stopped.is_set():
+            now = time.monotonic()
+            if not self._loop.is_running() or now - self._loop_seen > LOOP_SILENCE_S:
+                logger.error("the event loop has stopped, so this worker exits")
+                os._exit(1)
+            try:
+                if now >= renew_at:
+                    finish(self._leases.renew(store, self._slots if self.is_consuming else 0))
+                    renew_at = now + self._settings.lease_s / RENEWALS_PER_LEASE
+                if finish(store.fleet.await_nudge(self._leases.worker, renew_at - now)):
+                    renew_at = 0  # the renewal says which run was cancelled
+            except Exception as error:
+                logger.warning("heartbeat failed", error=str(error))
+                time.sleep(OUTAGE_PAUSE_S)

@@ -1,0 +1,56 @@
+"""Assess: read the answer, if the turn is one, and let code say what is still missing."""
+
+from collections.abc import Mapping
+
+from roundsman.agent import Progress
+from roundsman.core import log
+from roundsman.core.values import as_text
+from roundsman_worker.hands.calling import Raised, call_hook
+from roundsman_worker.hands.results import describe, log_failure, normalise
+from roundsman_worker.workplace import Round
+
+
+async def assess(round: Round) -> None:
+    run, done_when = round.run, round.served.agent.done_when
+    if run.assessed:
+        return
+    if run.step and not run.step.actions:
+        round.add(round.served.answer_form.read(run.step.turn))
+    if done_when is None:
+        round.add(log.Assessed())
+        return
+
+    ending = await call_hook(done_when, round.view())
+    if isinstance(ending, Raised):
+        log_failure("done_when raised", ending.error, round.scrubber)
+        round.add(_broken(f"raised {describe(ending.error, round.scrubber)}"))
+    else:
+        round.add(_change(round, ending.value))
+
+
+def _change(round: Round, progress: object) -> log.Assessed | log.Stop:
+    if not (
+        isinstance(progress, Progress)
+        and isinstance(progress.covered, Mapping)
+        and isinstance(progress.missing, list | tuple)
+    ):
+        return _broken("must return Progress(covered=<a dict>, missing=<a list>).")
+    run, max_bytes = round.run, round.run.limits.max_payload_bytes
+    covered = normalise(progress.covered, round.scrubber, max_bytes)
+    missing = normalise(progress.missing, round.scrubber, max_bytes)
+    if not (isinstance(covered, dict) and isinstance(missing, list)):
+        return _broken(f"returned over {max_bytes} bytes.")
+    missing = tuple(map(as_text, missing))
+    return log.Assessed(
+        covered={
+            item: evidence
+            for item, evidence in covered.items()
+            if item not in run.covered or run.covered[item] != evidence
+        },
+        uncovered=tuple(item for item in run.covered if item not in covered),
+        missing=None if missing == run.missing else missing,
+    )
+
+
+def _broken(how: str) -> log.Stop:
+    return log.Stop(reason="fatal_error", detail=f"done_when {how}")

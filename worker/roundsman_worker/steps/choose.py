@@ -1,0 +1,58 @@
+"""Which of a run's models to ask now, given what the fleet knows of their health."""
+
+from dataclasses import dataclass
+
+from roundsman.core import log
+from roundsman.scripted import Scripted
+from roundsman.store.replies import Gate
+from roundsman_worker.models.sources import SCRIPTED, Hosted, Script, Source
+from roundsman_worker.workplace import Round
+
+
+@dataclass(frozen=True)
+class Wait:
+    until_ms: int
+
+
+async def choose_source(round: Round) -> Source | Wait | log.Stop:
+    run, served, place = round.run, round.served, round.place
+    assert run.terms is not None
+    script = served.agent.model
+    if (
+        not run.terms.models
+        and isinstance(script, Scripted)
+        and SCRIPTED not in run.streaks.ruled_out
+    ):
+        return Script(script, round.scrubber)
+
+    broken: list[Gate] = []
+    for model in run.terms.models:
+        if model.origin in run.streaks.ruled_out:
+            continue
+        gate = await place.store.gates.enter(model, round.lease.header)
+        if gate.wait_until_ms is None:
+            model, instructions = served.with_todays_headers(model), run.terms.instructions
+            return Hosted(model, place.providers, instructions, served.definitions, round.scrubber)
+        if not gate.breaker_open:
+            return Wait(gate.wait_until_ms)  # a rate limit passes, so it is no cause to fall back
+        broken.append(gate)
+
+    if broken:
+        return _sit_out(round, broken)
+    last_error = run.errors[-1].removeprefix("model: ") if run.errors else "the agent has changed"
+    return log.Stop(reason="fatal_error", detail=f"No model can take this run: {last_error}")
+
+
+def _sit_out(round: Round, broken: list[Gate]) -> Wait | log.Stop:
+    run = round.run
+    if run.streaks.outage_since_ms is None:
+        round.add(log.Outage())
+    assert run.streaks.outage_since_ms is not None
+    give_up_ms = run.streaks.outage_since_ms + int(run.limits.max_outage_s * 1000)
+    wake_ms = min(gate.wait_until_ms for gate in broken if gate.wait_until_ms)
+    if not all(gate.probe_failed for gate in broken):
+        return Wait(wake_ms)
+    if round.now_ms < give_up_ms:
+        return Wait(min(wake_ms, give_up_ms))
+    detail = f"The provider stayed down for over {run.limits.max_outage_s:g} seconds."
+    return log.Stop(reason="circuit_breaker", detail=detail, limit_hit="max_outage_s")

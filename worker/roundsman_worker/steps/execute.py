@@ -1,0 +1,101 @@
+"""Execute: store the intents, call the tools, and store each result as it arrives."""
+
+import asyncio
+from functools import partial
+
+from roundsman.core import effects, endings, log
+from roundsman.store.journal import Fenced
+from roundsman.tools import Happened, NotHappened, ToolContext
+from roundsman_worker.hands.calling import Raised, Running
+from roundsman_worker.hands.results import log_failure, normalise
+from roundsman_worker.hands.tools import Attempt, Report
+from roundsman_worker.steps.validate import Valid
+from roundsman_worker.workplace import Round, through_outage
+
+
+async def execute(round: Round, batch: list[Valid]) -> None:
+    await round.save()
+    if round.lease.interrupt.done():
+        for call in batch:
+            round.add(*effects.attempt_ended(call.action, "withdrawn"))
+    elif len(batch) == 1:
+        await _attempt(round, batch[0])
+    else:
+        attempts = (_attempt(round, call) for call in batch)
+        for failure in await asyncio.gather(*attempts, return_exceptions=True):
+            if failure is not None:
+                raise failure
+
+
+async def _attempt(round: Round, call: Valid) -> None:
+    action, rules, run = call.action, call.tool.rules, round.run
+    attempt = Attempt(
+        call.tool,
+        call.arguments.values,
+        _context(round, call),
+        round.scrubber,
+        run.limits.max_payload_bytes,
+    )
+    keep_late = partial(_keep_late, round, action.id, action.attempts)
+
+    # A read can be dropped at any time. A write is seen through, so that its outcome is known.
+    is_read = rules.effect == "read"
+    wait_s = min(rules.timeout_s, round.seconds_left) if is_read else rules.timeout_s
+    report = await attempt.report(wait_s, round.lease.interrupt if is_read else None)
+
+    if report:
+        outcome, result, error = report.outcome, report.result, report.error
+        round.add(*effects.attempt_ended(action, outcome, result=result, error=error))
+    elif is_read and round.lease.interrupt.done():
+        round.add(*effects.attempt_ended(action, "abandoned"))
+    elif wait_s < rules.timeout_s:
+        round.add(*effects.attempt_ended(action, "abandoned"), endings.timed_out(run))
+    else:
+        error = f"The tool timed out after {rules.timeout_s:g} s."
+        round.add(*effects.attempt_ended(action, "timed_out", error=error, may_still_act=True))
+        if not is_read:
+            attempt.when_late(keep_late)
+
+    try:
+        await round.save()
+    except Fenced:
+        if report and not is_read:
+            keep_late(report)
+        raise
+
+
+async def reconcile(round: Round, call: Valid) -> None:
+    """Ask the tool's author whether an attempt that is in doubt took effect."""
+    action, rules = call.action, call.tool.rules
+    assert rules.reconcile is not None
+    check = partial(rules.reconcile, _context(round, call), **call.arguments.values)
+    ending = await Running(check).wait(rules.timeout_s)
+    if isinstance(ending, Raised):
+        log_failure("reconcile raised", ending.error, round.scrubber, tool=rules.name)
+    match None if isinstance(ending, Raised | None) else ending.value:
+        case Happened(result):
+            result = normalise(result, round.scrubber, round.run.limits.max_payload_bytes)
+            round.add(log.Reconciled(action_id=action.id, finding="happened"))
+            round.add(action.closed("succeeded", result=result))
+        case NotHappened():
+            round.add(log.Reconciled(action_id=action.id, finding="not_happened"))
+        case _:
+            round.add(log.Reconciled(action_id=action.id, finding="unknown"))
+
+
+def _context(round: Round, call: Valid) -> ToolContext:
+    return ToolContext(
+        idempotency_key=call.action.idempotency_key,
+        attempt=call.action.attempts,
+        run_id=round.run.id,
+        tenant=round.run.job.tenant,
+        deps=round.served.deps,
+        data=round.view().data,
+    )
+
+
+def _keep_late(round: Round, action_id: str, attempt: int, report: Report) -> None:
+    late = log.LateResult(
+        action_id=action_id, attempt=attempt, result=report.result, error=report.error
+    )
+    round.place.spawn(through_outage(lambda: round.place.store.runs.keep_late(round.run.id, late)))

@@ -1,0 +1,57 @@
+"""Carries a reply's text to live readers, a few writes a second however small its chunks."""
+
+import asyncio
+from contextlib import suppress
+from typing import Literal
+
+from roundsman.core.log import Deltas
+from roundsman.core.values import encodable
+from roundsman_worker.workplace import Round, through_outage
+
+GAP_S = 0.05
+
+Kind = Literal["text_delta", "thinking"]
+
+
+class LiveText:
+    def __init__(self, round: Round) -> None:
+        self._round = round
+        self._pending: list[tuple[Kind, list[str]]] = []
+        self._closed = asyncio.Event()
+        self._writer: asyncio.Task[None] | None = None
+        self._position = 0
+
+    def add(self, kind: Kind, text: str) -> None:
+        if self._closed.is_set() or not text:
+            return
+        if not self._pending or self._pending[-1][0] != kind:
+            self._pending.append((kind, []))
+        self._pending[-1][1].append(text)
+        if self._writer is None:
+            self._writer = asyncio.create_task(self._write_until_closed())
+
+    async def close(self) -> None:
+        self._closed.set()
+        if self._writer:
+            await self._writer
+
+    async def _write_until_closed(self) -> None:
+        while not self._closed.is_set():
+            await self._write(last=False)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._closed.wait(), GAP_S)
+        await self._write(last=True)
+
+    async def _write(self, last: bool) -> None:
+        scrubber = self._round.scrubber
+        pieces = [(kind, scrubber.text(encodable("".join(texts)))) for kind, texts in self._pending]
+        self._pending = []
+        if pieces and not last:
+            # What might be the start of a secret waits until the rest shows whether it is.
+            kind, text = pieces[-1]
+            if held := scrubber.unsettled_tail(text):
+                pieces[-1], self._pending = (kind, text[:-held]), [(kind, [text[-held:]])]
+        if pieces := [piece for piece in pieces if piece[1]]:
+            self._position += 1
+            deltas = Deltas(pieces=tuple(pieces))
+            await through_outage(lambda: self._round.journal.stream(self._position, deltas))

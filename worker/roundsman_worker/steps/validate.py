@@ -1,0 +1,125 @@
+"""Validate: whether a proposed call may run, judged against the run as it now stands."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+
+from roundsman.agent import Allow, Deny, Review
+from roundsman.core.errors import in_one_line
+from roundsman.core.ledger import ActionState
+from roundsman.core.log import Verdict
+from roundsman.core.values import Json, digest, encodable, one_line
+from roundsman.scripted import Call
+from roundsman.signature import Arguments, wanted_by
+from roundsman.tools import Tool
+from roundsman_worker.hands.calling import Raised, call_hook
+from roundsman_worker.hands.results import log_failure
+from roundsman_worker.workplace import Round
+
+MAX_WHY_CHARS = 1000
+
+
+@dataclass(frozen=True)
+class Valid:
+    """A call to a tool that exists, with arguments that fit it."""
+
+    action: ActionState
+    tool: Tool[..., Any]
+    arguments: Arguments
+
+    @property
+    def fingerprint(self) -> str:
+        return digest([self.tool.name, self.arguments.canonical])
+
+
+@dataclass(frozen=True)
+class Ruling:
+    verdict: Verdict
+    why: str = ""
+
+
+ALLOW = Ruling("allow")
+
+
+def parse_call(round: Round, action: ActionState) -> Valid | Ruling:
+    tool = round.served.tools.get(action.tool)
+    if tool is None:
+        return Ruling("deny", f"There is no tool named {action.tool!r}.")
+    if action.call.fault:
+        return Ruling("invalid", f"The arguments are {action.call.fault}.")
+    try:
+        return Valid(action, tool, tool.signature.read(action.arguments))
+    except Exception as error:  # a validator of the user's may raise anything
+        why = in_one_line(error) if isinstance(error, ValidationError) else type(error).__name__
+        return Ruling("invalid", _fit(round, f"Bad arguments: {why}"))
+
+
+async def judge(round: Round, call: Valid) -> Ruling:
+    """A denial comes first, and nobody is asked to review a call that could not run anyway."""
+    policy = await _ask_policy(round, call)
+    if policy.verdict == "deny" and not call.action.allowed_by_person:
+        return policy
+    if refusal := _check_history(round, call):
+        return refusal
+    if call.action.approved:
+        return Ruling("allow", "A reviewer approved it.")
+    return policy if policy.verdict == "review" else await _ask_approval(round, call)
+
+
+def equal_read(round: Round, call: Valid) -> ActionState | None:
+    """An equal call earlier in this turn, with only reads since."""
+    found = None
+    for action in round.run.latest_actions:
+        if action is call.action:
+            break
+        if action.effect not in (None, "read"):
+            found = None
+        elif action.fingerprint == call.fingerprint and action.attempts:
+            found = action
+    return found if call.tool.rules.effect == "read" else None
+
+
+def _check_history(round: Round, call: Valid) -> Ruling | None:
+    run, rules = round.run, call.tool.rules
+    if twin := equal_read(round, call):
+        return Ruling("reuse", f"The same as {twin.id}.")
+    if not rules.polls and run.repetition.is_stuck(call.fingerprint):
+        return Ruling("block", "This call gave the same result twice, and nothing is new since.")
+    if not (rules.polls or rules.repeatable) and run.repetition.last_write == call.fingerprint:
+        return Ruling("refuse", "This very call has just succeeded, so it was not made again.")
+    if rules.max_calls is not None and run.calls[rules.name] >= rules.max_calls:
+        return Ruling("refuse", f"{rules.name} has had all its {rules.max_calls} calls.")
+    return None
+
+
+async def _ask_policy(round: Round, call: Valid) -> Ruling:
+    if (policy := round.served.agent.policy) is None:
+        return ALLOW
+    ending = await call_hook(policy, Call(call.tool.name, **call.arguments.values), round.view())
+    if isinstance(ending, Raised):
+        log_failure("policy raised", ending.error, round.scrubber)
+        return Ruling("deny", f"The policy raised {type(ending.error).__name__}.")
+    match ending.value:
+        case Allow():
+            return ALLOW
+        case Deny(why):
+            return Ruling("deny", _fit(round, why))
+        case Review(why):
+            return Ruling("review", _fit(round, why))
+    return Ruling("deny", "The policy returned none of Allow(), Deny(why) and Review(why).")
+
+
+async def _ask_approval(round: Round, call: Valid) -> Ruling:
+    needed = call.tool.rules.approval
+    if callable(needed):
+        ending = await call_hook(needed, **wanted_by(needed, call.arguments.values))
+        if isinstance(ending, Raised):
+            log_failure("approval rule raised", ending.error, round.scrubber, tool=call.tool.name)
+            return Ruling("review", f"Its approval rule raised {type(ending.error).__name__}.")
+        needed = bool(ending.value)
+    return Ruling("review", "It needs approval.") if needed else ALLOW
+
+
+def _fit(round: Round, why: Json) -> str:
+    return one_line(round.scrubber.text(encodable(str(why))), MAX_WHY_CHARS)

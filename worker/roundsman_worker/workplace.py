@@ -1,0 +1,110 @@
+"""All that a round depends on. Nothing here knows of Celery, so tests run the real round."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from roundsman.core import log
+from roundsman.core.errors import StoreUnavailable
+from roundsman.core.states import Live
+from roundsman.core.view import RunView
+from roundsman.scrubbing import Scrubber
+from roundsman.store.journal import Fenced, Journal
+from roundsman.store.replies import Place, RoundMessage
+from roundsman.store.store import Store
+from roundsman_worker.hands.lanes import Lanes
+from roundsman_worker.identity import is_known_dead
+from roundsman_worker.leases import Lease, Leases
+from roundsman_worker.models.sources import Asker
+from roundsman_worker.replicas import Replicas
+from roundsman_worker.roster import Served
+
+T = TypeVar("T")
+
+OUTAGE_PAUSE_S = 0.25
+
+
+@dataclass
+class Workplace:
+    """What the rounds of one worker share."""
+
+    store: Store
+    roster: Mapping[str, Served]
+    providers: Asker
+    leases: Leases
+    scrubber: Scrubber
+    send: Callable[[RoundMessage], None]
+    is_known_dead: Callable[[str], bool] = is_known_dead
+    draining: bool = False
+    lanes: Lanes = field(default_factory=Lanes)
+    tasks: set[asyncio.Task[Any]] = field(default_factory=set)
+    """What a drain waits for."""
+
+    def __post_init__(self) -> None:
+        self.replicas = Replicas(self.store)
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self.tasks.add(task)
+        task.add_done_callback(self.tasks.discard)
+        return task
+
+
+async def through_outage(step: Callable[[], Awaitable[T]]) -> T:
+    """Repeat a step that is safe to repeat until the store is back. Its answer is worth keeping."""
+    while True:
+        try:
+            return await step()
+        except StoreUnavailable:
+            await asyncio.sleep(OUTAGE_PAUSE_S)
+
+
+class Round:
+    """One leased run, and the means to write to it."""
+
+    def __init__(self, place: Workplace, served: Served, lease: Lease, journal: Journal) -> None:
+        self.place = place
+        self.served = served
+        self.lease = lease
+        self.journal = journal
+        self.run = journal.run
+        self.scrubber = place.scrubber
+        self._writing = asyncio.Lock()
+
+    @property
+    def now_ms(self) -> int:
+        return self.place.store.clock.now_ms()
+
+    @property
+    def seconds_left(self) -> float:
+        deadline_ms = self.run.deadline_ms
+        return (self.run.left_ms if deadline_ms is None else deadline_ms - self.now_ms) / 1000
+
+    @property
+    def may_begin_calls(self) -> bool:
+        return not (self.lease.interrupt.done() or self.place.draining)
+
+    def view(self) -> RunView:
+        return RunView(self.run)
+
+    def add(self, *entries: log.Entry) -> None:
+        self.journal.extend(entries)
+
+    def move(self, target: Live, why: str) -> None:
+        if self.run.state != target:
+            self.add(self.run.moved(target, why))
+
+    async def save(self, place: Place = "leased", due_ms: int | None = None) -> None:
+        """Raises `Fenced` if the run is no longer this worker's."""
+        async with self._writing:
+            if self.lease.lost:
+                raise Fenced(self.run.id)
+            if place == "leased" and not self.journal.has_unwritten:
+                return  # a neighbouring read's commit took these entries along
+            write = self.journal.seal(place, due_ms)
+            try:
+                self.lease.note(cancelled=await through_outage(lambda: self.journal.send(write)))
+            except Fenced:
+                self.lease.note(lost=True)
+                raise
