@@ -12,6 +12,7 @@ from roundsman.core.errors import SetupError, in_one_line
 from roundsman.core.states import Effect
 from roundsman.core.transcript import ToolDefinition
 from roundsman.core.values import Json
+from roundsman.core.view import Action
 from roundsman.signature import Signature
 
 P = ParamSpec("P")
@@ -42,6 +43,12 @@ class ToolContext:
     """What the agent's `lifespan` yielded."""
     data: Json = field(default=None, repr=False)
     """What the submitter passed as `data`."""
+    read_actions: Callable[[], tuple[Action, ...]] = field(default=tuple, repr=False)
+
+    @property
+    def actions(self) -> tuple[Action, ...]:
+        """The run's calls so far, this one included, as in the run view."""
+        return self.read_actions()
 
 
 @dataclass(frozen=True)

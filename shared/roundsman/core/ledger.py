@@ -85,7 +85,7 @@ class ActionState:
             self.in_doubt = False
 
     def on_closed(self, entry: Closed) -> ToolResult:
-        self.status, self.result, self.error = entry.status, entry.result, entry.error
+        self.result, self.error, self.status = entry.result, entry.error, entry.status
         failed = entry.status != "succeeded"
         text = (entry.error or entry.status) if failed else as_text(entry.result)
         self.told = ToolResult(call_id=self.call.id, text=text, is_error=failed)

@@ -11,7 +11,7 @@ SpendKind = Literal["model", "tool", "retry"]
 # Tokens that a provider adds around what it is sent, such as its own prompt for tool use.
 FIRST_REQUEST_MARGIN = 1024
 NEXT_REQUEST_MARGIN = 64
-MESSAGE_MARGIN = 32
+MESSAGE_MARGIN = 64
 
 
 @dataclass(frozen=True, slots=True)

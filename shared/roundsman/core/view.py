@@ -114,4 +114,5 @@ class RunView:
 
     @cached_property
     def _actions(self) -> tuple[Action, ...]:
-        return tuple(Action.of(action, action.result) for action in self._run.actions.values())
+        actions = list(self._run.actions.values())  # a tool's thread may outlive its round
+        return tuple(Action.of(action, action.result) for action in actions)

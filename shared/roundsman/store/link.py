@@ -30,13 +30,12 @@ class Link:
         lua = script(name, with_flags=self.script_flags)
         given = {name: value for name, value in arguments.items() if value is not None}
         argv = ("0", self.prefix, self.clock.override(), json.dumps(given), *payloads)
-        reply: list[Any]
         try:
             reply = await self.connection.call("EVALSHA", lua.sha, *argv)
         except NoScriptError:
             reply = await self.connection.call("EVAL", lua.source, *argv)
         self.clock.observe(reply[0])
-        return reply[1:]
+        return list(reply[1:])
 
     async def await_signal(self, list_key: str, seconds: float) -> bool:
         seconds = min(max(seconds, 0.01), MAX_BLOCK_S)  # to Redis, 0 means for ever

@@ -84,13 +84,15 @@ async def reconcile(round: Round, call: Valid) -> None:
 
 
 def _context(round: Round, call: Valid) -> ToolContext:
+    view = round.view()
     return ToolContext(
         idempotency_key=call.action.idempotency_key,
         attempt=call.action.attempts,
         run_id=round.run.id,
         tenant=round.run.job.tenant,
         deps=round.served.deps,
-        data=round.view().data,
+        data=view.data,
+        read_actions=lambda: view.actions,
     )
 
 
