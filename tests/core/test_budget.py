@@ -1,0 +1,49 @@
+from decimal import Decimal
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from roundsman.core import budget, log
+from roundsman.core.limits import Limits
+from roundsman.core.manifest import Versions
+from roundsman.core.run import Run
+
+rates = st.decimals(0, 200, places=4)
+
+
+def run_with(max_cost_usd):
+    job = log.Submitted(
+        run_id="run_1",
+        agent="clerk",
+        queue="default",
+        tenant="acme",
+        prompt="Go",
+        asked_limits={},
+        limits=Limits(max_cost_usd=max_cost_usd),
+        versions=Versions(agent="1", tools={}, model="scripted"),
+    )
+    return Run.begin(log.Record(entries=((0, job),)))
+
+
+@given(st.floats(0, 2), st.integers(0, 50_000), st.integers(1, 20_000), rates, rates)
+def test_a_hold_covers_the_worst_case_and_never_passes_the_cap(
+    cap_usd, input_bound, output_cap, input_rate, output_rate
+):
+    run = run_with(cap_usd)
+    floor = min(output_cap, budget.OUTPUT_FLOOR_TOKENS)
+
+    def cost(output_tokens):
+        return input_bound * input_rate + output_tokens * output_rate
+
+    terms = budget.affordable_ask(run, input_bound, output_cap, input_rate, output_rate)
+    if isinstance(terms, log.Stop):
+        assert cost(floor) > run.free_micros
+    else:
+        granted, hold = terms
+        assert cost(granted) <= hold <= run.free_micros
+        assert floor <= granted <= output_cap
+        assert granted == output_cap or cost(granted + 1) > run.free_micros
+
+
+def test_a_free_model_needs_no_money():
+    assert budget.affordable_ask(run_with(0), 1000, 500, Decimal(0), Decimal(0)) == (500, 0)
