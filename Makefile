@@ -8,7 +8,7 @@ demo: $(READY)
 	$(BIN)/roundsman demo
 
 test: $(READY)
-	$(BIN)/pytest -q -n 3
+	$(BIN)/pytest -q -n 3 --dist loadgroup
 
 lint: $(READY)
 	$(BIN)/ruff check .

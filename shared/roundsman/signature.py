@@ -2,16 +2,27 @@
 
 import inspect
 import json
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Set
+from dataclasses import dataclass, fields, is_dataclass
+from types import SimpleNamespace
 from typing import Annotated, Any, get_args, get_type_hints
 
 import docstring_parser
-from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_model
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PydanticUserError,
+    Secret,
+    SecretBytes,
+    SecretStr,
+    create_model,
+)
 from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import to_jsonable_python
 
 from roundsman.core.errors import SetupError
-from roundsman.core.values import Json
+from roundsman.core.values import Json, digest
 
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
@@ -51,8 +62,7 @@ class Signature:
         """Raises pydantic's `ValidationError`."""
         parsed = self._model.model_validate_json(json.dumps(arguments))
         values = {name: getattr(parsed, f"field_{name}") for name in self._names}
-        canonical = parsed.model_dump(mode="json", warnings=False, fallback=repr)
-        return Arguments(values, canonical)
+        return Arguments(values, _meaning(values))
 
     def check_fits(
         self, hook: Callable[..., Any], role: str, *leading: str, some: bool = False
@@ -69,8 +79,8 @@ class Signature:
     def _build_model(
         self, function: Callable[..., Any], context_type: type, notes: dict[str, str | None]
     ) -> type[BaseModel]:
-        hints = get_type_hints(function, include_extras=True)
-        fields: dict[str, Any] = {}
+        hints = _parameter_types(function)
+        declared: dict[str, Any] = {}
         for name, parameter in inspect.signature(function).parameters.items():
             if parameter.kind not in _BY_NAME or name not in hints:
                 raise SetupError(
@@ -86,10 +96,38 @@ class Signature:
             if notes.get(name):
                 hint = Annotated[hint, Field(description=notes[name])]
             default = ... if parameter.default is parameter.empty else parameter.default
-            fields[f"field_{name}"] = (hint, default)
+            declared[f"field_{name}"] = (hint, default)
             self._names.append(name)
         config = ConfigDict(extra="forbid", allow_inf_nan=False)
-        return create_model("Arguments", __config__=config, **fields)
+        return create_model("Arguments", __config__=config, **declared)
+
+
+def _parameter_types(function: Callable[..., Any]) -> dict[str, Any]:
+    """The return type is left alone, since it may exist only for a type checker."""
+    parameters = inspect.signature(function).parameters.values()
+    written = {p.name: p.annotation for p in parameters if p.annotation is not p.empty}
+    namespace = getattr(inspect.unwrap(function), "__globals__", {})
+    return get_type_hints(SimpleNamespace(__annotations__=written), namespace, include_extras=True)
+
+
+def _meaning(value: Any) -> Json:
+    """Unlike a dump, this masks and excludes nothing, and gives a set no order."""
+    match value:
+        case SecretStr() | SecretBytes() | Secret():
+            return _meaning(value.get_secret_value())
+        case BaseModel():
+            return _meaning(dict(value))
+        case Mapping():
+            return {str(key): _meaning(item) for key, item in value.items()}
+        case Set():
+            return sorted(map(_meaning, value), key=digest)
+        case list() | tuple():
+            return [_meaning(item) for item in value]
+        case float() if value.is_integer():
+            return int(value)
+    if is_dataclass(value):
+        return {field.name: _meaning(getattr(value, field.name)) for field in fields(value)}
+    return to_jsonable_python(value, bytes_mode="hex", fallback=repr)
 
 
 def wanted_by(hook: Callable[..., Any], values: dict[str, Any]) -> dict[str, Any]:

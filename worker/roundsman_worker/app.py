@@ -1,16 +1,18 @@
 """The Celery app, and the worker process around it."""
 
-import warnings
+import os
+import signal
 from collections.abc import Sequence
 from typing import Any
 
-from celery import Celery, signals
-from celery.exceptions import SecurityWarning
+from celery import Celery
+from celery.worker import state
 
 from roundsman.agent import Agent
 from roundsman.logs import configure_logs
 from roundsman.queue import TASK_NAME, TRANSPORT_OPTIONS, broker_queue, broker_url
 from roundsman.settings import Settings
+from roundsman_worker.consumer import PromptConsumer
 from roundsman_worker.pool import AsyncioPool
 from roundsman_worker.roster import Served
 from roundsman_worker.round import play_round
@@ -33,18 +35,23 @@ def run_worker(
     queues = sorted(set(queues or (agent.queue for agent in agents)))
     service = Service(settings, roster, scrubber, queues, concurrency)
 
-    signals.setup_logging.connect(_keep_our_logging)
-    warnings.simplefilter("ignore", SecurityWarning)  # about pickle as root; we accept only JSON
+    def on_signal(number: int, _frame: object) -> None:
+        if number == signal.SIGINT and service.place.draining:
+            os._exit(128 + number)  # a second Ctrl-C
+        service.begin_drain()
+        state.should_stop = 0  # Celery's warm shutdown, with this exit code
+
     with service.running():
-        worker = _celery_app(settings, service).Worker(
+        signal.signal(signal.SIGTERM, on_signal)
+        signal.signal(signal.SIGINT, on_signal)
+        worker = _celery_app(settings, service).WorkController(
             pool_cls=AsyncioPool,
+            consumer_cls=PromptConsumer,
             concurrency=concurrency,
             queues=[broker_queue(settings, queue) for queue in queues],
             without_gossip=True,
             without_mingle=True,
             without_heartbeat=True,
-            redirect_stdouts=False,
-            quiet=True,
         )
         worker.start()
     return int(worker.exitcode or 0)
@@ -76,7 +83,3 @@ def _celery_app(settings: Settings, service: Service) -> Any:
 
     app.task(name=TASK_NAME, shared=False, typing=False)(round)
     return app
-
-
-def _keep_our_logging(**_: object) -> None:
-    """Celery sets up no logging of its own while this signal has a receiver."""

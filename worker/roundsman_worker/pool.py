@@ -54,8 +54,5 @@ class AsyncioPool(BasePool):  # type: ignore[misc]
 
         self._service.submit(run_task)
 
-    def on_close(self) -> None:
-        self._service.begin_drain()
-
     def on_stop(self) -> None:
         self._service.drain()

@@ -74,7 +74,7 @@ class Service:
         self._consumer_seen = time.monotonic()
         if self._heartbeat.ident is None:
             self._heartbeat.start()
-            logger.info("worker ready", agents=list(self.place.roster), slots=self._slots)
+            logger.info("worker ready", agents=",".join(self.place.roster), slots=self._slots)
 
     def submit(self, task: Callable[[], Awaitable[None]]) -> None:
         async def logged() -> None:

@@ -78,8 +78,8 @@ class Round:
 
     @property
     def seconds_left(self) -> float:
-        deadline_ms = self.run.deadline_ms
-        return (self.run.left_ms if deadline_ms is None else deadline_ms - self.now_ms) / 1000
+        assert self.run.deadline_ms is not None, "the run's clock starts before its first call"
+        return self.place.store.clock.seconds_until(self.run.deadline_ms)
 
     @property
     def may_begin_calls(self) -> bool:

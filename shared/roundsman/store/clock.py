@@ -12,6 +12,10 @@ class Clock:
     def now_ms(self) -> int:
         return int(time.monotonic() * 1000 + self._offset_ms)
 
+    def seconds_until(self, at_ms: int) -> float:
+        """How long an event loop should wait for that time."""
+        return (at_ms - self.now_ms()) / 1000
+
     def observe(self, store_ms: int) -> None:
         self._offset_ms = store_ms - time.monotonic() * 1000
 
@@ -31,6 +35,10 @@ class SetClock(Clock):
 
     def now_ms(self) -> int:
         return self._now_ms
+
+    def seconds_until(self, at_ms: int) -> float:
+        # Work takes no time on this clock, so a near deadline must not cut short what is quick.
+        return max(super().seconds_until(at_ms), 1)
 
     def observe(self, store_ms: int) -> None:
         pass

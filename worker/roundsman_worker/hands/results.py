@@ -3,7 +3,8 @@
 import dataclasses
 import math
 import traceback
-from collections.abc import Iterator, Mapping, Set
+from collections import deque
+from collections.abc import Iterator, Mapping, Set, ValuesView
 from typing import Any
 
 from pydantic import BaseModel
@@ -82,7 +83,7 @@ class _Flattener:
                 }
             case Set():  # sorted, so that equal sets give equal results in every process
                 return sorted(self._items(iter(value), depth), key=as_text)
-            case list() | tuple() | range() | Iterator():
+            case list() | tuple() | range() | deque() | ValuesView() | Iterator():
                 return self._items(iter(value), depth)
             case BaseModel():
                 return self.flatten(value.model_dump(warnings=False), depth)

@@ -68,7 +68,7 @@ async def reconcile(round: Round, call: Valid) -> None:
     """Ask the tool's author whether an attempt that is in doubt took effect."""
     action, rules = call.action, call.tool.rules
     assert rules.reconcile is not None
-    check = partial(rules.reconcile, _context(round, call), **call.arguments.values)
+    check = partial(rules.reconcile, _context(round, call), **call.values_for_hook())
     ending = await Running(check).wait(rules.timeout_s)
     if isinstance(ending, Raised):
         log_failure("reconcile raised", ending.error, round.scrubber, tool=rules.name)

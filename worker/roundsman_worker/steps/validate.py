@@ -1,5 +1,6 @@
 """Validate: whether a proposed call may run, judged against the run as it now stands."""
 
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +32,10 @@ class Valid:
     @property
     def fingerprint(self) -> str:
         return digest([self.tool.name, self.arguments.canonical])
+
+    def values_for_hook(self) -> dict[str, Any]:
+        """Copies, so that a hook cannot change the call behind the ledger's back."""
+        return deepcopy(self.arguments.values)
 
 
 @dataclass(frozen=True)
@@ -96,7 +101,7 @@ def _check_history(round: Round, call: Valid) -> Ruling | None:
 async def _ask_policy(round: Round, call: Valid) -> Ruling:
     if (policy := round.served.agent.policy) is None:
         return ALLOW
-    ending = await call_hook(policy, Call(call.tool.name, **call.arguments.values), round.view())
+    ending = await call_hook(policy, Call(call.tool.name, **call.values_for_hook()), round.view())
     if isinstance(ending, Raised):
         log_failure("policy raised", ending.error, round.scrubber)
         return Ruling("deny", f"The policy raised {type(ending.error).__name__}.")
@@ -113,7 +118,7 @@ async def _ask_policy(round: Round, call: Valid) -> Ruling:
 async def _ask_approval(round: Round, call: Valid) -> Ruling:
     needed = call.tool.rules.approval
     if callable(needed):
-        ending = await call_hook(needed, **wanted_by(needed, call.arguments.values))
+        ending = await call_hook(needed, **wanted_by(needed, call.values_for_hook()))
         if isinstance(ending, Raised):
             log_failure("approval rule raised", ending.error, round.scrubber, tool=call.tool.name)
             return Ruling("review", f"Its approval rule raised {type(ending.error).__name__}.")

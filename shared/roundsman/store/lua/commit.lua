@@ -27,7 +27,9 @@ for series, amount in pairs(args.counts) do count(series, amount) end
 for i, packet in ipairs(args.packets) do
   redis.call('SET', key.packet(packet.id), ARGV[4 + i])
   if packet.open then
-    redis.call('ZADD', key.handoffs, 'NX', now, packet.id)
+    -- The fraction keeps those of one millisecond in order.
+    local newest = redis.call('ZRANGE', key.handoffs, -1, -1, 'WITHSCORES')[2]
+    redis.call('ZADD', key.handoffs, 'NX', math.max(now, (newest or 0) + 1 / 1024), packet.id)
   else
     redis.call('ZREM', key.handoffs, packet.id)
   end

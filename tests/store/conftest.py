@@ -1,0 +1,69 @@
+"""The store's scripts on a real server, with a set clock."""
+
+import os
+
+import pytest
+
+from roundsman import Agent, Client, Say, Scripted
+from roundsman.store.clock import SetClock
+from roundsman.store.connection import BlockingConnection, finish
+from roundsman.store.journal import Journal, read_run
+from roundsman.store.link import Link
+from roundsman.store.store import Store
+from roundsman_dispatcher.tick import Desk, tick
+from roundsman_worker.roster import Served
+
+LEASE_MS = 6000
+GRACE_MS = 3_600_000
+
+
+class Bench:
+    """Plays the parts of client, dispatcher and worker by hand."""
+
+    def __init__(self, url):
+        self.clock = SetClock()
+        self.link = Link(BlockingConnection.to(url), f"test-{os.urandom(4).hex()}", self.clock)
+        self.store = Store(self.link)
+        self.client = Client(store=self.store)
+        finish(self.store.fleet.offer([Served(Agent("a", model=Scripted([Say("hi")]))).manifest]))
+
+    def submit(self, **terms):
+        return self.client.submit("a", "go", **terms)
+
+    def beat(self, *leases, slots=10, worker="w1"):
+        held = {lease.token: lease.id for lease in leases}
+        terms = {"lease_ms": LEASE_MS, "queues": ["default"], "agents": ["a"], "slots": slots}
+        return finish(self.store.fleet.renew(worker, leases=held, **terms))
+
+    def tick(self, after_ms=0, **terms):
+        self.clock.advance(after_ms)
+        sent = []
+        finish(tick(Desk(self.store, sent.append, GRACE_MS), **terms))
+        return sent
+
+    def lease(self, message, worker="w1"):
+        return finish(self.store.schedule.lease(message.run_id, message.version, worker, LEASE_MS))
+
+    def journal(self, lease):
+        return Journal(self.store, finish(read_run(self.store, lease.id)), lease.token)
+
+    def leased(self, **terms):
+        self.submit(**terms)
+        self.beat()
+        return self.lease(*self.tick())
+
+    def send_everything_twice(self):
+        call = self.link.connection.call
+
+        async def twice(*command):
+            await call(*command)
+            return await call(*command)
+
+        self.link.connection.call = twice
+
+
+@pytest.fixture
+def bench(server):
+    bench = Bench(server.url)
+    yield bench
+    bench.client.close()

@@ -1,0 +1,121 @@
+from dataclasses import replace
+
+import pytest
+
+from roundsman.core import endings, log
+from roundsman.store.connection import finish
+from roundsman.store.journal import Fenced, Journal, OverBudget, read_run
+
+
+def hold(micros):
+    terms = {"input_bound": 1, "max_output_tokens": 1, "tools_digest": ""}
+    return log.Asked(origin="model", hold_micros=micros, **terms)
+
+
+def write(journal, *entries, place="leased"):
+    journal.extend(entries)
+    return finish(journal.commit(place))
+
+
+def test_a_doubled_or_stale_message_gets_no_lease(bench):
+    bench.submit()
+    bench.beat()
+    (message,) = bench.tick()
+    lease = bench.lease(message)
+    assert bench.lease(message, "w2") is None
+    write(bench.journal(lease), log.Told(text="hi", by="code"), place="sent")
+    assert bench.lease(message, "w2") is None
+    assert bench.lease(message._replace(version=2), "w2").version == 2
+
+
+def test_a_lease_lasts_while_it_is_renewed_and_is_fenced_once_taken_over(bench):
+    lease = bench.leased()
+    journal = bench.journal(lease)
+    for _ in range(3):
+        assert bench.tick(after_ms=5999) == []
+        assert bench.beat(lease).lost == []
+
+    bench.clock.advance(6000)
+    bench.beat(worker="w2")
+    (message,) = bench.tick()
+    assert bench.beat(lease).lost == [lease.token]
+    with pytest.raises(Fenced):
+        write(journal, hold(1))
+    taken = bench.lease(message, "w2")
+    assert (taken.lost_by, taken.crashes, taken.version) == ("w1", 1, 1)
+    assert taken.token != lease.token
+
+
+def test_a_patient_dispatcher_lets_a_live_worker_renew(bench):
+    lease = bench.leased()
+    assert bench.tick(after_ms=60_000, patient_ms=1500) == []
+    assert bench.beat(lease).lost == []
+
+
+def test_nobody_writes_to_a_leased_run_without_its_token(bench):
+    lease = bench.leased()
+    with pytest.raises(Fenced):
+        write(finish(Journal.open(bench.store, lease.id)), hold(1))
+
+
+def test_a_cancel_reaches_the_lease_holder_and_fences_out_nothing(bench):
+    lease = bench.leased()
+    journal = bench.journal(lease)
+    assert bench.client.run(lease.id).cancel()
+    assert finish(bench.store.fleet.await_nudge("w1", 1))
+    assert bench.beat(lease).cancelled == [lease.token]
+    assert write(journal, log.Told(text="a result", by="code")) is True
+
+
+def test_a_cancel_that_loses_the_race_with_a_handoff_still_ends_the_run(bench):
+    lease = bench.leased()
+    journal, run = bench.journal(lease), bench.client.run(lease.id)
+    run.cancel()
+    journal.extend(endings.end(journal.run, endings.CRASH_LOOP, 0))
+    write(journal, place="ended")
+    assert run.packet() is None
+    bench.tick()
+    assert (run.packet().reason, bench.client.handoffs()) == ("user_cancel", [])
+
+
+def test_the_store_itself_refuses_a_hold_past_the_cap(bench):
+    lease = bench.leased(limits={"max_cost_usd": 1})
+    with pytest.raises(OverBudget):
+        write(bench.journal(lease), hold(1_000_001))
+    assert write(bench.journal(lease), hold(1_000_000)) is False
+
+
+def test_scripts_that_are_sent_twice_act_once(bench):
+    bench.send_everything_twice()
+    run = bench.submit()
+    bench.beat()
+    bench.tick()  # its second answer is empty, so the message is lost
+    del bench.link.connection.call
+    (message,) = bench.tick(after_ms=3000)
+
+    bench.send_everything_twice()
+    journal = bench.journal(bench.lease(message))
+    write(journal, hold(5))
+    finish(journal.stream(1, log.Deltas(pieces=(("text_delta", "once"),))))
+    journal.extend(endings.end(journal.run, endings.CRASH_LOOP, 0))
+    write(journal, place="ended")
+    bench.client.resolve(run.packet().id, "close", by="on-call")
+
+    assert [info.id for info in bench.client.runs()] == [run.id]
+    assert [e.type for e in run.events()] == ["text_delta", "reset", "error", "transition", "done"]
+    counters = finish(bench.store.fleet.census("d", 1)).counters
+    assert counters["runs_ended", "a", "fatal_error"] == 1
+    assert counters["handoffs_open", "a", "fatal_error"] == 0
+    assert counters["spend_micros", "a", "retry"] == 5
+
+
+def test_a_replica_catches_up_and_is_dropped_if_the_log_took_another_course(bench):
+    lease = bench.leased()
+    old = finish(read_run(bench.store, lease.id))
+    write(bench.journal(lease), hold(7))
+    assert finish(read_run(bench.store, lease.id, old)).run is old.run
+    assert old.run.meter.held_micros == 7
+
+    stray = replace(finish(read_run(bench.store, lease.id)), op="elsewhere")
+    stray.run.meter.held_micros = 999
+    assert finish(read_run(bench.store, lease.id, stray)).run.meter.held_micros == 7

@@ -1,0 +1,145 @@
+"""The agents of the tests on real processes. A job's `data` lists the calls for it to make."""
+
+import asyncio
+import os
+import sys
+import time
+from contextlib import asynccontextmanager
+
+from roundsman import (
+    Agent,
+    Call,
+    Happened,
+    Model,
+    NotHappened,
+    Price,
+    Say,
+    Scripted,
+    ToolContext,
+    TransientError,
+    tool,
+)
+from tests.support.world import World
+
+world = World(os.environ["WORLD"])
+
+
+def held_at(gate):
+    while not world.is_open(gate):
+        time.sleep(0.02)
+
+
+def effect(ctx, before, after):
+    """The test holds the call before or after its effect, for as long as it likes."""
+    world.record("began", ctx.run_id, key=ctx.idempotency_key)
+    held_at(before)
+    world.record("effect", ctx.run_id, key=ctx.idempotency_key)
+    held_at(after)
+    return "done"
+
+
+def look_up(ctx, **_):
+    landed = [e for e in world.seen("effect", ctx.run_id) if e["key"] == ctx.idempotency_key]
+    return Happened("found") if landed else NotHappened()
+
+
+@tool(effect="read", cost_usd=0.01)
+def look(ctx: ToolContext, n: int = 0, before: str | None = None, after: str | None = None):
+    return effect(ctx, before, after)
+
+
+@tool(effect="idempotent", cost_usd=0.01)
+def put(ctx: ToolContext, n: int = 0, before: str | None = None, after: str | None = None):
+    return effect(ctx, before, after)
+
+
+@tool(effect="unsafe", cost_usd=0.01)
+def pay(ctx: ToolContext, n: int = 0, before: str | None = None, after: str | None = None):
+    return effect(ctx, before, after)
+
+
+@tool(effect="unsafe", reconcile=look_up)
+def pay_checked(ctx: ToolContext, before: str | None = None, after: str | None = None):
+    return effect(ctx, before, after)
+
+
+@tool(effect="unsafe", approval=True)
+def pay_reviewed(ctx: ToolContext):
+    return effect(ctx, None, None)
+
+
+@tool(effect="unsafe")
+def sleep(ctx: ToolContext, seconds: float):
+    time.sleep(seconds)
+    return effect(ctx, None, None)
+
+
+@tool(effect="unsafe")
+async def block_the_loop(ctx: ToolContext, seconds: float):
+    time.sleep(seconds)
+    return effect(ctx, None, None)
+
+
+@tool(effect="read")
+async def nap(seconds: float, n: int = 0):
+    await asyncio.sleep(seconds)
+    return n
+
+
+@tool(effect="read")
+def flaky(ctx: ToolContext):
+    if ctx.attempt == 1:
+        raise TransientError("busy")
+    return ctx.attempt
+
+
+@tool(effect="read")
+def deps(ctx: ToolContext):
+    return ctx.deps
+
+
+@tool(effect="read")
+async def leave(how: str):
+    if how == "sys.exit":
+        sys.exit(1)
+    if how == "from a task":
+        await asyncio.create_task(leave("sys.exit"))
+    os._exit(1)
+
+
+@asynccontextmanager
+async def lifespan():
+    world.record("entered", None)
+    yield {"pid": os.getpid()}
+    world.record("left", None)
+
+
+def follow_data(run):
+    world.record("asked", run.id, round=run.rounds + 1)
+    if run.rounds == len(run.data):
+        return Say("finished")
+    name, arguments = run.data[run.rounds]
+    return Call(name, **arguments)
+
+
+TOOLS = [look, put, pay, pay_checked, pay_reviewed, sleep, block_the_loop, nap, flaky, deps, leave]
+TOOLS = [each for each in TOOLS if each.name != os.environ.get("WITHOUT_TOOL")]
+
+doer = Agent(
+    os.environ.get("AGENT_NAME", "doer"),
+    model=Scripted(follow_data),
+    tools=TOOLS,
+    lifespan=lifespan,
+    queue=os.environ.get("AGENT_QUEUE", "default"),
+)
+
+if url := os.environ.get("PROVIDER_URL"):
+
+    def hosted(protocol, base_url):
+        terms = {"price": Price(input=1, output=2), "context_window": 100_000}
+        model = Model(f"{protocol}:test-model", base_url=base_url, **terms)
+        return Agent(protocol, model=model, instructions=os.environ.get("BRIEF", ""), tools=TOOLS)
+
+    responses = hosted("openai", f"{url}/v1")
+    chat = hosted("openai-chat", f"{url}/v1")
+    messages = hosted("anthropic", url)

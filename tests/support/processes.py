@@ -1,0 +1,167 @@
+"""Real processes for tests: a Redis server, workers and dispatchers. All stay on loopback."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import redis
+from prometheus_client.parser import text_string_to_metric_families
+
+from roundsman import Client
+
+ROOT = Path(__file__).parents[2]
+PATIENCE_S = 60
+
+
+def until(condition, what="a condition", seconds=PATIENCE_S):
+    """Poll until the condition gives something true, and return that."""
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.02)
+    return found
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def http_get(port, path):
+    """The status and the text."""
+    try:
+        with urllib.request.urlopen(f"http://127.0.0.1:{port}{path}", timeout=10) as response:
+            return response.status, response.read().decode()
+    except urllib.error.HTTPError as error:
+        with error:
+            return error.code, error.read().decode()
+
+
+class Process:
+    def __init__(self, command, log_path, env=None):
+        self.command, self.log_path, self.env = command, log_path, env
+        self.start()
+
+    def start(self):
+        self._log_start = self.log_path.stat().st_size if self.log_path.exists() else 0
+        with self.log_path.open("ab") as log:
+            self.popen = subprocess.Popen(
+                self.command,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=self.env,
+                cwd=ROOT,
+            )
+
+    @property
+    def alive(self):
+        return self.popen.poll() is None
+
+    @property
+    def log(self):
+        """What it has printed since it last started."""
+        return self.log_path.read_bytes()[self._log_start :].decode(errors="replace")
+
+    def logged(self, event):
+        lines = [json.loads(line) for line in self.log.split("\n")[:-1] if line.startswith("{")]
+        return [line for line in lines if line["event"] == event]
+
+    def await_log(self, event):
+        until(lambda: self.logged(event) or not self.alive, event)
+        assert self.logged(event), self.log
+        return self.logged(event)[0]
+
+    def signal(self, number):
+        self.popen.send_signal(number)
+
+    def kill(self):
+        self.popen.kill()
+        self.popen.wait()
+
+    def stop(self):
+        self.signal(signal.SIGTERM)
+        return self.popen.wait(PATIENCE_S)
+
+
+class RedisServer(Process):
+    def __init__(self, folder, *options, fsync="always"):
+        from roundsman_kit.embedded.server import find_server
+
+        folder.mkdir(parents=True, exist_ok=True)
+        self.port = free_port()
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+        self.redis = redis.Redis.from_url(self.url, protocol=2)
+        command = [find_server(), "--bind", "127.0.0.1", "--port", str(self.port), "--dir", folder]
+        durable = ["--save", "", "--appendonly", "yes", "--appendfsync", fsync]
+        super().__init__([*command, *durable, *options], folder / "redis.log")
+
+    def start(self):
+        super().start()
+        until(self._answers, "Redis")
+
+    def _answers(self):
+        assert self.alive, self.log
+        try:
+            return self.redis.ping()
+        except redis.ConnectionError:
+            return False
+
+
+class Fleet:
+    """Workers and dispatchers that share one prefix of a Redis server, and a folder."""
+
+    def __init__(self, server, folder, app="tests.support.fleet_app", **settings):
+        self.server, self.folder, self.app = server, folder, app
+        self.prefix = f"test-{os.urandom(4).hex()}"
+        self.client = Client(server.url, prefix=self.prefix)
+        self.processes = []
+        settings = {"redis_url": server.url, "prefix": self.prefix, "home": folder, **settings}
+        self.env = os.environ | {f"ROUNDSMAN_{k.upper()}": str(v) for k, v in settings.items()}
+        self.env["WORLD"] = str(folder)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        for process in self.processes:
+            process.kill()
+        self.client.close()
+
+    def spawn(self, *arguments, **env):
+        log_path = self.folder / f"{arguments[0]}-{len(self.processes)}.log"
+        command = [sys.executable, "-m", "roundsman_kit", *arguments]
+        self.processes.append(Process(command, log_path, self.env | env))
+        return self.processes[-1]
+
+    def start(self, *options, workers=1, **env):
+        """A dispatcher and some workers, side by side. Return the workers."""
+        self.dispatcher = self.spawn("dispatcher", "--port", "0")
+        started = [self.spawn("worker", self.app, *options, **env) for _ in range(workers)]
+        self.port = self.dispatcher.await_log("dispatcher ready")["port"]
+        for worker in started:
+            worker.await_log("worker ready")
+        return started
+
+    def add_worker(self, *options, **env):
+        worker = self.spawn("worker", self.app, *options, **env)
+        worker.await_log("worker ready")
+        return worker
+
+    def metric(self, name, *ports, **labels):
+        """The sum over dispatchers and over the series that have these labels."""
+        texts = [http_get(port, "/metrics")[1] for port in ports or [self.port]]
+        families = [family for text in texts for family in text_string_to_metric_families(text)]
+        return sum(
+            sample.value
+            for family in families
+            for sample in family.samples
+            if sample.name == name and labels.items() <= sample.labels.items()
+        )

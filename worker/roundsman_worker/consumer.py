@@ -1,0 +1,37 @@
+"""Celery's consumer, quicker to reconnect."""
+
+from typing import Any
+
+from celery.worker.consumer import Consumer
+from celery.worker.state import maybe_shutdown
+
+from roundsman.logs import get_logger
+
+RECONNECT_S = 0.5
+
+logger = get_logger(__name__)
+
+
+class PromptConsumer(Consumer):  # type: ignore[misc]
+    """Celery's own pauses grow to 30 s, which every run would sit out after the broker is back."""
+
+    def ensure_connected(self, connection: Any) -> Any:
+        told = False
+
+        def tell_once(error: Exception, _pause_s: float) -> None:
+            nonlocal told
+            if not told:
+                logger.error(
+                    "cannot reach the broker", broker=connection.as_uri(), error=str(error)
+                )
+            told = True
+
+        connection.ensure_connection(
+            tell_once,
+            interval_start=RECONNECT_S,
+            interval_step=0,
+            interval_max=RECONNECT_S,
+            callback=maybe_shutdown,
+        )
+        self.first_connection_attempt = False
+        return connection
