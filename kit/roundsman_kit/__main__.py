@@ -1,0 +1,3 @@
+from roundsman_kit.cli import main
+
+main()

@@ -1,0 +1,98 @@
+"""Loads APP, the file or module that declares agents."""
+
+import importlib
+import importlib.util
+import sys
+import sysconfig
+import traceback
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import ModuleType
+
+from pydantic import ValidationError
+
+import roundsman
+from roundsman import Agent, RoundsmanError, SetupError
+from roundsman.core.errors import in_one_line
+
+_LIBRARIES = (
+    *(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")),
+    *(str(Path(file).parent) + "/" for file in (__file__, roundsman.__file__)),
+    "<",  # frozen and generated code
+)
+
+
+def load_agents(app: str, only: str | None = None) -> list[Agent]:
+    """Every `Agent` at the top level of APP, or the one that is named."""
+    agents: dict[str, Agent] = {}
+    for value in vars(_import(app)).values():
+        if isinstance(value, Agent) and agents.setdefault(value.name, value) is not value:
+            raise SetupError(f"{app} has two agents named {value.name}.")
+    if not agents:
+        raise SetupError(f"{app} has no Agent at its top level.")
+    if only is not None and only not in agents:
+        raise SetupError(f"{app} has no agent named {only!r}. It has: {', '.join(agents)}.")
+    return [agent for name, agent in agents.items() if only in (None, name)]
+
+
+def user_files() -> list[Path]:
+    """The source of every imported module that is not a library's."""
+    files = (getattr(module, "__file__", None) for module in list(sys.modules.values()))
+    own = {Path(file) for file in files if isinstance(file, str) and _is_users(file)}
+    return sorted(file for file in own if file.is_file())
+
+
+def _import(app: str) -> ModuleType:
+    path = Path(app)
+    is_file = path.suffix == ".py" or path.is_file()
+    is_module = not is_file and all(part.isidentifier() for part in app.split("."))
+    not_found = SetupError(f"There is no file or module {app!r}.")
+    if not (is_module or path.is_file()):
+        raise not_found
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        return importlib.import_module(app) if is_module else _import_file(path.resolve())
+    except (Exception, SystemExit) as error:
+        missing = error.name if isinstance(error, ModuleNotFoundError) else None
+        if is_module and f"{app}.".startswith(f"{missing}."):
+            raise not_found from None
+        raise SetupError(f"{_place(error) or app}: {_cause(error)}") from None
+
+
+def _import_file(path: Path) -> ModuleType:
+    # Under its own name, so that a sibling which imports it gets this copy, unless that name
+    # belongs to another module.
+    name = path.stem.replace(".", "_")
+    if name in sys.modules or name in sys.stdlib_module_names:
+        name = f"roundsman_app_{name}"
+    sys.path.insert(0, str(path.parent))
+    loader = SourceFileLoader(name, str(path))
+    spec = importlib.util.spec_from_file_location(name, path, loader=loader)
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    # Cached bytecode would hide an edit that was made within the same second.
+    exec(loader.source_to_code(path.read_bytes(), path), vars(module))
+    return module
+
+
+def _is_users(file: str) -> bool:
+    return not file.startswith(_LIBRARIES)
+
+
+def _place(error: BaseException) -> str | None:
+    """The last line of the user's own code that was reached."""
+    places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+    if isinstance(error, SyntaxError) and error.filename:
+        places.append((error.filename, error.lineno))
+    return next((f"{file}:{line}" for file, line in reversed(places) if _is_users(file)), None)
+
+
+def _cause(error: BaseException) -> str:
+    match error:
+        case RoundsmanError():
+            return str(error)
+        case ValidationError():
+            return f"{error.title}: {in_one_line(error)}"
+        case SyntaxError():
+            return f"{type(error).__name__}: {error.msg}"
+    return f"{type(error).__name__}: {error}"
