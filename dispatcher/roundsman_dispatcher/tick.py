@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from roundsman.core import endings, log, resolutions
-from roundsman.core.errors import StoreUnavailable
+from roundsman.core.errors import StoreFull, StoreUnavailable
 from roundsman.core.run import Run
 from roundsman.logs import get_logger
 from roundsman.store.journal import Fenced, Journal
@@ -33,7 +33,10 @@ async def tick(desk: Desk, *, patient_ms: int = 0) -> int | None:
     to_end = await schedule.sweep(
         most=BATCH, grace_ms=desk.agent_grace_ms, max_crashes=MAX_CRASHES, patient_ms=patient_ms
     )
-    messages, next_due_ms = await schedule.admit(most=BATCH)
+    try:
+        messages, next_due_ms = await schedule.admit(most=BATCH)
+    except StoreFull:  # runs wait for room, and can still be ended
+        messages, next_due_ms = [], None
     for message in messages:
         desk.send(message)
     for run_id, cause in to_end:

@@ -117,7 +117,7 @@ class TestFleet:
 
     def _open_store(self) -> Store:
         fake = fakeredis.FakeRedis(server=fakeredis.FakeServer(), protocol=2, decode_responses=True)
-        return Store(Link(BlockingConnection(fake), "roundsman", self._clock, script_flags=False))
+        return Store(Link(BlockingConnection(fake), "roundsman", self._clock, real_server=False))
 
     def _work(self) -> int | None:
         self._driving = True

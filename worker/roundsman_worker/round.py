@@ -19,7 +19,7 @@ from roundsman_worker.leases import Lease
 from roundsman_worker.steps.act import act
 from roundsman_worker.steps.assess import assess
 from roundsman_worker.steps.decide import decide
-from roundsman_worker.workplace import Round, Workplace
+from roundsman_worker.workplace import Round, Workplace, through_outage
 
 CRASHES_TO_SUSPECT = 2
 
@@ -52,7 +52,8 @@ async def _leased(place: Workplace, run_id: str, version: int) -> AsyncIterator[
         lease = Lease(header)
         leases.held[lease.token] = lease
         try:
-            journal = Journal(store, await place.replicas.take(header), lease.token)
+            replica = await through_outage(lambda: place.replicas.take(header))
+            journal = Journal(store, replica, lease.token)
             yield Round(place, place.roster[header.agent], lease, journal)
         finally:
             del leases.held[lease.token]

@@ -23,6 +23,7 @@ from roundsman_worker.roster import Served
 T = TypeVar("T")
 
 OUTAGE_PAUSE_S = 0.25
+MAX_LEASE_CHECKS = 3
 
 
 @dataclass
@@ -102,9 +103,25 @@ class Round:
                 raise Fenced(self.run.id)
             if place == "leased" and not self.journal.has_unwritten:
                 return  # a neighbouring read's commit took these entries along
-            write = self.journal.seal(place, due_ms)
-            try:
-                self.lease.note(cancelled=await through_outage(lambda: self.journal.send(write)))
-            except Fenced:
-                self.lease.note(lost=True)
-                raise
+            await self._commit(place, due_ms)
+
+    async def save_intents(self, *, replicated: bool) -> None:
+        """Save, and be sure that the lease was still good a moment ago."""
+        loop, stale_s = asyncio.get_running_loop(), self.place.leases.lease_ms / 2000
+        async with self._writing:
+            for _ in range(MAX_LEASE_CHECKS):
+                sent_at = loop.time()
+                await self._commit("leased", replicated=replicated)
+                if loop.time() - sent_at < stale_s:
+                    return
+
+    async def _commit(
+        self, place: Place, due_ms: int | None = None, replicated: bool = False
+    ) -> None:
+        write = self.journal.seal(place, due_ms)
+        try:
+            cancelled = await through_outage(lambda: self.journal.send(write, replicated))
+        except Fenced:
+            self.lease.note(lost=True)
+            raise
+        self.lease.note(cancelled=cancelled)

@@ -17,6 +17,10 @@ class StoreUnavailable(RoundsmanError, ConnectionError):
     """Redis did not answer."""
 
 
+class StoreFull(StoreUnavailable):
+    """Redis is out of memory. Work in flight is still stored, but none begins."""
+
+
 class Rejected(RoundsmanError):
     """A request was refused, and nothing was stored. `code` names the cause."""
 

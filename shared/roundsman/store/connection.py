@@ -13,7 +13,7 @@ from redis.asyncio.retry import Retry as AsyncRetry
 from redis.backoff import ExponentialWithJitterBackoff
 from redis.retry import Retry
 
-from roundsman.core.errors import SetupError, StoreUnavailable
+from roundsman.core.errors import SetupError, StoreFull, StoreUnavailable
 
 T = TypeVar("T")
 
@@ -22,6 +22,7 @@ MAX_BLOCK_S = 1.0
 COMMAND_CONNECTIONS = 32
 WAITING_CONNECTIONS = 10_000
 RETRIES = 3
+REPLICA_WAIT_MS = 1000
 
 _OPTIONS: dict[str, Any] = {
     "protocol": 2,
@@ -31,7 +32,7 @@ _OPTIONS: dict[str, Any] = {
     "timeout": 30,
 }
 _BACKOFF = ExponentialWithJitterBackoff(base=0.02, cap=0.5)
-_PASSING_ERRORS = ("OOM", "BUSY", "MISCONF", "READONLY", "MASTERDOWN", "NOREPLICAS")
+_PASSING_ERRORS = ("BUSY", "MISCONF", "READONLY", "MASTERDOWN", "NOREPLICAS")
 
 
 class Connection(Protocol):
@@ -40,6 +41,9 @@ class Connection(Protocol):
 
     async def wait(self, *command: str | float) -> Any:
         """The same, for a command that may block."""
+
+    async def call_replicated(self, *command: str | float) -> Any:
+        """The same as `call`, but also wait a while for a replica to have the write."""
 
     async def pause(self, seconds: float) -> None: ...
 
@@ -67,6 +71,10 @@ class AsyncConnection:
     async def wait(self, *command: str | float) -> Any:
         with _plain_errors(self._url):
             return await self._waiters.execute_command(*command)
+
+    async def call_replicated(self, *command: str | float) -> Any:
+        with _plain_errors(self._url):
+            return (await _then_wait(self._waiters, command).execute())[0]
 
     async def pause(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
@@ -97,6 +105,10 @@ class BlockingConnection:
 
     wait = call
 
+    async def call_replicated(self, *command: str | float) -> Any:
+        with _plain_errors(self._url):
+            return _then_wait(self._client, command).execute()[0]
+
     async def pause(self, seconds: float) -> None:
         time.sleep(seconds)
 
@@ -113,6 +125,12 @@ def finish(work: Coroutine[Any, Any, T]) -> T:
         return result
     work.close()
     raise RuntimeError("a blocking call tried to suspend")
+
+
+def _then_wait(client: Any, command: tuple[str | float, ...]) -> Any:
+    """WAIT covers only the writes of its own connection, so the two go in one pipeline."""
+    pipeline = client.pipeline(transaction=False).execute_command(*command)
+    return pipeline.execute_command("WAIT", 1, REPLICA_WAIT_MS)
 
 
 def _unparsed(client: Any) -> Any:
@@ -134,11 +152,11 @@ def _plain_errors(url: str) -> Iterator[None]:
     try:
         yield
     except redis.exceptions.OutOfMemoryError:
-        raise StoreUnavailable(f"Redis at {address(url)} is out of memory.") from None
+        raise StoreFull(f"Redis at {address(url)} is out of memory.") from None
     except (redis.ConnectionError, redis.TimeoutError, redis.ReadOnlyError) as error:
         raise StoreUnavailable(f"Cannot use Redis at {address(url)}: {error}") from None
     except redis.ResponseError as error:
-        if str(error).startswith(_PASSING_ERRORS):
+        if any(word in str(error) for word in _PASSING_ERRORS):
             raise StoreUnavailable(f"Cannot use Redis at {address(url)}: {error}") from None
         raise
 

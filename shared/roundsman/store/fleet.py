@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from redis.exceptions import ResponseError
-
 from roundsman.core.errors import SetupError
 from roundsman.core.manifest import Manifest
 from roundsman.store.formats import dump, parse
@@ -19,17 +17,9 @@ OLDEST_REDIS = 7
 class Fleet:
     link: Link
 
-    async def info(self) -> dict[str, str]:
-        """What the server says of itself; nothing, if this user may not ask."""
-        try:
-            text = await self.link.connection.call("INFO")
-        except ResponseError:
-            return {}
-        return dict(line.split(":", 1) for line in text.splitlines() if ":" in line)
-
     async def check_server(self) -> None:
         """Refuse a server on which the promises cannot hold."""
-        info = await self.info()
+        info = await self.link.info()
         version = info.get("redis_version", str(OLDEST_REDIS))
         if int(version.partition(".")[0]) < OLDEST_REDIS:
             raise SetupError(f"Redis {version} is too old: use Redis {OLDEST_REDIS} or Valkey.")

@@ -109,8 +109,10 @@ class Journal:
         self._entries, self._counts, self._packets = [], Counter(), {}
         return write
 
-    async def send(self, write: Write) -> bool:
-        answer, cancelled = await self._store.link.run("commit", *write.payloads, **write.arguments)
+    async def send(self, write: Write, replicated: bool = False) -> bool:
+        answer, cancelled = await self._store.link.run(
+            "commit", *write.payloads, replicated=replicated, **write.arguments
+        )
         if answer == "fenced":
             raise Fenced(self.run.id)
         if answer == "over_budget":

@@ -13,29 +13,50 @@ from roundsman.store.connection import MAX_BLOCK_S, Connection
 from roundsman.store.keys import key
 from roundsman.store.scripts import script
 
+REPLICAS_RECHECK_MS = 5000
 
-@dataclass(frozen=True)
+
+@dataclass
 class Link:
     connection: Connection
     prefix: str
     clock: Clock
     random_hex: Callable[[int], str] = secrets.token_hex
     """Ids are made by the caller, so that a script which is sent twice can tell."""
-    script_flags: bool = True
+    real_server: bool = True
+    """False for fakeredis."""
+    _replicas: int = 0
+    _replicas_seen_ms: int = 0
 
     def key(self, name: str, *ids: str) -> str:
         return key(self.prefix, name, *ids)
 
-    async def run(self, name: str, /, *payloads: str, **arguments: Any) -> list[Any]:
-        lua = script(name, with_flags=self.script_flags)
+    async def run(
+        self, name: str, /, *payloads: str, replicated: bool = False, **arguments: Any
+    ) -> list[Any]:
+        """`replicated` is for a write that a failover must not lose."""
+        lua = script(name, with_flags=self.real_server)
         given = {name: value for name, value in arguments.items() if value is not None}
         argv = ("0", self.prefix, self.clock.override(), json.dumps(given), *payloads)
+        wait = replicated and await self._has_replicas()
+        call = self.connection.call_replicated if wait else self.connection.call
         try:
-            reply = await self.connection.call("EVALSHA", lua.sha, *argv)
+            reply = await call("EVALSHA", lua.sha, *argv)
         except NoScriptError:
-            reply = await self.connection.call("EVAL", lua.source, *argv)
+            reply = await call("EVAL", lua.source, *argv)
         self.clock.observe(reply[0])
         return list(reply[1:])
+
+    async def info(self, *sections: str) -> dict[str, str]:
+        """What the server says of itself."""
+        text = await self.connection.call("INFO", *sections) if self.real_server else ""
+        return dict(line.split(":", 1) for line in text.splitlines() if ":" in line)
+
+    async def _has_replicas(self) -> bool:
+        if abs(self.clock.now_ms() - self._replicas_seen_ms) > REPLICAS_RECHECK_MS:
+            self._replicas = int((await self.info("replication")).get("connected_slaves", 0))
+            self._replicas_seen_ms = self.clock.now_ms()
+        return self._replicas > 0
 
     async def await_signal(self, list_key: str, seconds: float) -> bool:
         seconds = min(max(seconds, 0.01), MAX_BLOCK_S)  # to Redis, 0 means for ever

@@ -14,6 +14,12 @@ from roundsman.store.replies import Header, Line
 
 PAGE = 200
 
+_REFUSALS = {
+    "key_reused": "That idempotency key was already used for another job.",
+    "store_full": "Redis is {}% full, and the rest is kept for the runs that it has accepted.",
+    "store_evicts": "Redis may evict runs (maxmemory-policy is {}): set it to noeviction.",
+}
+
 
 def run_id_of(packet_id: str) -> str:
     return packet_id.rpartition("-p")[0]
@@ -35,9 +41,10 @@ class Runs:
         record = Record(entries=((self.link.clock.now_ms(), job),))
         claim = idempotency_key is not None
         asked = [job.agent, job.prompt, job.data, job.asked_limits]
-        (run_id,) = await self.link.run(
+        answer, detail = await self.link.run(
             "submit",
             dump(record),
+            replicated=True,
             id=job.run_id,
             op=self.link.random_hex(4),
             agent=job.agent,
@@ -47,9 +54,9 @@ class Runs:
             claim=digest([job.tenant, idempotency_key]) if claim else None,
             job=digest(asked) if claim else None,
         )
-        if run_id is None:
-            raise Rejected("key_reused", "That idempotency key was already used for another job.")
-        return str(run_id)
+        if answer != "ok":
+            raise Rejected(answer, _REFUSALS[answer].format(detail))
+        return str(detail)
 
     async def cancel(self, run_id: str) -> bool:
         (answer,) = await self.link.run("cancel", id=run_id)

@@ -1,12 +1,13 @@
 """Which of a run's models to ask now, given what the fleet knows of their health."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from roundsman.core import log
 from roundsman.scripted import Scripted
 from roundsman.store.replies import Gate
 from roundsman_worker.models.sources import SCRIPTED, Hosted, Script, Source
-from roundsman_worker.workplace import Round
+from roundsman_worker.workplace import Round, through_outage
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ async def choose_source(round: Round) -> Source | Wait | log.Stop:
     for model in run.terms.models:
         if model.origin in run.streaks.ruled_out:
             continue
-        gate = await place.store.gates.enter(model, round.lease.header)
+        gate = await through_outage(partial(place.store.gates.enter, model, round.lease.header))
         if gate.wait_until_ms is None:
             model, instructions = served.with_todays_headers(model), run.terms.instructions
             return Hosted(model, place.providers, instructions, served.definitions, round.scrubber)

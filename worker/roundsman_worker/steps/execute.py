@@ -14,7 +14,7 @@ from roundsman_worker.workplace import Round, through_outage
 
 
 async def execute(round: Round, batch: list[Valid]) -> None:
-    await round.save()
+    await round.save_intents(replicated=batch[0].tool.rules.effect == "unsafe")
     if round.lease.interrupt.done():
         for call in batch:
             round.add(*effects.attempt_ended(call.action, "withdrawn"))

@@ -1,4 +1,4 @@
-#!lua flags=allow-oom
+#!lua
 -- Lets in as many queued runs as the fleet has slots for, best rank first.
 -- Answers with the next due time, and a message for each run.
 

@@ -1,15 +1,26 @@
-#!lua
+#!lua flags=allow-oom
 -- Accepts a job. Payload: the log's first record.
 
-if redis.call('EXISTS', key.run(args.id)) == 1 then return {now, args.id} end
+local WATERMARK_PERCENT = 80  -- the rest is for accepted runs to finish in
+local PRIORITY_STEP = 1e13
 
-if args.claim then
-  local claim = read_hash(key.claim(args.claim))
-  if claim.run then return {now, claim.job == args.job and claim.run or false} end
-  redis.call('HSET', key.claim(args.claim), 'format', FORMAT, 'run', args.id, 'job', args.job)
+if redis.call('EXISTS', key.run(args.id)) == 1 then return {now, 'ok', args.id} end
+
+local claim = args.claim and read_hash(key.claim(args.claim)) or {}
+if claim.run then return {now, claim.job == args.job and 'ok' or 'key_reused', claim.run} end
+
+local memory = redis.call('INFO', 'memory')
+local function reading(name) return string.match(memory, '\n' .. name .. ':([%w-]+)') end
+local policy, limit = reading('maxmemory_policy'), tonumber(reading('maxmemory') or 0)
+if policy and policy ~= 'noeviction' then return {now, 'store_evicts', policy} end
+if limit > 0 then
+  local percent = 100 * (reading('used_memory') - reading('mem_not_counted_for_evict')) / limit
+  if percent > WATERMARK_PERCENT then return {now, 'store_full', math.floor(percent)} end
 end
 
-local PRIORITY_STEP = 1e13
+if args.claim then
+  redis.call('HSET', key.claim(args.claim), 'format', FORMAT, 'run', args.id, 'job', args.job)
+end
 local serial = redis.call('INCR', key.serial)
 local run = {queue = args.queue, rank = serial - args.priority * PRIORITY_STEP}
 redis.call('HSET', key.run(args.id),
@@ -21,4 +32,4 @@ redis.call('ZADD', key.runs, serial, args.id)
 redis.call('SADD', key.queues, run.queue)
 enqueue(args.id, run)
 signal(key.wake)
-return {now, args.id}
+return {now, 'ok', args.id}

@@ -15,7 +15,8 @@ end
 
 local function take_over(id, run)
   run.crashes = redis.call('HINCRBY', key.run(id), 'crashes', 1)
-  redis.call('HSET', key.run(id), 'lost_by', run.owner)
+  -- A later loser that never committed had nothing in flight, so the first one is kept.
+  redis.call('HSETNX', key.run(id), 'lost_by', run.owner)
   count('takeovers|' .. run.agent, 1)
 end
 
