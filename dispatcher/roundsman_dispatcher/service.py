@@ -8,7 +8,7 @@ from contextlib import closing
 import uvicorn
 from fastapi import FastAPI
 
-from roundsman.core.errors import SetupError
+from roundsman.listening import LOOPBACK, listen
 from roundsman.logs import configure_logs, get_logger
 from roundsman.queue import Sender
 from roundsman.settings import Settings
@@ -17,7 +17,7 @@ from roundsman_dispatcher.api.probes import probes
 from roundsman_dispatcher.tick import Desk
 from roundsman_dispatcher.upkeep import Upkeep
 
-DEFAULT_HOST = "127.0.0.1"
+DEFAULT_HOST = LOOPBACK
 DEFAULT_PORT = 8484
 
 logger = get_logger(__name__)
@@ -28,13 +28,7 @@ def run_dispatcher(
 ) -> None:
     """Serve until SIGTERM or SIGINT. Port 0 takes any free port, which the log names."""
     configure_logs(settings.scrubber, settings.log_level)
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family)
-    except (OSError, OverflowError) as error:
-        why = str(getattr(error, "strerror", error)).partition(" (")[0]
-        raise SetupError(f"Cannot listen on {host}:{port}: {why}. Try another --port.") from None
-    with listener:
+    with listen(host, port) as listener:
         asyncio.run(_serve(settings, listener))
 
 

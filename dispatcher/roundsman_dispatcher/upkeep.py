@@ -30,7 +30,10 @@ class Upkeep:
         return time.monotonic() - self._ticked_at < HEALTHY_SILENCE_S
 
     async def census(self) -> Census | None:
-        return await self._desk.store.fleet.census(self._name, REPORTER_TERM_MS)
+        """None unless this dispatcher is the one that reports."""
+        fleet = self._desk.store.fleet
+        elected = await fleet.claim_reporting(self._name, REPORTER_TERM_MS)
+        return await fleet.census() if elected else None
 
     async def run_forever(self) -> None:
         store, back_at, failing = self._desk.store, None, False
@@ -54,7 +57,7 @@ class Upkeep:
         next_due_ms = await tick(self._desk, patient_ms=patient_ms)
         self._ticked_at = time.monotonic()
         if self._ticked_at - self._claimed_at > 1:
-            await store.fleet.census(self._name, REPORTER_TERM_MS, claim_only=True)
+            await store.fleet.claim_reporting(self._name, REPORTER_TERM_MS)
             self._claimed_at = self._ticked_at
         due_in_s = IDLE_S if next_due_ms is None else (next_due_ms - store.clock.now_ms()) / 1000
         if due_in_s > 0:

@@ -4,15 +4,19 @@ import base64
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import quote, quote_plus, unquote
 
-from roundsman.core.values import Json
+from roundsman.core.secret_places import leaves
+from roundsman.core.values import Json, as_text, digest
 
 MASK = "[redacted]"
 SHORTEST_SECRET = 8
 """Masking anything shorter, such as the key `none` of a local server, would garble plain text."""
 
+SHORTEST_SECRET_ARGUMENT = 4
+
+_KEY_SHAPED = re.compile(r"[A-Za-z0-9_-]{16,}")
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE)$", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/\s]+)@|[?&]password=([^&\s]+)")
 _PLAIN_WORD_OR_PATH = re.compile(r"[A-Za-z]{1,15}|[0-9]{1,15}|~?(/[\w.-]+){2,}")
@@ -65,6 +69,21 @@ def in_environment() -> Iterator[str]:
             # A guess must not turn every "postgres" in a result into a mask.
             if len(secret) >= SHORTEST_SECRET and not _PLAIN_WORD_OR_PATH.fullmatch(secret):
                 yield secret
+
+
+def key_digests(keys: Iterable[str]) -> list[str]:
+    """Only of keys that are too long to guess."""
+    return sorted({digest(key) for key in keys if _KEY_SHAPED.fullmatch(key)})
+
+
+def keys_in(text: str, digests: Sequence[str]) -> list[str]:
+    return [word for word in set(_KEY_SHAPED.findall(text)) if digest(word) in digests]
+
+
+def texts_of(secret: Json) -> list[str]:
+    """What to look for, given the value of a secret argument."""
+    texts = [as_text(value) for _, value in leaves(secret) if not isinstance(value, bool | None)]
+    return [text for text in texts if len(text) >= SHORTEST_SECRET_ARGUMENT]
 
 
 def passwords_in(url: str) -> list[str]:

@@ -22,16 +22,21 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_jsonable_python
 
 from roundsman.core.errors import SetupError
+from roundsman.core.secret_places import has_secrets
 from roundsman.core.values import Json, digest
 
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
 
-class _WithoutTitles(GenerateJsonSchema):
-    """Titles only repeat the names, and every token of a schema is paid for in every round."""
-
+class _ToolSchema(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
+        return False  # titles only repeat the names, and are paid for in every round
+
+    def json_or_python_schema(self, schema: Any) -> dict[str, Any]:
+        """pydantic marks `SecretStr` as write-only, but not `Secret[int]` and the like."""
+        serializer = schema.get("serialization", {}).get("function")
+        secret = getattr(serializer, "__name__", "") == "_serialize_secret"
+        return super().json_or_python_schema(schema) | ({"writeOnly": True} if secret else {})
 
 
 @dataclass(frozen=True)
@@ -52,11 +57,12 @@ class Signature:
         notes = {param.arg_name: param.description for param in doc.params}
         try:
             self._model = self._build_model(function, context_type, notes)
-            self.schema = self._model.model_json_schema(schema_generator=_WithoutTitles)
+            self.schema = self._model.model_json_schema(schema_generator=_ToolSchema)
         except (NameError, TypeError, PydanticUserError) as error:
             why = str(error).splitlines()[0].partition(". ")[0]
             raise SetupError(f"Tool {name} has an annotation with no JSON form: {why}.") from None
         del self.schema["title"]
+        self.has_secrets = has_secrets(self.schema)
 
     def read(self, arguments: dict[str, Json]) -> Arguments:
         """Raises pydantic's `ValidationError`."""

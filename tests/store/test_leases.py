@@ -103,7 +103,7 @@ def test_scripts_that_are_sent_twice_act_once(bench):
 
     assert [info.id for info in bench.client.runs()] == [run.id]
     assert [e.type for e in run.events()] == ["text_delta", "reset", "error", "transition", "done"]
-    counters = finish(bench.store.fleet.census("d", 1)).counters
+    counters = finish(bench.store.fleet.census()).counters
     assert counters["runs_ended", "a", "fatal_error"] == 1
     assert counters["handoffs_open", "a", "fatal_error"] == 0
     assert counters["spend_micros", "a", "retry"] == 5

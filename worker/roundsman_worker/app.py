@@ -9,16 +9,20 @@ from celery import Celery
 from celery.worker import state
 
 from roundsman.agent import Agent
-from roundsman.logs import configure_logs
+from roundsman.listening import LOOPBACK, listen
+from roundsman.logs import configure_logs, get_logger
 from roundsman.queue import TASK_NAME, TRANSPORT_OPTIONS, broker_queue, broker_url
 from roundsman.settings import Settings
 from roundsman_worker.consumer import PromptConsumer
+from roundsman_worker.health import serve_health
 from roundsman_worker.pool import AsyncioPool
 from roundsman_worker.roster import Served
 from roundsman_worker.round import play_round
 from roundsman_worker.service import Service
 
 DEFAULT_CONCURRENCY = 256
+
+logger = get_logger(__name__)
 
 
 def run_worker(
@@ -27,6 +31,8 @@ def run_worker(
     *,
     concurrency: int = DEFAULT_CONCURRENCY,
     queues: Sequence[str] = (),
+    health_host: str = LOOPBACK,
+    health_port: int | None = None,
 ) -> int:
     """Serve the agents until SIGTERM or SIGINT, then drain. Return the exit code."""
     roster = [Served(agent) for agent in agents]
@@ -42,6 +48,10 @@ def run_worker(
         state.should_stop = 0  # Celery's warm shutdown, with this exit code
 
     with service.running():
+        if health_port is not None:
+            listener = listen(health_host, health_port)
+            serve_health(listener, service.ailment)
+            logger.info("health probe ready", port=listener.getsockname()[1])
         signal.signal(signal.SIGTERM, on_signal)
         signal.signal(signal.SIGINT, on_signal)
         worker = _celery_app(settings, service).WorkController(

@@ -16,6 +16,7 @@ class PromptConsumer(Consumer):  # type: ignore[misc]
     """Celery's own pauses grow to 30 s, which every run would sit out after the broker is back."""
 
     def ensure_connected(self, connection: Any) -> Any:
+        self.app.service.note_disconnected()
         told = False
 
         def tell_once(error: Exception, _pause_s: float) -> None:

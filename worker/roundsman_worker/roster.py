@@ -12,7 +12,7 @@ from roundsman.core.log import Started, Submitted
 from roundsman.core.manifest import Manifest, Versions
 from roundsman.core.model import Model
 from roundsman.core.values import digest, encodable, size_bytes
-from roundsman.scrubbing import SHORTEST_SECRET, Scrubber
+from roundsman.scrubbing import SHORTEST_SECRET, Scrubber, key_digests
 from roundsman_worker.context.answers import AnswerForm
 from roundsman_worker.hands.results import describe
 from roundsman_worker.models import pricing
@@ -42,6 +42,7 @@ class Served:
             raise SetupError(f"Agent {agent.name}: {error}") from None
         parts = (encodable(agent.instructions), self.answer_form.instructions)
         self.instructions = "\n\n".join(part for part in parts if part)
+        self.has_secret_arguments = any(tool.signature.has_secrets for tool in agent.tools)
         definitions = [definition.model_dump() for definition in self.definitions]
         self.tools_digest, self.tools_bytes = digest(definitions), size_bytes(definitions)
         self.manifest = self._manifest()
@@ -91,6 +92,7 @@ class Served:
             limits=agent.limits,
             versions=Versions(agent=version, tools=tools, model=model),
             tool_schemas={tool.name: tool.parameters for tool in self.definitions},
+            key_digests=key_digests(self.secrets),
             max_prompt_chars=_max_prompt_chars(self.models[0]) if self.models else None,
         )
 

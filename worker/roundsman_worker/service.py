@@ -20,11 +20,14 @@ from roundsman_worker.identity import new_worker_name
 from roundsman_worker.leases import Leases
 from roundsman_worker.models.providers import Providers
 from roundsman_worker.roster import Served
+from roundsman_worker.sealing import Sealer
 from roundsman_worker.workplace import OUTAGE_PAUSE_S, Workplace
 
+NO_STORE = "cannot reach the store"
+NEVER = -float("inf")
 PULSE_S = 1
-CONSUMER_SILENCE_S = 4
-LOOP_SILENCE_S = 60
+SILENCE_S = 4
+LOOP_DEAD_S = 60
 """Async code that blocks the loop for less than this loses no lease."""
 RENEWALS_PER_LEASE = 4
 
@@ -49,7 +52,7 @@ class Service:
         self._slots = slots
         self._manifests = [served.manifest for served in roster]
         self._leases = Leases(new_worker_name(), settings.lease_ms, queues, self._manifests)
-        self._consumer_seen = self._loop_seen = -float("inf")
+        self._consumer_seen = self._loop_seen = self._store_seen = NEVER
         self._stopped = threading.Event()
         self._heartbeat = threading.Thread(target=self._beat, name="roundsman-leases", daemon=True)
 
@@ -61,14 +64,21 @@ class Service:
             finally:
                 self._stopped.set()
 
-    @property
-    def is_consuming(self) -> bool:
+    def ailment(self) -> str | None:
+        """Why this worker cannot take a round now, if it cannot."""
         now = time.monotonic()
-        return (
-            now - self._consumer_seen < CONSUMER_SILENCE_S
-            and now - self._loop_seen < CONSUMER_SILENCE_S
-            and not self.place.draining
-        )
+        if self.place.draining:
+            return "draining"
+        if now - self._consumer_seen > SILENCE_S:
+            return "not consuming from the broker"
+        if now - self._loop_seen > SILENCE_S:
+            return "the event loop is blocked"
+        if now - self._store_seen > self._settings.lease_s:
+            return NO_STORE
+        return None
+
+    def note_disconnected(self) -> None:
+        self._consumer_seen = NEVER
 
     def note_consuming(self) -> None:
         self._consumer_seen = time.monotonic()
@@ -121,6 +131,8 @@ class Service:
             self.place = Workplace(
                 store, roster, providers, self._leases, self._scrubber, sender.send
             )
+            if any(served.has_secret_arguments for served in self._roster):
+                self.place.sealer = Sealer.of_fleet(self._settings)
             await store.fleet.offer(self._manifests)
             yield
             with suppress(StoreUnavailable):
@@ -134,16 +146,27 @@ class Service:
         """A thread of its own, so that a tool which sleeps or blocks loses no lease."""
         store, renew_at = Store.open(self._settings, blocking=True), 0.0
         while not self._stopped.is_set():
+            self._exit_if_the_loop_is_dead()
             now = time.monotonic()
-            if not self._loop.is_running() or now - self._loop_seen > LOOP_SILENCE_S:
-                logger.error("the event loop has stopped, so this worker exits")
-                os._exit(1)
             try:
                 if now >= renew_at:
-                    finish(self._leases.renew(store, self._slots if self.is_consuming else 0))
+                    finish(self._leases.renew(store, self._slots if self._has_room() else 0))
+                    self._store_seen = now
                     renew_at = now + self._settings.lease_s / RENEWALS_PER_LEASE
                 if finish(store.fleet.await_nudge(self._leases.worker, renew_at - now)):
                     renew_at = 0  # the renewal says which run was cancelled
             except Exception as error:
-                logger.warning("heartbeat failed", error=str(error))
+                if self._store_seen != NEVER:
+                    logger.warning("heartbeat failed", error=str(error))
+                self._store_seen, renew_at = NEVER, 0
                 time.sleep(OUTAGE_PAUSE_S)
+
+    def _exit_if_the_loop_is_dead(self) -> None:
+        if time.monotonic() - self._loop_seen > LOOP_DEAD_S:
+            time.sleep(PULSE_S)  # if the whole process was paused, the loop is about to catch up
+        if not self._loop.is_running() or time.monotonic() - self._loop_seen > LOOP_DEAD_S:
+            logger.error("the event loop has stopped, so this worker exits")
+            os._exit(1)
+
+    def _has_room(self) -> bool:
+        return self.ailment() in (None, NO_STORE)  # the renewal itself will tell about the store

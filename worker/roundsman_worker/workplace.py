@@ -1,7 +1,7 @@
 """All that a round depends on. Nothing here knows of Celery, so tests run the real round."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -9,7 +9,7 @@ from roundsman.core import log
 from roundsman.core.errors import StoreUnavailable
 from roundsman.core.states import Live
 from roundsman.core.view import RunView
-from roundsman.scrubbing import Scrubber
+from roundsman.scrubbing import Scrubber, texts_of
 from roundsman.store.journal import Fenced, Journal
 from roundsman.store.replies import Place, RoundMessage
 from roundsman.store.store import Store
@@ -19,6 +19,7 @@ from roundsman_worker.leases import Lease, Leases
 from roundsman_worker.models.sources import Asker
 from roundsman_worker.replicas import Replicas
 from roundsman_worker.roster import Served
+from roundsman_worker.sealing import Hidden, Sealer
 
 T = TypeVar("T")
 
@@ -37,6 +38,7 @@ class Workplace:
     scrubber: Scrubber
     send: Callable[[RoundMessage], None]
     is_known_dead: Callable[[str], bool] = is_known_dead
+    sealer: Sealer = field(default_factory=Sealer)
     draining: bool = False
     lanes: Lanes = field(default_factory=Lanes)
     tasks: set[asyncio.Task[Any]] = field(default_factory=set)
@@ -72,6 +74,7 @@ class Round:
         self.run = journal.run
         self.scrubber = place.scrubber
         self._writing = asyncio.Lock()
+        self.learn_secrets(map(place.sealer.open, self.run.sealed))
 
     @property
     def now_ms(self) -> int:
@@ -85,6 +88,10 @@ class Round:
     @property
     def may_begin_calls(self) -> bool:
         return not (self.lease.interrupt.done() or self.place.draining)
+
+    def learn_secrets(self, arguments: Iterable[Hidden]) -> None:
+        values = [value for hidden in arguments for value in hidden.values()]
+        self.scrubber = self.scrubber.knowing(texts_of(values))
 
     def view(self) -> RunView:
         return RunView(self.run)

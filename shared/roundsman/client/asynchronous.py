@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from typing import Self
 
 from roundsman.client.handle import AsyncRunHandle, RunInfo
-from roundsman.client.jobs import DEFAULT_TENANT, checked_job
+from roundsman.client.jobs import DEFAULT_TENANT, check_edit, checked_job
 from roundsman.core import resolutions
 from roundsman.core.errors import Rejected
 from roundsman.core.log import Approved
+from roundsman.core.manifest import Manifest
 from roundsman.core.packet import Packet
-from roundsman.core.run import Run
-from roundsman.core.values import Json, one_line
+from roundsman.core.values import Json, as_text
+from roundsman.scrubbing import keys_in
 from roundsman.settings import Settings
 from roundsman.store.journal import Fenced, Journal
 from roundsman.store.store import Store
@@ -24,7 +25,9 @@ class AsyncClient:
     def __init__(
         self, url: str | None = None, *, prefix: str | None = None, store: Store | None = None
     ) -> None:
-        self._store = store or Store.open(Settings.load(redis_url=url, prefix=prefix))
+        settings = Settings.load(redis_url=url, prefix=prefix)
+        self._store = store or Store.open(settings)
+        self._scrubber = settings.scrubber
 
     async def __aenter__(self) -> Self:
         return self
@@ -58,6 +61,7 @@ class AsyncClient:
             raise Rejected("invalid_key", "The idempotency key must be text, and not empty.")
         runs, tenant = self._store.runs, DEFAULT_TENANT if tenant is None else tenant
         job = checked_job(runs.new_id(), manifest, prompt, tenant, data, limits or {}, priority)
+        job = job.model_copy(update={"prompt": self._scrubbed(job.prompt, manifest)})
         return self.run(await runs.submit(job, idempotency_key))
 
     def run(self, id: str) -> AsyncRunHandle:
@@ -107,13 +111,15 @@ class AsyncClient:
         `message`. reject: `action_id`, `message`. settle: `action_id`, `happened`, `result`.
         """
         decision = resolutions.read_decision(resolution, by, details)
-        run_id = (await self.packet(packet_id)).run_id
+        packet = await self.packet(packet_id)
+        run_id, manifest = packet.run_id, await self._store.fleet.manifest(packet.agent)
+        decision = decision.model_copy(update=self._scrubbed(dict(decision), manifest))
         for _ in range(MAX_RACES):
             journal = await Journal.open(self._store, run_id)
             now_ms = self._store.clock.now_ms()
             for entry in resolutions.resolve(journal.run, packet_id, decision, now_ms):
                 if isinstance(entry, Approved) and entry.arguments is not None:
-                    await self._check_edit(journal.run, entry.action_id, entry.arguments)
+                    check_edit(journal.run.actions[entry.action_id].tool, entry.arguments, manifest)
                 journal.add(entry)
             try:
                 await journal.commit("ended" if journal.run.ending else "queued")
@@ -122,16 +128,10 @@ class AsyncClient:
             return await self.packet(packet_id)
         raise Rejected("conflict", f"Others keep changing packet {packet_id}: try again.")
 
-    async def _check_edit(self, run: Run, action_id: str, arguments: Json) -> None:
-        """Spare the reviewer a slip. The worker validates the edit in full before it runs."""
-        from jsonschema import Draft202012Validator  # slow to import, and seldom needed
-
-        edited = run.actions[action_id]
-        manifest = await self._store.fleet.manifest(run.job.agent)
-        schema = manifest.tool_schemas.get(edited.tool, {}) if manifest else {}
-        for problem in Draft202012Validator(schema).iter_errors(arguments):
-            why = one_line(problem.message, 200)
-            raise Rejected("invalid_arguments", f"The arguments do not fit {edited.tool}: {why}.")
+    def _scrubbed(self, said: Json, manifest: Manifest | None) -> Json:
+        """People's words, without this process's secrets or the agent's keys."""
+        keys = keys_in(as_text(said), manifest.key_digests) if manifest else []
+        return self._scrubber.knowing(keys).json(said)
 
 
 def _matches(item: object, **wanted: str | None) -> bool:

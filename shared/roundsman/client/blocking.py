@@ -61,7 +61,7 @@ class Client:
         self, url: str | None = None, *, prefix: str | None = None, store: Store | None = None
     ) -> None:
         store = store or Store.open(Settings.load(redis_url=url, prefix=prefix), blocking=True)
-        self._twin = AsyncClient(store=store)
+        self._twin = AsyncClient(url, store=store)
 
     def __enter__(self) -> Self:
         return self

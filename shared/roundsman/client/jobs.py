@@ -1,11 +1,13 @@
-"""Checks a job before anything of it is stored."""
+"""Checks a job, or a reviewer's edit, before anything of it is stored."""
 
 from collections.abc import Mapping
 
 from roundsman.core.errors import Rejected
 from roundsman.core.log import Submitted
 from roundsman.core.manifest import Manifest
-from roundsman.core.values import Json, encodable, size_bytes, storable
+from roundsman.core.secret_places import secrets_in
+from roundsman.core.values import Json, encodable, one_line, size_bytes, storable
+from roundsman.scrubbing import MASK
 
 DEFAULT_TENANT = "default"
 MAX_TENANT_CHARS = 200
@@ -67,3 +69,20 @@ def checked_job(
         limits=allowed,
         versions=manifest.versions,
     )
+
+
+def check_edit(tool: str, arguments: dict[str, Json], manifest: Manifest | None) -> None:
+    """Spare the reviewer a slip. The worker validates the edit in full before it runs."""
+    from jsonschema import Draft202012Validator  # slow to import, and seldom needed
+
+    schema = manifest.tool_schemas.get(tool, {}) if manifest else {}
+    secret = secrets_in(arguments, schema)
+    for path, value in secret.items():
+        if value != MASK:
+            place = ".".join(map(str, path))
+            message = f"{place} is secret or unknown to {tool}: leave a secret as {MASK}."
+            raise Rejected("invalid_arguments", message)
+    for problem in Draft202012Validator(schema).iter_errors(arguments):
+        if tuple(problem.absolute_path) not in secret:
+            why = one_line(problem.message, 200)
+            raise Rejected("invalid_arguments", f"The arguments do not fit {tool}: {why}.")

@@ -18,3 +18,5 @@ class Manifest(Data):
     versions: Versions
     tool_schemas: dict[str, dict[str, Json]]
     max_prompt_chars: int | None = None
+    key_digests: list[str]
+    """Of the agent's API keys, so that a client can mask one that it is handed by mistake."""

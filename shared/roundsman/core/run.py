@@ -66,6 +66,7 @@ class Run:
     actions: dict[str, ActionState] = field(default_factory=dict)
     calls: Counter[str] = field(default_factory=Counter)
     """How many actions of each tool were begun."""
+    sealed: list[str] = field(default_factory=list)
     errors: deque[str] = field(default_factory=lambda: deque(maxlen=ERRORS_KEPT))
     meter: Meter = field(default_factory=Meter)
     repetition: Repetition = field(default_factory=Repetition)
@@ -213,6 +214,7 @@ class Run:
             id = action_id(entry.round, position)
             actions.append(ActionState(id, entry.round, f"{self.id}-{id}", call, call.arguments))
             self.actions[id] = actions[-1]
+        self.sealed += [call.sealed for call in turn.calls if call.sealed]
         self.step = Step(turn, tuple(actions))
         self.timeline.append(self.step)
         streaks = self.streaks

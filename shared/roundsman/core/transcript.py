@@ -32,6 +32,8 @@ class ToolCall(Part):
     arguments: dict[str, Json]
     fault: str | None = None
     """Why the arguments that the model wrote could not be kept."""
+    sealed: str | None = None
+    """The secret arguments, encrypted. In `arguments` they are masked."""
 
     @classmethod
     def parse(cls, id: str, name: str, written: str, native: dict[str, Json] | None = None) -> Self:

@@ -153,6 +153,8 @@ def _plain_errors(url: str) -> Iterator[None]:
         yield
     except redis.exceptions.OutOfMemoryError:
         raise StoreFull(f"Redis at {address(url)} is out of memory.") from None
+    except redis.exceptions.NoPermissionError as error:
+        raise SetupError(f"The Redis user lacks a permission: {error}") from None
     except (redis.ConnectionError, redis.TimeoutError, redis.ReadOnlyError) as error:
         raise StoreUnavailable(f"Cannot use Redis at {address(url)}: {error}") from None
     except redis.ResponseError as error:

@@ -1,5 +1,6 @@
 """The workers, the agents that they offer, and the fleet's counters."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ from roundsman.core.errors import SetupError
 from roundsman.core.manifest import Manifest
 from roundsman.store.formats import dump, parse
 from roundsman.store.link import Link, pairs
-from roundsman.store.replies import Census, QueueLoad, Renewal
+from roundsman.store.replies import Census, Heartbeat, QueueLoad, Renewal
 
 SERIES_SEPARATOR = "|"
 OLDEST_REDIS = 7
@@ -35,8 +36,8 @@ class Fleet:
     async def manifest(self, agent: str) -> Manifest | None:
         if not agent.isprintable():
             return None
-        (json,) = await self.link.run("manifest", agent=agent)
-        return None if json is None else parse(Manifest, json)
+        (stored,) = await self.link.run("manifest", agent=agent)
+        return None if stored is None else parse(Manifest, stored)
 
     async def agents(self) -> list[str]:
         return sorted(await self.link.connection.call("HKEYS", self.link.key("manifests")))
@@ -70,18 +71,17 @@ class Fleet:
     async def leave(self, worker: str) -> None:
         await self.link.connection.call("HDEL", self.link.key("workers"), worker)
 
-    async def census(
-        self, dispatcher: str, term_ms: int, claim_only: bool = False
-    ) -> Census | None:
-        """None unless this dispatcher is the one that reports."""
-        (found,) = await self.link.run(
-            "census", name=dispatcher, term_ms=term_ms, claim_only=claim_only
-        )
-        if found is None:
-            return None
-        counters, agents, queues = found
+    async def claim_reporting(self, dispatcher: str, term_ms: int) -> bool:
+        (elected,) = await self.link.run("reporter", name=dispatcher, term_ms=term_ms)
+        return bool(elected)
+
+    async def census(self) -> Census:
+        counters, agents, queues, workers, breakers, has_dispatcher = await self.link.run("census")
         return Census(
             {tuple(s.split(SERIES_SEPARATOR)): int(n) for s, n in pairs(counters).items()},
             sorted(agents),
             sorted(QueueLoad(*queue) for queue in queues),
+            [Heartbeat(worker=w, **json.loads(beat)) for w, beat in sorted(pairs(workers).items())],
+            {model: bool(is_open) for model, is_open in sorted(breakers)},
+            bool(has_dispatcher),
         )

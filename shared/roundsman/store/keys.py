@@ -15,6 +15,7 @@ KEYS = {
     "wake": "wake",  # list: tells a dispatcher not to wait for its next tick
     "nudge": "nudge:%s",  # list: tells a worker that one of its runs was cancelled
     "gate": "gate:%s",  # hash: a model's back-off and breaker
+    "gates": "gates",  # hash: each gate whose breaker has ever opened -> its model
     # The fleet
     "workers": "workers",  # hash: worker -> its latest heartbeat
     "manifests": "manifests",  # hash: agent -> manifest

@@ -77,8 +77,21 @@ class QueueLoad(NamedTuple):
     busy: int
 
 
+class Heartbeat(Data):
+    worker: str
+    queues: list[str]
+    agents: list[str]
+    slots: int
+    """0 while it is not consuming."""
+    busy: int
+
+
 @dataclass(frozen=True)
 class Census:
     counters: dict[Series, int]
     agents: list[str]
     queues: list[QueueLoad]
+    workers: list[Heartbeat]
+    breakers: dict[str, bool]
+    """Whether it is open now, for each model whose breaker ever was."""
+    has_dispatcher: bool

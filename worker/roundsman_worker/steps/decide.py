@@ -1,6 +1,7 @@
 """Decide: one metered attempt to get the model's next turn."""
 
 import asyncio
+from dataclasses import replace
 from typing import Literal
 
 from roundsman.core import budget, effects, endings, log
@@ -76,14 +77,17 @@ async def _ask(round: Round, source: Source, asked: log.Asked) -> Reply | ModelE
     """None if a cancel, a lost lease or the run's deadline cut the call short."""
     live = LiveText(round)
     call = asyncio.create_task(source.ask(round.run, asked.max_output_tokens, live.add))
+    reply = None
     try:
         await first_of(call, round.lease.interrupt, round.seconds_left)
-        return call.result() if call.done() else None
+        if call.done():
+            reply = replace(call.result(), turn=tidy(round, call.result().turn))
     except ModelError as error:
         return error
     finally:
         call.cancel()
-        await live.close()
+        await live.close(tidied=reply is not None)
+    return reply
 
 
 def _record_reply(round: Round, source: Source, asked: log.Asked, reply: Reply) -> None:
@@ -91,7 +95,7 @@ def _record_reply(round: Round, source: Source, asked: log.Asked, reply: Reply) 
     round.add(
         log.Replied(
             round=run.rounds + 1,
-            turn=tidy(round, reply.turn),
+            turn=reply.turn,
             usage=usage or asked.worst_case,
             counted=bool(usage and usage.input_tokens),
             cost_micros=source.cost_micros(usage, reply.service_tier)

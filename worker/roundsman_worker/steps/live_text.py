@@ -20,6 +20,8 @@ class LiveText:
         self._closed = asyncio.Event()
         self._writer: asyncio.Task[None] | None = None
         self._position = 0
+        # Text may quote a secret argument, which is known for one only once its call has come.
+        self._withheld = round.served.has_secret_arguments
 
     def add(self, kind: Kind, text: str) -> None:
         if self._closed.is_set() or not text:
@@ -27,13 +29,15 @@ class LiveText:
         if not self._pending or self._pending[-1][0] != kind:
             self._pending.append((kind, []))
         self._pending[-1][1].append(text)
-        if self._writer is None:
+        if self._writer is None and not self._withheld:
             self._writer = asyncio.create_task(self._write_until_closed())
 
-    async def close(self) -> None:
+    async def close(self, *, tidied: bool) -> None:
         self._closed.set()
         if self._writer:
             await self._writer
+        elif tidied:
+            await self._write(last=True)
 
     async def _write_until_closed(self) -> None:
         while not self._closed.is_set():

@@ -2,27 +2,35 @@
 
 from roundsman.core.transcript import Text, Thinking, ToolCall, Turn
 from roundsman.core.values import size_bytes
+from roundsman_worker.steps.secret_arguments import declared_secrets, seal
 from roundsman_worker.workplace import Round
 
 MAX_NAME_CHARS = 128
 
 
 def tidy(round: Round, turn: Turn) -> Turn:
-    parts = tuple(_tidy_part(round, part) for part in turn.parts)
+    round.learn_secrets(declared_secrets(round, call) for call in turn.calls)
+    parts = tuple(
+        _tidy_call(round, part) if isinstance(part, ToolCall) else _tidy_text(round, part)
+        for part in turn.parts
+    )
     if parts == turn.parts:
         return turn
     # The provider's own copy of the turn is no longer ours.
     return turn.model_copy(update={"parts": parts, "response_id": None})
 
 
-def _tidy_part(round: Round, part: Text | Thinking | ToolCall) -> Text | Thinking | ToolCall:
-    scrubber, max_bytes = round.scrubber, round.run.limits.max_payload_bytes
-    if not isinstance(part, ToolCall):
-        text = scrubber.text(part.text)
-        # A signature no longer fits text that was changed.
-        return part if text == part.text else part.model_copy(update={"text": text, "native": {}})
-    name = scrubber.text(part.name)[:MAX_NAME_CHARS]
-    if size_bytes(part.arguments) > max_bytes:
+def _tidy_text(round: Round, part: Text | Thinking) -> Text | Thinking:
+    text = round.scrubber.text(part.text)
+    # A signature no longer fits text that was changed.
+    return part if text == part.text else part.model_copy(update={"text": text, "native": {}})
+
+
+def _tidy_call(round: Round, call: ToolCall) -> ToolCall:
+    if size_bytes(call.arguments) > (max_bytes := round.run.limits.max_payload_bytes):
         fault = f"over the limit of {max_bytes} bytes"
-        return part.model_copy(update={"name": name, "arguments": {}, "fault": fault})
-    return part.model_copy(update={"name": name, "arguments": scrubber.json(part.arguments)})
+        call = call.model_copy(update={"arguments": {}, "fault": fault})
+    elif round.served.has_secret_arguments:
+        call = seal(round, call)
+    name = round.scrubber.text(call.name)[:MAX_NAME_CHARS]
+    return call.model_copy(update={"name": name, "arguments": round.scrubber.json(call.arguments)})

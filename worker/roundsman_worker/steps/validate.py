@@ -16,6 +16,7 @@ from roundsman.signature import Arguments, wanted_by
 from roundsman.tools import Tool
 from roundsman_worker.hands.calling import Raised, call_hook
 from roundsman_worker.hands.results import log_failure
+from roundsman_worker.steps.secret_arguments import unseal
 from roundsman_worker.workplace import Round
 
 MAX_WHY_CHARS = 1000
@@ -28,10 +29,7 @@ class Valid:
     action: ActionState
     tool: Tool[..., Any]
     arguments: Arguments
-
-    @property
-    def fingerprint(self) -> str:
-        return digest([self.tool.name, self.arguments.canonical])
+    fingerprint: str
 
     def values_for_hook(self) -> dict[str, Any]:
         """Copies, so that a hook cannot change the call behind the ledger's back."""
@@ -53,8 +51,15 @@ def parse_call(round: Round, action: ActionState) -> Valid | Ruling:
         return Ruling("deny", f"There is no tool named {action.tool!r}.")
     if action.call.fault:
         return Ruling("invalid", f"The arguments are {action.call.fault}.")
+    given: dict[str, Json] | None = action.arguments
+    pepper = None
+    if tool.signature.has_secrets or action.call.sealed:
+        given, pepper = unseal(round, action, tool.signature.schema), round.place.sealer.pepper
+    if given is None:
+        return Ruling("invalid", "A secret argument is masked: send its real value.")
     try:
-        return Valid(action, tool, tool.signature.read(action.arguments))
+        arguments = tool.signature.read(given)
+        return Valid(action, tool, arguments, digest([tool.name, arguments.canonical, pepper]))
     except Exception as error:  # a validator of the user's may raise anything
         why = in_one_line(error) if isinstance(error, ValidationError) else type(error).__name__
         return Ruling("invalid", _fit(round, f"Bad arguments: {why}"))

@@ -1,14 +1,5 @@
 #!lua flags=allow-oom
--- The fleet's counters and each queue's load, at a cost that does not grow with the runs.
--- One dispatcher at a time is given them, so that a sum over dispatchers is right.
-
-local reporter = read_hash(key.reporter)
-if reporter.name ~= args.name and tonumber(reporter.expires_ms or 0) > now then
-  return {now, false}
-end
-redis.call('HSET', key.reporter, 'format', FORMAT, 'name', args.name,
-  'expires_ms', now + args.term_ms)
-if args.claim_only then return {now, false} end
+-- The state of the whole fleet, at a cost that does not grow with the runs.
 
 local slots, busy = capacity()
 local names, queues = {}, {}
@@ -18,4 +9,18 @@ for queue in pairs(names) do
   local queued = redis.call('ZCARD', key.queued(queue))
   queues[#queues + 1] = {queue, queued, slots[queue] or 0, busy[queue] or 0}
 end
-return {now, {redis.call('HGETALL', key.counters), redis.call('HKEYS', key.manifests), queues}}
+
+local breakers = {}
+for gate, model in pairs(read_hash(key.gates)) do
+  local open = redis.call('HEXISTS', key.gate(gate), 'open_until')
+  breakers[#breakers + 1] = {model, open}
+end
+
+return {now,
+  redis.call('HGETALL', key.counters),
+  redis.call('HKEYS', key.manifests),
+  queues,
+  redis.call('HGETALL', key.workers),
+  breakers,
+  tonumber(redis.call('HGET', key.reporter, 'expires_ms') or 0) > now,
+}

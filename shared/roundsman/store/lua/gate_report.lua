@@ -34,6 +34,7 @@ elseif gate.probe == args.token then
 elseif redis.call('HINCRBY', name, 'failures', 1) >= FAILURES_TO_OPEN and not gate.open_until then
   gate.open_until = now + OPEN_MS
   redis.call('HSET', name, 'open_until', gate.open_until)
+  redis.call('HSET', key.gates, args.gate, args.model)
   count('breaker_opens|' .. args.model, 1)
 end
 redis.call('HSET', name, 'format', FORMAT, 'op', args.op,

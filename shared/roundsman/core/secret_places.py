@@ -1,0 +1,81 @@
+"""Where, in a call's arguments, a tool's schema says that there are secrets."""
+
+from collections.abc import Iterator
+
+from roundsman.core.values import Json
+
+Path = tuple[str | int, ...]
+
+
+def has_secrets(schema: Json) -> bool:
+    if isinstance(schema, list):
+        return any(map(has_secrets, schema))
+    if not isinstance(schema, dict):
+        return False
+    return schema.get("writeOnly") is True or has_secrets(list(schema.values()))
+
+
+def secrets_in(arguments: Json, schema: Json) -> dict[Path, Json]:
+    """The arguments need not be valid: a secret under a wrong name is a secret still."""
+    if not has_secrets(schema):
+        return {}
+    return dict(_walk(arguments, [schema], schema.get("$defs", {}), ()))
+
+
+def leaves(value: Json, path: Path = ()) -> Iterator[tuple[Path, Json]]:
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from leaves(item, (*path, key))
+    else:
+        yield path, value
+
+
+def replaced(value: Json, changes: dict[Path, Json], path: Path = ()) -> Json:
+    if path in changes:
+        return changes[path]
+    if isinstance(value, dict):
+        return {key: replaced(item, changes, (*path, key)) for key, item in value.items()}
+    if isinstance(value, list):
+        return [replaced(item, changes, (*path, i)) for i, item in enumerate(value)]
+    return value
+
+
+def _walk(value: Json, schemas: list[Json], defs: Json, path: Path) -> Iterator[tuple[Path, Json]]:
+    options = list(_options(schemas, defs))
+    if value is None:
+        return
+    if not options or any(option.get("writeOnly") for option in options):
+        yield path, value
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            fits = [o.get("properties", {}).get(key, _extra(o)) for o in options]
+            yield from _walk(item, fits, defs, (*path, key))
+    elif isinstance(value, list):
+        fits = [s for o in options for s in (*o.get("prefixItems", ()), o.get("items", _free(o)))]
+        for index, item in enumerate(value):
+            yield from _walk(item, fits, defs, (*path, index))
+    elif all(option.get("type") in ("object", "array", "null") for option in options):
+        yield path, value  # such as a whole object, written as text
+
+
+def _options(schemas: list[Json], defs: Json) -> Iterator[Json]:
+    """Each plain schema that these allow."""
+    for schema in schemas:
+        if not isinstance(schema, dict):
+            yield from [{}] if schema else []
+        elif schema.get("writeOnly"):
+            yield schema
+        elif "$ref" in schema:
+            yield from _options([defs[schema["$ref"].rpartition("/")[2]]], defs)
+        elif choices := schema.get("anyOf") or schema.get("oneOf"):
+            yield from _options(choices, defs)
+        else:
+            yield schema
+
+
+def _extra(option: Json) -> Json:
+    return option.get("additionalProperties", _free(option))
+
+
+def _free(option: Json) -> bool:
+    return "type" not in option
