@@ -15,6 +15,7 @@ import redis
 from prometheus_client.parser import text_string_to_metric_families
 
 from roundsman import Client
+from roundsman_kit.embedded.server import find_server
 
 ROOT = Path(__file__).parents[2]
 PATIENCE_S = 60
@@ -93,8 +94,6 @@ class Process:
 
 class RedisServer(Process):
     def __init__(self, folder, *options, fsync="always"):
-        from roundsman_kit.embedded.server import find_server
-
         folder.mkdir(parents=True, exist_ok=True)
         self.port = free_port()
         self.url = f"redis://127.0.0.1:{self.port}/0"
