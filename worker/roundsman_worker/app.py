@@ -5,7 +5,7 @@ import signal
 from collections.abc import Sequence
 from typing import Any
 
-from celery import Celery
+from celery import Celery, signals
 from celery.worker import state
 
 from roundsman.agent import Agent
@@ -57,6 +57,7 @@ def run_worker(
         worker = _celery_app(settings, service).WorkController(
             pool_cls=AsyncioPool,
             consumer_cls=PromptConsumer,
+            ready_callback=lambda consumer: signals.worker_ready.send(sender=consumer),
             concurrency=concurrency,
             queues=[broker_queue(settings, queue) for queue in queues],
             without_gossip=True,
