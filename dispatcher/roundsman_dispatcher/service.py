@@ -3,17 +3,18 @@
 import asyncio
 import signal
 import socket
-from contextlib import closing
+from contextlib import closing, suppress
 
 import uvicorn
-from fastapi import FastAPI
 
 from roundsman.listening import LOOPBACK, listen
 from roundsman.logs import configure_logs, get_logger
 from roundsman.queue import Sender
 from roundsman.settings import Settings
 from roundsman.store.store import Store
-from roundsman_dispatcher.api.probes import probes
+from roundsman_dispatcher.api.app import build_app
+from roundsman_dispatcher.console import mount_console
+from roundsman_dispatcher.delivery.courier import Courier
 from roundsman_dispatcher.tick import Desk
 from roundsman_dispatcher.upkeep import Upkeep
 
@@ -38,17 +39,19 @@ async def _serve(settings: Settings, listener: socket.socket) -> None:
         await store.fleet.check_server()
         with closing(Sender(settings)) as sender:
             upkeep = Upkeep(Desk(store, sender.send, round(settings.agent_grace_s * 1000)))
-            app = FastAPI(title="Roundsman", openapi_url=None)
-            app.include_router(probes(upkeep))
+            app = build_app(store, upkeep)
+            mount_console(app, store)
             config = uvicorn.Config(
                 app, log_config=None, access_log=False, timeout_graceful_shutdown=2
             )
-            ticking = asyncio.create_task(upkeep.run_forever())
+            duties = asyncio.gather(upkeep.run_forever(), Courier(store, settings).run_forever())
             logger.info("dispatcher ready", port=listener.getsockname()[1])
             # uvicorn raises the signal again once it has stopped, which must not kill the process.
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, signal.SIG_IGN)
             await uvicorn.Server(config).serve([listener])
-            ticking.cancel()
+            duties.cancel()
+            with suppress(asyncio.CancelledError):
+                await duties
     finally:
         await store.close()

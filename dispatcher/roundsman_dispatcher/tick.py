@@ -48,7 +48,8 @@ async def _end(store: Store, run_id: str, cause: Cause) -> None:
     """End a run that no worker holds. It needs none of the agent's code."""
     try:
         journal = await Journal.open(store, run_id)
-        journal.extend(_last_entries(journal.run, cause, store.clock.now_ms()))
+        cancelled_by = (await store.runs.header(run_id)).cancelled_by
+        journal.extend(_last_entries(journal.run, cause, cancelled_by, store.clock.now_ms()))
         if journal.has_unwritten:
             await journal.commit("ended")
             logger.info("run ended", run_id=run_id, reason=journal.run.state, cause=cause)
@@ -61,21 +62,20 @@ async def _end(store: Store, run_id: str, cause: Cause) -> None:
         logger.exception("could not end run", run_id=run_id)
 
 
-def _last_entries(run: Run, cause: Cause, now_ms: int) -> Iterator[log.Entry]:
+def _last_entries(
+    run: Run, cause: Cause, cancelled_by: str | None, now_ms: int
+) -> Iterator[log.Entry]:
     """The run may have moved on since the sweep, so each cause is checked against it again."""
-    if run.ending is None:
-        if stop := _stop_for(run, cause, now_ms):
-            yield from endings.end(run, stop, now_ms)
-    elif run.handoff_open and cause == "cancel" and run.state != "user_cancel":
-        yield from endings.end(run, endings.CANCELLED, now_ms)
+    if cancelled_by and (run.ending is None or run.handoff_open) and run.state != "user_cancel":
+        yield from endings.end(run, endings.cancelled(cancelled_by), now_ms)
+    elif run.ending is None and (stop := _stop_for(run, cause, now_ms)):
+        yield from endings.end(run, stop, now_ms)
     elif run.handoff_open and resolutions.has_expired(run, now_ms):
         yield from resolutions.expire(run)
 
 
 def _stop_for(run: Run, cause: Cause, now_ms: int) -> log.Stop | None:
     match cause:
-        case "cancel":
-            return endings.CANCELLED
         case "deadline":
             return endings.out_of_time(run, now_ms)
         case "crashes":
@@ -83,5 +83,5 @@ def _stop_for(run: Run, cause: Cause, now_ms: int) -> log.Stop | None:
         case "gone":
             detail = f"No worker has offered the agent {run.job.agent} for a long time."
             return log.Stop(reason="fatal_error", detail=detail)
-        case "expiry":
+        case "expiry" | "cancel":
             return None

@@ -7,6 +7,7 @@ from roundsman.core.events import Event
 from roundsman.core.limits import Limits
 from roundsman.core.model import Model, Price
 from roundsman.core.packet import Packet
+from roundsman.core.sinks import CeleryTask, Exchange, Webhook
 from roundsman.core.trace import TraceRow
 from roundsman.core.view import Action, RunView, Spend
 from roundsman.scripted import Call, Say, Scripted
@@ -22,9 +23,41 @@ from roundsman.tools import (
 )
 
 __all__ = [
-    "Action", "Agent", "Allow", "AsyncClient", "AsyncRunHandle", "Call", "Client", "Deny", "Event",
-    "Happened", "Limits", "Model", "NotHappened", "Packet", "Price", "Progress", "Rejected",
-    "Review", "RoundsmanError", "RunHandle", "RunInfo", "RunView", "Say", "Scripted", "SetupError",
-    "Spend", "StoreUnavailable", "Tool", "ToolContext", "ToolError", "TraceRow", "TransientError",
-    "Unknown", "tool",
-]  # fmt: skip
+    "Action",
+    "Agent",
+    "Allow",
+    "AsyncClient",
+    "AsyncRunHandle",
+    "Call",
+    "CeleryTask",
+    "Client",
+    "Deny",
+    "Event",
+    "Exchange",
+    "Happened",
+    "Limits",
+    "Model",
+    "NotHappened",
+    "Packet",
+    "Price",
+    "Progress",
+    "Rejected",
+    "Review",
+    "RoundsmanError",
+    "RunHandle",
+    "RunInfo",
+    "RunView",
+    "Say",
+    "Scripted",
+    "SetupError",
+    "Spend",
+    "StoreUnavailable",
+    "Tool",
+    "ToolContext",
+    "ToolError",
+    "TraceRow",
+    "TransientError",
+    "Unknown",
+    "Webhook",
+    "tool",
+]

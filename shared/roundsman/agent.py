@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from roundsman.core.errors import SetupError, in_one_line
 from roundsman.core.limits import Limits
 from roundsman.core.model import Model
+from roundsman.core.sinks import CeleryTask, Exchange, Sink, Webhook
 from roundsman.core.view import RunView
 from roundsman.scripted import Call, Scripted
 from roundsman.tools import Tool
@@ -69,6 +70,8 @@ class Agent:
     fallback: Sequence[str | Model] = ()
     lifespan: Lifespan | None = None
     """Entered once per worker. What it yields is `ctx.deps`."""
+    on_end: Sequence[Sink] = ()
+    """Each receives every packet, at least once."""
     queue: str = "default"
 
     def __post_init__(self) -> None:
@@ -90,6 +93,7 @@ class Agent:
             ("instructions", self.instructions, str, "text"),
             ("tools", self.tools, list | tuple, "a list"),
             ("fallback", self.fallback, list | tuple, "a list"),
+            ("on_end", self.on_end, list | tuple, "a list"),
             ("limits", self.limits, Limits, "a Limits"),
         ):
             if not isinstance(value, kind):
@@ -100,6 +104,8 @@ class Agent:
         for tool in self.tools:
             if not isinstance(tool, Tool):
                 return f"{getattr(tool, '__name__', tool)} is not a tool: give it @tool(effect=...)"
+        if not all(isinstance(sink, Webhook | CeleryTask | Exchange) for sink in self.on_end):
+            return "on_end may hold only Webhook, CeleryTask and Exchange"
         for name, count in Counter(tool.name for tool in self.tools).items():
             if count > 1:
                 return f"two tools are named {name}"

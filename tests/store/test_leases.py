@@ -63,8 +63,8 @@ def test_a_cancel_reaches_the_lease_holder_and_fences_out_nothing(bench):
     journal = bench.journal(lease)
     assert bench.client.run(lease.id).cancel()
     assert finish(bench.store.fleet.await_nudge("w1", 1))
-    assert bench.beat(lease).cancelled == [lease.token]
-    assert write(journal, log.Told(text="a result", by="code")) is True
+    assert bench.beat(lease).cancelled == {lease.token: "a client"}
+    assert write(journal, log.Told(text="a result", by="code")) == "a client"
 
 
 def test_a_cancel_that_loses_the_race_with_a_handoff_still_ends_the_run(bench):
@@ -82,7 +82,7 @@ def test_the_store_itself_refuses_a_hold_past_the_cap(bench):
     lease = bench.leased(limits={"max_cost_usd": 1})
     with pytest.raises(OverBudget):
         write(bench.journal(lease), hold(1_000_001))
-    assert write(bench.journal(lease), hold(1_000_000)) is False
+    assert write(bench.journal(lease), hold(1_000_000)) is None
 
 
 def test_scripts_that_are_sent_twice_act_once(bench):

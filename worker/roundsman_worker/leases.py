@@ -13,15 +13,16 @@ class Lease:
         assert header.token is not None
         self.header = header
         self.token = header.token
-        self.cancelled = self.lost = False
+        self.cancelled_by: str | None = None
+        self.lost = False
         self.interrupt: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         """Done once the run is cancelled or the lease is lost."""
-        self.note(cancelled=header.cancel)
+        self.note(header.cancelled_by)
 
-    def note(self, cancelled: bool = False, lost: bool = False) -> None:
-        self.cancelled |= cancelled
+    def note(self, cancelled_by: str | None = None, lost: bool = False) -> None:
+        self.cancelled_by = self.cancelled_by or cancelled_by
         self.lost |= lost
-        if (cancelled or lost) and not self.interrupt.done():
+        if (cancelled_by or lost) and not self.interrupt.done():
             self.interrupt.set_result(None)
 
 
@@ -46,8 +47,8 @@ class Leases:
             agents=[manifest.name for manifest in self._manifests],
             slots=slots,
         )
-        for tokens, news in ((renewal.cancelled, (True, False)), (renewal.lost, (False, True))):
-            for lease in (held[token] for token in tokens):
-                lease.interrupt.get_loop().call_soon_threadsafe(lease.note, *news)
+        for token in (*renewal.cancelled, *renewal.lost):
+            lease, by = held[token], renewal.cancelled.get(token)
+            lease.interrupt.get_loop().call_soon_threadsafe(lease.note, by, by is None)
         if not renewal.manifests_known:
             await store.fleet.offer(self._manifests)

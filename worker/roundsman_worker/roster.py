@@ -13,6 +13,7 @@ from roundsman.core.manifest import Manifest, Versions
 from roundsman.core.model import Model
 from roundsman.core.values import digest, encodable, size_bytes
 from roundsman.scrubbing import SHORTEST_SECRET, Scrubber, key_digests
+from roundsman.tracing import traceparent
 from roundsman_worker.context.answers import AnswerForm
 from roundsman_worker.hands.results import describe
 from roundsman_worker.models import pricing
@@ -53,6 +54,7 @@ class Served:
             models=tuple(map(_as_stored, self.models)),
             limits=self.agent.limits.tightest(job.asked_limits),
             versions=self.manifest.versions,
+            traceparent=traceparent(),
         )
 
     def with_todays_headers(self, kept: Model) -> Model:
@@ -92,6 +94,7 @@ class Served:
             limits=agent.limits,
             versions=Versions(agent=version, tools=tools, model=model),
             tool_schemas={tool.name: tool.parameters for tool in self.definitions},
+            on_end=list(agent.on_end),
             key_digests=key_digests(self.secrets),
             max_prompt_chars=_max_prompt_chars(self.models[0]) if self.models else None,
         )

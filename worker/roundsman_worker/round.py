@@ -16,6 +16,7 @@ from roundsman.logs import get_logger
 from roundsman.store.journal import Fenced, Journal
 from roundsman.store.replies import RoundMessage
 from roundsman_worker.leases import Lease
+from roundsman_worker.spans import round_span
 from roundsman_worker.steps.act import act
 from roundsman_worker.steps.assess import assess
 from roundsman_worker.steps.decide import decide
@@ -32,7 +33,8 @@ async def play_round(place: Workplace, run_id: str, version: int) -> None:
         try:
             async with _leased(place, run_id, version) as round:
                 if round is not None:
-                    await _persist(round, wake_ms=await _advance(round))
+                    with round_span(round.run):
+                        await _persist(round, wake_ms=await _advance(round))
         except Fenced:
             logger.warning("lease lost")
         except StoreUnavailable as error:
@@ -71,7 +73,7 @@ async def _advance(round: Round) -> int | None:
     round.move("executing", "acting on the turn")
     async with _lane(round):
         wake_ms = await act(round)
-        if not run.open_actions or endings.blocking_stop(run) or round.lease.cancelled:
+        if not run.open_actions or endings.blocking_stop(run) or round.lease.cancelled_by:
             await assess(round)
     return wake_ms
 
@@ -110,9 +112,11 @@ async def _lane(round: Round) -> AsyncIterator[None]:
 
 async def _persist(round: Round, wake_ms: int | None) -> None:
     run, place = round.run, round.place
+    round.journal.time("queue_wait", run.job.queue, round.lease.header.waited_ms)
+    round.journal.time("round", run.job.agent, round.now_ms - round.began_ms)
     stop = endings.due_stop(run)
-    if round.lease.cancelled and not (stop and stop.reason in SUCCESSES):
-        stop = endings.CANCELLED
+    if round.lease.cancelled_by and not (stop and stop.reason in SUCCESSES):
+        stop = endings.cancelled(round.lease.cancelled_by)
 
     if stop:
         round.journal.extend(endings.end(run, stop, round.now_ms))

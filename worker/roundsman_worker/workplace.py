@@ -73,6 +73,7 @@ class Round:
         self.journal = journal
         self.run = journal.run
         self.scrubber = place.scrubber
+        self.began_ms = self.now_ms
         self._writing = asyncio.Lock()
         self.learn_secrets(map(place.sealer.open, self.run.sealed))
 
@@ -127,8 +128,8 @@ class Round:
     ) -> None:
         write = self.journal.seal(place, due_ms)
         try:
-            cancelled = await through_outage(lambda: self.journal.send(write, replicated))
+            cancelled_by = await through_outage(lambda: self.journal.send(write, replicated))
         except Fenced:
             self.lease.note(lost=True)
             raise
-        self.lease.note(cancelled=cancelled)
+        self.lease.note(cancelled_by)

@@ -74,7 +74,11 @@ class Client:
     runs = _blocking(AsyncClient.runs)
     handoffs = _blocking(AsyncClient.handoffs)
     packet = _blocking(AsyncClient.packet)
+    usage = _blocking(AsyncClient.usage)
+    claim = _blocking(AsyncClient.claim)
+    release = _blocking(AsyncClient.release)
     resolve = _blocking(AsyncClient.resolve)
+    resolve_all = _blocking(AsyncClient.resolve_all)
 
     def submit(
         self,

@@ -8,6 +8,7 @@ from datetime import datetime
 from functools import partial
 from typing import TypeVar
 
+from roundsman.core.claims import checked_name
 from roundsman.core.errors import Rejected, StoreUnavailable
 from roundsman.core.events import Event, events_in
 from roundsman.core.log import Deltas, Record
@@ -33,6 +34,8 @@ class RunInfo(Data):
     id: str
     agent: str
     tenant: str
+    title: str
+    """The start of the prompt."""
     queue: str
     state: str
     """`ready`, `deciding`, `executing`, `waiting`, or the reason for which it ended."""
@@ -45,7 +48,17 @@ class RunInfo(Data):
 
     @classmethod
     def of(cls, header: Header) -> "RunInfo":
-        same = {"id", "agent", "tenant", "queue", "state", "version", "rounds", "packet_id"}
+        same = {
+            "id",
+            "agent",
+            "tenant",
+            "title",
+            "queue",
+            "state",
+            "version",
+            "rounds",
+            "packet_id",
+        }
         return cls(
             **header.model_dump(include=same),
             spend_usd=in_usd(header.spent_micros),
@@ -65,9 +78,9 @@ class AsyncRunHandle:
     async def info(self) -> RunInfo:
         return RunInfo.of(await self._header())
 
-    async def cancel(self) -> bool:
+    async def cancel(self, *, by: str = "a client") -> bool:
         """Ask the run to stop. False if it was already over."""
-        return await self._store.runs.cancel(self.id)
+        return await self._store.runs.cancel(self.id, checked_name(by))
 
     async def packet(self) -> Packet | None:
         """The current ending, or None while the run is live."""

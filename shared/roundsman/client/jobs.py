@@ -6,11 +6,11 @@ from roundsman.core.errors import Rejected
 from roundsman.core.log import Submitted
 from roundsman.core.manifest import Manifest
 from roundsman.core.secret_places import secrets_in
+from roundsman.core.tenants import checked_tenant
 from roundsman.core.values import Json, encodable, one_line, size_bytes, storable
 from roundsman.scrubbing import MASK
+from roundsman.tracing import traceparent
 
-DEFAULT_TENANT = "default"
-MAX_TENANT_CHARS = 200
 MAX_PRIORITY = 100
 
 
@@ -25,11 +25,6 @@ def checked_job(
 ) -> Submitted:
     if not isinstance(prompt, str) or not prompt.strip():
         raise Rejected("invalid_prompt", "The prompt must be text, and not empty.")
-    if not (
-        isinstance(tenant, str) and tenant.isprintable() and 0 < len(tenant) <= MAX_TENANT_CHARS
-    ):
-        message = f"The tenant must be 1 to {MAX_TENANT_CHARS} printable characters."
-        raise Rejected("invalid_tenant", message)
     if not isinstance(priority, int) or abs(priority) > MAX_PRIORITY:
         message = f"The priority must be a whole number from -{MAX_PRIORITY} to {MAX_PRIORITY}."
         raise Rejected("invalid_priority", message)
@@ -61,13 +56,14 @@ def checked_job(
         run_id=run_id,
         agent=manifest.name,
         queue=manifest.queue,
-        tenant=tenant,
+        tenant=checked_tenant(tenant),
         prompt=prompt,
         data=data,
         priority=priority,
         asked_limits={name: getattr(allowed, name) for name in limits},
         limits=allowed,
         versions=manifest.versions,
+        traceparent=traceparent(),
     )
 
 

@@ -8,6 +8,9 @@ from roundsman.core.run import Run
 Series = tuple[str, ...]
 """A counter's name, then its label values."""
 
+BY_TENANT = ("runs_ended", "handoffs_resolved", "rounds", "spend_micros", "tokens")
+"""The counters that are also kept for each tenant and month."""
+
 
 def counts(run: Run, entry: log.Entry) -> Iterator[tuple[Series, int]]:
     """Call this before the entry is applied."""

@@ -11,7 +11,6 @@ from roundsman.core.values import one_line
 MAX_DETAIL_CHARS = 600
 CRASHES_ALONE_TOLERATED = 1
 
-CANCELLED = Stop(reason="user_cancel", detail="Someone cancelled the run.")
 CRASH_LOOP = Stop(reason="fatal_error", detail="The run is in a crash loop: it kills its workers.")
 
 
@@ -33,6 +32,10 @@ def blocking_stop(run: Run) -> Stop | None:
         detail = f"{errors} tool calls failed in a row."
         return Stop(reason="tool_exhausted", detail=detail, limit_hit="max_tool_errors")
     return run.stop
+
+
+def cancelled(by: str) -> Stop:
+    return Stop(reason="user_cancel", detail=f"The run was cancelled by {by}.")
 
 
 def out_of_time(run: Run, now_ms: int) -> Stop | None:

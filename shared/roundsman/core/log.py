@@ -45,6 +45,7 @@ class Submitted(Data):
     asked_limits: dict[str, Json]
     limits: Limits
     versions: Versions
+    traceparent: str | None = None
 
 
 class Started(Data):
@@ -56,6 +57,7 @@ class Started(Data):
     """The model and then its fallbacks; none for a scripted agent."""
     limits: Limits
     versions: Versions
+    traceparent: str | None = None
 
 
 class Moved(Data):
@@ -215,6 +217,12 @@ class Ended(Data):
     expires_at_ms: int | None = None
 
 
+class Claimed(Data):
+    kind: Literal["claimed"] = "claimed"
+    by: str
+    released: bool = False
+
+
 class Approved(Data):
     kind: Literal["approved"] = "approved"
     action_id: str
@@ -258,6 +266,7 @@ Entry = Annotated[
     | Assessed
     | Stop
     | Ended
+    | Claimed
     | Approved
     | Resolved
     | Resumed,

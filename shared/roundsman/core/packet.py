@@ -83,7 +83,14 @@ class Packet(Data):
     expires_at: datetime | None
     resolution: Resolution | Literal["expire", "cancel"] | None
     resolved_by: str | None
+    claimed_by: str | None
     runbook: str
+
+    @property
+    def is_last_word(self) -> bool:
+        """No handoff is open, and no other packet of this run is on its way."""
+        settled_cancel = self.reason == "user_cancel" and self.resolution == "settle"
+        return self.final and (self.resolution in (None, "close", "expire") or settled_cancel)
 
     def output_as(self, type_: type[T]) -> T:
         """The final answer as a pydantic model, or any type that pydantic can validate."""
@@ -129,6 +136,7 @@ class Packet(Data):
             expires_at=as_datetime(ending.expires_at_ms) if ending.expires_at_ms else None,
             resolution=resolved.resolution if resolved else None,
             resolved_by=resolved.by if resolved else None,
+            claimed_by=run.claimed_by if run.handoff_open else None,
             runbook=ADVICE[ending.reason],
         )
 

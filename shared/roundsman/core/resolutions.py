@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, StrictBool, TypeAdapter, ValidationError
 
+from roundsman.core.claims import check_open
 from roundsman.core.endings import drop_open_actions
 from roundsman.core.errors import Rejected, in_one_line
 from roundsman.core.ledger import ActionState
@@ -137,8 +138,7 @@ def _chosen_action(run: Run, action_id: str | None, status: Status) -> ActionSta
 
 
 def _check(run: Run, packet_id: str, decision: Decision, now_ms: int) -> None:
-    if run.ending is None or run.ending.packet_id != packet_id or not run.handoff_open:
-        raise Rejected("handoff_closed", f"Packet {packet_id} has no open handoff.")
+    check_open(run, packet_id, decision.by)
     if has_expired(run, now_ms):
         raise Rejected("handoff_closed", f"The review of packet {packet_id} has expired.")
     if decision.resolution not in options(run):

@@ -88,6 +88,7 @@ class Run:
     ending: log.Ended | None = None
     ended_at_ms: int = 0
     endings: int = 0
+    claimed_by: str | None = None
     resolved: log.Resolved | None = None
     """What closed the handoff of this ending."""
 
@@ -186,6 +187,8 @@ class Run:
                 self.stop = entry
             case log.Ended():
                 self._on_ended(entry, at_ms)
+            case log.Claimed():
+                self.claimed_by = None if entry.released else entry.by
             case log.Approved():
                 self._on_approved(entry)
             case log.Resolved():
@@ -284,7 +287,7 @@ class Run:
     def _on_ended(self, entry: log.Ended, at_ms: int) -> None:
         if self.ticking_since_ms is not None:
             self.used_ms += max(0, at_ms - self.ticking_since_ms)
-        self.ticking_since_ms = self.stop = self.resolved = None
+        self.ticking_since_ms = self.stop = self.resolved = self.claimed_by = None
         self.ending, self.ended_at_ms = entry, at_ms
         self.endings += 1
 

@@ -76,6 +76,9 @@ class _Tracer:
             case log.Resolved():
                 said = f"by {entry.by}: {entry.note}" if entry.note else f"by {entry.by}"
                 row = TraceRow("person", round, at, entry.resolution, entry.action_id, result=said)
+            case log.Claimed():
+                did = "release" if entry.released else "claim"
+                row = TraceRow("person", round, at, did, result=f"by {entry.by}")
             case log.Ended():
                 row = TraceRow("ending", round, at, entry.reason, result=entry.detail)
             case _:

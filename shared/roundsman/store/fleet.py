@@ -1,16 +1,16 @@
 """The workers, the agents that they offer, and the fleet's counters."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from roundsman.core.errors import SetupError
 from roundsman.core.manifest import Manifest
 from roundsman.store.formats import dump, parse
+from roundsman.store.keys import SERIES_SEPARATOR
 from roundsman.store.link import Link, pairs
-from roundsman.store.replies import Census, Heartbeat, QueueLoad, Renewal
+from roundsman.store.replies import Census, Heartbeat, QueueLoad, Renewal, SinkHealth
 
-SERIES_SEPARATOR = "|"
 OLDEST_REDIS = 7
 
 
@@ -29,9 +29,13 @@ class Fleet:
                 f"Redis may evict runs (maxmemory-policy is {policy}): set it to noeviction."
             )
 
-    async def offer(self, manifests: Iterable[Manifest]) -> None:
-        fields = [text for manifest in manifests for text in (manifest.name, dump(manifest))]
-        await self.link.connection.call("HSET", self.link.key("manifests"), *fields)
+    async def offer(self, manifests: Sequence[Manifest]) -> None:
+        payloads = [dump(each) for manifest in manifests for each in (manifest, *manifest.on_end)]
+        agents = [
+            {"name": each.name, "sinks": [{"id": s.id, "label": s.label} for s in each.on_end]}
+            for each in manifests
+        ]
+        await self.link.run("offer", *payloads, agents=agents)
 
     async def manifest(self, agent: str) -> Manifest | None:
         if not agent.isprintable():
@@ -63,7 +67,7 @@ class Fleet:
             slots=slots,
             busy=len(leases),
         )
-        return Renewal(lost, cancelled, bool(known))
+        return Renewal(lost, dict(cancelled), bool(known))
 
     async def await_nudge(self, worker: str, seconds: float) -> bool:
         return await self.link.await_signal(self.link.key("nudge", worker), seconds)
@@ -76,7 +80,8 @@ class Fleet:
         return bool(elected)
 
     async def census(self) -> Census:
-        counters, agents, queues, workers, breakers, has_dispatcher = await self.link.run("census")
+        found = await self.link.run("census")
+        counters, agents, queues, workers, breakers, has_dispatcher, sinks, oldest_ms = found
         return Census(
             {tuple(s.split(SERIES_SEPARATOR)): int(n) for s, n in pairs(counters).items()},
             sorted(agents),
@@ -84,4 +89,6 @@ class Fleet:
             [Heartbeat(worker=w, **json.loads(beat)) for w, beat in sorted(pairs(workers).items())],
             {model: bool(is_open) for model, is_open in sorted(breakers)},
             bool(has_dispatcher),
+            sorted(SinkHealth(*sink) for sink in sinks),
+            oldest_ms,
         )

@@ -35,6 +35,6 @@ class Gates:
             op=self.link.random_hex(4),
             outcome=outcome,
             retry_after_ms=round(retry_after_s * 1000) if retry_after_s else None,
-            jitter=int(self.link.random_hex(1), 16) / 255,
+            jitter=self.link.random_fraction(),
         )
         return bool(breaker_open)

@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from typing import Self
 
 from roundsman.core import log
-from roundsman.core.counters import counts
+from roundsman.core.cards import Card
+from roundsman.core.counters import BY_TENANT, counts
+from roundsman.core.histograms import Histogram, observed
 from roundsman.core.money import cap_in_micros
 from roundsman.core.packet import Packet
 from roundsman.core.run import Run
-from roundsman.store.fleet import SERIES_SEPARATOR
+from roundsman.core.view import as_datetime
 from roundsman.store.formats import dump, parse
+from roundsman.store.keys import SERIES_SEPARATOR
 from roundsman.store.replies import Place
 from roundsman.store.runs import no_such_run
 from roundsman.store.store import Store
@@ -49,7 +52,9 @@ class Journal:
         self._token = token
         self._entries: list[tuple[int, log.Entry]] = []
         self._counts: Counter[str] = Counter()
+        self._timings: Counter[str] = Counter()
         self._packets: dict[str, Packet] = {}
+        self._parcels: dict[str, str] = {}
 
     @classmethod
     async def open(cls, store: Store, run_id: str) -> Self:
@@ -71,23 +76,35 @@ class Journal:
         now_ms = self._store.clock.now_ms()
         self.run.apply(entry, now_ms)
         self._entries.append((now_ms, entry))
-        if isinstance(entry, log.Ended | log.Resolved):
+        if isinstance(entry, log.Ended | log.Resolved | log.Claimed):
             packet = Packet.of(self.run)
             self._packets[packet.id] = packet
+            if isinstance(entry, log.Ended):
+                self._parcels[packet.id] = packet.id
+            elif packet.is_last_word:
+                self._parcels[packet.id] = f"{packet.id}-closed"
+
+    def time(self, histogram: Histogram, label: str, ms: int) -> None:
+        """Counted with the next commit."""
+        for series, amount in observed(histogram, label, ms):
+            self._timings[SERIES_SEPARATOR.join(series)] += amount
 
     def extend(self, entries: Iterable[log.Entry]) -> None:
         for entry in entries:
             self.add(entry)
 
-    async def commit(self, place: Place, due_ms: int | None = None) -> bool:
-        """Store what was added, and leave the run in `place`. Return whether it is cancelled."""
+    async def commit(self, place: Place, due_ms: int | None = None) -> str | None:
+        """Store what was added, and leave the run in `place`. Return who cancelled it, if any."""
         return await self.send(self.seal(place, due_ms))
 
     def seal(self, place: Place, due_ms: int | None = None) -> Write:
-        run, packets = self.run, self._packets.values()
+        run, packets = self.run, [(packet, Card.of(packet)) for packet in self._packets.values()]
         self._op = self._store.link.random_hex(4)
         write = Write(
-            [dump(log.Record(entries=tuple(self._entries))), *map(dump, packets)],
+            [
+                dump(log.Record(entries=tuple(self._entries))),
+                *(dump(each) for pair in packets for each in pair),
+            ],
             {
                 "id": run.id,
                 "token": self._token,
@@ -101,15 +118,24 @@ class Journal:
                 "spent": run.meter.spent_micros,
                 "held": run.meter.held_micros,
                 "cap": cap_in_micros(run.limits.max_cost_usd),
-                "counts": self._counts,
-                "packets": [{"id": packet.id, "open": not packet.final} for packet in packets],
+                "counts": {**self._counts, **self._timings},
+                "usage": {s: n for s, n in self._counts.items() if s.startswith(BY_TENANT)},
+                "month": f"{as_datetime(self._store.clock.now_ms()):%Y-%m}",
+                "packets": [self._filing(packet, card) for packet, card in packets],
             },
         )
         run.version += 1
-        self._entries, self._counts, self._packets = [], Counter(), {}
+        self._entries, self._packets, self._parcels = [], {}, {}
+        self._counts.clear()
+        self._timings.clear()
         return write
 
-    async def send(self, write: Write, replicated: bool = False) -> bool:
+    def _filing(self, packet: Packet, card: Card) -> dict[str, object]:
+        parcel = {"parcel": self._parcels[packet.id]} if packet.id in self._parcels else {}
+        where = {"reason": packet.reason, "group": card.group}
+        return {"id": packet.id, "open": not packet.final, **where, **parcel}
+
+    async def send(self, write: Write, replicated: bool = False) -> str | None:
         answer, cancelled = await self._store.link.run(
             "commit", *write.payloads, replicated=replicated, **write.arguments
         )
@@ -117,7 +143,7 @@ class Journal:
             raise Fenced(self.run.id)
         if answer == "over_budget":
             raise OverBudget(self.run.id)
-        return bool(cancelled)
+        return None if cancelled is None else str(cancelled)
 
     async def stream(self, position: int, deltas: log.Deltas) -> None:
         await self._store.link.run(

@@ -1,12 +1,14 @@
 """Every key in the store. Python and Lua both build theirs from this table."""
 
+from roundsman.core.values import digest
+
 KEYS = {
     # Each run
     "run": "run:%s",  # hash: what scripts must know of a run, described in lua/_shared.lua
     "log": "log:%s",  # stream: records at VERSION-0, live text at VERSION-1 and on
     "late": "late:%s",  # hash: attempt -> what it returned too late
     "packet": "packet:%s",  # string: an ending, by packet id
-    "claim": "claim:%s",  # hash: the run that a submitter's idempotency key names
+    "idempotency": "idempotency:%s",  # hash: the run that a submitter's idempotency key names
     # Scheduling
     "due": "due",  # sorted set: when each live run next needs the dispatcher
     "queues": "queues",  # set: every queue that has had a run
@@ -21,12 +23,36 @@ KEYS = {
     "manifests": "manifests",  # hash: agent -> manifest
     "offered": "offered",  # sorted set: when a worker last offered each agent
     "reporter": "reporter",  # hash: the dispatcher that reports the fleet's metrics
-    # Indexes
+    # Lists. A scope is `*` or one tenant's; a facet is `all`, `agent:NAME` and so on.
     "serial": "serial",  # string: how many runs were ever submitted
-    "runs": "runs",  # sorted set: every run, by serial number
-    "handoffs": "handoffs",  # sorted set: packets with an open handoff, by age
+    "runs": "runs:%s",  # sorted set, for each SCOPE:FACET: runs by serial number
+    "handoffs": "handoffs:%s",  # sorted set, for each SCOPE:FACET: open handoffs by age
+    "card": "card:%s",  # hash: an open handoff in brief
+    # Totals
     "counters": "counters",  # hash: metric series -> total
+    "usage": "usage:%s",  # hash, for each MONTH:SCOPE: series -> total
+    "months": "months",  # set: every month that has usage
+    "spenders": "spenders:%s",  # set: a month's tenants
+    # Delivery
+    "sink": "sink:%s",  # hash: a sink, and how its deliveries are going
+    "sinks": "sinks",  # set: every sink
+    "subscribers": "subscribers:%s",  # set: an agent's sinks
+    "outbox": "outbox:%s",  # sorted set: a sink's parcels, by when to try each
+    "parcels": "parcels:%s",  # hash: a sink's parcels
+    "mail": "mail",  # set: the sinks that have parcels
+    "post": "post",  # list: tells a dispatcher that there is a new parcel
+    # Access
+    "tokens": "tokens",  # hash: a token's hash -> the token
+    "token_names": "token_names",  # hash: a token's name -> its hash
+    "pass_": "pass:%s",  # string: the token that a session or a sign-in link stands for
 }
+
+SERIES_SEPARATOR = "|"
+
+
+def scope_of(tenant: str | None) -> str:
+    """A tenant's name is any text, so keys hold a digest of it."""
+    return "*" if tenant is None else digest(tenant)
 
 
 def key(prefix: str, name: str, *ids: str) -> str:

@@ -31,6 +31,10 @@ class Link:
     def key(self, name: str, *ids: str) -> str:
         return key(self.prefix, name, *ids)
 
+    def random_fraction(self) -> float:
+        """Lua's own random numbers are the same in every script."""
+        return int(self.random_hex(1), 16) / 255
+
     async def run(
         self, name: str, /, *payloads: str, replicated: bool = False, **arguments: Any
     ) -> list[Any]:

@@ -25,7 +25,9 @@ class Header(Data):
     format: int
     agent: str
     tenant: str
+    title: str
     queue: str
+    serial: int
     created_ms: int = Field(alias="created")
     version: int
     op: str
@@ -37,13 +39,14 @@ class Header(Data):
     token: str | None = None
     lost_by: str | None = None
     crashes: int = 0
-    cancel: bool = False
+    waited_ms: int = Field(0, alias="waited")
+    cancelled_by: str | None = Field(None, alias="cancel")
     handoff: bool = False
 
     @property
     def at_rest(self) -> bool:
         """It has ended, and no cancel is about to end it again."""
-        return self.place == "ended" and not self.cancel
+        return self.place == "ended" and self.cancelled_by is None
 
 
 class Line(NamedTuple):
@@ -59,7 +62,8 @@ class Line(NamedTuple):
 @dataclass(frozen=True)
 class Renewal:
     lost: list[str]
-    cancelled: list[str]
+    cancelled: dict[str, str]
+    """Who cancelled the run of each token."""
     manifests_known: bool
 
 
@@ -75,6 +79,14 @@ class QueueLoad(NamedTuple):
     queued: int
     slots: int
     busy: int
+
+
+class SinkHealth(NamedTuple):
+    label: str
+    id: str
+    waiting: int
+    failing_since_ms: int | None
+    error: str | None
 
 
 class Heartbeat(Data):
@@ -95,3 +107,6 @@ class Census:
     breakers: dict[str, bool]
     """Whether it is open now, for each model whose breaker ever was."""
     has_dispatcher: bool
+    sinks: list[SinkHealth]
+    oldest_handoff_ms: int
+    """How long it has been open; 0 if there is none."""

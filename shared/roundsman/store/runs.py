@@ -1,18 +1,23 @@
 """Reading runs, and the writes to one that need no lease."""
 
+import re
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
+from roundsman.core.cards import TITLE_CHARS
 from roundsman.core.errors import Rejected
 from roundsman.core.log import LateResult, Record, Submitted
 from roundsman.core.packet import Packet
-from roundsman.core.values import digest
+from roundsman.core.values import digest, one_line
 from roundsman.store.connection import MAX_BLOCK_S
 from roundsman.store.formats import dump, parse
+from roundsman.store.keys import scope_of
 from roundsman.store.link import Link, pairs
 from roundsman.store.replies import Header, Line
 
 PAGE = 200
+
+_ID = re.compile(r"[A-Za-z0-9_-]{1,100}")
 
 _REFUSALS = {
     "key_reused": "That idempotency key was already used for another job.",
@@ -44,11 +49,13 @@ class Runs:
         answer, detail = await self.link.run(
             "submit",
             dump(record),
+            one_line(job.prompt, TITLE_CHARS),
             replicated=True,
             id=job.run_id,
             op=self.link.random_hex(4),
             agent=job.agent,
             tenant=job.tenant,
+            scope=scope_of(job.tenant),
             queue=job.queue,
             priority=job.priority,
             claim=digest([job.tenant, idempotency_key]) if claim else None,
@@ -58,8 +65,8 @@ class Runs:
             raise Rejected(answer, _REFUSALS[answer].format(detail))
         return str(detail)
 
-    async def cancel(self, run_id: str) -> bool:
-        (answer,) = await self.link.run("cancel", id=run_id)
+    async def cancel(self, run_id: str, by: str) -> bool:
+        (answer,) = await self.link.run("cancel", id=_as_key(run_id), by=by)
         if answer == "missing":
             raise no_such_run(run_id)
         return bool(answer == "asked")
@@ -69,19 +76,10 @@ class Runs:
         await self.link.run("late", dump(late), id=run_id, attempt=attempt)
 
     async def header(self, run_id: str) -> Header:
-        found = await self._headers([run_id]) if run_id.isprintable() else []
+        found = await self.headers([_as_key(run_id)])
         if not found:
             raise no_such_run(run_id)
         return found[0]
-
-    async def newest_first(self) -> AsyncIterator[Header]:
-        below = "+inf"
-        while page := await self.link.connection.call(
-            "ZREVRANGEBYSCORE", self.link.key("runs"), below, "-inf", "WITHSCORES", "LIMIT", 0, PAGE
-        ):
-            for header in await self._headers(page[::2]):
-                yield header
-            below = f"({page[-1]}"
 
     async def page(self, run_id: str, version: int, position: int) -> list[Line]:
         """Up to `PAGE` lines of the log, from the given place on."""
@@ -109,7 +107,7 @@ class Runs:
 
     async def packets(self, ids: list[str]) -> list[Packet]:
         """Those of the packets that exist."""
-        wanted = [{"id": id, "run": run_id_of(id)} for id in ids if id.isprintable()]
+        wanted = [{"id": id, "run": run_id_of(id)} for id in map(_as_key, ids)]
         (found,) = await self.link.run("packets", packets=wanted)
         return [
             parse(Packet, packet).model_copy(
@@ -119,20 +117,18 @@ class Runs:
             if packet is not None
         ]
 
-    async def open_handoffs(self) -> AsyncIterator[Packet]:
-        ids = await self.link.connection.call("ZRANGE", self.link.key("handoffs"), 0, -1)
-        for start in range(0, len(ids), PAGE):
-            for packet in await self.packets(ids[start : start + PAGE]):
-                if not packet.final:
-                    yield packet
-
-    async def _headers(self, ids: list[str]) -> list[Header]:
+    async def headers(self, ids: list[str]) -> list[Header]:
         (hashes,) = await self.link.run("look", ids=ids)
         return [as_header(id, flat) for id, flat in zip(ids, hashes, strict=True) if flat]
 
 
 def as_header(run_id: str, flat: list[str]) -> Header:
     return Header.model_validate({"id": run_id, **pairs(flat)})
+
+
+def _as_key(id: str) -> str:
+    """Ids come from outside, and Lua cannot read every text."""
+    return id if _ID.fullmatch(id) else ""
 
 
 def _as_line(id: str, fields: list[str]) -> Line:

@@ -6,8 +6,12 @@ from roundsman.store.connection import AsyncConnection, BlockingConnection, Conn
 from roundsman.store.fleet import Fleet
 from roundsman.store.gates import Gates
 from roundsman.store.link import Link
+from roundsman.store.lists import Lists
+from roundsman.store.outbox import Outbox
 from roundsman.store.runs import Runs
 from roundsman.store.schedule import Schedule
+from roundsman.store.tokens import Tokens
+from roundsman.store.usage import Usage
 
 
 class Store:
@@ -18,6 +22,10 @@ class Store:
         self.schedule = Schedule(link)
         self.fleet = Fleet(link)
         self.gates = Gates(link)
+        self.lists = Lists(link)
+        self.outbox = Outbox(link)
+        self.usage = Usage(link)
+        self.tokens = Tokens(link)
 
     @classmethod
     def open(cls, settings: Settings, *, blocking: bool = False) -> "Store":

@@ -10,6 +10,7 @@ from roundsman_worker.context.reminders import reminder
 from roundsman_worker.hands.calling import first_of
 from roundsman_worker.models.contract import ModelError, Reply
 from roundsman_worker.models.sources import Hosted, Source
+from roundsman_worker.spans import chat_span, note_answer
 from roundsman_worker.steps.choose import Wait, choose_source
 from roundsman_worker.steps.live_text import LiveText
 from roundsman_worker.steps.tidy import tidy
@@ -41,7 +42,10 @@ async def decide(round: Round) -> int | None:
         round.add(log.AskFailed(trouble="interrupted", message="never sent", cost_micros=0))
         return None
 
-    match await _ask(round, source, asked):
+    with chat_span(source, asked.max_output_tokens) as span:
+        answer = await _ask(round, source, asked)
+        note_answer(span, answer)
+    match answer:
         case Reply() as reply:
             _record_reply(round, source, asked, reply)
             if isinstance(source, Hosted):

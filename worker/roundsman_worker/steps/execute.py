@@ -6,9 +6,11 @@ from functools import partial
 from roundsman.core import effects, endings, log
 from roundsman.store.journal import Fenced
 from roundsman.tools import Happened, NotHappened, ToolContext
+from roundsman.tracing import mark_failed
 from roundsman_worker.hands.calling import Raised, Running
 from roundsman_worker.hands.results import log_failure, normalise
 from roundsman_worker.hands.tools import Attempt, Report
+from roundsman_worker.spans import tool_span
 from roundsman_worker.steps.validate import Valid
 from roundsman_worker.workplace import Round, through_outage
 
@@ -29,19 +31,17 @@ async def execute(round: Round, batch: list[Valid]) -> None:
 
 async def _attempt(round: Round, call: Valid) -> None:
     action, rules, run = call.action, call.tool.rules, round.run
-    attempt = Attempt(
-        call.tool,
-        call.arguments.values,
-        _context(round, call),
-        round.scrubber,
-        run.limits.max_payload_bytes,
-    )
     keep_late = partial(_keep_late, round, action.id, action.attempts)
-
     # A read can be dropped at any time. A write is seen through, so that its outcome is known.
     is_read = rules.effect == "read"
     wait_s = min(rules.timeout_s, round.seconds_left) if is_read else rules.timeout_s
-    report = await attempt.report(wait_s, round.lease.interrupt if is_read else None)
+
+    with tool_span(action) as span:
+        context, max_bytes = _context(round, call), run.limits.max_payload_bytes
+        attempt = Attempt(call.tool, call.arguments.values, context, round.scrubber, max_bytes)
+        report = await attempt.report(wait_s, round.lease.interrupt if is_read else None)
+        if report is None or report.outcome != "returned":
+            mark_failed(span, report.outcome if report else "timed_out")
 
     if report:
         outcome, result, error = report.outcome, report.result, report.error

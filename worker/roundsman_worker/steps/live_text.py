@@ -20,12 +20,14 @@ class LiveText:
         self._closed = asyncio.Event()
         self._writer: asyncio.Task[None] | None = None
         self._position = 0
+        self._asked_ms: int | None = round.now_ms
         # Text may quote a secret argument, which is known for one only once its call has come.
         self._withheld = round.served.has_secret_arguments
 
     def add(self, kind: Kind, text: str) -> None:
         if self._closed.is_set() or not text:
             return
+        self._time_first_token()
         if not self._pending or self._pending[-1][0] != kind:
             self._pending.append((kind, []))
         self._pending[-1][1].append(text)
@@ -34,10 +36,17 @@ class LiveText:
 
     async def close(self, *, tidied: bool) -> None:
         self._closed.set()
+        if tidied:
+            self._time_first_token()  # a reply that is all calls has no text before it is whole
         if self._writer:
             await self._writer
         elif tidied:
             await self._write(last=True)
+
+    def _time_first_token(self) -> None:
+        if self._asked_ms is not None:
+            round, asked_ms, self._asked_ms = self._round, self._asked_ms, None
+            round.journal.time("first_token", round.run.job.agent, round.now_ms - asked_ms)
 
     async def _write_until_closed(self) -> None:
         while not self._closed.is_set():

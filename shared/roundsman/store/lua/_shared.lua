@@ -5,7 +5,7 @@
 -- it, so scripts check first and write last. All are safe to send twice.
 --
 -- A run's hash:
---   format agent tenant queue rank created    set at submit
+--   format agent tenant scope title queue rank serial created    set at submit
 --   version op                                the log's last record, and the write that made it
 --   state rounds spent held deadline packet   copied from the log by each commit
 --   place       queued, sent, leased, waiting or ended; what the run's due time means:
@@ -16,7 +16,8 @@
 --   lost_by     the worker whose lease expired, until the log says so
 --   crashes     leases lost since the last round that finished
 --   sends       messages sent since the last commit
---   cancel      set until the run has acted on it
+--   ready       since when it has waited for a worker; `waited`, how long its last wait was
+--   cancel      who asked, until the run has acted on it
 --   handoff     set while its packet waits for a person
 
 local args = cjson.decode(ARGV[3])
@@ -58,6 +59,7 @@ end
 
 local function enqueue(id, run)
   vacate(id, run, 'queued')
+  redis.call('HSETNX', key.run(id), 'ready', now)
   redis.call('ZADD', key.queued(run.queue), run.rank, id)
   set_due(id, run, now + LOOK_IN_MS)
 end

@@ -7,7 +7,7 @@ if run.place == 'ended' and (not run.handoff or run.state == 'user_cancel') then
   return {now, 'over'}
 end
 
-redis.call('HSET', key.run(args.id), 'cancel', 1)
+redis.call('HSET', key.run(args.id), 'cancel', args.by)
 if run.place == 'leased' then
   signal(key.nudge(run.owner))
 else

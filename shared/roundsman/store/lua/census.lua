@@ -16,6 +16,15 @@ for gate, model in pairs(read_hash(key.gates)) do
   breakers[#breakers + 1] = {model, open}
 end
 
+local sinks = {}
+for _, id in ipairs(redis.call('SMEMBERS', key.sinks)) do
+  local sink = redis.call('HMGET', key.sink(id), 'label', 'failing_since', 'error')
+  local waiting = redis.call('ZCARD', key.outbox(id))
+  sinks[#sinks + 1] = {sink[1], id, waiting, tonumber(sink[2]) or false, sink[3]}
+end
+
+local oldest = redis.call('ZRANGE', key.handoffs('*:all'), 0, 0, 'WITHSCORES')[2]
+
 return {now,
   redis.call('HGETALL', key.counters),
   redis.call('HKEYS', key.manifests),
@@ -23,4 +32,6 @@ return {now,
   redis.call('HGETALL', key.workers),
   breakers,
   tonumber(redis.call('HGET', key.reporter, 'expires_ms') or 0) > now,
+  sinks,
+  oldest and math.max(0, now - oldest) or 0,
 }

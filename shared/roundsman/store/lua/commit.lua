@@ -1,7 +1,9 @@
 #!lua flags=allow-oom
 -- The one way in which a run changes: appends a record, and writes all that follows from it.
 -- A worker shows its token. Without one, the run must not be leased.
--- Payloads: the record, then one for each of args.packets.
+-- Payloads: the record, then the packet and the card for each of args.packets.
+-- Uses _indexes.lua.
+-- Uses _handoffs.lua.
 
 local id, version = args.id, args.version + 1
 local run = read_hash(key.run(id))
@@ -24,15 +26,27 @@ run.deadline = args.deadline
 if args.deadline then redis.call('HSET', key.run(id), 'deadline', args.deadline) end
 
 for series, amount in pairs(args.counts) do count(series, amount) end
-for i, packet in ipairs(args.packets) do
-  redis.call('SET', key.packet(packet.id), ARGV[4 + i])
-  if packet.open then
-    -- The fraction keeps those of one millisecond in order.
-    local newest = redis.call('ZRANGE', key.handoffs, -1, -1, 'WITHSCORES')[2]
-    redis.call('ZADD', key.handoffs, 'NX', math.max(now, (newest or 0) + 1 / 1024), packet.id)
-  else
-    redis.call('ZREM', key.handoffs, packet.id)
+if next(args.usage) then
+  local usage = key.usage(args.month .. ':' .. run.scope)
+  if redis.call('EXISTS', usage) == 0 then
+    redis.call('SADD', key.months, args.month)
+    redis.call('SADD', key.spenders(args.month), run.tenant)
   end
+  for series, amount in pairs(args.usage) do redis.call('HINCRBY', usage, series, amount) end
+end
+
+for i, packet in ipairs(args.packets) do
+  local json, card = ARGV[3 + 2 * i], ARGV[4 + 2 * i]
+  redis.call('SET', key.packet(packet.id), json)
+  file_handoff(run, packet, card)
+  if packet.parcel then post_packet(run, packet.parcel, json) end
+end
+
+local listed_as = run.packet and run.state or 'live'
+local list_as = args.place == 'ended' and args.state or 'live'
+if list_as ~= listed_as then
+  in_both_scopes(key.runs, run.scope, 'state:' .. listed_as, 'ZREM', id)
+  in_both_scopes(key.runs, run.scope, 'state:' .. list_as, 'ZADD', run.serial, id)
 end
 
 if args.place == 'leased' then return {now, 'ok', run.cancel or false} end
@@ -40,6 +54,7 @@ if args.place == 'leased' then return {now, 'ok', run.cancel or false} end
 redis.call('HDEL', key.run(id), 'crashes')
 if args.place == 'sent' then
   redis.call('HDEL', key.run(id), 'token', 'owner')
+  redis.call('HSET', key.run(id), 'ready', now)
   mark_sent(id, run)
   return {now, 'ok', run.cancel or false}
 end

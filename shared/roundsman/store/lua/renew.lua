@@ -1,6 +1,6 @@
 #!lua flags=allow-oom
 -- A worker's heartbeat: renews all its leases, and offers its slots and agents.
--- Answers with the tokens that are lost, those whose run is cancelled, and whether the store
+-- Answers with the tokens that are lost, those whose run is cancelled and by whom, and whether the store
 -- still has the worker's manifests.
 
 local lost, cancelled = {}, {}
@@ -8,7 +8,7 @@ for token, id in pairs(args.leases) do
   local run = redis.call('HMGET', key.run(id), 'token', 'cancel')
   if run[1] == token then
     redis.call('ZADD', key.due, now + args.lease_ms, id)
-    if run[2] then cancelled[#cancelled + 1] = token end
+    if run[2] then cancelled[#cancelled + 1] = {token, run[2]} end
   else
     lost[#lost + 1] = token
   end

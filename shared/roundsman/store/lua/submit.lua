@@ -1,12 +1,13 @@
 #!lua flags=allow-oom
--- Accepts a job. Payload: the log's first record.
+-- Accepts a job. Payloads: the log's first record; then the run's title.
+-- Uses _indexes.lua.
 
 local WATERMARK_PERCENT = 80  -- the rest is for accepted runs to finish in
 local PRIORITY_STEP = 1e13
 
 if redis.call('EXISTS', key.run(args.id)) == 1 then return {now, 'ok', args.id} end
 
-local claim = args.claim and read_hash(key.claim(args.claim)) or {}
+local claim = args.claim and read_hash(key.idempotency(args.claim)) or {}
 if claim.run then return {now, claim.job == args.job and 'ok' or 'key_reused', claim.run} end
 
 local memory = redis.call('INFO', 'memory')
@@ -19,16 +20,19 @@ if limit > 0 then
 end
 
 if args.claim then
-  redis.call('HSET', key.claim(args.claim), 'format', FORMAT, 'run', args.id, 'job', args.job)
+  redis.call('HSET', key.idempotency(args.claim), 'format', FORMAT, 'run', args.id, 'job', args.job)
 end
 local serial = redis.call('INCR', key.serial)
 local run = {queue = args.queue, rank = serial - args.priority * PRIORITY_STEP}
 redis.call('HSET', key.run(args.id),
   'format', FORMAT, 'agent', args.agent, 'tenant', args.tenant, 'queue', run.queue,
-  'rank', run.rank, 'created', now, 'version', 1, 'op', args.op,
+  'rank', run.rank, 'serial', serial, 'scope', args.scope, 'title', ARGV[5], 'created', now,
+  'version', 1, 'op', args.op,
   'state', 'ready', 'rounds', 0, 'spent', 0, 'held', 0)
 redis.call('XADD', key.log(args.id), '1-0', 'record', ARGV[4], 'op', args.op)
-redis.call('ZADD', key.runs, serial, args.id)
+for _, facet in ipairs({'all', 'agent:' .. args.agent, 'state:live'}) do
+  in_both_scopes(key.runs, args.scope, facet, 'ZADD', serial, args.id)
+end
 redis.call('SADD', key.queues, run.queue)
 enqueue(args.id, run)
 signal(key.wake)

@@ -1,0 +1,142 @@
+"""The part of a client that on-call staff use."""
+
+from collections.abc import AsyncIterator, Callable, Iterator
+from dataclasses import dataclass, field
+
+from roundsman.client.jobs import check_edit
+from roundsman.core import claims, resolutions
+from roundsman.core.cards import Card
+from roundsman.core.errors import Rejected
+from roundsman.core.log import Approved, Entry
+from roundsman.core.manifest import Manifest
+from roundsman.core.packet import Packet
+from roundsman.core.run import Run
+from roundsman.core.values import Json, as_text
+from roundsman.scrubbing import Scrubber, keys_in
+from roundsman.store.journal import Fenced, Journal
+from roundsman.store.runs import PAGE
+from roundsman.store.store import Store
+
+MAX_RACES = 20
+
+
+@dataclass
+class BulkResult:
+    resolved: list[str] = field(default_factory=list)
+    """Packet ids. In a dry run, those that would be resolved."""
+    skipped: dict[str, str] = field(default_factory=dict)
+    """Each packet that was left alone, and why."""
+
+
+class HandoffDesk:
+    _store: Store
+    _scrubber: Scrubber
+
+    async def handoffs(
+        self, *, reason: str | None = None, agent: str | None = None, tenant: str | None = None
+    ) -> list[Packet]:
+        """The packets that wait for a person, oldest first."""
+        ids = [card.id async for card in self._cards(reason=reason, agent=agent, tenant=tenant)]
+        pages = [
+            await self._store.runs.packets(ids[i : i + PAGE]) for i in range(0, len(ids), PAGE)
+        ]
+        return [packet for page in pages for packet in page if not packet.final]
+
+    async def packet(self, id: str) -> Packet:
+        if found := await self._store.runs.packets([id]):
+            return found[0]
+        raise Rejected("no_such_packet", f"There is no packet {id!r}.")
+
+    async def claim(self, packet_id: str, *, by: str, take_over: bool = False) -> Packet:
+        """Nobody else can resolve the handoff, until it is released or taken over."""
+        return await self._change(
+            packet_id, lambda run: claims.claim(run, packet_id, by, take_over)
+        )
+
+    async def release(self, packet_id: str, *, by: str) -> Packet:
+        return await self._change(packet_id, lambda run: claims.release(run, packet_id, by))
+
+    async def resolve(
+        self, /, packet_id: str, resolution: str, *, by: str, **details: Json
+    ) -> Packet:
+        """Take one of a packet's options, and return the packet as it now stands.
+
+        close: `note`. resume: `limits`, `message`, `allow`. approve: `action_id`, `arguments`,
+        `message`. reject: `action_id`, `message`. settle: `action_id`, `happened`, `result`.
+        """
+        decision = resolutions.read_decision(resolution, by, details)
+        return await self._decide(packet_id, decision, dry_run=False)
+
+    async def resolve_all(
+        self,
+        /,
+        resolution: str,
+        *,
+        by: str,
+        reason: str | None = None,
+        agent: str | None = None,
+        tenant: str | None = None,
+        group: str | None = None,
+        dry_run: bool = False,
+        **details: Json,
+    ) -> BulkResult:
+        """Resume or close every matching handoff that is open now. Admission paces the runs."""
+        if resolution not in ("resume", "close"):
+            raise Rejected("not_an_option", "Only resume and close can be done in bulk.")
+        if details.get("allow") is not None:
+            raise Rejected("invalid_resolution", "A denied call must be allowed one at a time.")
+        decision, result = resolutions.read_decision(resolution, by, details), BulkResult()
+        # Listed first, so that a run which fails again meanwhile is not resumed twice.
+        cards = self._cards(reason=reason, agent=agent, tenant=tenant, group=group)
+        for card in [card async for card in cards]:
+            try:
+                if "settle" in card.options:
+                    raise Rejected("not_an_option", "An effect is unknown, and needs its own look.")
+                await self._decide(card.id, decision, dry_run)
+                result.resolved.append(card.id)
+            except Rejected as refusal:
+                result.skipped[card.id] = str(refusal)
+        return result
+
+    async def _decide(
+        self, packet_id: str, decision: resolutions.Decision, dry_run: bool
+    ) -> Packet:
+        manifest = await self._store.fleet.manifest((await self.packet(packet_id)).agent)
+        decision = decision.model_copy(update=self._scrubbed(dict(decision), manifest))
+
+        def entries(run: Run) -> Iterator[Entry]:
+            for entry in resolutions.resolve(run, packet_id, decision, self._store.clock.now_ms()):
+                if isinstance(entry, Approved) and entry.arguments is not None:
+                    check_edit(run.actions[entry.action_id].tool, entry.arguments, manifest)
+                yield entry
+
+        return await self._change(packet_id, entries, dry_run)
+
+    async def _change(
+        self, packet_id: str, entries: Callable[[Run], Iterator[Entry]], dry_run: bool = False
+    ) -> Packet:
+        run_id = (await self.packet(packet_id)).run_id
+        for _ in range(MAX_RACES):
+            journal = await Journal.open(self._store, run_id)
+            journal.extend(entries(journal.run))
+            try:
+                if journal.has_unwritten and not dry_run:
+                    await journal.commit("ended" if journal.run.ending else "queued")
+            except Fenced:
+                continue  # someone else was first: see what is left to decide
+            return await self.packet(packet_id)
+        raise Rejected("conflict", f"Others keep changing packet {packet_id}: try again.")
+
+    async def _cards(self, **filters: str | None) -> AsyncIterator[Card]:
+        cursor = None
+        while True:
+            page = await self._store.lists.handoffs(**filters, cursor=cursor, limit=PAGE)
+            for card in page.items:
+                yield card
+            if (cursor := page.next_cursor) is None:
+                return
+
+    def _scrubbed(self, said: Json, manifest: Manifest | None) -> Json:
+        """People's words, without this process's secrets or the agent's keys."""
+        keys = keys_in(as_text(said), manifest.key_digests) if manifest else []
+        return self._scrubber.knowing(keys).json(said)

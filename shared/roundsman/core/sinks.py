@@ -1,0 +1,82 @@
+"""Where an agent's packets are delivered."""
+
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import ConfigDict, Field, field_validator
+
+from roundsman.core.values import Data, digest
+
+_Name = Annotated[str, Field(pattern=r"^[\w.:-]{1,200}$")]
+_Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+
+
+class _Sink(Data):
+    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
+
+    @property
+    def id(self) -> str:
+        return digest(self.model_dump())[:12]
+
+
+class Webhook(_Sink):
+    """A POST of each packet, signed as Standard Webhooks with the secret in `secret_env`."""
+
+    kind: Literal["webhook"] = "webhook"
+    url: str = Field(repr=False)
+    secret_env: _Variable
+
+    def __init__(self, url: str, secret_env: str, **stored: Any) -> None:
+        super().__init__(**dict(stored, url=url, secret_env=secret_env))
+
+    @field_validator("url")
+    @classmethod
+    def _check_url(cls, url: str) -> str:
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or not url.isprintable():
+            raise ValueError("it must start with http:// or https:// and name a host")
+        if parts.username or parts.password:
+            raise ValueError("it is stored, so it may hold no login: the signature vouches for us")
+        return url
+
+    @property
+    def label(self) -> str:
+        """A path may be a secret in itself, so only the host is shown."""
+        return f"webhook:{urlsplit(self.url).netloc}:{self.id[:4]}"
+
+
+class CeleryTask(_Sink):
+    """A task of your own Celery app, called with each packet as a dict.
+
+    `broker_url_env` names the variable with that app's broker, if it is not the fleet's.
+    """
+
+    kind: Literal["celery"] = "celery"
+    name: _Name
+    queue: _Name = "celery"
+    broker_url_env: _Variable | None = None
+
+    def __init__(self, name: str, queue: str = "celery", **terms: Any) -> None:
+        super().__init__(**dict(terms, name=name, queue=queue))
+
+    @property
+    def label(self) -> str:
+        return f"celery:{self.name}:{self.id[:4]}"
+
+
+class Exchange(_Sink):
+    """A topic exchange, on which each packet's routing key is its reason."""
+
+    kind: Literal["exchange"] = "exchange"
+    name: _Name
+    broker_url_env: _Variable | None = None
+
+    def __init__(self, name: str, **terms: Any) -> None:
+        super().__init__(**dict(terms, name=name))
+
+    @property
+    def label(self) -> str:
+        return f"exchange:{self.name}:{self.id[:4]}"
+
+
+Sink = Annotated[Webhook | CeleryTask | Exchange, Field(discriminator="kind")]

@@ -1,0 +1,13 @@
+"""Whom a run is for."""
+
+from roundsman.core.errors import Rejected
+
+DEFAULT_TENANT = "default"
+MAX_TENANT_CHARS = 200
+
+
+def checked_tenant(tenant: object) -> str:
+    if isinstance(tenant, str) and tenant.isprintable() and 0 < len(tenant) <= MAX_TENANT_CHARS:
+        return tenant
+    message = f"The tenant must be 1 to {MAX_TENANT_CHARS} printable characters."
+    raise Rejected("invalid_tenant", message)

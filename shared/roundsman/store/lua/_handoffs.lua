@@ -1,0 +1,45 @@
+-- Keeps the lists of open handoffs. A group is listed by the age of its oldest member.
+
+local function rank_group(scope, group)
+  local members = key.handoffs(scope .. ':group:' .. group)
+  local oldest = redis.call('ZRANGE', members, 0, 0, 'WITHSCORES')[2]
+  if oldest then
+    redis.call('ZADD', key.handoffs(scope .. ':groups'), oldest, group)
+  else
+    redis.call('ZREM', key.handoffs(scope .. ':groups'), group)
+  end
+end
+
+local function file_handoff(run, packet, card)
+  local filed = redis.call('HGET', key.card(packet.id), 'group')
+  local group = filed or packet.group
+  if packet.open then
+    redis.call('HSET', key.card(packet.id), 'card', card, 'group', group)
+  else
+    redis.call('DEL', key.card(packet.id))
+  end
+  if packet.open == (filed ~= false) then return end
+
+  -- The fraction keeps those of one millisecond in order.
+  local newest = redis.call('ZRANGE', key.handoffs('*:all'), -1, -1, 'WITHSCORES')[2]
+  local age = math.max(now, (newest or 0) + 1 / 1024)
+  for _, facet in ipairs({'all', 'agent:' .. run.agent, 'reason:' .. packet.reason, 'group:' .. group}) do
+    if packet.open then
+      in_both_scopes(key.handoffs, run.scope, facet, 'ZADD', age, packet.id)
+    else
+      in_both_scopes(key.handoffs, run.scope, facet, 'ZREM', packet.id)
+    end
+  end
+  rank_group('*', group)
+  rank_group(run.scope, group)
+end
+
+-- Puts a copy of the packet, as it is now, in the outbox of each of the agent's sinks.
+local function post_packet(run, parcel_id, json)
+  for _, sink in ipairs(redis.call('SMEMBERS', key.subscribers(run.agent))) do
+    redis.call('HSET', key.parcels(sink), parcel_id, json)
+    redis.call('ZADD', key.outbox(sink), now, parcel_id)
+    redis.call('SADD', key.mail, sink)
+    signal(key.post)
+  end
+end

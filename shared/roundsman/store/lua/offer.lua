@@ -1,0 +1,16 @@
+#!lua flags=allow-oom
+-- Publishes agents. Payloads: for each of args.agents its manifest, then one for each of its sinks.
+
+local payload = 4
+for _, agent in ipairs(args.agents) do
+  redis.call('HSET', key.manifests, agent.name, ARGV[payload])
+  redis.call('DEL', key.subscribers(agent.name))
+  for i, sink in ipairs(agent.sinks) do
+    redis.call('HSET', key.sink(sink.id), 'format', FORMAT, 'label', sink.label,
+      'sink', ARGV[payload + i])
+    redis.call('SADD', key.sinks, sink.id)
+    redis.call('SADD', key.subscribers(agent.name), sink.id)
+  end
+  payload = payload + 1 + #agent.sinks
+end
+return {now}

@@ -1,0 +1,18 @@
+#!lua flags=allow-oom
+-- Hands out the parcels that are due. Each falls due again, unless its taker reports in time.
+-- A failing sink gets one parcel at a time, so a dead receiver costs the same however many wait.
+
+local taken, skip = {}, {}
+for _, id in ipairs(args.skip) do skip[id] = true end
+for _, id in ipairs(redis.call('SMEMBERS', key.mail)) do
+  local sink = read_hash(key.sink(id))
+  if not skip[id] and tonumber(sink.retry_at or 0) <= now then
+    local most = sink.failures and 1 or args.most
+    local due = redis.call('ZRANGE', key.outbox(id), '-inf', now, 'BYSCORE', 'LIMIT', 0, most)
+    for _, parcel in ipairs(due) do
+      redis.call('ZADD', key.outbox(id), now + args.hold_ms, parcel)
+      taken[#taken + 1] = {id, sink.sink, parcel, redis.call('HGET', key.parcels(id), parcel)}
+    end
+  end
+end
+return {now, taken}

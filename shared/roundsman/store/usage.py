@@ -1,0 +1,73 @@
+"""Endings and spend, by month, tenant and agent. Each commit adds to these totals."""
+
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from roundsman.core.counters import Series
+from roundsman.core.errors import Rejected
+from roundsman.core.money import in_usd
+from roundsman.core.values import Data
+from roundsman.store.keys import SERIES_SEPARATOR, scope_of
+from roundsman.store.link import Link, pairs
+
+MONTH = re.compile(r"[0-9]{4}-(0[1-9]|1[0-2])")
+
+
+class UsageRow(Data):
+    tenant: str
+    agent: str
+    endings: dict[str, int]
+    """By reason."""
+    resolutions: dict[str, dict[str, int]]
+    """By reason, then by how the handoff was resolved."""
+    rounds: int
+    usd: float
+    model_usd: float
+    tool_usd: float
+    retry_usd: float
+    tokens: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Usage:
+    link: Link
+
+    async def rows(
+        self, *, tenant: str | None = None, agent: str | None = None, month: str | None = None
+    ) -> list[UsageRow]:
+        """For one UTC month, as in 2026-12, or for all time."""
+        if month is not None and not MONTH.fullmatch(month):
+            raise Rejected("invalid_month", f"{month!r} is not a month: write it as 2026-12.")
+        call, key = self.link.connection.call, self.link.key
+        totals: dict[tuple[str, str], Counter[Series]] = defaultdict(Counter)
+        for each in [month] if month else await call("SMEMBERS", key("months")):
+            tenants = await call("SMEMBERS", key("spenders", each)) if tenant is None else [tenant]
+            for name in tenants:
+                stored = await call("HGETALL", key("usage", f"{each}:{scope_of(name)}"))
+                for series, total in pairs(stored).items():
+                    counter, its_agent, *labels = series.split(SERIES_SEPARATOR)
+                    if agent in (None, its_agent):
+                        totals[name, its_agent][counter, *labels] += int(total)
+        return [_row(*whose, totals[whose]) for whose in sorted(totals)]
+
+
+def _row(tenant: str, agent: str, totals: Counter[Series]) -> UsageRow:
+    def of(counter: str) -> dict[Series, int]:
+        return {series[1:]: n for series, n in sorted(totals.items()) if series[0] == counter}
+
+    resolutions: dict[str, dict[str, int]] = defaultdict(dict)
+    for (reason, resolution), count in of("handoffs_resolved").items():
+        resolutions[reason][resolution] = count
+    return UsageRow(
+        tenant=tenant,
+        agent=agent,
+        endings={reason: count for (reason,), count in of("runs_ended").items()},
+        resolutions=resolutions,
+        rounds=totals["rounds",],
+        usd=in_usd(sum(of("spend_micros").values())),
+        model_usd=in_usd(totals["spend_micros", "model"]),
+        tool_usd=in_usd(totals["spend_micros", "tool"]),
+        retry_usd=in_usd(totals["spend_micros", "retry"]),
+        tokens={kind: count for (kind,), count in of("tokens").items()},
+    )

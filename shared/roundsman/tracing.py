@@ -1,0 +1,46 @@
+"""OpenTelemetry spans, after the GenAI conventions. They carry no prompt, argument or result.
+
+Without an OpenTelemetry SDK in the process, all of this does nothing.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from opentelemetry import trace
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+_TRACER = trace.get_tracer("roundsman")
+_W3C = TraceContextTextMapPropagator()
+
+
+def traceparent() -> str | None:
+    """The current span, in a form that another process can go on from."""
+    carrier: dict[str, str] = {}
+    _W3C.inject(carrier)
+    return carrier.get("traceparent")
+
+
+@contextmanager
+def span(
+    operation: str,
+    subject: str,
+    attributes: dict[str, str | int],
+    *,
+    parent: str | None = None,
+    kind: trace.SpanKind = trace.SpanKind.INTERNAL,
+) -> Iterator[trace.Span]:
+    with _TRACER.start_as_current_span(
+        f"{operation} {subject}",
+        context=_W3C.extract({"traceparent": parent}) if parent else None,
+        kind=kind,
+        attributes={"gen_ai.operation.name": operation, **attributes},
+        # An exception's message may hold content, or a secret.
+        record_exception=False,
+        set_status_on_exception=False,
+    ) as current:
+        yield current
+
+
+def mark_failed(current: trace.Span, error_type: str) -> None:
+    current.set_attribute("error.type", error_type)
+    current.set_status(trace.StatusCode.ERROR)
