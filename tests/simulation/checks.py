@@ -1,0 +1,273 @@
+"""The promises, held against the outside record. Each check yields the ways in which it fails."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from roundsman import Packet
+from tests.simulation.agents import FORBIDDEN_USD, NEEDS_APPROVAL_USD, clerk
+from tests.simulation.evidence import Stored, micros
+from tests.simulation.people import People
+from tests.simulation.provider import Provider
+from tests.simulation.scenario import Job
+from tests.simulation.world import SECRET, World
+
+CHECKS = []
+
+
+def check(function):
+    CHECKS.append(function)
+    return function
+
+
+@dataclass(frozen=True)
+class Aftermath:
+    jobs: list[Job]
+    world: World
+    provider: Provider
+    people: People
+    commands: list
+    stored: Stored
+
+    def ended(self):
+        """Each job whose run has ended, with that run and its last packet."""
+        jobs = {job.name: job for job in self.jobs}
+        for run in self.stored.runs:
+            if run.header.at_rest and run.packets:
+                yield jobs[run.replayed.job.prompt], run, run.packets[-1]
+
+    def violations(self):
+        return [(check.__name__, detail) for check in CHECKS for detail in check(self)]
+
+
+# No lost run
+
+
+@check
+def every_job_has_one_run_and_it_ends(after):
+    ended = sorted((job.name, run.header.id) for job, run, _ in after.ended())
+    accepted = [(job.name, after.people.run_ids.get(job.name)) for job in after.jobs]
+    if ended != accepted or len(after.stored.runs) != len(accepted):
+        yield f"accepted {accepted}, stored {len(after.stored.runs)}, ended {ended}"
+
+
+@check
+def nothing_is_left_scheduled(after):
+    for name, members in after.stored.scheduled.items():
+        if members:
+            yield f"{name} holds {members}"
+
+
+@check
+def versions_have_no_gaps(after):
+    for run in after.stored.runs:
+        if run.versions != list(range(1, run.header.version + 1)):
+            yield f"{run.header.id} is at {run.header.version}, and its log has {run.versions}"
+
+
+@check
+def only_the_lease_holder_writes(after):
+    holders, made = {}, set()
+    for command in after.commands:
+        run_id, token = command.args.get("id"), command.args.get("token")
+        if command.name == "lease" and command.answer:
+            holders[run_id] = token
+        elif command.name == "commit" and command.answer == "ok":
+            if command.args["op"] not in made and token not in (None, holders.get(run_id)):
+                yield f"{command.sender} wrote to {run_id} after another had leased it"
+            made.add(command.args["op"])
+
+
+# No repeated effect
+
+
+@check
+def a_write_lands_at_most_once(after):
+    """A service drops an idempotent repeat under the same key, so a second key lands again."""
+    keys = defaultdict(list)
+    for visit in after.world.visits:
+        if visit.landed:
+            keys[visit.effect, visit.item].append(visit.key)
+    for (effect, item), landings in keys.items():
+        if len(landings) > 1:
+            yield f"the {effect} write of {item} landed under {landings}"
+
+
+@check
+def every_call_has_an_intent_of_its_own(after):
+    intents = {
+        (action.idempotency_key, attempt + 1)
+        for run in after.stored.runs
+        for action in run.replayed.actions.values()
+        for attempt in range(action.attempts)
+    }
+    for (key, attempt), times in Counter((v.key, v.attempt) for v in after.world.visits).items():
+        if times > ((key, attempt) in intents):
+            yield f"attempt {attempt} of {key} was made {times} times"
+
+
+@check
+def no_finished_call_runs_again(after):
+    for run in after.stored.runs:
+        finished = set()
+        for entry in run.entries:
+            if entry.kind == "closed" and entry.status != "denied":  # a person may allow it yet
+                finished.add(entry.action_id)
+            elif entry.kind == "attempted" and entry.action_id in finished:
+                yield f"{run.header.id} began {entry.action_id} after it had finished"
+
+
+@check
+def guarded_calls_run_only_as_a_person_decided(after):
+    expired = {
+        action.idempotency_key
+        for run in after.stored.runs
+        for packet in run.packets
+        for action in packet.actions
+        if packet.resolution in ("expire", "close") and not action.attempts
+    }
+    for visit in after.world.visits:
+        about = [
+            decision
+            for decision in after.people.decisions
+            if decision.action and decision.action.idempotency_key == visit.key
+        ]
+        earlier = [d for d in about if d.outcome != "refused" and d.at_ms <= visit.at_ms]
+        if visit.usd >= NEEDS_APPROVAL_USD and not any(_approves(d, visit) for d in earlier):
+            yield f"{visit.key} ran for USD {visit.usd} without approval"
+        if visit.usd >= FORBIDDEN_USD and not any(d.resolution == "resume" for d in earlier):
+            yield f"{visit.key} ran against the policy"
+        if any((d.resolution, d.outcome) == ("reject", "accepted") for d in about):
+            yield f"{visit.key} ran though it was rejected"
+        if visit.key in expired:
+            yield f"{visit.key} ran though its review had closed"
+
+
+def _approves(decision, visit):
+    arguments = decision.details.get("arguments") or decision.action.arguments
+    return (
+        decision.resolution == "approve"
+        and decision.at_ms / 1000 < decision.packet.expires_at.timestamp()
+        and arguments == {"item": visit.item, "usd": visit.usd}
+    )
+
+
+# No overspend
+
+
+@check
+def every_bill_is_recorded(after):
+    for job, _, packet in after.ended():
+        billed, recorded = after.world.billed_micros[job.name], micros(packet.spend.usd)
+        if billed > recorded:
+            yield f"{job.name} was billed {billed} micro-dollars, and recorded {recorded}"
+
+
+@check
+def spend_stays_under_the_cap(after):
+    for job, run, _ in after.ended():
+        cap_usd = job.limits.get("max_cost_usd", clerk.limits.max_cost_usd)
+        for packet in run.packets:
+            if micros(packet.spend.usd) > micros(cap_usd):
+                yield f"{packet.id} spent USD {packet.spend.usd} of {cap_usd}"
+            for decision in after.people.decisions:
+                if (decision.packet.id, decision.resolution) == (packet.id, "resume"):
+                    cap_usd = decision.details["limits"]["max_cost_usd"]
+
+
+@check
+def no_hold_outlives_its_round(after):
+    for command in after.commands:
+        leaves = command.name == "commit" and command.args["place"] != "leased"
+        if leaves and command.answer == "ok" and command.args["held"]:
+            yield f"{command.args['id']} was let go holding {command.args['held']} micro-dollars"
+
+
+# No false success
+
+
+@check
+def the_world_agrees_with_each_success(after):
+    served = {v.item for v in after.world.visits if v.landed or v.effect == "read"}
+    for job, _, packet in after.ended():
+        undone = [order.item for order in job.orders if order.item not in served]
+        if packet.ok and job.agent == clerk.name and undone:
+            yield f"{job.name} succeeded without {undone}"
+        if packet.reason == "end_turn" and job.name not in after.provider.answered:
+            yield f"{job.name} ended on an answer that the model never gave"
+
+
+@check
+def the_world_agrees_with_each_write(after):
+    for _, run, last in after.ended():
+        for packet in run.packets:
+            for action in packet.actions:
+                landed = after.world.has_landed(action.idempotency_key)
+                may_land_later = packet is not last and action.status not in ("failed", "cancelled")
+                if landed and action.status not in ("succeeded", "unknown") and not may_land_later:
+                    yield f"{action.idempotency_key} landed, and is {action.status}: {action.error}"
+                if not landed and action.status == "succeeded" and action.effect != "read":
+                    yield f"{action.idempotency_key} never landed, and is reported as succeeded"
+
+
+@check
+def a_cancel_is_obeyed_and_never_invented(after):
+    for job, _, packet in after.ended():
+        cancelled, asked = packet.reason == "user_cancel", after.people.cancels.get(job.name)
+        over_anyway = packet.ok or packet.resolution in ("close", "expire")
+        if cancelled and asked is None:
+            yield f"nobody cancelled {job.name}"
+        if asked and not (cancelled or over_anyway):
+            yield f"{job.name} was cancelled, and ended with {packet.reason}"
+
+
+@check
+def each_ending_has_one_packet_event_and_count(after):
+    endings = Counter()
+    for job, run, _ in after.ended():
+        logged = [(entry.packet_id, entry.reason) for entry in run.logged("ended")]
+        packets = [(packet.id, packet.reason) for packet in run.packets]
+        events = [(e.data["packet_id"], e.data["reason"]) for e in run.events if e.type == "done"]
+        if not logged == packets == events:
+            yield f"the log has {logged}, the packets {packets}, the events {events}"
+        endings.update((job.agent, reason) for _, reason in logged)
+    if after.stored.counted("runs_ended") != dict(endings):
+        yield f"counted {after.stored.counted('runs_ended')} for {dict(endings)}"
+
+
+@check
+def open_handoffs_are_listed_and_gauged(after):
+    waiting = [packet for run in after.stored.runs for packet in run.packets if not packet.final]
+    if sorted(after.stored.handoffs) != sorted(packet.id for packet in waiting):
+        yield f"{after.stored.handoffs} are listed, and {len(waiting)} are open"
+    gauge = after.stored.counted("handoffs_open")
+    if gauge != dict(Counter((packet.agent, packet.reason) for packet in waiting)):
+        yield f"the gauge says {gauge}, and {len(waiting)} are open"
+
+
+@check
+def the_log_read_afresh_gives_the_packet(after):
+    for _, run, packet in after.ended():
+        afresh, header = Packet.of(run.replayed), run.header
+        if differing := [k for k, v in afresh if v != getattr(packet, k) and k != "late_results"]:
+            yield f"{packet.id} differs from its log in {differing}"
+        if (header.state, header.spent_micros) != (packet.reason, micros(packet.spend.usd)):
+            yield f"{packet.id} differs from its run's header"
+    spent = sum(run.header.spent_micros for run in after.stored.runs)
+    if (counted := sum(after.stored.counted("spend_micros").values())) != spent:
+        yield f"counted {counted} micro-dollars for {spent}"
+
+
+# No leaked secret
+
+
+@check
+def the_secret_reaches_no_store_reader_or_model(after):
+    """All that was ever sent to the store is searched, so an overwritten value counts too."""
+    for command in after.commands:
+        if any(SECRET in str(word) for word in command.words):
+            yield f"{command.sender} sent it in a {command.name}"
+    for run in after.stored.runs:
+        if SECRET in "".join(e.data["text"] for e in run.events if e.type == "text_delta"):
+            yield f"the live text of {run.header.id} spells it out"
+    if any(SECRET in m.model_dump_json() for request in after.provider.heard for m in request):
+        yield "a model was sent it"

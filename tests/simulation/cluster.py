@@ -1,0 +1,193 @@
+"""Workers and dispatchers around the real round and tick, restarted whenever they die."""
+
+import asyncio
+import copy
+import logging
+import secrets
+from contextlib import contextmanager, suppress
+
+from roundsman import AsyncClient, StoreUnavailable
+from roundsman.scrubbing import Scrubber
+from roundsman.store.connection import finish
+from roundsman.store.link import Link
+from roundsman.store.store import Store
+from roundsman_dispatcher.tick import Desk, tick
+from roundsman_dispatcher.upkeep import PATIENCE_S, REPORTER_TERM_MS
+from roundsman_worker.leases import Leases
+from roundsman_worker.round import play_round
+from roundsman_worker.workplace import OUTAGE_PAUSE_S, Workplace, through_outage
+from tests.simulation.broker import Broker
+from tests.simulation.faults import LEASE_S
+from tests.simulation.network import Network
+from tests.simulation.timeline import Timeline, here, nap
+from tests.simulation.world import SECRET
+
+RENEWAL_S = LEASE_S / 4
+IDLE_S = 10
+AGENT_GRACE_MS = 3_600_000
+
+
+class Cluster:
+    def __init__(self, connection, faults, *, one_machine):
+        """Only on one machine can a worker tell that another is dead, and not just paused."""
+        self.faults, self.one_machine = faults, one_machine
+        self.timeline = Timeline()
+        self.network = Network(connection, self.timeline, faults)
+        self.broker = Broker(self.timeline, faults)
+        self.sound_store = Store(Link(connection, f"sim-{secrets.token_hex(6)}", self.timeline))
+        """For looking on: it meets no fault, and leaves no trace in the history."""
+        self.client = AsyncClient(store=self.connect())
+
+    @contextmanager
+    def running(self):
+        link = self.sound_store.link
+        try:
+            with _product_log(self.timeline):
+                yield self
+        finally:
+            self.timeline.close()
+            if keys := finish(link.connection.call("KEYS", f"{link.prefix}:*")):
+                finish(link.connection.call("DEL", *keys))
+
+    def connect(self):
+        def random_hex(size):
+            return self.faults.dice.randbytes(size).hex()
+
+        return Store(Link(self.network, self.sound_store.link.prefix, self.timeline, random_hex))
+
+    def supervise(self, role, main):
+        """Run `main` in a new process, and in another after each crash."""
+        process, outside = self.timeline.new_process(role), self.timeline.outside
+        process.on_crash = lambda: outside.call_later(
+            self.faults.seconds(0, 10), self.supervise, role, main
+        )
+        process.spawn(main())
+
+    def add_worker(self, roster, *, deps, provider=None, slots=1):
+        self.supervise("worker", lambda: Worker(self, roster, deps, provider, slots).serve())
+
+    def add_dispatcher(self):
+        self.supervise("dispatcher", self._dispatch)
+
+    def is_known_dead(self, worker):
+        dead = (process.name for process in self.timeline.processes if not process.alive)
+        return self.one_machine and worker in dead
+
+    async def until_nothing_is_due(self):
+        link = self.sound_store.link
+        while await link.connection.call("ZCARD", link.key("due")):
+            await asyncio.sleep(RENEWAL_S)
+
+    async def _dispatch(self):
+        store, process = self.connect(), here()
+        desk, wake = Desk(store, self.broker.send, AGENT_GRACE_MS), self.network.bell(_frees_work)
+        await through_outage(lambda: store.fleet.claim_reporting(process.name, REPORTER_TERM_MS))
+        await through_outage(store.fleet.census)
+        back_at = process.time()
+        while True:
+            try:
+                patient_s = max(0, back_at + PATIENCE_S - process.time())
+                due_ms = await tick(desk, patient_ms=round(patient_s * 1000))
+            except StoreUnavailable:
+                await asyncio.sleep(OUTAGE_PAUSE_S)
+                back_at = process.time()
+            else:
+                due_in_s = IDLE_S if due_ms is None else store.clock.seconds_until(due_ms)
+                await nap(wake, min(max(due_in_s, 0.001), IDLE_S))
+
+
+class Worker:
+    def __init__(self, cluster, roster, deps, provider, slots):
+        self._cluster, self._slots = cluster, slots
+        self._manifests = [served.manifest for served in roster]
+        self._roster = {served.agent.name: copy.copy(served) for served in roster}
+        for served in self._roster.values():
+            served.deps = deps
+        self._provider = provider
+        self._rounds = set()
+        self._bell = cluster.broker.bell()
+
+    async def serve(self):
+        cluster, process = self._cluster, here()
+        place = self._place = Workplace(
+            store=cluster.connect(),
+            roster=self._roster,
+            providers=self._provider,
+            leases=Leases(process.name, LEASE_S * 1000, ["default"], self._manifests),
+            scrubber=Scrubber([SECRET]),
+            send=cluster.broker.send,
+            is_known_dead=cluster.is_known_dead,
+        )
+        process.on_sigterm = self._begin_drain
+        await through_outage(lambda: place.store.fleet.offer(self._manifests))
+        process.spawn(self._beat())
+        await self._consume()
+
+        while self._rounds or place.tasks:
+            await asyncio.sleep(0.5)
+        with suppress(StoreUnavailable):
+            await place.store.fleet.leave(process.name)
+        await process.exit()
+
+    async def _consume(self):
+        waiting = self._cluster.broker.waiting
+        while not self._place.draining:
+            if waiting and len(self._rounds) < self._slots:
+                run_id, version, _ = waiting.popleft()
+                self._rounds.add(task := here().spawn(play_round(self._place, run_id, version)))
+                task.add_done_callback(self._free_slot)
+            else:
+                await nap(self._bell, IDLE_S)
+
+    def _free_slot(self, task):
+        self._rounds.remove(task)
+        self._bell.set()
+
+    def _begin_drain(self):
+        """As in a deploy, its successor starts while it finishes."""
+        process = here()
+        process.on_crash()
+        process.on_crash = process.on_sigterm = lambda: None
+        self._place.draining = True
+        self._bell.set()
+
+    async def _beat(self):
+        place = self._place
+        nudge = self._cluster.network.bell(lambda command: command.name == "cancel")
+        while True:
+            slots = 0 if place.draining else self._slots
+            try:
+                await place.leases.renew(place.store, slots)
+            except StoreUnavailable:
+                await asyncio.sleep(OUTAGE_PAUSE_S)
+            else:
+                await nap(nudge, RENEWAL_S)
+
+
+def _frees_work(command):
+    left_its_slot = command.args.get("place") in ("queued", "waiting", "ended")
+    return left_its_slot or command.name in ("submit", "cancel", "put_back")
+
+
+@contextmanager
+def _product_log(timeline):
+    """Warnings go into the history. An error means that something raised which should not."""
+
+    class Recorder(logging.Handler):
+        def emit(self, record):
+            timeline.note(f"logs: {record.getMessage()}")
+            if record.levelno >= logging.ERROR:
+                cause = record.exc_info[1] if record.exc_info else RuntimeError(record.getMessage())
+                timeline.failures.append(cause)
+
+    recorder = Recorder(logging.WARNING)
+    loggers = [logging.getLogger(name) for name in ("roundsman_worker", "roundsman_dispatcher")]
+    for logger in loggers:
+        logger.addHandler(recorder)
+        logger.propagate = False
+    try:
+        yield
+    finally:
+        for logger in loggers:
+            logger.removeHandler(recorder)
+            logger.propagate = True

@@ -1,0 +1,181 @@
+"""Virtual time, and processes that share it. Each process is an event loop of its own.
+
+A crash is a loop that never runs again, so no `finally` block or task of its can do anything.
+"""
+
+import asyncio
+import contextvars
+import heapq
+import itertools
+import math
+from collections import Counter
+
+from roundsman.store.clock import Clock
+
+EPOCH_MS = 1_800_000_000_000
+
+
+class Step:
+    """A callback that waits for its turn."""
+
+    def __init__(self, process, callback, args, context):
+        self.process, self.callback, self.args = process, callback, args
+        self.context = contextvars.copy_context() if context is None else context
+
+    def cancel(self):
+        self.callback = None
+
+    def run(self):
+        if self.callback:
+            asyncio._set_running_loop(self.process)
+            self.context.run(self.callback, *self.args)
+
+
+class Timeline(Clock):
+    """Runs one step at a time, and jumps to the next. It is also the store's clock."""
+
+    def __init__(self):
+        self.elapsed_ms = 0
+        self.history = []
+        self.failures = []
+        """Exceptions that nothing should have raised."""
+        self.processes = []
+        self.over = False
+        self._steps = []
+        self._never_run = []
+        self._order = itertools.count()
+        self._births = Counter()
+        self.outside = self.new_process("world")
+
+    def now_ms(self):
+        return EPOCH_MS + self.elapsed_ms
+
+    def observe(self, store_ms):
+        pass
+
+    def override(self):
+        return str(self.now_ms())
+
+    def new_process(self, role):
+        self._births[role] += 1
+        self.processes.append(Process(self, role, f"{role}-{self._births[role]}"))
+        return self.processes[-1]
+
+    def note(self, what):
+        self.history.append(f"{self.elapsed_ms / 1000:9.3f}  {here().name:<14}{what}")
+
+    def schedule(self, at_ms, step):
+        heapq.heappush(self._steps, (max(at_ms, self.elapsed_ms), next(self._order), step))
+        return step
+
+    def run(self, main, most_s):
+        """Return whether the coroutine finished in that much virtual time."""
+        task = self.outside.spawn(main)
+        try:
+            while self._steps and not task.done() and self.elapsed_ms < most_s * 1000:
+                self.elapsed_ms, _, step = heapq.heappop(self._steps)
+                if not step.process.alive:
+                    self._never_run.append(step)
+                elif step.process.paused:
+                    self.schedule(step.process.paused_until_ms, step)
+                else:
+                    step.run()
+        finally:
+            asyncio._set_running_loop(None)
+        return task.done()
+
+    def close(self):
+        """Unwind every coroutine, which Python would otherwise do noisily at some later time."""
+        self.over = True
+        try:
+            while tasks := [t for p in self.processes for t in p.tasks if not t.done()]:
+                for task in tasks:
+                    task.cancel()
+                steps = self._never_run + [step for _, _, step in self._steps]
+                self._never_run, self._steps = [], []
+                for step in steps:
+                    step.run()
+        finally:
+            asyncio._set_running_loop(None)
+
+
+class Process(asyncio.AbstractEventLoop):
+    def __init__(self, timeline, role, name):
+        self.timeline, self.role, self.name = timeline, role, name
+        self.alive = True
+        self.paused_until_ms = 0
+        self.tasks = []
+        self.on_crash = self.on_sigterm = lambda: None
+
+    @property
+    def paused(self):
+        return self.alive and self.paused_until_ms > self.timeline.elapsed_ms
+
+    async def pause(self, seconds):
+        self.paused_until_ms = self.timeline.elapsed_ms + round(seconds * 1000)
+        await asyncio.sleep(0)
+
+    async def crash(self):
+        self.on_crash()
+        await self.exit()
+
+    async def exit(self):
+        self.alive = False
+        await self.create_future()
+
+    def spawn(self, work):
+        task = self.create_task(work)
+        task.add_done_callback(self._note_failure)
+        return task
+
+    def _note_failure(self, task):
+        if not task.cancelled() and task.exception():
+            self.timeline.failures.append(task.exception())
+
+    # What asyncio needs of a loop
+
+    def time(self):
+        return self.timeline.elapsed_ms / 1000
+
+    def call_at(self, when, callback, *args, context=None):
+        at_ms = math.ceil(round(when * 1000, 3))
+        return self.timeline.schedule(at_ms, Step(self, callback, args, context))
+
+    def call_later(self, delay, callback, *args, context=None):
+        return self.call_at(self.time() + delay, callback, *args, context=context)
+
+    def call_soon(self, callback, *args, context=None):
+        return self.timeline.schedule(0, Step(self, callback, args, context))
+
+    call_soon_threadsafe = call_soon
+
+    def create_future(self):
+        return asyncio.Future(loop=self)
+
+    def create_task(self, coro, **options):
+        self.tasks.append(asyncio.Task(coro, loop=self, **options))
+        return self.tasks[-1]
+
+    def run_in_executor(self, executor, function, *args):
+        future = self.create_future()
+        future.set_result(function(*args))
+        return future
+
+    def get_debug(self):
+        return False
+
+    def call_exception_handler(self, context):
+        """Only the garbage collector calls this, at no time that a seed could fix."""
+
+
+def here():
+    """The process that is running."""
+    return asyncio.get_running_loop()
+
+
+async def nap(bell, seconds):
+    """Sleep until the event is set, or for that long."""
+    alarm = here().call_later(seconds, bell.set)
+    await bell.wait()
+    alarm.cancel()
+    bell.clear()
