@@ -55,6 +55,8 @@ async def _leased(place: Workplace, run_id: str, version: int) -> AsyncIterator[
         leases.held[lease.token] = lease
         try:
             replica = await through_outage(lambda: place.replicas.take(header))
+            if replica.run.version != header.version:  # taken over while it was being read
+                raise Fenced(run_id)
             journal = Journal(store, replica, lease.token)
             yield Round(place, place.roster[header.agent], lease, journal)
         finally:
