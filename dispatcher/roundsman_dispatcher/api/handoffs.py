@@ -1,0 +1,116 @@
+"""Finding, claiming and resolving handoffs. Whatever is done, is done in the token's name."""
+
+from typing import Literal
+
+from fastapi import APIRouter
+
+from roundsman import Packet
+from roundsman.client.handoffs import BulkResult
+from roundsman.core.cards import Card
+from roundsman.core.states import Reason, Resolution
+from roundsman.core.values import Json
+from roundsman_dispatcher.api.access import Caller, VisiblePacket
+from roundsman_dispatcher.api.bodies import Body
+from roundsman_dispatcher.api.guard import GuardedRoute, needs
+from roundsman_dispatcher.api.paging import DEFAULT_LIMIT, Cursor, Limit, Name, Page
+
+router = APIRouter(
+    prefix="/handoffs", tags=["handoffs"], dependencies=needs("handoffs"), route_class=GuardedRoute
+)
+
+
+class _Signed(Body):
+    by: str | None = None
+    """Ignored: the record always has the token's name."""
+
+
+class Claim(_Signed):
+    take_over: bool = False
+    """Take it even if someone else has claimed it."""
+
+
+class _Details(_Signed):
+    note: str | None = None
+    """For the record."""
+    message: str | None = None
+    """resume, approve, reject: for the model."""
+    limits: dict[str, int | float | None] | None = None
+    """resume: new totals."""
+
+
+class Decision(_Details):
+    resolution: Resolution
+    """One of the packet's `options`."""
+    allow: str | None = None
+    """resume: the id of a denied action to run."""
+    action_id: str | None = None
+    """approve, reject, settle: which action, if several wait."""
+    arguments: dict[str, Json] | None = None
+    """approve: the arguments to use instead."""
+    happened: bool | None = None
+    """settle, which needs it: whether the call took effect."""
+    result: Json = None
+    """settle: what the call returned."""
+
+
+class BulkDecision(_Details):
+    resolution: Literal["resume", "close"]
+    reason: Reason | None = None
+    agent: Name | None = None
+    tenant: Name | None = None
+    group: Name | None = None
+    dry_run: bool = False
+    """Say what would be resolved, and change nothing."""
+
+
+@router.get("")
+async def list_handoffs(
+    caller: Caller,
+    reason: Reason | None = None,
+    agent: Name | None = None,
+    tenant: Name | None = None,
+    group: Name | None = None,
+    cursor: Cursor = None,
+    limit: Limit = DEFAULT_LIMIT,
+) -> Page[Card]:
+    """Those that are open, oldest first."""
+    tenant = caller.tenant(tenant)
+    page = await caller.store.lists.handoffs(
+        tenant=tenant, agent=agent, reason=reason, group=group, cursor=cursor, limit=limit
+    )
+    return Page(items=page.items, next_cursor=page.next_cursor)
+
+
+@router.post("/resolve")
+async def resolve_handoffs(decision: BulkDecision, caller: Caller) -> BulkResult:
+    """Resume or close every open handoff that matches the filters."""
+    tenant = caller.tenant(decision.tenant)
+    asked: dict[str, Json] = dict(decision, by=caller.token.name, tenant=tenant)
+    return await caller.client.resolve_all(**asked)
+
+
+@router.get("/{id}")
+async def get_handoff(packet: VisiblePacket) -> Packet:
+    """The whole packet, open or not."""
+    return packet
+
+
+@router.post("/{id}/claim")
+async def claim_handoff(
+    packet: VisiblePacket, caller: Caller, claim: Claim | None = None
+) -> Packet:
+    """Nobody else can resolve it, until it is released or taken over."""
+    take_over = claim is not None and claim.take_over
+    return await caller.client.claim(packet.id, by=caller.token.name, take_over=take_over)
+
+
+@router.post("/{id}/release")
+async def release_handoff(packet: VisiblePacket, caller: Caller) -> Packet:
+    return await caller.client.release(packet.id, by=caller.token.name)
+
+
+@router.post("/{id}/resolve")
+async def resolve_handoff(packet: VisiblePacket, decision: Decision, caller: Caller) -> Packet:
+    """Take one of the packet's options. The answer is the packet as it now stands."""
+    asked = dict(decision, by=caller.token.name)
+    return await caller.client.resolve(packet.id, **asked)

@@ -1,0 +1,119 @@
+"""Every error of the API, as an RFC 9457 problem."""
+
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, Field
+from starlette.exceptions import HTTPException
+
+from roundsman.core.errors import MAX_PROBLEMS_TOLD, Rejected, StoreFull, StoreUnavailable
+from roundsman.core.values import encodable, one_line
+
+MEDIA_TYPE = "application/problem+json"
+MAX_DETAIL_CHARS = 1000
+
+_STATUSES = {
+    "invalid_json": 400,
+    "unauthorized": 401,
+    "forbidden": 403,
+    "no_such_run": 404,
+    "no_such_packet": 404,
+    "claimed": 409,
+    "conflict": 409,
+    "handoff_closed": 409,
+    "key_reused": 409,
+    "not_an_option": 409,
+    "not_ended": 409,
+    "prompt_too_long": 413,
+    "too_large": 413,
+    "internal_error": 500,
+    "store_evicts": 503,
+    "store_full": 503,
+    "store_unavailable": 503,
+}
+"""Any other code finds fault with what was asked, and is a 422."""
+_CODES = {
+    400: "invalid_json",
+    404: "no_such_route",
+    413: "too_large",
+    415: "not_json",
+}
+"""For what is refused before it reaches a route's own code."""
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "5"}}
+
+
+class Problem(BaseModel):
+    """An error, as RFC 9457 lays it out."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+    code: str = Field(description="Names the cause, for programs.")
+
+
+def _answer(status: int, code: str, detail: str, headers: Mapping[str, str] | None) -> Response:
+    detail = encodable(one_line(detail, MAX_DETAIL_CHARS))  # it may quote what was sent
+    problem = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail, code=code)
+    return Response(problem.model_dump_json(), status, headers, MEDIA_TYPE)
+
+
+def _refusal(code: str, detail: str) -> Response:
+    status = _STATUSES.get(code, 422)
+    return _answer(status, code, detail, _HEADERS.get(status))
+
+
+async def _rejected(_: Request, error: Rejected) -> Response:
+    return _refusal(error.code, error.message)
+
+
+async def _invalid(_: Request, error: RequestValidationError) -> Response:
+    faults = error.errors()[:MAX_PROBLEMS_TOLD]
+    if faults[0]["type"] == "json_invalid":
+        return _refusal("invalid_json", f"The body is not JSON: {faults[0]['ctx']['error']}.")
+    told = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in faults)
+    return _refusal("invalid_request", f"{'; '.join(told)}.")
+
+
+async def _wrong_method(request: Request, _: HTTPException) -> Response:
+    """FastAPI's `Allow` has the methods of only the first route with that path."""
+    operations = request.app.openapi()["paths"][f"/v1{request.scope['route'].path}"]
+    allowed = ", ".join(operations).upper()
+    return _answer(405, "method_not_allowed", f"This path takes {allowed}.", {"Allow": allowed})
+
+
+async def _cut_short(_: Request, error: HTTPException) -> Response:
+    if error.status_code == HTTPStatus.NO_CONTENT:
+        return Response(status_code=error.status_code)
+    code = _CODES.get(error.status_code, "invalid_request")
+    return _answer(error.status_code, code, error.detail, error.headers)
+
+
+async def _unavailable(_: Request, error: StoreUnavailable) -> Response:
+    # The error's own words give the store's address, and the caller may be anyone.
+    if isinstance(error, StoreFull):
+        return _refusal("store_full", "The store is out of memory.")
+    return _refusal("store_unavailable", "The store is unavailable.")
+
+
+async def _crashed(_: Request, error: Exception) -> Response:
+    return _refusal("internal_error", "Something went wrong: the dispatcher's log says what.")
+
+
+HANDLERS: dict[Any, Any] = {
+    Rejected: _rejected,
+    RequestValidationError: _invalid,
+    HTTPStatus.METHOD_NOT_ALLOWED: _wrong_method,
+    HTTPException: _cut_short,
+    StoreUnavailable: _unavailable,
+    Exception: _crashed,
+}
+
+_CONTENT = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+RESPONSES: dict[int | str, dict[str, Any]] = {
+    "4XX": {"description": "Refused, and nothing was stored.", "content": _CONTENT},
+    503: {"description": "The store is away or full: try again.", "content": _CONTENT},
+}
