@@ -11,7 +11,7 @@ MISTAKES = (RoundsmanError, ValidationError, OSError)
 MAX_CHARS = 1000
 
 
-def explain(mistake: Exception) -> str:
+def explain(mistake: Exception | str) -> str:
     try:
         scrubber = Settings.load().scrubber
     except SetupError:  # the settings are the mistake

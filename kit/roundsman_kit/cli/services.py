@@ -1,33 +1,69 @@
 """The commands that serve until they are stopped."""
 
+import asyncio
 from typing import Annotated
 
 import typer
 
-from roundsman.settings import Settings
 from roundsman_kit.apps import load_agents
+from roundsman_kit.cli.options import App, load_settings
+from roundsman_kit.cli.terminal import err
+from roundsman_kit.embedded.fleet import Fleet, Plan
 from roundsman_kit.embedded.store import using_store
+
+HOST, PORT = Plan.host, 8484
+
+Host = Annotated[str, typer.Option(help="Where the dispatcher listens.")]
+Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")]
+Concurrency = Annotated[int, typer.Option(min=1, help="How many rounds may run at once.")]
+Queues = Annotated[str, typer.Option(help="Comma-separated. By default, those of its agents.")]
+
+
+def up(
+    app: App, host: Host = HOST, port: Port = PORT, concurrency: Concurrency = Plan.concurrency
+) -> None:
+    """Run the store, a dispatcher and a worker in one terminal."""
+    plan = Plan(app, lasting=True, host=host, port=port, concurrency=concurrency)
+    fleet = Fleet(plan, load_settings(), err.line)
+    with fleet.running():
+        try:
+            err.line((f"Serving {fleet.agents}.", "bold"), " Ctrl-C stops the fleet.")
+            fleet.watching(asyncio.Event().wait())
+        except KeyboardInterrupt:
+            err.line("Stopping once the calls in flight are done. Ctrl-C again stops at once.")
 
 
 def worker(
-    app: str,
-    concurrency: Annotated[int, typer.Option(min=1)] = 256,
-    queues: str = "",
+    app: App,
+    concurrency: Concurrency = Plan.concurrency,
+    queues: Queues = "",
+    health_port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="Serve a health probe on this port.")
+    ] = None,
+    health_host: Annotated[str, typer.Option(help="Where the probe listens.")] = HOST,
 ) -> None:
     """Serve the agents of APP as a Celery worker."""
-    from roundsman_worker.app import run_worker
-
-    settings = Settings.load()
+    settings = load_settings()
     agents = load_agents(app)
     names = [name.strip() for name in queues.split(",") if name.strip()]
     with using_store(settings):
-        raise typer.Exit(run_worker(agents, settings, concurrency=concurrency, queues=names))
+        from roundsman_worker.app import run_worker
+
+        code = run_worker(
+            agents,
+            settings,
+            concurrency=concurrency,
+            queues=names,
+            health_host=health_host,
+            health_port=health_port,
+        )
+    raise typer.Exit(code)
 
 
-def dispatcher(host: str = "127.0.0.1", port: int = 8484) -> None:
-    """Admit runs, fire timers, recover lost work and serve /metrics."""
-    from roundsman_dispatcher.service import run_dispatcher
-
-    settings = Settings.load()
+def dispatcher(host: Host = HOST, port: Port = PORT) -> None:
+    """Admit runs, fire timers, recover work and serve /metrics."""
+    settings = load_settings()
     with using_store(settings):
+        from roundsman_dispatcher.service import run_dispatcher
+
         run_dispatcher(settings, host=host, port=port)

@@ -2,7 +2,6 @@
 
 import os
 import stat
-from pathlib import Path
 
 from roundsman.core.errors import SetupError
 from roundsman.settings import Settings
@@ -13,9 +12,10 @@ class Home:
         self.path = settings.home.expanduser().resolve()
         self.socket = settings.socket_path
         self.data = self.path / "data"
-        self.serving = self.path / "serving"
+        self.claims = self.path / f"claims.{settings.prefix}"
         self.fleet_log = self.path / "fleet.log"
         self.store_log = self.path / "store.log"
+        self.claims_lock = self.path / "claims.lock"
         self.users_lock = self.path / "users.lock"
         self.server_lock = self.path / "server.lock"
 
@@ -25,7 +25,7 @@ class Home:
         if not any(self.path.iterdir()):
             self.path.chmod(0o700)
             (self.path / ".gitignore").write_text("*\n")
-        self.serving.mkdir(mode=0o700, exist_ok=True)
+        self.claims.mkdir(mode=0o700, exist_ok=True)
 
     def create_for_store(self) -> None:
         self.create()

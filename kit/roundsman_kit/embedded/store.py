@@ -58,7 +58,7 @@ def _await_server(home: Home) -> None:
     keeper, deadline = None, time.monotonic() + START_PATIENCE_S
     while _ask(home, b"PING") != b"+PONG":
         if keeper is None and (keeper := _start_unless_running(home)):
-            deadline = time.monotonic() + START_PATIENCE_S
+            deadline = time.monotonic() + START_PATIENCE_S  # an install may have come first
         if (keeper and keeper.poll() is not None) or time.monotonic() > deadline:
             last_words = home.store_log.read_text(errors="replace").strip().rpartition("\n")[2]
             raise StoreUnavailable(

@@ -1,0 +1,117 @@
+"""The verbs that change a run."""
+
+import getpass
+import os
+from typing import Annotated
+
+import typer
+
+from roundsman import Rejected
+from roundsman.core.states import RESOLUTIONS
+from roundsman_kit.cli import options
+from roundsman_kit.cli.packets import print_ending
+from roundsman_kit.cli.session import open_session
+from roundsman_kit.cli.terminal import err, out, print_json
+
+
+def submit(
+    agent: options.AgentName,
+    prompt: options.Prompt,
+    tenant: options.Tenant = None,
+    data: options.JobData = None,
+    limit: options.Limit = None,
+    idempotency_key: Annotated[
+        str | None, typer.Option(help="The same key and job give the same run.")
+    ] = None,
+    priority: Annotated[int, typer.Option(help="From -100 to 100; higher goes first.")] = 0,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait for the ending.")] = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Submit a job, and print the id of its run."""
+    job_data, limits = options.read_json(data, "--data"), options.read_limits(limit)
+    prompt = options.read_prompt(prompt)
+    with open_session() as session:
+        run = session.client.submit(
+            agent,
+            prompt,
+            tenant=tenant,
+            data=job_data,
+            limits=limits,
+            idempotency_key=idempotency_key,
+            priority=priority,
+        )
+        if not as_json:
+            out.line(run.id)
+        session.warn_if_no_fleet(agent)
+        packet = run.wait() if wait else None
+        if as_json:
+            print_json(packet or run.info())
+    if packet:
+        print_ending(err, packet)
+        raise typer.Exit(0 if packet.ok else options.NOT_A_SUCCESS)
+
+
+def cancel(id: options.RunId, as_json: options.AsJson = False) -> None:
+    """Ask a run to stop."""
+    with open_session() as session:
+        run = session.run(id)
+        asked = run.cancel()
+        if as_json:
+            print_json({"id": run.id, "cancelled": asked})
+        else:
+            out.line(f"Asked {run.id} to stop." if asked else f"{run.id} was already over.")
+        if asked:
+            session.warn_if_no_fleet(run.info().agent)
+
+
+def resolve(
+    id: options.AnyId,
+    resolution: Annotated[str, typer.Argument(metavar="RESOLUTION", help=", ".join(RESOLUTIONS))],
+    by: Annotated[str | None, typer.Option(help="Who decides. By default, your login.")] = None,
+    note: Annotated[str | None, typer.Option(help="For the record.")] = None,
+    message: Annotated[str | None, typer.Option(help="For the model.")] = None,
+    limit: options.Limit = None,
+    allow: Annotated[str | None, typer.Option(help="resume: a denied action to run.")] = None,
+    action_id: Annotated[str | None, typer.Option(help="Which action, if several wait.")] = None,
+    arguments: Annotated[
+        str | None, typer.Option(metavar="JSON", help="approve: the arguments to use instead.")
+    ] = None,
+    happened: Annotated[
+        bool | None, typer.Option("--happened/--not-happened", help="settle: what became of it.")
+    ] = None,
+    result: Annotated[str | None, typer.Option(help="settle: its result, JSON or text.")] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Take one of a handoff's options."""
+    if resolution == "settle" and happened is None:
+        raise typer.BadParameter("settle needs --happened or --not-happened.")
+    details = {
+        "note": note,
+        "message": message,
+        "limits": options.read_limits(limit),
+        "allow": allow,
+        "action_id": action_id,
+        "arguments": options.read_json(arguments, "--arguments"),
+        "happened": happened,
+        "result": options.json_or_text(result),
+    }
+    with open_session() as session:
+        if (packet := session.packet(id)) is None:
+            raise Rejected("handoff_closed", f"Run {id} is still live, so it has no handoff.")
+        packet = session.client.resolve(packet.id, resolution, by=by or _login(), **details)
+        goes_on = packet.final and resolution != "close" and packet.reason != "user_cancel"
+        if as_json:
+            print_json(packet)
+        elif not packet.final:
+            out.line(f"Recorded. Other actions still wait: roundsman show {packet.id}")
+        else:
+            out.line(f"Recorded. {packet.run_id} {'goes on' if goes_on else 'is closed'}.")
+        if goes_on:
+            session.warn_if_no_fleet(packet.agent)
+
+
+def _login() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # containers often run as a user that has no name
+        return f"uid {os.getuid()}"

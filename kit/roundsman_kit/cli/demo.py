@@ -1,0 +1,80 @@
+"""`roundsman demo`: the Northstar example, to each of its endings."""
+
+from roundsman import AsyncClient, AsyncRunHandle, Packet, RoundsmanError
+from roundsman.settings import Settings
+from roundsman.store.store import Store
+from roundsman_kit.cli.options import load_settings
+from roundsman_kit.cli.packets import print_packet
+from roundsman_kit.cli.terminal import err, out
+from roundsman_kit.cli.traces import print_trace
+from roundsman_kit.cli.wording import coloured, count, usd
+from roundsman_kit.embedded.fleet import Fleet, Plan
+from roundsman_kit.northstar import CASES, Case
+
+APP = "roundsman_kit.northstar"
+PATIENCE_S = 120
+EXAMINED = "non_progress"
+"""The ending whose trace and packet are shown."""
+
+
+def demo() -> None:
+    """Take an example agent to each of its endings, with no key."""
+    settings = load_settings()
+    out.paragraph(
+        "Northstar researches four competitors, with a scripted model and made-up prices. "
+        f"These {len(CASES)} jobs go through a real store, dispatcher and Celery worker."
+    )
+    fleet = Fleet(Plan(APP), settings, err.line)
+    with fleet.running():
+        fleet.watching(_tour(settings))
+
+
+async def _tour(settings: Settings) -> None:
+    async with AsyncClient(store=Store.open(settings)) as client:
+        runs = [
+            await client.submit(case.agent, case.prompt, data=case.data, limits=case.limits)
+            for case in CASES
+        ]
+        packets = [await _play(client, case, run) for case, run in zip(CASES, runs, strict=True)]
+        examined = next(packet for packet in packets if packet.reason == EXAMINED)
+        _heading(f"$ roundsman trace {examined.run_id}")
+        print_trace(out, await client.run(examined.run_id).trace())
+    _heading(f"$ roundsman show {examined.run_id}")
+    print_packet(out, examined)
+
+    _heading("Every job ended as expected. Try these next:")
+    out.table(
+        [
+            [("  roundsman handoffs", "cyan"), "what waits for a person"],
+            [(f"  roundsman trace {packets[0].run_id}", "cyan"), "the steps of the first job"],
+            [(f"  roundsman up {APP}", "cyan"), "a fleet, for runs that you resume"],
+        ]
+    )
+
+
+async def _play(client: AsyncClient, case: Case, run: AsyncRunHandle) -> Packet:
+    out.line()
+    out.paragraph(case.story)
+    packet = await _ending(case, run, case.expect)
+    if case.approve:
+        await client.resolve(packet.id, "approve", by="demo")
+        out.line("The demo approves the call, and the same run goes on.")
+        await _ending(case, run, "completed")
+    return packet
+
+
+async def _ending(case: Case, run: AsyncRunHandle, expected: str | None) -> Packet:
+    packet = await run.wait(PATIENCE_S)
+    reason, style = coloured(packet.reason)
+    totals = f"{count(packet.rounds, 'round'):<8}  {usd(packet.spend.usd)}"
+    out.line((f"  {reason:<18}", style), totals, (f"  {run.id}", "dim"))
+    if expected not in (None, reason):
+        raise RoundsmanError(
+            f"The case {case.name} ended as {reason}, not {expected}: {packet.detail}"
+        )
+    return packet
+
+
+def _heading(text: str) -> None:
+    out.line()
+    out.line((text, "bold"))

@@ -1,0 +1,68 @@
+"""Arguments and options that several commands share."""
+
+import json
+import sys
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from roundsman.core.values import Json
+from roundsman.settings import Settings
+
+App = Annotated[str, typer.Argument(metavar="APP", help="A Python file or module with agents.")]
+AgentName = Annotated[str, typer.Argument(metavar="AGENT", help="The agent's name.")]
+Prompt = Annotated[str, typer.Argument(metavar="PROMPT", help="The job; - reads standard input.")]
+RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id.")]
+AnyId = Annotated[str, typer.Argument(metavar="RUN_OR_PACKET", help="A run's or a packet's id.")]
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
+Tenant = Annotated[str | None, typer.Option(help="Whom the job is for.")]
+JobData = Annotated[
+    str | None, typer.Option("--data", metavar="JSON", help="For tools; the model never sees it.")
+]
+Limit = Annotated[
+    list[str] | None,
+    typer.Option("--limit", metavar="NAME=VALUE", help="Such as max_rounds=10. May be repeated."),
+]
+
+NOT_A_SUCCESS = 3
+INTERRUPTED = 130
+
+
+def load_settings() -> Settings:
+    """With the home fixed now, in case APP changes the current folder."""
+    settings = Settings.load()
+    return settings.model_copy(update={"home": settings.home.expanduser().resolve()})
+
+
+def read_prompt(prompt: str) -> str:
+    if prompt != "-":
+        return prompt
+    try:
+        return sys.stdin.buffer.read().decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise typer.BadParameter("standard input is not UTF-8.", param_hint="PROMPT") from None
+
+
+def read_json(text: str | None, option: str) -> Json:
+    try:
+        return None if text is None else json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise typer.BadParameter(f"it is not JSON ({error}).", param_hint=option) from None
+
+
+def json_or_text(text: str | None) -> Json:
+    with suppress(ValueError, RecursionError):
+        return None if text is None else json.loads(text)
+    return text
+
+
+def read_limits(pairs: list[str] | None) -> dict[str, Json] | None:
+    limits = {}
+    for pair in pairs or ():
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise typer.BadParameter("write NAME=VALUE, as in max_rounds=10.", param_hint="--limit")
+        limits[name] = json_or_text(value)
+    return limits or None

@@ -1,0 +1,132 @@
+"""A packet, laid out so that a person can act on it."""
+
+from collections.abc import Iterator
+
+from roundsman import Action, Packet
+from roundsman.core.resolutions import LIMITS_THAT_MUST_RISE
+from roundsman_kit.cli.terminal import Screen, Span
+from roundsman_kit.cli.wording import brief, call, coloured, count, moment, usd, whole
+
+MAX_BRIEF_CHARS = 130
+MAX_RESULT_CHARS = 50
+MAX_PROMPT_CHARS = 600
+MAX_ACTIONS = 20
+UNDECIDED = ("awaiting_review", "unknown")
+
+
+def print_ending(screen: Screen, packet: Packet) -> None:
+    """The short form, for someone who has watched the run."""
+    totals = f"{count(packet.rounds, 'round')}, {usd(packet.spend.usd)}"
+    screen.line(coloured(packet.reason), f" after {totals} ({packet.run_id})")
+    if not packet.ok:
+        screen.paragraph(packet.detail)
+    _print_next_steps(screen, packet)
+
+
+def print_packet(screen: Screen, packet: Packet) -> None:
+    print_fields(screen, list(_fields(packet)))
+    if packet.actions:
+        screen.line()
+        _print_actions(screen, packet.actions)
+    _print_next_steps(screen, packet)
+
+
+def print_fields(screen: Screen, fields: list[tuple[str, Span]]) -> None:
+    screen.table([[(label, "bold"), value] for label, value in fields if value], wrap={1: 1})
+
+
+def _fields(packet: Packet) -> Iterator[tuple[str, Span]]:
+    spend, left = packet.spend, packet.remaining
+    yield "Packet", packet.id
+    yield "Run", packet.run_id
+    yield "Agent", f"{packet.agent} (version {packet.versions.agent}, {packet.versions.model})"
+    yield "Tenant", packet.tenant
+    yield "Prompt", brief(packet.prompt, MAX_PROMPT_CHARS)
+    yield "Reason", coloured(packet.reason)
+    yield "Detail", packet.detail
+    yield "Ended", f"{moment(packet.ended_at)}, after {count(packet.rounds, 'round')}"
+    parts = f"model {usd(spend.model_usd)}, tools {usd(spend.tool_usd)}"
+    yield "Spent", f"{usd(spend.usd)} ({parts}, retries {usd(spend.retry_usd)})"
+    yield "Left", f"{usd(left.usd)}, {count(left.rounds, 'round')}, {left.seconds:.0f} s"
+    yield "Output", "" if packet.output is None else whole(packet.output)
+    covered = [f"{item}: {brief(why, MAX_BRIEF_CHARS)}" for item, why in packet.covered.items()]
+    yield "Covered", "\n".join(covered)
+    yield "Missing", "\n".join(packet.missing)
+    yield "Errors", "\n".join(packet.errors)
+    for late in packet.late_results:
+        yield "Late", f"{late.action_id}: {brief(late.error or late.result, MAX_PROMPT_CHARS)}"
+    if packet.resolution:
+        yield "Resolved", f"{packet.resolution}, by {packet.resolved_by}"
+    elif packet.expires_at:
+        yield "Expires", moment(packet.expires_at)
+
+
+def _print_actions(screen: Screen, actions: list[Action]) -> None:
+    rows: list[list[Span]] = []
+    for action in actions[-MAX_ACTIONS:]:
+        said = brief(action.error, MAX_BRIEF_CHARS) or brief(action.result, MAX_RESULT_CHARS)
+        called = brief(call(action.tool, action.arguments), MAX_BRIEF_CHARS)
+        rows.append([action.id, coloured(action.status), f"{called}\n{said}".strip()])
+    screen.table(rows, head=["ACTION", "STATUS", "CALL AND RESULT"], wrap={2: 1})
+    if len(actions) > MAX_ACTIONS:
+        screen.line(
+            (f"`roundsman trace` has the {len(actions) - MAX_ACTIONS} before these.", "dim")
+        )
+
+
+def _print_next_steps(screen: Screen, packet: Packet) -> None:
+    if not packet.options:
+        return
+    for action in packet.actions:
+        if action.status in UNDECIDED:
+            screen.line()
+            print_fields(screen, _to_decide(action))
+    screen.line()
+    screen.paragraph(packet.runbook)
+    for choice in _choices(packet):
+        screen.line((f"  roundsman resolve {packet.id} {choice}", "cyan"))
+
+
+def _to_decide(action: Action) -> list[tuple[str, Span]]:
+    """Nothing is cut: a person answers for these very arguments."""
+    started = action.started_at
+    return [
+        ("Decide", f"{action.id}, which is {action.status}"),
+        ("Call", call(action.tool, action.arguments)),
+        ("Key", action.idempotency_key if started else ""),
+        ("Started", moment(started) if started else ""),
+    ]
+
+
+def _choices(packet: Packet) -> Iterator[str]:
+    """Each safe resolution, as it is typed."""
+    for option in packet.options:
+        match option:
+            case "approve" | "reject":
+                yield from (f"{option}{which}" for which in _naming(packet, "awaiting_review"))
+            case "settle":
+                for which in _naming(packet, "unknown"):
+                    yield from (f"settle{which} --happened", f"settle{which} --not-happened")
+            case "resume":
+                yield from _ways_to_resume(packet)
+            case "close":
+                yield option
+
+
+def _naming(packet: Packet, status: str) -> list[str]:
+    ids = [action.id for action in packet.actions if action.status == status]
+    return [""] if len(ids) == 1 else [f" --action-id {id}" for id in ids]
+
+
+def _ways_to_resume(packet: Packet) -> Iterator[str]:
+    hit = packet.limit_hit
+    if hit in LIMITS_THAT_MUST_RISE:
+        yield f"resume --limit {hit}={getattr(packet.limits, hit) * 2 or 1:.12g}"
+    elif packet.reason in ("no_tool_calls", "non_progress"):
+        yield 'resume --message "..."'
+    else:
+        yield "resume"
+    if packet.reason == "policy_denied":
+        latest = [action for action in packet.actions if action.round == packet.rounds]
+        known = [action for action in latest if action.tool in packet.versions.tools]
+        yield from (f"resume --allow {a.id}" for a in known if a.status == "denied")

@@ -1,0 +1,106 @@
+"""The verbs that change nothing."""
+
+from typing import Annotated
+
+import typer
+
+from roundsman import RunInfo
+from roundsman.core.tenants import DEFAULT_TENANT
+from roundsman.core.states import MOVES, REASONS
+from roundsman_kit.cli.options import AnyId, AsJson, RunId
+from roundsman_kit.cli.packets import print_fields, print_packet
+from roundsman_kit.cli.session import open_session
+from roundsman_kit.cli.terminal import Span, err, out, print_json
+from roundsman_kit.cli.traces import print_trace
+from roundsman_kit.cli.wording import age, coloured, moment, usd
+
+Filter = Annotated[str | None, typer.Option(help="Only those that match.")]
+
+
+def runs(
+    agent: Filter = None,
+    tenant: Filter = None,
+    state: Annotated[str | None, typer.Option(help="A live state, or a reason.")] = None,
+    limit: Annotated[int, typer.Option(min=1, help="How many to list.")] = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List runs, newest first."""
+    _check_choice(state, list(MOVES), "--state")
+    with open_session() as session:
+        found = session.client.runs(agent=agent, tenant=tenant, state=state, limit=limit)
+    if as_json:
+        return print_json(found)
+    rows: list[list[Span]] = [
+        [r.id, r.agent, coloured(r.state), str(r.rounds), usd(r.spend_usd), age(r.created_at)]
+        for r in found
+    ]
+    head = ["RUN", "AGENT", "STATE", "ROUNDS", "SPENT", "AGE"]
+    return _print_list("runs", head, rows, [r.tenant for r in found])
+
+
+def handoffs(
+    reason: Filter = None, agent: Filter = None, tenant: Filter = None, as_json: AsJson = False
+) -> None:
+    """List the packets that wait for a person, oldest first."""
+    _check_choice(reason, list(REASONS), "--reason")
+    with open_session() as session:
+        found = session.client.handoffs(reason=reason, agent=agent, tenant=tenant)
+    if as_json:
+        return print_json(found)
+    rows: list[list[Span]] = [
+        [p.id, p.agent, coloured(p.reason), usd(p.spend.usd), age(p.ended_at)] for p in found
+    ]
+    head = ["PACKET", "AGENT", "REASON", "SPENT", "AGE"]
+    return _print_list("open handoffs", head, rows, [p.tenant for p in found])
+
+
+def show(id: AnyId, as_json: AsJson = False) -> None:
+    """Show a packet and its options, or a live run's state."""
+    with open_session() as session:
+        found = session.packet(id) or session.run(id).info()
+    if as_json:
+        print_json(found)
+    elif isinstance(found, RunInfo):
+        _print_live(found)
+    else:
+        print_packet(out, found)
+
+
+def trace(id: RunId, as_json: AsJson = False) -> None:
+    """Show each step of a run, with its verdict and its cost."""
+    with open_session() as session:
+        rows = session.run(id).trace()
+    if as_json:
+        print_json(rows)
+    elif rows:
+        print_trace(out, rows)
+    else:
+        err.line("The run has taken no step yet.")
+
+
+def _check_choice(value: str | None, choices: list[str], option: str) -> None:
+    if value not in (None, *choices):
+        raise typer.BadParameter(f"choose from {', '.join(choices)}.", param_hint=option)
+
+
+def _print_list(what: str, head: list[str], rows: list[list[Span]], tenants: list[str]) -> None:
+    if not rows:
+        err.line(f"No {what}.")
+    elif set(tenants) == {DEFAULT_TENANT}:
+        out.table(rows, head=head)
+    else:
+        rows = [[*row, tenant] for row, tenant in zip(rows, tenants, strict=True)]
+        out.table(rows, head=[*head, "TENANT"])
+
+
+def _print_live(run: RunInfo) -> None:
+    fields: list[tuple[str, Span]] = [
+        ("Run", run.id),
+        ("Agent", run.agent),
+        ("Tenant", run.tenant),
+        ("State", run.state),
+        ("Submitted", moment(run.created_at)),
+        ("Rounds", str(run.rounds)),
+        ("Spent", usd(run.spend_usd)),
+    ]
+    print_fields(out, fields)

@@ -1,0 +1,43 @@
+"""How a verb reaches the store."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from roundsman import Client, Packet, RunHandle
+from roundsman.settings import Settings
+from roundsman.store.runs import run_id_of
+from roundsman.store.store import Store
+from roundsman_kit.cli.options import load_settings
+from roundsman_kit.cli.terminal import err
+from roundsman_kit.embedded.claims import is_served
+from roundsman_kit.embedded.store import using_store
+
+
+@dataclass(frozen=True)
+class Session:
+    settings: Settings
+    store: Store
+    client: Client
+
+    def run(self, run_or_packet: str) -> RunHandle:
+        return self.client.run(run_id_of(run_or_packet) or run_or_packet)
+
+    def packet(self, run_or_packet: str) -> Packet | None:
+        """That very packet, or a run's current one: None while it is live."""
+        if run_id_of(run_or_packet):
+            return self.client.packet(run_or_packet)
+        return self.client.run(run_or_packet).packet()
+
+    def warn_if_no_fleet(self, agent: str) -> None:
+        if not self.settings.redis_url and not is_served(self.store, agent):
+            err.line(f"No fleet serves {agent}: this takes effect when `roundsman up APP` runs.")
+
+
+@contextmanager
+def open_session() -> Iterator[Session]:
+    settings = load_settings()
+    with using_store(settings):
+        store = Store.open(settings, blocking=True)
+        with Client(store=store) as client:
+            yield Session(settings, store, client)

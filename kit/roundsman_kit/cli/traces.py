@@ -1,0 +1,51 @@
+"""A trace, laid out as a table."""
+
+from collections.abc import Sequence
+
+from roundsman import TraceRow
+from roundsman_kit.cli.terminal import Screen, Span
+from roundsman_kit.cli.wording import brief, call, coloured, usd
+
+HEAD = ("#", "ACTION", "VERDICT", "RESULT", "GAINED", "COST", "LEFT")
+MAX_CALL_CHARS = 60
+MAX_RESULT_CHARS = 36
+MAX_REASON_CHARS = 200
+
+
+def print_trace(screen: Screen, rows: Sequence[TraceRow]) -> None:
+    screen.table([_cells(row) for row in rows], head=HEAD, wrap={1: 3, 3: 3, 4: 1})
+
+
+def _cells(row: TraceRow) -> list[Span]:
+    verdict, _, why = (row.verdict or "").partition(": ")
+    return [
+        str(row.round),
+        _action(row),
+        (verdict, "" if verdict == "allow" else "yellow"),
+        _result(row, why),
+        (", ".join(row.gained), "green"),
+        usd(row.cost_usd) if row.cost_usd else "-",
+        usd(row.left_usd),
+    ]
+
+
+def _action(row: TraceRow) -> Span:
+    match row.kind:
+        case "tool":
+            return brief(call(row.action, row.arguments).replace("(", " (", 1), MAX_CALL_CHARS)
+        case "model":
+            return "model", "dim"
+        case "ending":
+            return coloured(row.action)
+        case "message":
+            return f"message from {row.action}"
+    return f"{row.action} {row.action_id or ''}".strip()
+
+
+def _result(row: TraceRow, why: str) -> str:
+    tries = f"{row.attempts} attempts" if row.attempts > 1 else None
+    if row.status in ("succeeded", "whole"):
+        parts = [tries, brief(row.result, MAX_RESULT_CHARS)]
+    else:
+        parts = [row.status, tries, brief(row.result or why, MAX_REASON_CHARS)]
+    return ": ".join(filter(None, parts))

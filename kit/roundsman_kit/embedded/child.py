@@ -1,0 +1,97 @@
+"""A process of the embedded fleet. Its argument is its end of a pipe to the command.
+
+It reads its orders, loads what it needs, and waits for a go. When the pipe closes, the command is
+dead, and it stops.
+"""
+
+import os
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+from multiprocessing.connection import Connection
+
+from roundsman.settings import Settings
+from roundsman.store.connection import finish
+from roundsman.store.store import Store
+from roundsman_kit.apps import load_agents
+from roundsman_kit.embedded.claims import Claim, check_other_workers, staked
+from roundsman_kit.embedded.fleet import News, Plan
+from roundsman_kit.embedded.home import Home
+from roundsman_kit.embedded.store import using_store
+from roundsman_kit.mistakes import MISTAKES, explain
+
+ORPHAN_DRAIN_S = 10
+
+
+class Child:
+    def __init__(self, pipe: Connection) -> None:
+        self._pipe = pipe
+        self._go = threading.Event()
+        self.role: str
+        self.plan: Plan
+        self.settings: Settings
+        self.role, self.plan, self.settings = pipe.recv()
+        threading.Thread(target=self._follow_parent, daemon=True).start()
+
+    def tell(self, news: News, text: str = "") -> None:
+        with suppress(ConnectionError):
+            self._pipe.send((news, text))
+
+    def be_dispatcher(self) -> int:
+        from roundsman_dispatcher.service import run_dispatcher
+
+        self._go.wait()
+        with using_store(self.settings):
+            run_dispatcher(self.settings, host=self.plan.host, port=self.plan.port)
+        return 0
+
+    def be_worker(self) -> int:
+        plan, settings = self.plan, self.settings
+        agents = load_agents(plan.app, plan.agent)
+
+        from celery.signals import worker_ready
+
+        from roundsman_worker.app import run_worker
+        from roundsman_worker.roster import Served
+
+        manifests = [Served(agent).manifest for agent in agents]
+        claim = Claim.of(manifests, lasting=plan.lasting)
+        self.tell("loaded")
+        self._go.wait()
+        with (
+            using_store(settings),
+            staked(claim, Home(settings), lambda text: self.tell("notice", text)),
+        ):
+            if not plan.lasting:
+                store = Store.open(settings, blocking=True)
+                check_other_workers(store, manifests, settings.lease_s)
+                finish(store.close())
+            # By then today's manifests are in the store.
+            names = ", ".join(claim.code)
+            worker_ready.connect(lambda **_: self.tell("ready", names), weak=False)
+            return run_worker(agents, settings, concurrency=plan.concurrency)
+
+    def _follow_parent(self) -> None:
+        with suppress(EOFError, ConnectionError):
+            while True:
+                self._pipe.recv()
+                self._go.set()
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(ORPHAN_DRAIN_S)
+        os.killpg(os.getpid(), signal.SIGKILL)
+
+
+def main(descriptor: int) -> int:
+    os.set_inheritable(descriptor, False)
+    child = Child(Connection(descriptor))
+    try:
+        return child.be_worker() if child.role == "worker" else child.be_dispatcher()
+    except MISTAKES as mistake:
+        child.tell("mistake", explain(mistake))
+        return 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(int(sys.argv[1])))
