@@ -1,0 +1,50 @@
+"""The console's routes, and the pages that stand for its errors."""
+
+from http import HTTPStatus
+from pathlib import Path
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+
+from roundsman.client import AsyncClient
+from roundsman.core.errors import Rejected, StoreUnavailable
+from roundsman.store.store import Store
+from roundsman_dispatcher.console import handoffs, overview, packets, runs, signing_in
+from roundsman_dispatcher.console.guard import SafeHeaders
+from roundsman_dispatcher.console.pages import ROOT, go_to, render, status_of
+from roundsman_dispatcher.console.visit import SignedOut
+
+
+def build_console(store: Store) -> FastAPI:
+    problems = (HTTPException, Rejected, RequestValidationError, StoreUnavailable)
+    console = FastAPI(
+        openapi_url=None,
+        exception_handlers={SignedOut: _ask_to_sign_in, **dict.fromkeys(problems, _explain)},
+    )
+    console.state.store, console.state.client = store, AsyncClient(store=store)
+    console.add_middleware(SafeHeaders)
+    console.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+    for part in (signing_in, handoffs, packets, runs, overview):
+        console.include_router(part.router)
+    return console
+
+
+async def _ask_to_sign_in(request: Request, _: Exception) -> Response:
+    wanted = request.url.path.removeprefix(ROOT) if request.method == "GET" else None
+    return go_to("/sign-in", then=None if wanted == "/" else wanted)
+
+
+async def _explain(request: Request, error: Exception) -> Response:
+    match error:
+        case HTTPException():
+            status, why = error.status_code, error.detail
+        case Rejected():
+            status, why = status_of(error), error.message
+        case StoreUnavailable():
+            status, why = 503, "The store is not answering. Try again in a moment."
+        case _:
+            status, why = 400, "The address is not one that the console made."
+    visit = getattr(request.state, "visit", None)
+    return render("problem", status, visit=visit, heading=HTTPStatus(status).phrase, why=why)

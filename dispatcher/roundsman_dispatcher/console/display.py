@@ -1,0 +1,108 @@
+"""Values as a person reads them."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Callable
+from typing import Any
+
+from markupsafe import Markup, escape
+
+from roundsman.core.states import REASONS, SUCCESSES
+from roundsman.core.values import Json, as_text
+from roundsman.core.view import as_datetime
+
+HEADLINES = {
+    "completed": "The work is complete",
+    "end_turn": "The model gave its answer",
+    "no_tool_calls": "The model stopped short",
+    "non_progress": "The run stopped making progress",
+    "max_rounds": "The run is out of rounds",
+    "budget_exhausted": "The run is out of budget",
+    "timed_out": "The run is out of time",
+    "tool_exhausted": "A tool kept failing",
+    "policy_denied": "A call was denied",
+    "review_required": "A call waits for approval",
+    "effect_unknown": "A write may or may not have happened",
+    "circuit_breaker": "The provider stayed down",
+    "context_overflow": "The job does not fit the model's window",
+    "compaction_exhausted": "Compaction did not make room",
+    "fatal_error": "The run cannot go on",
+    "user_cancel": "Someone stopped the run",
+}
+_TONES: dict[str, str] = {
+    **dict.fromkeys(REASONS, "warn"),
+    **dict.fromkeys((*SUCCESSES, "succeeded"), "good"),
+    **dict.fromkeys(("effect_unknown", "unknown", "fatal_error", "circuit_breaker"), "bad"),
+    **dict.fromkeys(("tool_exhausted", "failed", "denied", "blocked"), "bad"),
+    **dict.fromkeys(("review_required", "awaiting_review"), "info"),
+    **dict.fromkeys(("ready", "deciding", "executing", "waiting", "planned"), "info"),
+    "user_cancel": "plain",
+}
+_UNITS = (("d", 86_400), ("h", 3600), ("min", 60))
+
+_UNUSUAL = re.compile(r"[^\n -~]")
+_BLANK_GLYPHS = re.compile(
+    r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\ufffc"
+    r"\U000e0100-\U000e01ef]"
+)
+"""Letters and marks that Unicode calls printable, but that draw nothing."""
+
+
+def brief(value: Json, max_chars: int = 300) -> str:
+    text = as_text(value)
+    return text if len(text) <= max_chars else f"{text[:max_chars]}… ({len(text):,} characters)"
+
+
+def pretty(value: Json) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def revealed(text: str) -> Markup:
+    """HTML in which no character can hide, or reorder its neighbours."""
+    return Markup(_replace_hidden(escape(text), lambda c: f"<mark>U+{ord(c):04X}</mark>"))
+
+
+def editable(value: Json) -> str:
+    """The same JSON, with each hidden character spelt as an escape."""
+    return _replace_hidden(pretty(value), lambda hidden: json.dumps(hidden)[1:-1])
+
+
+def usd(amount: float) -> str:
+    decimals = 4 if 0 < amount < 1 and round(amount, 2) != round(amount, 4) else 2
+    return f"${amount:,.{decimals}f}"
+
+
+def number(amount: float) -> str:
+    """As a person would type it: with no exponent, and no needless decimals."""
+    return f"{amount:.6f}".rstrip("0").rstrip(".")
+
+
+def duration(seconds: float) -> str:
+    for unit, size in _UNITS:
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{max(0, seconds):.0f} s"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _replace_hidden(text: str, spell: Callable[[str], str]) -> str:
+    def replace(match: re.Match[str]) -> str:
+        char = match[0]
+        hidden = unicodedata.category(char)[0] in "CZ" or _BLANK_GLYPHS.match(char)
+        return spell(char) if hidden else char
+
+    return _UNUSUAL.sub(replace, text)
+
+
+FILTERS: dict[str, Callable[..., Any]] = {
+    "headline": HEADLINES.get,
+    "tone": lambda state: _TONES.get(state, "plain"),
+    **{
+        each.__name__: each
+        for each in (as_datetime, brief, pretty, revealed, editable, usd, number, duration, counted)
+    },
+}

@@ -1,0 +1,54 @@
+"""Endings and spend, and the health of the fleet."""
+
+from collections import Counter
+
+from fastapi import APIRouter, HTTPException, Response
+
+from roundsman.logs import get_logger
+from roundsman.store.replies import SinkHealth
+from roundsman_dispatcher.console.pages import go_to
+from roundsman_dispatcher.console.visit import SignedIn, Visit
+
+router = APIRouter()
+logger = get_logger(__name__)
+
+
+@router.get("/overview")
+async def overview_page(visit: SignedIn, month: str = "") -> Response:
+    visit.require("usage")
+    month = month or f"{visit.now:%Y-%m}"
+    usage = await visit.client.usage(tenant=visit.tenant(), month=month)
+    endings: Counter[str] = Counter()
+    for row in usage:
+        endings.update(row.endings)
+    return visit.page(
+        "overview",
+        month=month,
+        usage=usage,
+        endings=endings,
+        open_handoffs=await visit.store.lists.count_handoffs(tenant=visit.tenant()),
+        census=await visit.census(),
+    )
+
+
+@router.get("/receivers/{id}/discard")
+async def confirm_discard(visit: SignedIn, id: str) -> Response:
+    return visit.page("discard", sink=await _administered_sink(visit, id))
+
+
+@router.post("/receivers/{id}/discard")
+async def discard(visit: SignedIn, id: str) -> Response:
+    sink = await _administered_sink(visit, id)
+    count = await visit.store.outbox.discard(sink.id)
+    logger.warning("backlog discarded", sink=sink.label, count=count, by=visit.token.name)
+    return go_to("/overview")
+
+
+async def _administered_sink(visit: Visit, id: str) -> SinkHealth:
+    visit.require("administer")
+    if (census := await visit.census()) is None:
+        raise HTTPException(403, "A backlog holds every tenant's packets.")
+    for sink in census.sinks:
+        if sink.id == id:
+            return sink
+    raise HTTPException(404, "There is no such receiver.")

@@ -1,0 +1,43 @@
+"""Turns templates into responses."""
+
+from urllib.parse import urlencode
+
+from fastapi.responses import HTMLResponse, RedirectResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from roundsman.core.errors import Rejected
+from roundsman.core.states import FAILURES, REASONS
+from roundsman_dispatcher.console import display
+
+ROOT = "/console"
+
+_STATUSES = {"no_such_run": 404, "no_such_packet": 404, "claimed": 409, "handoff_closed": 409}
+
+
+def url(path: str, /, **query: object) -> str:
+    given = urlencode({name: value for name, value in query.items() if value})
+    return f"{ROOT}{path}?{given}" if given else f"{ROOT}{path}"
+
+
+def go_to(path: str, /, **query: object) -> RedirectResponse:
+    return RedirectResponse(url(path, **query), 303)
+
+
+def status_of(refusal: Rejected) -> int:
+    return _STATUSES.get(refusal.code, 422)
+
+
+def render(template: str, status: int = 200, /, **facts: object) -> HTMLResponse:
+    return HTMLResponse(_TEMPLATES.get_template(f"{template}.html").render(facts), status)
+
+
+_TEMPLATES = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_TEMPLATES.globals.update(url=url, REASONS=REASONS, FAILURES=FAILURES)
+_TEMPLATES.filters.update(display.FILTERS)

@@ -1,0 +1,137 @@
+// Live updates and shortcuts. Every page and form works without this file.
+
+const REFRESH_MS = 2000;
+const NEWS_MS = 150;
+const LIVE_TEXT_CHARS = 20000;
+const FIELDS = "input:not([type=hidden]), textarea, select";
+
+const main = document.querySelector("main");
+const offline = document.getElementById("offline");
+const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+
+// Changes `shown` in place to match `fresh`. No node is moved, since that would drop its focus.
+function patch(shown, fresh) {
+  if (shown.isEqualNode(fresh)) return;
+  if (!(shown instanceof Element)) {
+    shown.nodeValue = fresh.nodeValue;
+    return;
+  }
+  if (shown.matches(`${FIELDS}, [data-own]`)) return;
+  copyAttributes(shown, fresh);
+  let next = shown.firstChild;
+  for (const wanted of [...fresh.childNodes]) {
+    const twin = findTwin(wanted, next);
+    if (twin) {
+      while (next !== twin) next = retire(next);
+      next = twin.nextSibling;
+      patch(twin, wanted);
+    } else {
+      shown.insertBefore(wanted, next);
+    }
+  }
+  while (next) next = retire(next);
+}
+
+function copyAttributes(shown, fresh) {
+  for (const name of new Set([...shown.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    const value = fresh.getAttribute(name);
+    if (name === "open" || value === shown.getAttribute(name)) continue;
+    if (value === null) shown.removeAttribute(name);
+    else shown.setAttribute(name, value);
+  }
+}
+
+// A node with an id is sought among all that follow. One without is never sought past an id.
+function findTwin(wanted, node) {
+  const id = wanted.getAttribute?.("id");
+  for (; node; node = node.nextSibling) {
+    const itsId = node.getAttribute?.("id");
+    if (node.nodeName === wanted.nodeName && itsId === id) return node;
+    if (itsId && !id) break;
+  }
+  return null;
+}
+
+// Removes a node, unless someone is using it: then it stays, marked as out of date.
+function retire(node) {
+  const next = node.nextSibling;
+  if (!(node instanceof Element)) node.remove();
+  else if (node.matches("[data-keep]")) return next;
+  else if (node.contains(document.activeElement) || node.querySelector("[data-keep]")) {
+    node.classList.add("stale");
+  } else node.remove();
+  return next;
+}
+
+async function get(url) {
+  const response = await fetch(url, { redirect: "manual", signal: AbortSignal.timeout(15000) });
+  if (response.type === "opaqueredirect") {
+    throw new Error("You are signed out, so this page has stopped updating. Reload it to sign in.", {
+      cause: "signed out",
+    });
+  }
+  if (!response.ok) throw new Error(response.statusText);
+  return response;
+}
+
+async function refresh() {
+  const response = await get(main.dataset.refresh);
+  if (response.status === 204) return;
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  document.title = page.title;
+  patch(main, page.querySelector("main"));
+}
+
+let textPosition = 0;
+
+async function followRun() {
+  const news = await (await get(`${main.dataset.news}&position=${textPosition}`)).json();
+  if (news.stepped) {
+    await refresh();
+    textPosition = 0;
+  } else if (news.text) {
+    const live = main.querySelector(".live");
+    if (live) live.textContent = (live.textContent + news.text).slice(-LIVE_TEXT_CHARS);
+  }
+  textPosition = news.position ?? textPosition;
+}
+
+async function stayLive() {
+  while (main.dataset.refresh) {
+    await pause(main.dataset.news ? NEWS_MS : (main.dataset.everyMs ?? REFRESH_MS));
+    if (document.hidden) continue;
+    try {
+      await (main.dataset.news ? followRun() : refresh());
+      offline.hidden = true;
+    } catch (error) {
+      const signedOut = error.cause === "signed out";
+      offline.textContent = signedOut ? error.message : "This page is out of date. Trying again…";
+      offline.hidden = false;
+      if (signedOut) return;
+      await pause(REFRESH_MS);
+    }
+  }
+}
+
+function moveAmongRows(step) {
+  const rows = [...main.querySelectorAll("[data-row]")];
+  const at = rows.findIndex((row) => row.closest("li").contains(document.activeElement));
+  rows[Math.max(0, at + step)]?.focus();
+}
+
+const SHORTCUTS = {
+  j: () => moveAmongRows(1),
+  k: () => moveAmongRows(-1),
+  "/": () => main.querySelector("#filters :is(select, input)")?.focus(),
+};
+
+document.addEventListener("keydown", (event) => {
+  const plain = !(event.ctrlKey || event.metaKey || event.altKey || event.target.matches(FIELDS));
+  if (plain && SHORTCUTS[event.key]) {
+    event.preventDefault();
+    SHORTCUTS[event.key]();
+  }
+});
+document.addEventListener("input", (event) => event.target.toggleAttribute("data-keep", true));
+
+stayLive();

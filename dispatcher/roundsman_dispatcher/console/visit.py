@@ -1,0 +1,89 @@
+"""One request from someone who is signed in, and what their token lets them see."""
+
+import hmac
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Annotated
+
+from fastapi import Depends, HTTPException, Request, Response
+
+from roundsman.client import AsyncClient
+from roundsman.core.packet import Packet
+from roundsman.core.view import as_datetime
+from roundsman.store.replies import Census, Header
+from roundsman.store.runs import no_such_run, run_id_of
+from roundsman.store.store import Store
+from roundsman.store.tokens import Right, Token
+from roundsman_dispatcher.console.guard import Form, read_form
+from roundsman_dispatcher.console.pages import render
+
+COOKIE = "roundsman_session"
+MAX_FORM_BYTES = 20_000_000
+"""Room for an edit of the largest default payload, once it is percent-encoded."""
+
+
+class SignedOut(Exception):
+    """There is no session, or its token was revoked."""
+
+
+@dataclass
+class Visit:
+    store: Store
+    client: AsyncClient
+    token: Token
+    session: str = field(repr=False)
+    form: Form = field(default_factory=dict)
+
+    @property
+    def csrf(self) -> str:
+        """Only a page of this session can know it, and every dispatcher can check it."""
+        return hmac.new(self.session.encode(), b"csrf", "sha256").hexdigest()
+
+    @property
+    def now(self) -> datetime:
+        return as_datetime(self.store.clock.now_ms())
+
+    @property
+    def sees_fleet(self) -> bool:
+        return self.token.tenant is None
+
+    def require(self, right: Right) -> None:
+        if not self.token.may(right):
+            raise HTTPException(403, f"A token with the role {self.token.role} may not do this.")
+
+    def tenant(self, asked: str = "") -> str | None:
+        """Whose runs to list: a tenant's token has no choice."""
+        return self.token.tenant or asked or None
+
+    async def header(self, run_id: str) -> Header:
+        self.require("read")
+        header = await self.store.runs.header(run_id)
+        if not self.token.sees(header.tenant):
+            raise no_such_run(run_id)
+        return header
+
+    async def packet(self, packet_id: str) -> tuple[Header, Packet]:
+        return await self.header(run_id_of(packet_id)), await self.client.packet(packet_id)
+
+    async def census(self) -> Census | None:
+        return await self.store.fleet.census() if self.sees_fleet else None
+
+    def page(self, template: str, status: int = 200, /, **facts: object) -> Response:
+        return render(template, status, visit=self, **facts)
+
+
+async def _admit(request: Request) -> Visit:
+    store: Store = request.app.state.store
+    session = request.cookies.get(COOKIE, "")
+    token = await store.tokens.check_pass("session", session) if session else None
+    if token is None:
+        raise SignedOut
+    visit = request.state.visit = Visit(store, request.app.state.client, token, session)
+    if request.method == "POST":
+        visit.form = await read_form(request, MAX_FORM_BYTES)
+        if not hmac.compare_digest(visit.form.pop("csrf", "").encode(), visit.csrf.encode()):
+            raise HTTPException(403, "This form is from an earlier sign-in. Reload its page.")
+    return visit
+
+
+SignedIn = Annotated[Visit, Depends(_admit)]

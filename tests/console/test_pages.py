@@ -1,0 +1,111 @@
+"""What pages show of awkward runs, and what they cost."""
+
+import html
+import json
+import re
+
+import pytest
+from fastapi import FastAPI
+from fastapi.testclient import TestClient
+
+from roundsman import Agent, Call, Scripted
+from roundsman.store.connection import finish
+from roundsman_dispatcher.console import mount_console
+from roundsman_kit import TestFleet
+from roundsman_kit.northstar import CASES
+from tests.console.desk import REFUND
+from tests.support.processes import PATIENCE_S
+
+
+def test_each_ending_offers_its_options_and_no_others(desk):
+    visitor = desk.visitor()
+    cases = {case.expect: case for case in CASES if case.expect != "timed_out"}.values()
+    runs = [desk.client.submit(c.agent, c.prompt, data=c.data, tenant=desk.tenant) for c in cases]
+    for run in runs:
+        packet = run.wait(PATIENCE_S)
+        page = html.unescape(visitor.get(f"/packets/{packet.id}").text)
+        assert set(re.findall(r'name="verb" value="(\w+)"', page)) - {"claim"} == {*packet.options}
+        assert all(fact in page for fact in [packet.detail, *packet.missing, *packet.covered])
+        assert packet.final or packet.runbook in page
+        assert packet.reason in visitor.get(f"/runs/{run.id}").text
+        assert f"state={packet.reason}" in visitor.get("/overview").text
+
+
+def test_hidden_characters_are_shown_and_survive_an_edit(desk):
+    arguments = {"order": "A\u202e1\u200b\U000e0041\u3164\xa0é", "usd": 1}
+    page = desk.visitor().get(f"/packets/{desk.stopped(('refund', arguments)).id}").text
+    shown = re.search(r'class="arguments">(.*?)</pre>', page, re.S)[1]
+    assert re.findall(r"<mark>U\+(\w+)", shown) == ["202E", "200B", "E0041", "3164", "00A0"]
+    edit = html.unescape(re.search(r"<textarea.*?>(.*?)</textarea>", page, re.S)[1])
+    assert json.loads(edit) == arguments
+    assert edit.replace("é", "").isascii()
+
+
+def test_huge_values_make_small_pages_and_are_approved_only_when_shown_whole(desk):
+    order, visitor = "9" * 300_000, desk.visitor()
+    calls = [
+        ("echo", {"text": "result ", "times": 200_000}),
+        ("refund", {"order": order, "usd": 1}),
+    ]
+    packet = desk.stopped(*calls, prompt="prompt " * 100_000)
+    for path in ["/", "/runs", f"/runs/{packet.run_id}", f"/packets/{packet.id}"]:
+        page = visitor.get(path).text
+        assert packet.run_id in page
+        assert len(page) < 20_000
+        assert 'value="approve"' not in page
+    whole = visitor.get(f"/packets/{packet.id}?whole=1-2").text
+    assert order in whole
+    assert 'value="approve"' in whole
+
+
+@pytest.mark.parametrize("arguments", ["", "null", "[]", "{", "[" * 9999], ids=len)
+def test_a_broken_edit_does_not_approve_the_original(desk, arguments):
+    packet, form = desk.stopped(REFUND), {"verb": "approve", "arguments": arguments}
+    reply = desk.visitor().send_form(f"/packets/{packet.id}", **form)
+    assert reply.status_code == 422
+    assert "The arguments" in reply.text
+    assert not desk.client.packet(packet.id).final
+
+
+def test_a_bad_address_gets_a_page_that_says_so(desk):
+    visitor = desk.visitor(fleet_wide=True)
+    for path, status in {
+        "/nowhere": 404,
+        "/packets/%00": 404,
+        "/runs/x?before=soon": 400,
+        "/?cursor=x": 422,
+        "/overview?month=June": 422,
+        "/?agent=%00%ff&tenant=%22&group=%5C": 200,
+    }.items():
+        reply = visitor.get(path)
+        assert (reply.status_code, reply.text.lstrip()[:9]) == (status, "<!doctype"), path
+
+
+def test_a_page_reads_no_more_from_a_larger_store(monkeypatch):
+    with TestFleet(Agent("stray", model=Scripted([Call("no_such_tool")]))) as fleet:
+        store, app, replies = fleet._store, FastAPI(), []
+        mount_console(app, store)
+        browser, call = TestClient(app), store.link.connection.call
+        browser.post("/console/sign-in", data={"token": finish(store.tokens.create("a", "admin"))})
+
+        async def noting(*command):
+            replies.append(await call(*command))
+            return replies[-1]
+
+        def values_in(reply):
+            return sum(map(values_in, reply)) if isinstance(reply, list) else 1
+
+        def cost_after_more_runs():
+            for _ in range(55):
+                fleet.client.submit("stray", "go")
+            fleet.advance(0)
+            replies.clear()
+            with monkeypatch.context() as patch:
+                patch.setattr(store.link.connection, "call", noting)
+                pages = [
+                    browser.get(f"/console{path}").text for path in ["/", "/runs", "/overview"]
+                ]
+            assert all("policy_denied" in page for page in pages)
+            return len(replies), values_in(replies)
+
+        assert cost_after_more_runs() == cost_after_more_runs()
