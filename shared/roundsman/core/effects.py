@@ -25,10 +25,14 @@ def attempt_ended(
     ]
     if outcome == "returned":
         entries.append(action.closed("succeeded", result=result))
-    elif outcome == "tool_error" or (outcome == "raised" and action.effect == "read"):
-        caveat = " (An earlier attempt may have taken effect.)" if action.in_doubt else ""
-        entries.append(action.closed("failed", error=f"{error}{caveat}"))
+    elif outcome in ("tool_error", "raised") and _surely_failed(action, outcome):
+        entries.append(action.closed("failed", error=error))
     return entries
+
+
+def _surely_failed(action: ActionState, outcome: Outcome) -> bool:
+    """A `ToolError` speaks for its own attempt only: an earlier one may have landed."""
+    return action.effect == "read" or (outcome == "tool_error" and not action.in_doubt)
 
 
 def way_forward(
@@ -39,7 +43,7 @@ def way_forward(
     # A worker's death may be a neighbour's doing, so it uses up no retry of a tool that has any.
     spared = action.outcomes["abandoned"] + (action.outcomes["lost"] if retries else 0)
     failures = action.attempts - spared
-    if safe_to_repeat and failures <= retries:
+    if safe_to_repeat and failures <= retries and action.outcome != "tool_error":
         return "retry"
     if action.in_doubt and can_reconcile and not action.reconciled:
         return "reconcile"
@@ -49,6 +53,8 @@ def way_forward(
 def give_up(action: ActionState) -> list[Entry]:
     if action.in_doubt:
         return [action.closed("unknown", error=action.error), unknown_effect(action)]
+    if action.outcome == "tool_error":
+        return [action.closed("failed", error=action.error)]
     tries = "its one attempt" if action.attempts == 1 else f"all {action.attempts} attempts"
     return [
         action.closed("failed", error=action.error),
