@@ -9,14 +9,14 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
-from roundsman.store.connection import BlockingConnection
 from tests.simulation.mutations import SAFEGUARDS, without
+from tests.simulation.network import Socket
 from tests.simulation.simulate import add_up, simulate
 from tests.support.processes import RedisServer
 
 SEEDS_SHOWN = 8
 
-connect = cache(BlockingConnection.to)
+connect = cache(Socket)
 
 
 def main():
@@ -32,10 +32,10 @@ def main():
         server = RedisServer(Path(folder), "--appendonly", "no")
         try:
             if options.seed is None:
-                results = run_batch(server.url, options)
+                results = run_batch(server.port, options)
                 print_tally(results)
             else:
-                results = [run_seed(server.url, options.without, options.seed)]
+                results = [run_seed(server.port, options.without, options.seed)]
                 print(*results[0].history, sep="\n")
         finally:
             server.kill()
@@ -43,23 +43,23 @@ def main():
     return 1 if any(result.violations for result in results) else 0
 
 
-def run_seed(url, safeguard, seed):
+def run_seed(port, safeguard, seed):
     with without(safeguard):
         try:
-            return simulate(connect(url), seed)
+            return simulate(connect(port), seed)
         except Exception as error:
             error.add_note(f"Replay it with --seed {seed}.")
             raise
 
 
-def run_briefly(url, safeguard, seed):
-    return replace(run_seed(url, safeguard, seed), history=[])
+def run_briefly(port, safeguard, seed):
+    return replace(run_seed(port, safeguard, seed), history=[])
 
 
-def run_batch(url, options):
+def run_batch(port, options):
     seeds = range(options.first, options.first + options.seeds)
     with ProcessPoolExecutor(options.jobs) as pool:
-        return list(pool.map(partial(run_briefly, url, options.without), seeds, chunksize=10))
+        return list(pool.map(partial(run_briefly, port, options.without), seeds, chunksize=10))
 
 
 def print_tally(results):

@@ -5,6 +5,7 @@ import json
 from dataclasses import dataclass
 from importlib.resources import files
 
+import redis
 from redis.exceptions import NoScriptError
 
 from roundsman import StoreUnavailable
@@ -30,6 +31,22 @@ def is_write(name):
     if name in SCRIPTS:
         return "no-writes" not in script(name).source.partition("\n")[0]
     return name not in READ_COMMANDS
+
+
+class Socket:
+    """A blocking `Connection` with no pool and no retries, which would only cost time here."""
+
+    def __init__(self, port):
+        self._redis = redis.Connection(
+            host="127.0.0.1", port=port, protocol=2, decode_responses=True
+        )
+
+    async def call(self, *words):
+        self._redis.send_command(*words)
+        return self._redis.read_response()
+
+    async def close(self):
+        self._redis.disconnect()
 
 
 @dataclass

@@ -27,6 +27,7 @@ class Visit:
     process: Process
     landed: bool = False
     over: bool = False
+    """It has had its effect, or will have none."""
 
     @property
     def under_way(self):
@@ -58,9 +59,9 @@ class World:
         try:
             await self._approach()
             self._land(visit)
-            await self._depart()
         finally:
             visit.over = True
+        await self._depart()
         return {"item": item, "debug": f"authorised by {SECRET}"}
 
     async def reconcile(self, ctx):
