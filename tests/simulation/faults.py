@@ -29,7 +29,7 @@ CHANCES = {
     "message is overtaken": 0.1,
     "model is rate limited": 0.08,
     "model goes down": 0.03,
-    "model refuses the key": 0.02,
+    "model refuses the key": 0.03,
     "model breaks its stream": 0.08,
     "model fails after counting": 0.03,
     "model reports no usage": 0.08,
@@ -40,10 +40,10 @@ CHANCES = {
     "tool raises before its effect": 0.06,
     "tool raises after its effect": 0.08,
     "tool hangs before its effect": 0.04,
-    "tool hangs after its effect": 0.04,
+    "tool hangs after its effect": 0.06,
     "tool lands after its time-out": 0.08,
     "reconcile cannot tell": 0.2,
-    "reconcile raises": 0.1,
+    "reconcile raises": 0.3,
 }
 TOOL_DANGER = 8
 """A process spends little of its life inside a tool, which is where a fault hurts most."""

@@ -70,7 +70,7 @@ class People:
         run = await submit(client, job.agent, job.name, data=job.data, limits=job.limits)
         self.run_ids[job.name] = run.id
         if job.cancel_after_s is not None:
-            self._start(self._cancel(job, run.id))
+            self._start(self._cancel(job, run, job.cancel_after_s))
 
         bell, handled = ending_bell(self._cluster, run), 0
         while True:
@@ -81,13 +81,16 @@ class People:
                 return
             else:
                 handled += 1
+                if self._dice.random() < 0.1:
+                    self._start(self._cancel(job, run, self._dice.uniform(0.5, 1.5)))
                 weary, racers = handled > MOST_HANDOFFS_SENT_ON, self._dice.choice((1, 1, 2))
                 await _until_done([self._start(self._decide(packet, weary)) for _ in range(racers)])
 
-    async def _cancel(self, job, run_id):
-        await asyncio.sleep(job.cancel_after_s)
-        self.cancels[job.name] = False
-        self.cancels[job.name] = await through_outage(self._cluster.client.run(run_id).cancel)
+    async def _cancel(self, job, run, after_s):
+        await asyncio.sleep(after_s)
+        self.cancels.setdefault(job.name, False)
+        if await through_outage(run.cancel):
+            self.cancels[job.name] = True
 
     async def _decide(self, packet, weary):
         timeline, dice = self._cluster.timeline, self._dice
