@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from roundsman_kit.cli import acting, demo, reading, run, services
+from roundsman_kit.cli import acting, demo, doctor, outbox, reading, report, run, services, tokens
 from roundsman_kit.cli.terminal import err
 from roundsman_kit.mistakes import MISTAKES, explain
 
@@ -29,8 +29,12 @@ for command in (
     acting.cancel,
     reading.handoffs,
     acting.resolve,
+    report.report,
+    outbox.outbox,
+    doctor.doctor,
 ):
     app.command()(command)
+app.add_typer(tokens.app)
 
 
 def main() -> None:

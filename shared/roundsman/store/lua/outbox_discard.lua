@@ -1,8 +1,15 @@
 #!lua flags=allow-oom
--- Gives up on all that waits for one sink. Answers with how many parcels that was.
+-- Gives up on all that waits for one sink, and forgets the sink if no agent names it.
+-- Answers with how many parcels that was.
 
 local waiting = redis.call('ZCARD', key.outbox(args.sink))
 redis.call('UNLINK', key.outbox(args.sink), key.parcels(args.sink))
 redis.call('HDEL', key.sink(args.sink), 'failures', 'failing_since', 'retry_at', 'error')
 redis.call('SREM', key.mail, args.sink)
+
+for _, agent in ipairs(redis.call('HKEYS', key.manifests)) do
+  if redis.call('SISMEMBER', key.subscribers(agent), args.sink) == 1 then return {now, waiting} end
+end
+redis.call('SREM', key.sinks, args.sink)
+redis.call('DEL', key.sink(args.sink))
 return {now, waiting}
