@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint lock
+.PHONY: demo test chaos lint lock
 
 demo: $(READY)
 	$(BIN)/roundsman demo
 
 test: $(READY)
 	$(BIN)/pytest -q -n 3 --dist loadgroup
+
+chaos: $(READY)
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

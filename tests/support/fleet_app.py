@@ -1,15 +1,22 @@
-"""The agents of the tests on real processes. A job's `data` lists the calls for it to make."""
+"""The agents of the tests on real processes.
+
+A job's `data` lists its turns: a tool, its arguments, and perhaps how many such calls to make.
+"""
 
 import asyncio
 import os
+import subprocess
 import sys
 import time
 from contextlib import asynccontextmanager
+
+from pydantic import SecretStr
 
 from roundsman import (
     Agent,
     Call,
     Happened,
+    Limits,
     Model,
     NotHappened,
     Price,
@@ -99,12 +106,52 @@ def deps(ctx: ToolContext):
 
 
 @tool(effect="read")
-async def leave(how: str):
+async def leave(ctx: ToolContext, how: str, attempts: int = 1000):
+    if ctx.attempt > attempts:
+        return "stayed"
     if how == "sys.exit":
         sys.exit(1)
     if how == "from a task":
-        await asyncio.create_task(leave("sys.exit"))
+        await asyncio.create_task(leave(ctx, "sys.exit"))
     os._exit(1)
+
+
+@tool(effect="read")
+def leave_thread():
+    sys.exit(1)
+
+
+crowd = set()
+
+
+@tool(effect="read")
+def join_crowd(ctx: ToolContext, before: str, n: int = 0):
+    """The most calls that this one saw under way in its process."""
+    crowd.add(ctx.idempotency_key)
+    most = len(crowd)
+    effect(ctx, before, None)
+    crowd.remove(ctx.idempotency_key)
+    return most
+
+
+@tool(effect="idempotent")
+def run_child(ctx: ToolContext):
+    if ctx.attempt == 1:
+        with subprocess.Popen(["sleep", "120"]):
+            world.record("began", ctx.run_id)
+    return ctx.attempt
+
+
+@tool(effect="read")
+def quote_key():
+    raise ConnectionError(f"the shop refused {os.environ['SHOP_API_KEY']}")
+
+
+@tool(effect="idempotent")
+def sign_in(ctx: ToolContext, password: SecretStr, after: str):
+    world.record("signed in", ctx.run_id, password=password.get_secret_value())
+    held_at(after)
+    return f"welcome, {password.get_secret_value()}"
 
 
 @asynccontextmanager
@@ -118,17 +165,22 @@ def follow_data(run):
     world.record("asked", run.id, round=run.rounds + 1)
     if run.rounds == len(run.data):
         return Say("finished")
-    name, arguments = run.data[run.rounds]
+    name, arguments, *copies = run.data[run.rounds]
+    if name == "sign_in":  # `data` is stored as it is, so the password cannot come in it
+        return Call(name, password=os.environ["MODEL_KNOWS"], **arguments)
+    if copies:
+        return [Call(name, n=n, **arguments) for n in range(*copies)]
     return Call(name, **arguments)
 
 
 TOOLS = [look, put, pay, pay_checked, pay_reviewed, sleep, block_the_loop, nap, flaky, deps, leave]
+TOOLS += [leave_thread, join_crowd, run_child, quote_key]
 TOOLS = [each for each in TOOLS if each.name != os.environ.get("WITHOUT_TOOL")]
 
 doer = Agent(
     os.environ.get("AGENT_NAME", "doer"),
     model=Scripted(follow_data),
-    tools=TOOLS,
+    tools=[*TOOLS, sign_in],  # not for the others: a secret argument holds back live text
     lifespan=lifespan,
     queue=os.environ.get("AGENT_QUEUE", "default"),
 )
@@ -137,8 +189,14 @@ if url := os.environ.get("PROVIDER_URL"):
 
     def hosted(protocol, base_url):
         terms = {"price": Price(input=1, output=2), "context_window": 100_000}
-        model = Model(f"{protocol}:test-model", base_url=base_url, **terms)
-        return Agent(protocol, model=model, instructions=os.environ.get("BRIEF", ""), tools=TOOLS)
+        name = os.environ.get("MODEL_NAME", "test-model")
+        return Agent(
+            protocol,
+            model=Model(f"{protocol}:{name}", base_url=base_url, **terms),
+            instructions=os.environ.get("BRIEF", ""),
+            tools=TOOLS,
+            limits=Limits(max_rounds=int(os.environ.get("MAX_ROUNDS", 25))),
+        )
 
     responses = hosted("openai", f"{url}/v1")
     chat = hosted("openai-chat", f"{url}/v1")

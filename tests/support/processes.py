@@ -15,10 +15,13 @@ import redis
 from prometheus_client.parser import text_string_to_metric_families
 
 from roundsman import Client
+from roundsman.store.keys import key
 from roundsman_kit.embedded.server import find_server
 
 ROOT = Path(__file__).parents[2]
+ROUNDSMAN = (sys.executable, "-m", "roundsman_kit")
 PATIENCE_S = 60
+DEVELOPERS_OWN = ("ROUNDSMAN_", "OPENAI_", "ANTHROPIC_")
 
 
 def until(condition, what="a condition", seconds=PATIENCE_S):
@@ -46,9 +49,15 @@ def http_get(port, path):
 
 
 class Process:
-    def __init__(self, command, log_path, env=None):
-        self.command, self.log_path, self.env = command, log_path, env
+    def __init__(self, command, log_path, env=None, own_group=False):
+        self.command, self.log_path, self.env, self.own_group = command, log_path, env, own_group
         self.start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.kill()
 
     def start(self):
         self._log_start = self.log_path.stat().st_size if self.log_path.exists() else 0
@@ -60,6 +69,7 @@ class Process:
                 stderr=log,
                 env=self.env,
                 cwd=ROOT,
+                process_group=0 if self.own_group else None,
             )
 
     @property
@@ -84,6 +94,8 @@ class Process:
         self.popen.send_signal(number)
 
     def kill(self):
+        if self.own_group and self.alive:
+            os.killpg(self.popen.pid, signal.SIGKILL)
         self.popen.kill()
         self.popen.wait()
 
@@ -106,6 +118,19 @@ class RedisServer(Process):
         super().start()
         until(self._answers, "Redis")
 
+    def now_ms(self):
+        seconds, micros = self.redis.time()
+        return seconds * 1000 + micros // 1000
+
+    def blocked_in(self, command):
+        """How many clients are waiting in that command."""
+        return sum(c["cmd"] == command and "b" in c["flags"] for c in self.redis.client_list())
+
+    def stored_text(self):
+        """All that was ever written to it."""
+        files = self.log_path.parent.glob("appendonlydir/*.aof")
+        return "".join(file.read_text(errors="replace") for file in files)
+
     def _answers(self):
         assert self.alive, self.log
         try:
@@ -123,7 +148,8 @@ class Fleet:
         self.client = Client(server.url, prefix=self.prefix)
         self.processes = []
         settings = {"redis_url": server.url, "prefix": self.prefix, "home": folder, **settings}
-        self.env = os.environ | {f"ROUNDSMAN_{k.upper()}": str(v) for k, v in settings.items()}
+        self.env = {k: v for k, v in os.environ.items() if not k.startswith(DEVELOPERS_OWN)}
+        self.env |= {f"ROUNDSMAN_{k.upper()}": str(v) for k, v in settings.items()}
         self.env["WORLD"] = str(folder)
 
     def __enter__(self):
@@ -134,11 +160,18 @@ class Fleet:
             process.kill()
         self.client.close()
 
-    def spawn(self, *arguments, **env):
+    def spawn(self, *arguments, own_group=False, **env):
         log_path = self.folder / f"{arguments[0]}-{len(self.processes)}.log"
-        command = [sys.executable, "-m", "roundsman_kit", *arguments]
-        self.processes.append(Process(command, log_path, self.env | env))
+        self.processes.append(
+            Process([*ROUNDSMAN, *arguments], log_path, self.env | env, own_group)
+        )
         return self.processes[-1]
+
+    def command(self, *arguments, **env):
+        """Run a command to its end. Return its exit code and its standard output."""
+        options = {"env": self.env | env, "cwd": ROOT, "timeout": PATIENCE_S, "text": True}
+        done = subprocess.run([*ROUNDSMAN, *arguments], stdout=subprocess.PIPE, **options)
+        return done.returncode, done.stdout
 
     def start(self, *options, workers=1, **env):
         """A dispatcher and some workers, side by side. Return the workers."""
@@ -153,6 +186,23 @@ class Fleet:
         worker = self.spawn("worker", self.app, *options, **env)
         worker.await_log("worker ready")
         return worker
+
+    def submit(self, *turns, agent="doer", **options):
+        return self.client.submit(agent, "go", data=list(turns), **options)
+
+    def key(self, name, *ids):
+        return key(self.prefix, name, *ids)
+
+    def due_ms(self, run_id):
+        """For a leased run, when its lease expires."""
+        return self.server.redis.zscore(self.key("due"), run_id)
+
+    def history(self, run_id, kind=None, server=None):
+        """A run's log entries as they are stored, each with the store's time in `at_ms`."""
+        lines = (server or self.server).redis.xrange(self.key("log", run_id))
+        records = [json.loads(fields[b"record"]) for _, fields in lines if b"record" in fields]
+        entries = ({**entry, "at_ms": at_ms} for r in records for at_ms, entry in r["entries"])
+        return [entry for entry in entries if kind in (None, entry["kind"])]
 
     def metric(self, name, *ports, **labels):
         """The sum over dispatchers and over the series that have these labels."""

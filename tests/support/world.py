@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from pathlib import Path
 
 
@@ -11,7 +12,8 @@ class World:
         self._path = self.folder / "world.jsonl"
 
     def record(self, what, run_id, **facts):
-        line = json.dumps({"what": what, "run_id": run_id, "pid": os.getpid(), **facts})
+        origin = {"run_id": run_id, "pid": os.getpid(), "at": time.time()}
+        line = json.dumps({"what": what, **origin, **facts})
         with self._path.open("ab", buffering=0) as file:
             file.write(f"{line}\n".encode())
 

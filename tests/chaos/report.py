@@ -1,0 +1,69 @@
+"""The outcome of a storm, for people."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+from tests.chaos.takeovers import PROMISED_S
+
+MOST_SHOWN = 10
+
+
+@dataclass
+class Report:
+    seed: int
+    seconds: float
+    runs: int
+    calls: int
+    blows: list
+    planned_faults: int
+    crashes: list
+    endings: Counter
+    violations: dict
+    takeovers: list
+
+    @property
+    def findings(self):
+        late = [t for t in self.takeovers if t.fleet_was_up and t.seconds > PROMISED_S]
+        missed = self.planned_faults - len(self.blows)
+        return {
+            **self.violations,
+            "faults with no target in time": ["none was up"] * missed,
+            "processes that crashed": [str(log) for log in self.crashes],
+            f"takeovers over {PROMISED_S} s, fleet up": [
+                f"{takeover.run_id}: {takeover.seconds:.1f} s" for takeover in late
+            ],
+        }
+
+    @property
+    def passed(self):
+        return not any(self.findings.values())
+
+    def lines(self):
+        yield (
+            f"Seed {self.seed}: {self.runs} runs, {self.calls} tool calls and "
+            f"{len(self.blows)} faults in {self.seconds:.0f} s"
+        )
+        yield "\nFaults"
+        faults = Counter(f"{blow.fault.role} {blow.fault.harm}" for blow in self.blows)
+        yield from (_row(*fault) for fault in sorted(faults.items()))
+        yield "\nEndings"
+        yield from (_row(*ending) for ending in self.endings.most_common())
+        yield f"\n{'Seconds from kill to next step':<36}   runs    p50    p95    max"
+        yield _spread("all kills", self.takeovers)
+        fleet_up = [takeover for takeover in self.takeovers if takeover.fleet_was_up]
+        yield _spread("store, dispatcher and a worker up", fleet_up)
+        yield "\nViolations"
+        for kind, found in self.findings.items():
+            yield _row(kind, len(found))
+            yield from (f"    {sentence}" for sentence in found[:MOST_SHOWN])
+        yield "\nPassed" if self.passed else "\nFAILED"
+
+
+def _row(label, *values):
+    return f"  {label:<34}" + "".join(f"{value:>7}" for value in values)
+
+
+def _spread(label, takeovers):
+    ranks = [math.ceil(share * len(takeovers)) for share in (0.5, 0.95, 1)]
+    return _row(label, len(takeovers), *(f"{takeovers[r - 1].seconds:.1f}" for r in ranks if r))
