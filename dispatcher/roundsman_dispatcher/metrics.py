@@ -1,15 +1,24 @@
 """The store's counters, as Prometheus reads them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import accumulate, product
 
 from prometheus_client import generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
 
+from roundsman.core.histograms import BOUNDS_MS, Histogram
 from roundsman.core.money import MICROS_PER_USD
 from roundsman.core.states import REASONS
+from roundsman.core.transcript import Usage
 from roundsman.store.replies import Census
+
+TOKEN_KINDS = [field.removesuffix("_tokens") for field in Usage.model_fields]
 
 
 @dataclass(frozen=True)
@@ -19,7 +28,7 @@ class Family:
     labels: Sequence[str]
     stored_as: str = ""
     from_zero: Sequence[Sequence[str]] | None = None
-    """Values of the labels after `agent`. A series that starts at 1 shows no rate of change."""
+    """Values of the labels after the first. A series that starts at 1 shows no rate of change."""
     per_unit: int = 1
     gauge: bool = False
 
@@ -28,19 +37,23 @@ FAMILIES = (
     Family("runs_ended", "Endings.", ("agent", "reason"), from_zero=[REASONS]),
     Family("handoffs_open", "Packets that wait for a person.", ("agent", "reason"),
            from_zero=[REASONS], gauge=True),
-    Family("handoffs_resolved", "Handoffs closed.", ("agent", "reason", "resolution")),
+    Family("handoffs_resolved", "Handoffs closed.", ("agent", "reason", "resolution"),
+           from_zero=[["review_required"], ["expire"]]),
     Family("rounds", "Turns that models took.", ("agent",), from_zero=[]),
     Family("spend_usd", "Money spent.", ("agent", "kind"), stored_as="spend_micros",
            from_zero=[("model", "tool", "retry")], per_unit=MICROS_PER_USD),
-    Family("tokens", "Tokens. Input includes cache; output includes reasoning.", ("agent", "kind")),
+    Family("tokens", "Tokens. Input includes cache; output includes reasoning.", ("agent", "kind"),
+           from_zero=[TOKEN_KINDS]),
     Family("tool_attempts", "Attempts at tools.", ("agent", "tool", "outcome")),
     Family("takeovers", "Leases that expired.", ("agent",), from_zero=[]),
     Family("breaker_opens", "Times that a model's breaker opened.", ("model",)),
+    Family("deliveries", "Attempts to deliver a packet.", ("sink", "outcome"),
+           from_zero=[("ok", "failed")]),
 )  # fmt: skip
-QUEUE_GAUGES = {
-    "runs_ready": ("queued", "Runs that wait for a slot."),
-    "slots": ("slots", "Rounds that live workers can hold at once."),
-    "slots_busy": ("busy", "Rounds under way."),
+HISTOGRAMS: dict[Histogram, tuple[str, str]] = {
+    "queue_wait": ("queue", "How long a run waited for a worker, before each round."),
+    "round": ("agent", "How long a round took."),
+    "first_token": ("agent", "From asking a model to the first of its answer."),
 }
 
 
@@ -62,17 +75,23 @@ class _Collector:
             return
         for family in FAMILIES:
             yield _counted(family, self.census)
-        for name, (field, help) in QUEUE_GAUGES.items():
-            gauge = GaugeMetricFamily(f"roundsman_{name}", help, labels=["queue"])
-            for load in self.census.queues:
-                gauge.add_metric([load.queue], getattr(load, field))
-            yield gauge
+        for name, (label, help) in HISTOGRAMS.items():
+            yield _timed(name, label, help, self.census)
+        yield from _gauges(self.census)
+
+
+def _values_of(label: str, census: Census) -> list[str]:
+    return {
+        "agent": census.agents,
+        "queue": [load.queue for load in census.queues],
+        "sink": [sink.label for sink in census.sinks],
+    }[label]
 
 
 def _counted(family: Family, census: Census) -> Metric:
     totals: dict[tuple[str, ...], int] = {}
     if family.from_zero is not None:
-        totals = dict.fromkeys(product(census.agents, *family.from_zero), 0)
+        totals = dict.fromkeys(product(_values_of(family.labels[0], census), *family.from_zero), 0)
     for (name, *labels), total in census.counters.items():
         if name == (family.stored_as or family.name):
             totals[tuple(labels)] = total
@@ -81,3 +100,40 @@ def _counted(family: Family, census: Census) -> Metric:
     for values, total in sorted(totals.items()):
         metric.add_metric(values, total / family.per_unit)
     return metric
+
+
+def _timed(name: Histogram, label: str, help: str, census: Census) -> Metric:
+    metric = HistogramMetricFamily(f"roundsman_{name}_seconds", help, labels=[label])
+    bounds = {**{str(ms): str(ms / 1000) for ms in BOUNDS_MS}, "inf": "+Inf"}
+    for value in _values_of(label, census):
+        counts = (census.counters.get((f"{name}_bucket", value, ms), 0) for ms in bounds)
+        buckets = list(zip(bounds.values(), accumulate(counts), strict=True))
+        metric.add_metric([value], buckets, census.counters.get((f"{name}_ms", value), 0) / 1000)
+    return metric
+
+
+def _gauges(census: Census) -> Iterator[Metric]:
+    queues, sinks = census.queues, census.sinks
+    yield _gauge("runs_ready", "Runs that wait for a slot.",
+                 "queue", {load.queue: load.queued for load in queues})  # fmt: skip
+    yield _gauge("slots", "Rounds that live workers can hold at once.",
+                 "queue", {load.queue: load.slots for load in queues})  # fmt: skip
+    yield _gauge("slots_busy", "Rounds under way.",
+                 "queue", {load.queue: load.busy for load in queues})  # fmt: skip
+    yield _gauge("outbox_waiting", "Packets that a sink has yet to take.",
+                 "sink", {sink.label: sink.waiting for sink in sinks})  # fmt: skip
+    yield _gauge("sink_failing", "1 if the latest delivery to a sink failed.",
+                 "sink", {sink.label: sink.error is not None for sink in sinks})  # fmt: skip
+    yield _gauge("breaker_open", "1 while a model's breaker is open.", "model", census.breakers)
+    yield GaugeMetricFamily(
+        "roundsman_oldest_handoff_seconds",
+        "How long the oldest open handoff has waited, or 0.",
+        value=census.oldest_handoff_ms / 1000,
+    )
+
+
+def _gauge(name: str, help: str, label: str, readings: Mapping[str, float]) -> Metric:
+    gauge = GaugeMetricFamily(f"roundsman_{name}", help, labels=[label])
+    for value, reading in readings.items():
+        gauge.add_metric([value], reading)
+    return gauge

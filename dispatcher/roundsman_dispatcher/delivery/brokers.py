@@ -1,0 +1,102 @@
+"""Publishes packets to a broker: as calls of a Celery task, or on a topic exchange."""
+
+import asyncio
+import json
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import kombu
+from kombu.exceptions import ChannelError
+from kombu.transport import virtual
+
+from roundsman.core.sinks import CeleryTask, Exchange
+from roundsman.queue import TRANSPORT_OPTIONS
+from roundsman.store.outbox import Parcel
+from roundsman_dispatcher.delivery.failures import Undelivered, required_variable
+
+SILENCE_S = 5
+_OPTIONS = {
+    **TRANSPORT_OPTIONS,
+    "max_retries": 0,  # the outbox retries
+    "confirm_publish": True,
+    "read_timeout": SILENCE_S,
+    "write_timeout": SILENCE_S,
+}
+_STORED_JSON = {
+    "content_type": "application/json",
+    "content_encoding": "utf-8",
+    "delivery_mode": "persistent",
+    "timeout": SILENCE_S,
+}
+
+
+class BrokerCarrier:
+    """kombu blocks, so each sink has a thread and a connection of its own."""
+
+    def __init__(self, sink: CeleryTask | Exchange, fleet_broker_url: str) -> None:
+        variable = sink.broker_url_env
+        self._sink = sink
+        self._url = required_variable(variable) if variable else fleet_broker_url
+        self._connection = self._unopened()
+        self._thread = ThreadPoolExecutor(1, "roundsman-delivery")
+
+    async def deliver(self, parcel: Parcel) -> None:
+        await asyncio.wrap_future(self._thread.submit(self._publish, parcel))
+
+    async def close(self) -> None:
+        self._thread.submit(self._connection.collect)
+        self._thread.shutdown(wait=False)
+
+    def _unopened(self) -> Any:
+        return kombu.Connection(self._url, transport_options=_OPTIONS, connect_timeout=SILENCE_S)
+
+    def _publish(self, parcel: Parcel) -> None:
+        try:
+            channel = self._connection.default_channel
+            if isinstance(self._sink, CeleryTask):
+                _call_task(channel, self._sink, parcel)
+            else:
+                _announce(channel, self._sink, parcel)
+        except Exception:
+            broken, self._connection = self._connection, self._unopened()
+            broken.collect()
+            raise
+
+
+def _call_task(channel: Any, task: CeleryTask, parcel: Parcel) -> None:
+    """The queue is not declared here, because only its owner knows its type and arguments."""
+    task_id = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{task.id}/{parcel.id}"))
+    kombu.Producer(channel).publish(
+        f"[[{parcel.packet_json}], {{}}, {{}}]",
+        routing_key=task.queue,
+        mandatory=True,  # AMQP confirms a message for a missing queue, and drops it
+        headers={"lang": "py", "task": task.name, "id": task_id, "argsrepr": f"({parcel.id},)"},
+        correlation_id=task_id,
+        **_STORED_JSON,
+    )
+
+
+def _announce(channel: Any, sink: Exchange, parcel: Parcel) -> None:
+    """A packet waits for the exchange's first consumer, but not for one that wants its reason."""
+    if not _has_subscribers(channel, sink.name):
+        raise Undelivered("no queue is bound to the exchange yet")
+    kombu.Producer(channel).publish(
+        parcel.packet_json,
+        exchange=sink.name,
+        routing_key=json.loads(parcel.packet_json)["reason"],
+        message_id=parcel.id,
+        **_STORED_JSON,
+    )
+
+
+def _has_subscribers(channel: Any, exchange: str) -> bool:
+    if isinstance(channel, virtual.Channel):
+        channel.exchange_declare(exchange, "topic", durable=True)  # known to this process only
+        return bool(channel.get_table(exchange))
+    # AMQP cannot list bindings. But consumers declare the exchange as they bind, and we never do.
+    try:
+        channel.exchange_declare(exchange, "topic", passive=True)
+    except ChannelError:
+        return False
+    return True
