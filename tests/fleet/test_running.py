@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -11,6 +12,8 @@ from tests.support.provider import PROTOCOLS, Answer, Call, Provider, Tokens
 from tests.support.world import World
 
 pytestmark = pytest.mark.xdist_group("running")
+
+SHOP_KEY = "shop-3f9a61c07be2"
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +25,8 @@ def provider():
 @pytest.fixture(scope="module")
 def fleet(server, tmp_path_factory, provider):
     with Fleet(server, tmp_path_factory.mktemp("fleet")) as fleet:
-        fleet.workers = fleet.start("--concurrency", "10", workers=2, PROVIDER_URL=provider.url)
+        env = {"PROVIDER_URL": provider.url, "SHOP_API_KEY": SHOP_KEY}
+        fleet.workers = fleet.start("--concurrency", "10", workers=2, **env)
         yield fleet
 
 
@@ -165,3 +169,77 @@ def test_metrics_count_each_ending_once_however_many_dispatchers_there_are(fleet
     assert totals() == [1, 0, 1]
     until(lambda: [http_get(port, "/healthz")[0] for port in ports] == [200, 200])
     assert second.stop() == 0
+
+
+def test_a_cancel_closes_a_stalled_model_request(fleet, provider):
+    provider.play([Answer("Let me think", breaks="stall")])
+    run = fleet.client.submit("anthropic", "go", limits={"max_seconds": 60})
+    next(event for event in run.events() if event.type == "text_delta")
+    assert run.cancel()
+    packet = run.wait(timeout=30)
+    assert provider.requests[-1].hung_up.wait(30)
+    assert (packet.reason, packet.final) == ("user_cancel", True)
+    assert packet.spend.usd > 0  # the provider bills what it began
+
+
+def test_a_cancel_lets_a_write_finish_and_keeps_its_result(fleet, world):
+    run = fleet.submit(["pay", {"after": "cancelled"}], ["pay", {"n": 2}])
+    until(lambda: world.seen("effect", run.id))
+    assert run.cancel()
+    expires_ms = fleet.due_ms(run.id)
+    until(lambda: fleet.due_ms(run.id) > expires_ms, "a renewal, which tells of the cancel")
+    assert run.packet() is None
+
+    world.open("cancelled")
+    packet = run.wait(timeout=30)
+    assert (packet.reason, packet.final) == ("user_cancel", True)
+    assert [(action.status, action.result) for action in packet.actions] == [("succeeded", "done")]
+    assert len(world.seen("began", run.id)) == 1
+
+
+def test_sync_tools_never_queue_for_a_thread(fleet, world):
+    runs = [fleet.submit(["join_crowd", {"before": "threads"}, 16]) for _ in range(5)]
+    until(lambda: sum(len(world.seen("began", run.id)) for run in runs) == 80)
+    world.open("threads")
+    most_in_a_default_executor = 32
+    crowds = [action.result for run in runs for action in run.wait(timeout=30).actions]
+    assert max(crowds) > most_in_a_default_executor
+
+
+@pytest.mark.parametrize("call", [["leave", {"how": "sys.exit"}], ["leave_thread", {}]], ids=str)
+def test_sys_exit_in_a_tool_fails_only_that_call(fleet, call):
+    packet = fleet.submit(call).wait(timeout=30)
+    assert (packet.reason, packet.actions[0].status) == ("end_turn", "failed")
+    assert "SystemExit" in packet.actions[0].error
+    assert all(worker.alive for worker in fleet.workers)
+
+
+def test_one_client_can_wait_in_more_than_a_hundred_places(fleet, world):
+    run = fleet.submit(["look", {"before": "waiters"}])
+
+    async def wait_together():
+        async with AsyncClient(fleet.server.url, prefix=fleet.prefix) as client:
+            return await asyncio.gather(*(client.run(run.id).wait(60) for _ in range(120)))
+
+    with ThreadPoolExecutor(121) as threads:
+        blocking = [threads.submit(run.wait, 60) for _ in range(120)]
+        awaiting = threads.submit(asyncio.run, wait_together())
+        until(lambda: fleet.server.blocked_in("xread") >= 240)
+        assert fleet.submit().wait(timeout=30).ok
+        world.open("waiters")
+    packets = [waiter.result() for waiter in blocking] + awaiting.result()
+    assert [packet.reason for packet in packets] == ["end_turn"] * 240
+
+
+def test_a_turn_may_have_more_calls_than_lua_can_unpack(fleet):
+    packet = fleet.submit(["nap", {"seconds": 0}, 8200]).wait(timeout=120)
+    assert (packet.reason, packet.rounds) == ("end_turn", 2)
+    assert [action.result for action in packet.actions] == list(range(8200))
+    assert fleet.metric("roundsman_takeovers_total") == 0
+
+
+def test_a_secret_in_a_tools_exception_is_masked_in_the_workers_log(fleet):
+    packet = fleet.submit(["quote_key", {}]).wait(timeout=30)
+    logs = "".join(worker.log for worker in fleet.workers)
+    assert "the shop refused [redacted]" in logs
+    assert SHOP_KEY not in logs + packet.model_dump_json() + fleet.server.stored_text()

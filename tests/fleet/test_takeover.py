@@ -2,7 +2,7 @@
 
 import signal
 
-from tests.support.processes import until
+from tests.support.processes import Fleet, until
 
 
 def test_a_killed_workers_calls_go_on_by_their_effect_class(new_fleet, world):
@@ -91,3 +91,44 @@ def test_on_sigterm_a_worker_finishes_its_call_and_takes_nothing_more(new_fleet,
     assert [entry["pid"] for entry in world.seen("left")] == [old.popen.pid]
     assert new_fleet.metric("roundsman_takeovers_total") == 0
     assert all(line.startswith("{") for line in old.log.splitlines())
+
+
+def test_a_drain_that_runs_out_leaves_its_calls_and_their_secrets_to_a_takeover(new_fleet, world):
+    password = "tulip-48213-anvil"
+    (old,) = new_fleet.start(ROUNDSMAN_DRAIN_S="0.2", MODEL_KNOWS=password)
+    unsafe = new_fleet.submit(["pay", {"after": "never"}])
+    secret = new_fleet.submit(["sign_in", {"after": "gone"}])
+    until(lambda: world.seen("effect") and world.seen("signed in"))
+    new = new_fleet.add_worker()
+    assert old.stop() == 1
+    assert old.logged("drain ran out of time")[0]["rounds"] == 2
+    world.open("gone")
+
+    assert (unsafe.wait(timeout=30).reason, len(world.seen("effect"))) == ("effect_unknown", 1)
+    assert secret.wait(timeout=30).reason == "end_turn"
+    # The new worker's model never knew the password: it can only have come sealed, in the log.
+    assert [(fact["pid"], fact["password"]) for fact in world.seen("signed in")] == [
+        (worker.popen.pid, password) for worker in (old, new)
+    ]
+    stored = new_fleet.server.stored_text()
+    assert secret.id in stored
+    assert password not in stored + old.log + new.log
+
+
+def test_a_worker_killed_with_its_children_is_taken_over_when_its_lease_expires(
+    server, tmp_path, world
+):
+    with Fleet(server, tmp_path) as fleet:
+        (doomed,) = fleet.start(own_group=True)
+        run = fleet.submit(["run_child", {}])
+        until(lambda: world.seen("began"))
+        fleet.add_worker()
+        doomed.kill()
+        expires_ms, killed_by_ms = fleet.due_ms(run.id), server.now_ms()
+        packet = run.wait(timeout=60)
+
+        (takeover,) = fleet.history(run.id, "taken_over")
+        assert expires_ms <= killed_by_ms + 6000
+        assert takeover["at_ms"] >= expires_ms
+        assert f":{doomed.popen.pid}:" in takeover["worker"]
+        assert (packet.reason, packet.actions[0].result) == ("end_turn", 2)

@@ -198,6 +198,7 @@ if url := os.environ.get("PROVIDER_URL"):
             limits=Limits(max_rounds=int(os.environ.get("MAX_ROUNDS", 25))),
         )
 
-    responses = hosted("openai", f"{url}/v1")
     chat = hosted("openai-chat", f"{url}/v1")
-    messages = hosted("anthropic", url)
+    if not os.environ.get("CHAT_ONLY"):  # a second SDK doubles the time to start
+        responses = hosted("openai", f"{url}/v1")
+        messages = hosted("anthropic", url)
