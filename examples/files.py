@@ -3,10 +3,11 @@
     export OPENAI_API_KEY=...
     roundsman run examples/files.py files "How much may a hotel cost?"
 
-FILES_FOLDER    the folder; by default the handbook beside this file
-FILES_MODEL     openai:NAME, openai-chat:NAME or anthropic:NAME
-FILES_BASE_URL  your own server, which is taken to cost nothing
-FILES_WINDOW    that server's context window, in tokens; by default 4096
+FILES_FOLDER       the folder; by default the handbook beside this file
+FILES_MODEL        openai:NAME, openai-chat:NAME or anthropic:NAME
+FILES_BASE_URL     your own server, which is taken to cost nothing
+FILES_WINDOW       that server's context window, in tokens; by default 4096
+FILES_TEMPERATURE  0 keeps a small model on track; many hosted models refuse any value
 """
 
 import heapq
@@ -101,15 +102,17 @@ def is_visible(path: Path) -> bool:
 
 def chosen_model() -> Model:
     spec = os.environ.get("FILES_MODEL") or "openai:gpt-6.2-sol"
+    temperature = os.environ.get("FILES_TEMPERATURE")
+    options = {"extra_body": {"temperature": float(temperature)}} if temperature else {}
     if base_url := os.environ.get("FILES_BASE_URL"):
         return Model(
             spec,
             base_url=base_url,
             price=Price(input=0, output=0),
             context_window=int(os.environ.get("FILES_WINDOW") or 4096),
-            options={"extra_body": {"temperature": 0}},  # keeps a small model on track
+            options=options,
         )
-    return Model(spec)
+    return Model(spec, options=options)
 
 
 files = Agent(

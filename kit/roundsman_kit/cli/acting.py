@@ -1,7 +1,5 @@
 """The verbs that change a run."""
 
-import getpass
-import os
 from typing import Annotated
 
 import typer
@@ -55,7 +53,7 @@ def cancel(id: options.RunId, as_json: options.AsJson = False) -> None:
     """Ask a run to stop."""
     with open_session() as session:
         run = session.run(id)
-        asked = run.cancel()
+        asked = run.cancel(by=options.login())
         if as_json:
             print_json({"id": run.id, "cancelled": asked})
         else:
@@ -98,8 +96,8 @@ def resolve(
     with open_session() as session:
         if (packet := session.packet(id)) is None:
             raise Rejected("handoff_closed", f"Run {id} is still live, so it has no handoff.")
-        packet = session.client.resolve(packet.id, resolution, by=by or _login(), **details)
-        goes_on = packet.final and resolution != "close" and packet.reason != "user_cancel"
+        packet = session.client.resolve(packet.id, resolution, by=by or options.login(), **details)
+        goes_on = packet.final and not packet.is_last_word
         if as_json:
             print_json(packet)
         elif not packet.final:
@@ -108,10 +106,3 @@ def resolve(
             out.line(f"Recorded. {packet.run_id} {'goes on' if goes_on else 'is closed'}.")
         if goes_on:
             session.warn_if_no_fleet(packet.agent)
-
-
-def _login() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # containers often run as a user that has no name
-        return f"uid {os.getuid()}"

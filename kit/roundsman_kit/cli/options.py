@@ -1,6 +1,8 @@
 """Arguments and options that several commands share."""
 
+import getpass
 import json
+import os
 import sys
 from contextlib import suppress
 from typing import Annotated
@@ -34,6 +36,13 @@ def load_settings() -> Settings:
     """With the home fixed now, in case APP changes the current folder."""
     settings = Settings.load()
     return settings.model_copy(update={"home": settings.home.expanduser().resolve()})
+
+
+def login() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # containers often run as a user that has no name
+        return f"uid {os.getuid()}"
 
 
 def read_prompt(prompt: str) -> str:

@@ -55,6 +55,7 @@ def _fields(packet: Packet) -> Iterator[tuple[str, Span]]:
     yield "Errors", "\n".join(packet.errors)
     for late in packet.late_results:
         yield "Late", f"{late.action_id}: {brief(late.error or late.result, MAX_PROMPT_CHARS)}"
+    yield "Claimed", packet.claimed_by or ""
     if packet.resolution:
         yield "Resolved", f"{packet.resolution}, by {packet.resolved_by}"
     elif packet.expires_at:

@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from roundsman import RunInfo
-from roundsman.core.tenants import DEFAULT_TENANT
 from roundsman.core.states import MOVES, REASONS
+from roundsman.core.tenants import DEFAULT_TENANT
 from roundsman_kit.cli.options import AnyId, AsJson, RunId
 from roundsman_kit.cli.packets import print_fields, print_packet
 from roundsman_kit.cli.session import open_session

@@ -49,13 +49,13 @@ def _see_through(fleet: Fleet, job: RunHandle, view: LiveView) -> tuple[Packet, 
     try:
         return fleet.watching(view.follow()), False
     except KeyboardInterrupt:
-        job.cancel()
+        job.cancel(by=options.login())
         view.end_line()
         err.line("Cancelling. Ctrl-C again stops at once.")
         return fleet.watching(view.follow()), True
     except BaseException:
         # Left live, it would go on unwatched at the next fleet, and perhaps crash that too.
         with suppress(StoreUnavailable):
-            job.cancel()
+            job.cancel(by=options.login())
         view.end_line()
         raise

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 from roundsman import TraceRow
+from roundsman.core.values import as_text
 from roundsman_kit.cli.terminal import Screen, Span
-from roundsman_kit.cli.wording import brief, call, coloured, usd
+from roundsman_kit.cli.wording import brief, coloured, usd
 
 HEAD = ("#", "ACTION", "VERDICT", "RESULT", "GAINED", "COST", "LEFT")
-MAX_CALL_CHARS = 60
-MAX_RESULT_CHARS = 36
+MAX_ARGUMENT_CHARS = 22
+MAX_RESULT_CHARS = 40
 MAX_REASON_CHARS = 200
 
 
@@ -32,7 +33,8 @@ def _cells(row: TraceRow) -> list[Span]:
 def _action(row: TraceRow) -> Span:
     match row.kind:
         case "tool":
-            return brief(call(row.action, row.arguments).replace("(", " (", 1), MAX_CALL_CHARS)
+            values = ", ".join(map(as_text, (row.arguments or {}).values()))
+            return f"{row.action} {brief(values, MAX_ARGUMENT_CHARS)}".strip()
         case "model":
             return "model", "dim"
         case "ending":

@@ -12,6 +12,7 @@ import time
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
+from roundsman.listening import listen
 from roundsman.settings import Settings
 from roundsman.store.connection import finish
 from roundsman.store.store import Store
@@ -42,7 +43,8 @@ class Child:
     def be_dispatcher(self) -> int:
         from roundsman_dispatcher.service import run_dispatcher
 
-        self._go.wait()
+        listen(self.plan.host, self.plan.port).close()  # a taken port fails before anything starts
+        self._await_go()
         with using_store(self.settings):
             run_dispatcher(self.settings, host=self.plan.host, port=self.plan.port)
         return 0
@@ -58,8 +60,7 @@ class Child:
 
         manifests = [Served(agent).manifest for agent in agents]
         claim = Claim.of(manifests, lasting=plan.lasting)
-        self.tell("loaded")
-        self._go.wait()
+        self._await_go()
         with (
             using_store(settings),
             staked(claim, Home(settings), lambda text: self.tell("notice", text)),
@@ -72,6 +73,10 @@ class Child:
             names = ", ".join(claim.code)
             worker_ready.connect(lambda **_: self.tell("ready", names), weak=False)
             return run_worker(agents, settings, concurrency=plan.concurrency)
+
+    def _await_go(self) -> None:
+        self.tell("loaded")
+        self._go.wait()
 
     def _follow_parent(self) -> None:
         with suppress(EOFError, ConnectionError):

@@ -4,7 +4,6 @@ Any worker of an agent may take any of its rounds. So `run` and `up` each leave 
 home, locked for as long as they serve, and compare it with the others before they begin.
 """
 
-import json
 import os
 import re
 import time
@@ -82,11 +81,7 @@ def check_other_workers(store: Store, manifests: Sequence[Manifest], lease_s: fl
 
 def is_served(store: Store, agent: str) -> bool:
     """Whether a live worker offers the agent."""
-    beats = finish(store.link.connection.call("HVALS", store.link.key("workers")))
-    now_ms = store.clock.now_ms()
-    return any(
-        agent in beat["agents"] and beat["expires_ms"] > now_ms for beat in map(json.loads, beats)
-    )
+    return any(agent in beat.agents for beat in finish(store.fleet.census()).workers)
 
 
 def _live_claims(home: Home) -> Iterator[Claim]:

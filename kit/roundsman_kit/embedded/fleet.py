@@ -13,6 +13,7 @@ from multiprocessing import Pipe
 from typing import IO, Any, Literal, TypeVar
 
 from roundsman.core.errors import RoundsmanError, StoreUnavailable
+from roundsman.listening import LOOPBACK
 from roundsman.settings import Settings
 from roundsman_kit.embedded.home import Home
 from roundsman_kit.embedded.store import server_is_running, using_store
@@ -37,7 +38,7 @@ class Plan:
     """The only one to serve."""
     lasting: bool = False
     """Serves until it is stopped, and logs to the terminal instead of a file."""
-    host: str = "127.0.0.1"
+    host: str = LOOPBACK
     port: int = 0
     concurrency: int = 256
 
@@ -45,6 +46,7 @@ class Plan:
 class _Process:
     def __init__(self, role: str, plan: Plan, settings: Settings, log: IO[bytes] | None) -> None:
         self.role = role
+        self.said: dict[News, str] = {}
         self.pipe, theirs = Pipe()
         with theirs:
             self.popen = subprocess.Popen(
@@ -73,11 +75,10 @@ class Fleet:
         self.home = Home(settings)
         self._plan, self._settings, self._notify = plan, settings, notify
         self._processes: list[_Process] = []
-        self._heard: dict[News, str] = {}
 
     @property
     def agents(self) -> str:
-        return self._heard["ready"]
+        return self._processes[0].said["ready"]
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -86,12 +87,15 @@ class Fleet:
         with ExitStack() as store:
             try:
                 self._spawn()
-                self._await("loaded")  # first, so that a mistake in APP leaves no empty store
+                worker, dispatcher = self._processes
+                # Before the store, so that a mistake leaves no empty one behind.
+                self._await(worker, "loaded")
+                self._await(dispatcher, "loaded")
                 store.enter_context(using_store(self._settings, create=True))
                 for process in self._processes:
                     with suppress(ConnectionError):  # its death is reported just below
                         process.pipe.send("go")
-                self._await("ready")
+                self._await(worker, "ready")
                 yield
             except KeyboardInterrupt:
                 self._kill()
@@ -127,8 +131,8 @@ class Fleet:
             os.truncate(path, 0)
         return path.open("ab")
 
-    def _await(self, news: News) -> None:
-        while news not in self._heard:
+    def _await(self, process: _Process, news: News) -> None:
+        while news not in process.said:
             time.sleep(0.01)
             self._check_processes()
 
@@ -136,7 +140,7 @@ class Fleet:
         for process in self._processes:
             code = process.popen.poll()  # before the news, so that its last words are in
             for news, text in process.news():
-                self._heard[news] = text
+                process.said[news] = text
                 if news == "mistake":
                     raise FleetFailed(text)
                 if news == "notice":

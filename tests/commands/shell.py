@@ -1,0 +1,97 @@
+"""Runs `roundsman` as a user does: a real process, in a folder with a home of its own."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.support.processes import PATIENCE_S, until
+
+APP = str(Path(__file__).with_name("shop.py"))
+
+
+class Shell:
+    def __init__(self, folder, program=(sys.executable, "-m", "roundsman_kit")):
+        self.folder, self.program = folder, program
+        self.home = folder / "my home"
+        self.env = {"ROUNDSMAN_HOME": str(self.home), "COLUMNS": "80", "ROUNDSMAN_LEASE_S": "2"}
+        self._started = []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        for process in self._started:
+            with process:
+                process.kill()
+
+    def __call__(self, *arguments, stdin="", **env):
+        process = self.start(*arguments, stdin=subprocess.PIPE, **env)
+        return finished(process, stdin)
+
+    def start(self, *arguments, stdin=subprocess.DEVNULL, **env):
+        process = subprocess.Popen(
+            [*self.program, *arguments],
+            cwd=self.folder,
+            env=os.environ | self.env | env,
+            stdin=stdin,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            encoding="utf-8",
+        )
+        self._started.append(process)
+        return process
+
+    def up(self, app=APP, **env):
+        process = self.start("up", app, "--port", "0", ROUNDSMAN_LOG_LEVEL="error", **env)
+        read_until(process.stderr, "Serving")
+        return process
+
+    def json(self, *arguments, **options):
+        return json.loads(self(*arguments, "--json", **options).stdout)
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+
+    def await_file(self, name):
+        until((self.folder / name).exists, name)
+
+
+def finished(process, stdin=None):
+    stdout, stderr = process.communicate(stdin, timeout=2 * PATIENCE_S)
+    return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+def read_until(stream, wanted):
+    seen = ""
+    while wanted not in seen:
+        line = stream.readline()
+        assert line, seen
+        seen += line
+    return seen
+
+
+def assert_one_line(result, *words):
+    assert result.returncode in (1, 2), result
+    assert result.stdout == ""
+    assert len(result.stderr.splitlines()) == 1, result.stderr
+    assert all(word in result.stderr for word in words), result.stderr
+
+
+def living(pids):
+    """Those that still run. A zombie does not."""
+    states = subprocess.run(["ps", "-Ao", "pid=,stat="], capture_output=True, text=True).stdout
+    alive = {int(pid) for pid, state in map(str.split, states.splitlines()) if state[0] != "Z"}
+    return alive & set(pids)
+
+
+def descendants(pid):
+    table = subprocess.run(["ps", "-Ao", "pid=,ppid="], capture_output=True, text=True).stdout
+    parents = dict(map(int, line.split()) for line in table.splitlines())
+    found = [pid]
+    for ancestor in found:
+        found += [child for child, parent in parents.items() if parent == ancestor]
+    return found[1:]

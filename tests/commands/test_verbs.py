@@ -1,0 +1,124 @@
+"""The verbs, against one fleet that `up` keeps running."""
+
+import getpass
+import json
+import re
+import shlex
+
+import pytest
+
+from roundsman import Client
+from roundsman.settings import Settings
+from tests.commands.shell import APP, Shell, assert_one_line, finished
+
+pytestmark = pytest.mark.xdist_group("verbs")
+
+HOSTILE = "[red]x[/] :smile:\x1b[2J\x1b]0;title\x07\x9b2J\r\u202egnp.exe"
+
+
+@pytest.fixture(scope="module")
+def shell(tmp_path_factory):
+    with Shell(tmp_path_factory.mktemp("verbs")) as shell:
+        up = shell.up()
+        yield shell
+        up.terminate()
+        assert finished(up).returncode == 0
+
+
+@pytest.fixture
+def client(shell):
+    with Client(Settings(home=shell.home).store_url) as client:
+        yield client
+
+
+def offered(shown, resolution):
+    """The arguments of the command that a packet tells a person to type."""
+    return shlex.split(re.search(rf"roundsman (resolve \S+ {resolution}.*)", shown)[1])
+
+
+def test_submit_passes_everything_on_and_prints_the_id_alone(shell, client):
+    job = ["shop", "-", "--tenant", "acme", "--data", "[7]", "--idempotency-key", "k"]
+    first = shell("submit", *job, "--priority", "3", stdin="\ufefflook pen")
+    packet = shell.json("submit", *job, "--wait", stdin="look pen")
+    assert (first.stdout, first.stderr) == (packet["run_id"] + "\n", "")
+    assert packet["output"] == "Done: pen for acme with [7]"
+    assert [run["id"] for run in shell.json("runs", "--tenant", "acme")] == [packet["run_id"]]
+
+
+def test_a_limit_is_raised_by_the_command_that_the_ending_offers(shell, client):
+    result = shell("submit", "shop", "look pen", "--limit", "max_rounds=1", "--wait")
+    assert result.returncode == 3
+    assert shell(*offered(result.stderr, "resume")).stderr == ""
+    assert client.run(result.stdout.strip()).wait(30).reason == "end_turn"
+
+
+def test_a_review_from_the_list_to_the_trace(shell, client):
+    packet = client.submit("shop", "refund all", tenant="review").wait(30)
+    listed = shell("handoffs", "--reason", "review_required", "--tenant", "review").stdout
+    assert listed.splitlines()[1].split()[:3] == [packet.id, "shop", "review_required"]
+    shown = shell("show", packet.id).stdout
+    assert 'refund(note="all")' in shown
+    assert max(map(len, shown.splitlines())) <= 80
+
+    resolved = shell.json(*offered(shown, "approve"), "--arguments", '{"note": "half"}')
+    assert resolved["resolved_by"] == getpass.getuser()
+    assert client.run(packet.run_id).wait(30).output == "Done: refunded half"
+    kinds = [row["kind"] for row in shell.json("trace", packet.run_id)]
+    assert kinds == ["model", "tool", "ending", "message", "person", "tool", "model", "ending"]
+    assert_one_line(shell("resolve", packet.id, "approve"), "no open handoff")
+
+
+def test_an_unknown_effect_is_settled(shell, client):
+    run = client.submit("shop", "charge card")
+    key = run.wait(30).actions[0].idempotency_key
+    shown = shell("show", run.id).stdout
+    assert key in shown
+    shell(*offered(shown, "settle --happened"), "--result", "receipt 9", "--by", "dana")
+    assert run.wait(30).output == "Done: receipt 9"
+
+
+def test_a_trace_has_a_row_for_each_step(shell, client):
+    run = client.submit("shop", "look pen")
+    run.wait(30)
+    head, _, call, *_ = shell("trace", run.id, COLUMNS="200").stdout.splitlines()
+    assert head.split() == ["#", "ACTION", "VERDICT", "RESULT", "GAINED", "COST", "LEFT"]
+    assert re.fullmatch(r"1 +look .* allow +pen for default with None +\$0.25 +\$0.75", call)
+
+
+def test_a_live_run_is_shown_and_cancelled(shell, client):
+    run = client.submit("shop", "hold live")
+    shell.await_file("live.held")
+    assert re.search(r"State +executing", shell("show", run.id).stdout)
+    assert shell.json("cancel", run.id) == {"id": run.id, "cancelled": True}
+    assert run.wait(30).reason == "user_cancel"
+    assert f"{run.id}  shop   user_cancel" in shell("runs", COLUMNS="20").stdout
+
+
+def test_what_does_not_exist(shell):
+    assert_one_line(shell("submit", "nobody", "hi"), "'nobody'", "shop")
+    assert_one_line(shell("show", "run_0"), "no run")
+
+
+def test_hostile_text_stays_text(shell, client):
+    watched = shell("run", APP, "shop", f"look {HOSTILE}")
+    run = client.submit("shop", f"refund {HOSTILE}")
+    run.wait(30)
+    results = [watched, shell("show", run.id), shell("trace", run.id, COLUMNS="200")]
+    results.append(shell("show", run.id, "--json"))
+    for result in results:
+        assert "[red]x[/] :smile:" in result.stdout
+        assert (result.stdout + result.stderr).replace("\n", "").isprintable()
+    assert json.loads(results[-1].stdout)["prompt"] == f"refund {HOSTILE}"
+
+
+def test_run_refuses_to_share_a_job_with_other_code(shell):
+    result = shell("run", APP, "shop", "look pen", SHOP_BRANCH="another")
+    assert_one_line(result, "`roundsman up` is serving shop with other code")
+
+
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_a_closed_pipe_gives_no_traceback(shell, client, flags):
+    client.submit("shop", "look pen")
+    process = shell.start("runs", *flags)
+    process.stdout.close()
+    assert process.stderr.read() == ""
