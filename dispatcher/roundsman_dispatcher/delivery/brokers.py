@@ -16,6 +16,7 @@ from roundsman.store.outbox import Parcel
 from roundsman_dispatcher.delivery.failures import Undelivered, required_variable
 
 SILENCE_S = 5
+NO_ROUTE = 312
 _OPTIONS = {
     **TRANSPORT_OPTIONS,
     "max_retries": 0,  # the outbox retries
@@ -67,14 +68,19 @@ class BrokerCarrier:
 def _call_task(channel: Any, task: CeleryTask, parcel: Parcel) -> None:
     """The queue is not declared here, because only its owner knows its type and arguments."""
     task_id = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{task.id}/{parcel.id}"))
-    kombu.Producer(channel).publish(
-        f"[[{parcel.packet_json}], {{}}, {{}}]",
-        routing_key=task.queue,
-        mandatory=True,  # AMQP confirms a message for a missing queue, and drops it
-        headers={"lang": "py", "task": task.name, "id": task_id, "argsrepr": f"({parcel.id},)"},
-        correlation_id=task_id,
-        **_STORED_JSON,
-    )
+    try:
+        kombu.Producer(channel).publish(
+            f"[[{parcel.packet_json}], {{}}, {{}}]",
+            routing_key=task.queue,
+            mandatory=True,  # AMQP confirms a message for a missing queue, and drops it
+            headers={"lang": "py", "task": task.name, "id": task_id, "argsrepr": f"({parcel.id},)"},
+            correlation_id=task_id,
+            **_STORED_JSON,
+        )
+    except ChannelError as error:
+        if error.reply_code == NO_ROUTE:
+            raise Undelivered("the queue does not exist yet") from None
+        raise
 
 
 def _announce(channel: Any, sink: Exchange, parcel: Parcel) -> None:

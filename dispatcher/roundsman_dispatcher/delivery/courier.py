@@ -36,16 +36,19 @@ class Courier:
         self._batches: dict[str, asyncio.Task[None]] = {}
 
     async def run_forever(self) -> None:
+        duty = asyncio.current_task()
+        assert duty is not None
         try:
             async with asyncio.TaskGroup() as tasks:
                 post = tasks.create_task(self._await_post())
-                while True:
+                while not duty.cancelling():  # a call to Redis can swallow a cancel
                     await self._start_batches(tasks)
                     await asyncio.wait(
                         [post, *self._batches.values()], return_when=asyncio.FIRST_COMPLETED
                     )
                     if post.done():
                         post = tasks.create_task(self._await_post())
+                raise asyncio.CancelledError
         finally:
             for carrier in self._carriers.values():
                 await carrier.close()
