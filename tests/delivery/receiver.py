@@ -1,0 +1,71 @@
+"""A webhook receiver on loopback."""
+
+import base64
+import json
+import threading
+from contextlib import suppress
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from roundsman import Webhook
+
+SECRET = "whsec_" + base64.b64encode(b"a secret for tests alone").decode()
+PRIVATE_PATH = "/hooks/private-path"
+
+
+@dataclass
+class Post:
+    headers: dict
+    body: bytes
+
+    @property
+    def id(self):
+        return self.headers["webhook-id"]
+
+    @property
+    def packet(self):
+        return json.loads(self.body)
+
+
+class Receiver(ThreadingHTTPServer):
+    """`answer` takes the request's handler, and returns a status unless it wrote its own reply."""
+
+    request_queue_size = 128
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}{PRIVATE_PATH}"
+        self.sink = Webhook(self.url, "HOOK_SECRET")
+        self.posts = []
+        self.answer = lambda request: 204
+        self.released = threading.Event()
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+
+    def __exit__(self, *error):
+        self.released.set()
+        self.shutdown()
+        self.server_close()
+
+    def hang(self, request):
+        self.released.wait()
+        return 204
+
+    def ids(self, run=None):
+        return [post.id for post in self.posts if not run or post.packet["run_id"] == run.id]
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers.get("content-length", 0)))
+        self.post = Post(dict(self.headers), body)
+        self.server.posts.append(self.post)
+        with suppress(ConnectionError):
+            if status := self.server.answer(self):
+                self.send_response(status)
+                self.send_header("location", "/elsewhere")
+                self.end_headers()
+
+    do_GET = do_POST
+
+    def log_message(self, *_):
+        pass

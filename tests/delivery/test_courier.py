@@ -1,0 +1,43 @@
+import asyncio
+import time
+
+import pytest
+
+from roundsman.store.store import Store
+from roundsman_dispatcher.delivery.courier import Courier
+
+
+@pytest.fixture
+def server(own_server):
+    return own_server
+
+
+def test_a_cancel_stops_it_at_any_moment(depot):
+    async def stops(store, steps):
+        duty = asyncio.create_task(Courier(store, depot.settings).run_forever())
+        for _ in range(steps):
+            await asyncio.sleep(0)
+        duty.cancel()
+        await asyncio.wait([duty], timeout=5)
+        return duty.cancelled()
+
+    async def check():
+        store = Store.open(depot.settings)
+        for steps in range(8):
+            assert await stops(store, steps)
+        await store.close()
+
+    asyncio.run(check())
+
+
+def test_it_goes_on_after_the_store_was_down(depot, receiver, server):
+    depot.subscribe(receiver.sink)
+    with depot.courier():
+        depot.post()
+        depot.await_empty(receiver.sink)
+        server.kill()
+        time.sleep(1)  # longer than the client's own retries
+        server.start()
+        (packet,) = depot.post()
+        depot.await_empty(receiver.sink)
+    assert packet.id in receiver.ids()

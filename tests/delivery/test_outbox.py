@@ -1,0 +1,86 @@
+"""The outbox's scripts on a real server, with a set clock."""
+
+from dataclasses import replace
+
+import pytest
+
+from roundsman import Client, Exchange
+from roundsman.store.clock import SetClock
+from roundsman.store.connection import finish
+from roundsman.store.store import Store
+
+HOLD_MS = 15_000
+LONGEST_SINK_PAUSE_MS = 30_000
+SINK = Exchange("packets")
+
+
+@pytest.fixture(autouse=True)
+def set_clock(depot):
+    depot.store = Store(replace(depot.store.link, clock=SetClock()))
+    depot.client = Client(store=depot.store)
+    depot.subscribe(SINK)
+
+
+def take(depot, after_ms=0, **terms):
+    depot.store.clock.advance(after_ms)
+    return finish(depot.store.outbox.take(most=100, hold_ms=HOLD_MS, **terms))
+
+
+def report(depot, parcels, failure=None):
+    for parcel in parcels:
+        finish(depot.store.outbox.report(parcel, failure))
+
+
+def test_a_parcel_falls_due_again_until_it_is_reported_delivered(depot):
+    depot.post()
+    (parcel,) = take(depot)
+    assert take(depot, HOLD_MS - 1) == []
+    assert take(depot, 1) == [parcel]
+    report(depot, [parcel, parcel])
+    assert take(depot, HOLD_MS) == []
+    assert finish(depot.store.fleet.census()).counters["deliveries", SINK.label, "ok"] == 1
+
+
+def test_a_skipped_sink_keeps_its_parcels(depot):
+    depot.post()
+    assert take(depot, skip=[SINK.id]) == []
+    assert len(take(depot)) == 1
+
+
+def test_a_dead_sink_costs_few_attempts_and_recovers_whole(depot):
+    depot.post(50)
+    report(depot, take(depot), "down")
+    attempts = 0
+    for _ in range(600):
+        report(depot, probes := take(depot, 1000), "down")
+        attempts += len(probes)
+    assert 20 <= attempts <= 50
+
+    report(depot, take(depot, 3_600_000))
+    report(depot, take(depot))
+    assert depot.health(SINK)[2:] == (0, None, None)
+
+
+@pytest.mark.parametrize("refused", [1, 50])
+def test_parcels_that_are_always_refused_do_not_starve_a_new_one(depot, refused):
+    depot.post(refused)
+    for _ in range(10):
+        report(depot, take(depot, LONGEST_SINK_PAUSE_MS), "HTTP 422")
+    depot.store.clock.advance(1)
+    (fresh,) = depot.post()
+    offered = []
+    for _ in range(3):
+        report(depot, parcels := take(depot, LONGEST_SINK_PAUSE_MS), "HTTP 422")
+        offered += parcels
+    assert fresh.id in [parcel.id for parcel in offered]
+
+
+def test_what_waits_for_a_removed_sink_stays_until_it_is_discarded(depot):
+    depot.post(2)
+    depot.subscribe()
+    depot.post()
+    report(depot, parcels := take(depot), "down")
+    assert finish(depot.store.outbox.discard(SINK.id)) == 2
+    report(depot, parcels, "down")
+    assert take(depot, 3_600_000) == []
+    assert not any(sink.error for sink in finish(depot.store.fleet.census()).sinks)
