@@ -11,6 +11,7 @@ from fastapi.testclient import TestClient
 from roundsman import Agent, Call, Scripted
 from roundsman.store.connection import finish
 from roundsman_dispatcher.console import mount_console
+from roundsman_dispatcher.console.runs import TRACE_ROWS
 from roundsman_kit import TestFleet
 from roundsman_kit.northstar import CASES
 from tests.console.desk import REFUND
@@ -65,6 +66,26 @@ def test_a_broken_edit_does_not_approve_the_original(desk, arguments):
     assert reply.status_code == 422
     assert "The arguments" in reply.text
     assert not desk.client.packet(packet.id).final
+
+
+def test_a_denied_call_can_be_allowed_without_loosening_the_policy(desk):
+    (case,) = (case for case in CASES if case.name == "unapproved_domain")
+    run = desk.client.submit(case.agent, case.prompt, data=case.data, tenant=desk.tenant)
+    path, visitor = f"/packets/{run.wait(PATIENCE_S).id}", desk.visitor()
+    page = visitor.get(path).text
+    assert 'name="max_denials" value=""' in page
+    denied = re.search(r'name="allow" value="([\d-]+)"', page)[1]
+    visitor.send_form(path, verb="resume", allow=denied, max_denials="")
+    assert {action.id: action.attempts for action in run.wait(PATIENCE_S).actions}[denied] == 1
+
+
+def test_a_long_trace_comes_in_pages(desk):
+    calls = [("echo", {"text": str(n)}) for n in range(TRACE_ROWS)]
+    visitor, packet = desk.visitor(), desk.stopped(*calls)
+    latest = visitor.get(f"/runs/{packet.run_id}").text
+    earlier = visitor.get(re.search(r'/console([^"]+)">Earlier steps', latest)[1]).text
+    steps = re.findall(r'id="step-(\d+)"', earlier + latest)
+    assert list(map(int, steps)) == list(range(len(desk.client.run(packet.run_id).trace())))
 
 
 def test_a_bad_address_gets_a_page_that_says_so(desk):

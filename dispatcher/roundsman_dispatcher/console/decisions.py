@@ -5,6 +5,7 @@ import json
 from roundsman.core.errors import Rejected
 from roundsman.core.limits import Limits
 from roundsman.core.packet import Packet
+from roundsman.core.resolutions import LIMITS_THAT_MUST_RISE
 from roundsman.core.values import Json
 from roundsman_dispatcher.console.guard import Form
 
@@ -36,7 +37,9 @@ def suggested_limits(packet: Packet) -> dict[str, float]:
     return {
         name: 2 * total or 1
         for name, total in packet.limits
-        if total is not None and (name == packet.limit_hit or used_up.get(name))
+        if total is not None
+        and name in LIMITS_THAT_MUST_RISE
+        and (name == packet.limit_hit or used_up.get(name))
     }
 
 

@@ -41,6 +41,7 @@ _TONES: dict[str, str] = {
 }
 _UNITS = (("d", 86_400), ("h", 3600), ("min", 60))
 
+_JSON_WRAPPING = re.compile(r'[{}"]|\[(?!])|(?<!\[)]')
 _UNUSUAL = re.compile(r"[^\n -~]")
 _BLANK_GLYPHS = re.compile(
     r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\ufffc"
@@ -52,6 +53,12 @@ _BLANK_GLYPHS = re.compile(
 def brief(value: Json, max_chars: int = 300) -> str:
     text = as_text(value)
     return text if len(text) <= max_chars else f"{text[:max_chars]}… ({len(text):,} characters)"
+
+
+def gist(value: Json) -> str:
+    """The start of a value's text, without the brackets and quotes that JSON wraps it in."""
+    text = brief(value, 200)
+    return text if isinstance(value, str) else _JSON_WRAPPING.sub("", text) or text
 
 
 def pretty(value: Json) -> str:
@@ -98,11 +105,9 @@ def _replace_hidden(text: str, spell: Callable[[str], str]) -> str:
     return _UNUSUAL.sub(replace, text)
 
 
+_NAMED = (as_datetime, brief, gist, pretty, revealed, editable, usd, number, duration, counted)
 FILTERS: dict[str, Callable[..., Any]] = {
     "headline": HEADLINES.get,
     "tone": lambda state: _TONES.get(state, "plain"),
-    **{
-        each.__name__: each
-        for each in (as_datetime, brief, pretty, revealed, editable, usd, number, duration, counted)
-    },
+    **{each.__name__: each for each in _NAMED},
 }
