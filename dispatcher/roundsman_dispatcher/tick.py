@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from roundsman.core import endings, log, resolutions
+from roundsman.core import conversation, endings, log, resolutions
 from roundsman.core.errors import StoreFull, StoreUnavailable
 from roundsman.core.run import Run
 from roundsman.logs import get_logger
 from roundsman.store.journal import Fenced, Journal
-from roundsman.store.replies import Cause, RoundMessage
+from roundsman.store.replies import Cause, Inbox, RoundMessage
 from roundsman.store.store import Store
 
 BATCH = 500
@@ -30,7 +30,7 @@ class Desk:
 async def tick(desk: Desk, *, patient_ms: int = 0) -> int | None:
     """Return when the next tick is needed, if anything is due at all."""
     schedule = desk.store.schedule
-    to_end = await schedule.sweep(
+    to_attend = await schedule.sweep(
         most=BATCH, grace_ms=desk.agent_grace_ms, max_crashes=MAX_CRASHES, patient_ms=patient_ms
     )
     try:
@@ -39,35 +39,38 @@ async def tick(desk: Desk, *, patient_ms: int = 0) -> int | None:
         messages, next_due_ms = [], None
     for message in messages:
         desk.send(message)
-    for run_id, cause in to_end:
-        await _end(desk.store, run_id, cause)
+    for run_id, cause in to_attend:
+        await _attend(desk.store, run_id, cause)
     return desk.store.clock.now_ms() if len(messages) >= BATCH else next_due_ms
 
 
-async def _end(store: Store, run_id: str, cause: Cause) -> None:
-    """End a run that no worker holds. It needs none of the agent's code."""
+async def _attend(store: Store, run_id: str, cause: Cause) -> None:
+    """End or reopen a run that no worker holds. That needs none of the agent's code."""
     try:
         journal = await Journal.open(store, run_id)
-        cancelled_by = (await store.runs.header(run_id)).cancelled_by
-        journal.extend(_last_entries(journal.run, cause, cancelled_by, store.clock.now_ms()))
-        if journal.has_unwritten:
-            await journal.commit("ended")
-            logger.info("run ended", run_id=run_id, reason=journal.run.state, cause=cause)
+        run = journal.run
+        inbox = await store.runs.inbox(run_id, len(run.messages))
+        journal.extend(_next_entries(run, cause, inbox, store.clock.now_ms()))
+        if run.ending or journal.has_unwritten:  # an ended run's due time needs setting anew
+            await journal.commit("ended" if run.ending else "queued")
+            logger.info("run attended to", run_id=run_id, state=run.state, cause=cause)
     except Fenced:
         pass  # someone else got there first
     except StoreUnavailable:
         raise
     except Exception:
         # One unreadable run must not hold up the rest. It falls due again.
-        logger.exception("could not end run", run_id=run_id)
+        logger.exception("could not attend to run", run_id=run_id)
 
 
-def _last_entries(
-    run: Run, cause: Cause, cancelled_by: str | None, now_ms: int
-) -> Iterator[log.Entry]:
+def _next_entries(run: Run, cause: Cause, inbox: Inbox, now_ms: int) -> Iterator[log.Entry]:
     """The run may have moved on since the sweep, so each cause is checked against it again."""
-    if cancelled_by and (run.ending is None or run.handoff_open) and run.state != "user_cancel":
-        yield from endings.end(run, endings.cancelled(cancelled_by), now_ms)
+    if inbox.cancelled_by:
+        yield from inbox.before_cancel
+        if (run.ending is None or run.handoff_open) and run.state != "user_cancel":
+            yield from endings.end(run, endings.cancelled(inbox.cancelled_by), now_ms)
+    elif run.ending and inbox.before_cancel and not conversation.is_deaf(run):
+        yield from conversation.reopen(run, inbox.before_cancel)
     elif run.ending is None and (stop := _stop_for(run, cause, now_ms)):
         yield from endings.end(run, stop, now_ms)
     elif run.handoff_open and resolutions.has_expired(run, now_ms):
@@ -83,5 +86,5 @@ def _stop_for(run: Run, cause: Cause, now_ms: int) -> log.Stop | None:
         case "gone":
             detail = f"No worker has offered the agent {run.job.agent} for a long time."
             return log.Stop(reason="fatal_error", detail=detail)
-        case "expiry" | "cancel":
+        case "ended" | "cancel":
             return None

@@ -4,7 +4,7 @@ import asyncio
 import dataclasses
 import weakref
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, Self
 
@@ -12,6 +12,7 @@ import fakeredis
 from anyio.from_thread import start_blocking_portal
 
 from roundsman import Agent, Client, Model, Packet, Scripted
+from roundsman.client.attachments import AttachmentLike
 from roundsman.core.values import Json
 from roundsman.settings import Settings
 from roundsman.store.clock import SetClock
@@ -85,11 +86,14 @@ class TestFleet:
         tenant: str | None = None,
         data: Json = None,
         limits: Mapping[str, Json] | None = None,
+        attachments: Sequence[AttachmentLike] = (),
     ) -> Packet:
         """Submit a job, and return its first ending."""
         name = self._served.agent.name
         return self.wait(
-            self.client.submit(name, prompt, tenant=tenant, data=data, limits=limits).id
+            self.client.submit(
+                name, prompt, tenant=tenant, data=data, limits=limits, attachments=attachments
+            ).id
         )
 
     def resolve(
@@ -98,6 +102,11 @@ class TestFleet:
         """Resolve a handoff as `Client.resolve` does, and return the ending that follows."""
         packet_id = packet if isinstance(packet, str) else packet.id
         return self.wait(self.client.resolve(packet_id, resolution, by=by, **details).run_id)
+
+    def send(self, packet: Packet, text: str) -> Packet:
+        """Send a message to a packet's run, and return the ending that follows."""
+        self.client.run(packet.run_id).send(text)
+        return self.wait(packet.run_id)
 
     def wait(self, run_id: str) -> Packet:
         """Work until the run has an ending, and return it."""

@@ -2,6 +2,8 @@
 
 from roundsman.agent import Agent, Allow, Deny, Progress, Review
 from roundsman.client import AsyncClient, AsyncRunHandle, Client, RunHandle, RunInfo
+from roundsman.client.attachments import Attachment
+from roundsman.client.reading import LogEntry
 from roundsman.core.errors import Rejected, RoundsmanError, SetupError, StoreUnavailable
 from roundsman.core.events import Event
 from roundsman.core.limits import Limits
@@ -10,6 +12,7 @@ from roundsman.core.packet import Packet
 from roundsman.core.sinks import CeleryTask, Exchange, Webhook
 from roundsman.core.trace import TraceRow
 from roundsman.core.view import Action, RunView, Spend
+from roundsman.harness import Ask, Harness, Loop, PlanFirst
 from roundsman.scripted import Call, Say, Scripted
 from roundsman.tools import (
     Happened,
@@ -21,13 +24,16 @@ from roundsman.tools import (
     Unknown,
     tool,
 )
+from roundsman.toolsets import Memory
 
 __all__ = [
     "Action",
     "Agent",
     "Allow",
+    "Ask",
     "AsyncClient",
     "AsyncRunHandle",
+    "Attachment",
     "Call",
     "CeleryTask",
     "Client",
@@ -35,10 +41,15 @@ __all__ = [
     "Event",
     "Exchange",
     "Happened",
+    "Harness",
     "Limits",
+    "LogEntry",
+    "Loop",
+    "Memory",
     "Model",
     "NotHappened",
     "Packet",
+    "PlanFirst",
     "Price",
     "Progress",
     "Rejected",

@@ -14,8 +14,10 @@ from roundsman.core.limits import Limits
 from roundsman.core.model import Model
 from roundsman.core.sinks import CeleryTask, Exchange, Sink, Webhook
 from roundsman.core.view import RunView
+from roundsman.harness import Harness, Loop
 from roundsman.scripted import Call, Scripted
 from roundsman.tools import Tool
+from roundsman.toolsets import Toolset
 
 _NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 
@@ -61,7 +63,7 @@ class Agent:
     _: KW_ONLY
     model: str | Model | Scripted
     instructions: str = ""
-    tools: Sequence[Tool[..., Any]] = ()
+    tools: Sequence[Tool[..., Any] | Toolset] = ()
     limits: Limits = field(default_factory=Limits)
     done_when: Callable[[RunView], Progress | Awaitable[Progress]] | None = None
     policy: Callable[[Call, RunView], Ruling | Awaitable[Ruling]] | None = None
@@ -72,6 +74,7 @@ class Agent:
     """Entered once per worker. What it yields is `ctx.deps`."""
     on_end: Sequence[Sink] = ()
     """Each receives every packet, at least once."""
+    harness: Harness = field(default_factory=Loop)
     queue: str = "default"
 
     def __post_init__(self) -> None:
@@ -94,6 +97,7 @@ class Agent:
             ("tools", self.tools, list | tuple, "a list"),
             ("fallback", self.fallback, list | tuple, "a list"),
             ("on_end", self.on_end, list | tuple, "a list"),
+            ("harness", self.harness, Harness, "an object with a method propose(run)"),
             ("limits", self.limits, Limits, "a Limits"),
         ):
             if not isinstance(value, kind):
@@ -102,11 +106,13 @@ class Agent:
             if hook is not None and not callable(hook):
                 return f"{label} must be a function"
         for tool in self.tools:
-            if not isinstance(tool, Tool):
+            if not isinstance(tool, Tool | Toolset):
                 return f"{getattr(tool, '__name__', tool)} is not a tool: give it @tool(effect=...)"
         if not all(isinstance(sink, Webhook | CeleryTask | Exchange) for sink in self.on_end):
             return "on_end may hold only Webhook, CeleryTask and Exchange"
-        for name, count in Counter(tool.name for tool in self.tools).items():
+        for name, count in Counter(
+            tool.name for tool in self.tools if isinstance(tool, Tool)
+        ).items():
             if count > 1:
                 return f"two tools are named {name}"
         try:

@@ -52,6 +52,7 @@ class Signature:
         self._tool = name
         self._names: list[str] = []
         self.context_parameter: str | None = None
+        self.context_type = context_type
         doc = docstring_parser.parse(inspect.getdoc(function) or "")
         self.description = (doc.description or "").strip()
         notes = {param.arg_name: param.description for param in doc.params}
@@ -94,8 +95,8 @@ class Signature:
                     "with a type annotation."
                 )
             hint = hints[name]
-            if context_type in (hint, *get_args(hint)):
-                self.context_parameter = name
+            if context := _subclass_in((hint, *get_args(hint)), context_type):
+                self.context_parameter, self.context_type = name, context
                 continue
             # The alias frees the parameter from pydantic's rules for the names of fields.
             hint = Annotated[hint, Field(alias=name)]
@@ -106,6 +107,10 @@ class Signature:
             self._names.append(name)
         config = ConfigDict(extra="forbid", allow_inf_nan=False)
         return create_model("Arguments", __config__=config, **declared)
+
+
+def _subclass_in(hints: tuple[Any, ...], base: type) -> type | None:
+    return next((hint for hint in hints if base in getattr(hint, "__mro__", ())), None)
 
 
 def _parameter_types(function: Callable[..., Any]) -> dict[str, Any]:

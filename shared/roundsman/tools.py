@@ -1,7 +1,7 @@
 """Tools: what an agent can do, and what is safe when doing it goes wrong."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Generic, ParamSpec, TypeVar, get_args
 
@@ -43,10 +43,10 @@ class ToolContext:
     """What the agent's `lifespan` yielded."""
     data: Json = field(default=None, repr=False)
     """What the submitter passed as `data`."""
-    read_actions: Callable[[], tuple[Action, ...]] = field(default=tuple, repr=False)
+    read_actions: Callable[[], Sequence[Action]] = field(default=tuple, repr=False)
 
     @property
-    def actions(self) -> tuple[Action, ...]:
+    def actions(self) -> Sequence[Action]:
         """The run's calls so far, this one included, as in the run view."""
         return self.read_actions()
 

@@ -8,7 +8,7 @@ from roundsman.store.journal import Fenced, Journal, OverBudget, read_run
 
 
 def hold(micros):
-    terms = {"input_bound": 1, "max_output_tokens": 1, "tools_digest": ""}
+    terms = {"input_bound": 1, "max_output_tokens": 1, "size": log.RequestSize()}
     return log.Asked(origin="model", hold_micros=micros, **terms)
 
 

@@ -26,11 +26,11 @@ class Replicas:
     def keep(self, replica: Replica) -> None:
         self._remove(replica.run.id)
         self._kept[replica.run.id] = replica
-        self._bytes += replica.run.meter.said_bytes
+        self._bytes += replica.run.content_bytes
         while len(self._kept) > MAX_RUNS or (self._bytes > MAX_BYTES and len(self._kept) > 1):
             self._remove(next(iter(self._kept)))
 
     def _remove(self, run_id: str) -> Replica | None:
         replica = self._kept.pop(run_id, None)
-        self._bytes -= replica.run.meter.said_bytes if replica else 0
+        self._bytes -= replica.run.content_bytes if replica else 0
         return replica

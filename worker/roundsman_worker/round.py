@@ -84,6 +84,8 @@ async def _pick_up(round: Round) -> None:
     run, lost_by = round.run, round.lease.header.lost_by
     if run.terms is None:
         round.add(round.served.terms(run.job, round.scrubber))
+    if round.lease.header.sent > len(run.messages):
+        await round.hear()
     if lost_by is None:
         round.move("ready", "its wait is over")
         return
@@ -117,6 +119,9 @@ async def _persist(round: Round, wake_ms: int | None) -> None:
     round.journal.time("queue_wait", run.job.queue, round.lease.header.waited_ms)
     round.journal.time("round", run.job.agent, round.now_ms - round.began_ms)
     stop = endings.due_stop(run)
+    if round.lease.cancelled_by or (stop and stop.reason in SUCCESSES and run.rounds_left > 0):
+        await round.hear()  # a message that came during the last turn still steers this run
+        stop = endings.due_stop(run)
     if round.lease.cancelled_by and not (stop and stop.reason in SUCCESSES):
         stop = endings.cancelled(round.lease.cancelled_by)
 

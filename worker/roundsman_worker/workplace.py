@@ -13,7 +13,9 @@ from roundsman.scrubbing import Scrubber, texts_of
 from roundsman.store.journal import Fenced, Journal
 from roundsman.store.replies import Place, RoundMessage
 from roundsman.store.store import Store
+from roundsman.tools import Tool
 from roundsman_worker.hands.lanes import Lanes
+from roundsman_worker.hands.toolbox import Toolbox
 from roundsman_worker.identity import is_known_dead
 from roundsman_worker.leases import Lease, Leases
 from roundsman_worker.models.sources import Asker
@@ -93,6 +95,21 @@ class Round:
     def learn_secrets(self, arguments: Iterable[Hidden]) -> None:
         values = [value for hidden in arguments for value in hidden.values()]
         self.scrubber = self.scrubber.knowing(texts_of(values))
+
+    @property
+    def tools(self) -> Mapping[str, Tool[..., Any]]:
+        return self.toolbox(recalling=True).tools
+
+    def toolbox(self, *, recalling: bool) -> Toolbox:
+        """The model is shown the recall tool only once there is something to recall."""
+        return self.served.with_recall if recalling else self.served.toolbox
+
+    async def hear(self) -> None:
+        """Take in the messages that wait. Those sent after a cancel are left, to reopen the run."""
+        runs, run = self.place.store.runs, self.run
+        inbox = await through_outage(lambda: runs.inbox(run.id, len(run.messages)))
+        self.lease.note(inbox.cancelled_by)
+        self.add(*inbox.before_cancel)
 
     def view(self) -> RunView:
         return RunView(self.run)

@@ -1,12 +1,14 @@
 """The client's work. The blocking client runs this same code."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Self
 
+from roundsman.client.attachments import AttachmentLike, read_attachments
 from roundsman.client.handle import AsyncRunHandle, RunInfo
 from roundsman.client.handoffs import HandoffDesk
-from roundsman.client.jobs import checked_job
+from roundsman.client.jobs import check_room, checked_job, scrubbed
 from roundsman.core.errors import Rejected
+from roundsman.core.estimates import FIRST_CHARS_PER_TOKEN
 from roundsman.core.tenants import DEFAULT_TENANT
 from roundsman.core.values import Json
 from roundsman.settings import Settings
@@ -43,6 +45,7 @@ class AsyncClient(HandoffDesk):
         idempotency_key: str | None = None,
         limits: Mapping[str, Json] | None = None,
         priority: int = 0,
+        attachments: Sequence[AttachmentLike] = (),
     ) -> AsyncRunHandle:
         """Store a job. The same key and job, from the same tenant, give the same run."""
         manifest = await self._store.fleet.manifest(agent) if isinstance(agent, str) else None
@@ -56,11 +59,15 @@ class AsyncClient(HandoffDesk):
             raise Rejected("invalid_key", "The idempotency key must be text, and not empty.")
         runs, tenant = self._store.runs, DEFAULT_TENANT if tenant is None else tenant
         job = checked_job(runs.new_id(), manifest, prompt, tenant, data, limits or {}, priority)
-        job = job.model_copy(update={"prompt": self._scrubbed(job.prompt, manifest)})
-        return self.run(await runs.submit(job, idempotency_key))
+        attached, files = read_attachments(attachments or (), job.limits.max_payload_bytes)
+        in_files = sum(file.token_estimate for file in attached) * FIRST_CHARS_PER_TOKEN
+        check_room(len(job.prompt) + int(in_files), "prompt, with its attachments,", manifest)
+        prompt = scrubbed(job.prompt, self._scrubber, manifest)
+        job = job.model_copy(update={"prompt": prompt, "attachments": attached})
+        return self.run(await runs.submit(job, idempotency_key, files))
 
     def run(self, id: str) -> AsyncRunHandle:
-        return AsyncRunHandle(self._store, id)
+        return AsyncRunHandle(self._store, id, self._scrubber)
 
     async def agents(self) -> list[str]:
         return await self._store.fleet.agents()

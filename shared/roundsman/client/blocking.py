@@ -1,10 +1,11 @@
 """The client for code that does not await. It starts no thread, and is safe across a fork."""
 
-from collections.abc import Callable, Coroutine, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from roundsman.client.asynchronous import AsyncClient
+from roundsman.client.attachments import AttachmentLike
 from roundsman.client.handle import AsyncRunHandle
 from roundsman.core.events import Event
 from roundsman.core.values import Json
@@ -38,6 +39,8 @@ class RunHandle:
 
     info = _blocking(AsyncRunHandle.info)
     cancel = _blocking(AsyncRunHandle.cancel)
+    send = _blocking(AsyncRunHandle.send)
+    log = _blocking(AsyncRunHandle.log)
     packet = _blocking(AsyncRunHandle.packet)
     wait = _blocking(AsyncRunHandle.wait)
     trace = _blocking(AsyncRunHandle.trace)
@@ -90,6 +93,7 @@ class Client:
         idempotency_key: str | None = None,
         limits: Mapping[str, Json] | None = None,
         priority: int = 0,
+        attachments: Sequence[AttachmentLike] = (),
     ) -> RunHandle:
         """Store a job. The same key and job, from the same tenant, give the same run."""
         submitted = self._twin.submit(
@@ -100,6 +104,7 @@ class Client:
             idempotency_key=idempotency_key,
             limits=limits,
             priority=priority,
+            attachments=attachments,
         )
         return RunHandle(finish(submitted))
 

@@ -8,15 +8,19 @@ from datetime import datetime
 from functools import partial
 from typing import TypeVar
 
+from roundsman.client.jobs import checked_text, scrubbed
+from roundsman.client.reading import LogEntry, entries_after, last_entries
 from roundsman.core.claims import checked_name
 from roundsman.core.errors import Rejected, StoreUnavailable
 from roundsman.core.events import Event, events_in
-from roundsman.core.log import Deltas, Record
+from roundsman.core.limits import Limits
+from roundsman.core.log import Deltas, Heard, Record
 from roundsman.core.money import in_usd
 from roundsman.core.packet import Packet
 from roundsman.core.trace import TraceRow, trace
 from roundsman.core.values import Data
 from roundsman.core.view import as_datetime
+from roundsman.scrubbing import Scrubber
 from roundsman.store.formats import parse
 from roundsman.store.replies import Header
 from roundsman.store.runs import PAGE
@@ -68,9 +72,10 @@ class RunInfo(Data):
 
 
 class AsyncRunHandle:
-    def __init__(self, store: Store, id: str) -> None:
+    def __init__(self, store: Store, id: str, scrubber: Scrubber) -> None:
         self.id = id
         self._store = store
+        self._scrubber = scrubber
 
     def __repr__(self) -> str:
         return f"<run {self.id}>"
@@ -81,6 +86,32 @@ class AsyncRunHandle:
     async def cancel(self, *, by: str = "a client") -> bool:
         """Ask the run to stop. False if it was already over."""
         return await self._store.runs.cancel(self.id, checked_name(by))
+
+    async def send(
+        self, text: str, *, by: str = "a client", idempotency_key: str | None = None
+    ) -> None:
+        """Steer a live run at its next round, or reopen a finished one."""
+        manifest = await self._store.fleet.manifest((await self._header()).agent)
+        text = checked_text(text, "message", manifest, manifest.limits if manifest else Limits())
+        message = Heard(text=scrubbed(text, self._scrubber, manifest), by=checked_name(by))
+        await self._store.runs.send(self.id, message, idempotency_key)
+
+    async def log(
+        self,
+        *,
+        after: str | None = None,
+        last: int | None = None,
+        before: str | None = None,
+        limit: int = 1000,
+    ) -> list[LogEntry]:
+        """Entries, oldest first: `after` a cursor, or the `last` N (`before` an action)."""
+        await self._header()
+        if last is None and before is None:
+            return await entries_after(self._store.runs, self.id, after, max(0, limit))
+        if after is not None:
+            raise Rejected("invalid_cursor", "Give either `after`, or `last` and `before`.")
+        most = limit if last is None else last
+        return await last_entries(self._store.runs, self.id, max(0, most), before)
 
     async def packet(self) -> Packet | None:
         """The current ending, or None while the run is live."""

@@ -3,16 +3,15 @@
 from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass, field
 
-from roundsman.client.jobs import check_edit
+from roundsman.client.jobs import check_edit, scrubbed
 from roundsman.core import claims, resolutions
 from roundsman.core.cards import Card
 from roundsman.core.errors import Rejected
 from roundsman.core.log import Approved, Entry
-from roundsman.core.manifest import Manifest
 from roundsman.core.packet import Packet
 from roundsman.core.run import Run
-from roundsman.core.values import Json, as_text
-from roundsman.scrubbing import Scrubber, keys_in
+from roundsman.core.values import Json
+from roundsman.scrubbing import Scrubber
 from roundsman.store.journal import Fenced, Journal
 from roundsman.store.runs import PAGE
 from roundsman.store.store import Store
@@ -102,7 +101,7 @@ class HandoffDesk:
         self, packet_id: str, decision: resolutions.Decision, dry_run: bool
     ) -> Packet:
         manifest = await self._store.fleet.manifest((await self.packet(packet_id)).agent)
-        decision = decision.model_copy(update=self._scrubbed(dict(decision), manifest))
+        decision = decision.model_copy(update=scrubbed(dict(decision), self._scrubber, manifest))
 
         def entries(run: Run) -> Iterator[Entry]:
             for entry in resolutions.resolve(run, packet_id, decision, self._store.clock.now_ms()):
@@ -135,8 +134,3 @@ class HandoffDesk:
                 yield card
             if (cursor := page.next_cursor) is None:
                 return
-
-    def _scrubbed(self, said: Json, manifest: Manifest | None) -> Json:
-        """People's words, without this process's secrets or the agent's keys."""
-        keys = keys_in(as_text(said), manifest.key_digests) if manifest else []
-        return self._scrubber.knowing(keys).json(said)

@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 
 from roundsman.core.errors import Rejected
+from roundsman.core.limits import Limits
 from roundsman.core.log import Submitted
 from roundsman.core.manifest import Manifest
 from roundsman.core.secret_places import secrets_in
 from roundsman.core.tenants import checked_tenant
-from roundsman.core.values import Json, encodable, one_line, size_bytes, storable
-from roundsman.scrubbing import MASK
+from roundsman.core.values import Json, as_text, encodable, one_line, size_bytes, storable
+from roundsman.scrubbing import MASK, Scrubber, keys_in
 from roundsman.tracing import traceparent
 
 MAX_PRIORITY = 100
@@ -23,8 +24,6 @@ def checked_job(
     limits: Mapping[str, Json],
     priority: int,
 ) -> Submitted:
-    if not isinstance(prompt, str) or not prompt.strip():
-        raise Rejected("invalid_prompt", "The prompt must be text, and not empty.")
     if not isinstance(priority, int) or abs(priority) > MAX_PRIORITY:
         message = f"The priority must be a whole number from -{MAX_PRIORITY} to {MAX_PRIORITY}."
         raise Rejected("invalid_priority", message)
@@ -41,23 +40,16 @@ def checked_job(
             message = f"A job can only tighten limits, and {name} is {getattr(allowed, name)}."
             raise Rejected("invalid_limits", message)
 
-    prompt = encodable(prompt)
-    for label, value in (("prompt", prompt), ("data", data)):
-        if size_bytes(value) > allowed.max_payload_bytes:
-            message = f"The {label} is over the limit of {allowed.max_payload_bytes} bytes."
-            raise Rejected("too_large", message)
-    if manifest.max_prompt_chars is not None and len(prompt) > manifest.max_prompt_chars:
+    if size_bytes(data) > allowed.max_payload_bytes:
         raise Rejected(
-            "prompt_too_long",
-            f"The prompt has {len(prompt)} characters, and the model's window has room for "
-            f"{manifest.max_prompt_chars}.",
+            "too_large", f"The data is over the limit of {allowed.max_payload_bytes} bytes."
         )
     return Submitted(
         run_id=run_id,
         agent=manifest.name,
         queue=manifest.queue,
         tenant=checked_tenant(tenant),
-        prompt=prompt,
+        prompt=checked_text(prompt, "prompt", manifest, allowed),
         data=data,
         priority=priority,
         asked_limits={name: getattr(allowed, name) for name in limits},
@@ -65,6 +57,33 @@ def checked_job(
         versions=manifest.versions,
         traceparent=traceparent(),
     )
+
+
+def checked_text(text: object, label: str, manifest: Manifest | None, limits: Limits) -> str:
+    """A prompt or a message: refused if it is too long, and never cut."""
+    if not isinstance(text, str) or not text.strip():
+        raise Rejected(f"invalid_{label}", f"The {label} must be text, and not empty.")
+    text = encodable(text)
+    if size_bytes(text) > limits.max_payload_bytes:
+        message = f"The {label} is over the limit of {limits.max_payload_bytes} bytes."
+        raise Rejected("too_large", message)
+    check_room(len(text), label, manifest)
+    return text
+
+
+def check_room(chars: int, label: str, manifest: Manifest | None) -> None:
+    room = manifest.max_prompt_chars if manifest else None
+    if room is not None and chars > room:
+        message = (
+            f"The {label} takes {chars} characters, and the model's window has room for {room}."
+        )
+        raise Rejected("prompt_too_long", message)
+
+
+def scrubbed(said: Json, scrubber: Scrubber, manifest: Manifest | None) -> Json:
+    """People's words, without this process's secrets or the agent's keys."""
+    keys = keys_in(as_text(said), manifest.key_digests) if manifest else []
+    return scrubber.knowing(keys).json(said)
 
 
 def check_edit(tool: str, arguments: dict[str, Json], manifest: Manifest | None) -> None:

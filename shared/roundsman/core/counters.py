@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from roundsman.core import log
 from roundsman.core.run import Run
+from roundsman.core.transcript import Usage
 
 Series = tuple[str, ...]
 """A counter's name, then its label values."""
@@ -16,12 +17,14 @@ def counts(run: Run, entry: log.Entry) -> Iterator[tuple[Series, int]]:
     """Call this before the entry is applied."""
     agent = run.job.agent
     match entry:
-        case log.Replied() | log.AskFailed():
-            replied = isinstance(entry, log.Replied)
-            yield ("rounds", agent), replied
-            yield ("spend_micros", agent, "model" if replied else "retry"), entry.cost_micros
-            for kind, tokens in entry.usage or ():
-                yield ("tokens", agent, kind.removesuffix("_tokens")), tokens
+        case log.Replied() | log.Summarised():
+            yield ("rounds", agent), isinstance(entry, log.Replied)
+            if entry.bill:
+                yield from _model_spend(agent, "model", entry.bill.cost_micros, entry.bill.usage)
+        case log.AskFailed():
+            yield from _model_spend(agent, "retry", entry.cost_micros, entry.usage)
+        case log.Compacted():
+            yield ("compactions", agent, str(entry.level)), 1
         case log.AttemptEnded() if entry.outcome != "withdrawn":
             action = run.actions[entry.action_id]
             kind = "tool" if action.attempts == 1 else "retry"
@@ -33,3 +36,11 @@ def counts(run: Run, entry: log.Entry) -> Iterator[tuple[Series, int]]:
         case log.Resolved(closes_handoff=True):
             yield ("handoffs_open", agent, run.state), -1
             yield ("handoffs_resolved", agent, run.state, entry.resolution), 1
+
+
+def _model_spend(
+    agent: str, kind: str, cost_micros: int, usage: Usage | None
+) -> Iterator[tuple[Series, int]]:
+    yield ("spend_micros", agent, kind), cost_micros
+    for tokens_of, count in usage or ():
+        yield ("tokens", agent, tokens_of.removesuffix("_tokens")), count

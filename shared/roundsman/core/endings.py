@@ -50,6 +50,8 @@ def timed_out(run: Run) -> Stop:
 
 
 def _success(run: Run) -> Stop | None:
+    if run.owes or (run.step and run.step.draft):
+        return None
     if run.missing == ():
         return Stop(reason="completed", detail="Nothing is missing.")
     if run.missing is None and run.answered and run.answered.fault is None:
@@ -63,7 +65,7 @@ def _spent(run: Run) -> Stop | None:
     if run.missing and limits.max_stalled_rounds and stalled >= limits.max_stalled_rounds:
         detail = f"Coverage has not grown for {stalled} rounds."
         return Stop(reason="non_progress", detail=detail, limit_hit="max_stalled_rounds")
-    if run.rounds >= limits.max_rounds:
+    if run.rounds_left <= 0:
         detail = f"The run used all {limits.max_rounds} of its rounds without finishing."
         return Stop(reason="max_rounds", detail=detail, limit_hit="max_rounds")
     if run.answered and run.streaks.turns_without_calls > 1:

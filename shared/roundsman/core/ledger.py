@@ -44,6 +44,8 @@ class ActionState:
     """An attempt may have changed the world."""
     may_still_act: bool = False
     reconciled: bool = False
+    waived: bool = False
+    """Its handoff was closed with its effect still unknown."""
 
     @property
     def tool(self) -> str:
@@ -88,5 +90,7 @@ class ActionState:
         self.result, self.error, self.status = entry.result, entry.error, entry.status
         failed = entry.status != "succeeded"
         text = (entry.error or entry.status) if failed else as_text(entry.result)
+        if entry.status == "unknown":
+            text = f"Nobody knows whether this call took effect, so do not make it again. {text}"
         self.told = ToolResult(call_id=self.call.id, text=text, is_error=failed)
         return self.told

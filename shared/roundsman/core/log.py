@@ -4,10 +4,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from roundsman.core.attachments import Attached
 from roundsman.core.limits import Limits
 from roundsman.core.manifest import Versions
 from roundsman.core.model import Model
-from roundsman.core.states import Effect, Reason, Resolution, State, Status
+from roundsman.core.states import Closing, Effect, Reason, State, Status
 from roundsman.core.transcript import Turn, Usage
 from roundsman.core.trouble import Trouble
 from roundsman.core.values import FORMAT, Data, Json
@@ -41,6 +42,7 @@ class Submitted(Data):
     tenant: str
     prompt: str
     data: Json = None
+    attachments: tuple[Attached, ...] = ()
     priority: int = 0
     asked_limits: dict[str, Json]
     limits: Limits
@@ -83,7 +85,38 @@ class Isolated(Data):
 class Told(Data):
     kind: Literal["told"] = "told"
     text: str
-    by: Literal["person", "code"]
+    by: Literal["person", "code", "harness"]
+
+
+class Heard(Data):
+    """A message that was sent to the run."""
+
+    kind: Literal["heard"] = "heard"
+    text: str
+    by: str
+
+
+class Compacted(Data):
+    """How the log is laid out for the model from now on. The log itself loses nothing."""
+
+    kind: Literal["compacted"] = "compacted"
+    level: int
+    caps: dict[str, int] = Field(default_factory=dict)
+    """How many characters are shown of each result that is cut."""
+    thinking_from: int = 0
+    results_from: int = 0
+    kept_from: int = 0
+    """Like the two above, a round. What came before it is replaced by `note` and `summary`."""
+    note: str | None = None
+    summary: str | None = None
+    page_chars: int
+
+
+class RequestSize(Data):
+    chars: int = 0
+    bytes: int = 0
+    messages: int = 0
+    tools_digest: str | None = None
 
 
 class Asked(Data):
@@ -91,25 +124,38 @@ class Asked(Data):
 
     kind: Literal["asked"] = "asked"
     origin: str
+    size: RequestSize
     hold_micros: int
     input_bound: int
     max_output_tokens: int
-    tools_digest: str
-    """A provider's count holds for later calls only while the tool definitions stay the same."""
+    summary: bool = False
 
     @property
     def worst_case(self) -> Usage:
         return Usage(input_tokens=self.input_bound, output_tokens=self.max_output_tokens)
 
 
-class Replied(Data):
-    kind: Literal["replied"] = "replied"
-    round: int
-    turn: Turn
+class Bill(Data):
     usage: Usage
     counted: bool
     """False if the server reported no usage, so that this is the worst case."""
     cost_micros: int
+
+
+class Replied(Data):
+    kind: Literal["replied"] = "replied"
+    round: int
+    turn: Turn
+    bill: Bill | None = None
+    """None if the harness wrote the turn itself."""
+    only: tuple[str, ...] | None = None
+    """The tools that the harness lets this turn run."""
+    draft: bool = False
+
+
+class Summarised(Data):
+    kind: Literal["summarised"] = "summarised"
+    bill: Bill
 
 
 class AskFailed(Data):
@@ -232,7 +278,7 @@ class Approved(Data):
 
 class Resolved(Data):
     kind: Literal["resolved"] = "resolved"
-    resolution: Resolution | Literal["expire", "cancel"]
+    resolution: Closing
     by: str
     note: str | None = None
     action_id: str | None = None
@@ -243,6 +289,8 @@ class Resumed(Data):
     kind: Literal["resumed"] = "resumed"
     limits: Limits | None = None
     allow: str | None = None
+    afresh: bool = False
+    """Rounds and time are counted from here."""
 
 
 Entry = Annotated[
@@ -252,6 +300,9 @@ Entry = Annotated[
     | TakenOver
     | Isolated
     | Told
+    | Heard
+    | Compacted
+    | Summarised
     | Asked
     | Replied
     | AskFailed
@@ -286,6 +337,13 @@ class Deltas(Data):
 
     format: int = FORMAT
     pieces: tuple[tuple[Literal["text_delta", "thinking"], str], ...]
+
+
+class Letter(Data):
+    """A message in a run's inbox."""
+
+    format: int = FORMAT
+    message: Heard
 
 
 class LateResult(Data):

@@ -1,9 +1,11 @@
 """What a run has spent, what it holds, and a bound on the input of its next model call."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from roundsman.core.log import Asked, AskFailed, Replied
+from roundsman.core.attachments import Attached
+from roundsman.core.log import Asked, RequestSize
 from roundsman.core.transcript import Usage
 
 SpendKind = Literal["model", "tool", "retry"]
@@ -12,15 +14,6 @@ SpendKind = Literal["model", "tool", "retry"]
 FIRST_REQUEST_MARGIN = 1024
 NEXT_REQUEST_MARGIN = 64
 MESSAGE_MARGIN = 64
-
-
-@dataclass(frozen=True, slots=True)
-class _Count:
-    """A provider's own count of the conversation up to some point."""
-
-    asked: Asked
-    tokens: int
-    said_bytes: int
 
 
 @dataclass(slots=True)
@@ -32,8 +25,8 @@ class Meter:
     usage: Usage = field(default_factory=Usage)
     asked: Asked | None = None
     """The model call in flight."""
-    said_bytes: int = 0
-    _count: _Count | None = None
+    counted: tuple[Asked, Usage] | None = None
+    """The provider's own count of the request that the next one will begin with."""
 
     @property
     def spent_micros(self) -> int:
@@ -50,22 +43,25 @@ class Meter:
         self.asked = asked
         self.hold(asked.hold_micros)
 
-    def settle_ask(self, entry: Replied | AskFailed) -> None:
+    def settle_ask(self, kind: SpendKind, cost_micros: int, usage: Usage | None) -> Asked:
         asked, self.asked = self.asked, None
         assert asked is not None
-        kind: SpendKind = "model" if isinstance(entry, Replied) else "retry"
-        self.settle(asked.hold_micros, kind, entry.cost_micros)
-        self.usage += entry.usage or Usage()
-        if isinstance(entry, Replied) and entry.counted:
-            tokens = entry.usage.input_tokens + entry.usage.output_tokens
-            self._count = _Count(asked, tokens, self.said_bytes)
+        self.settle(asked.hold_micros, kind, cost_micros)
+        if usage:
+            self.usage += usage
+        return asked
 
-    def note_message(self, size_bytes: int) -> None:
-        self.said_bytes += size_bytes + MESSAGE_MARGIN
-
-    def input_bound(self, origin: str, tools_digest: str, preamble_bytes: int) -> int:
+    def input_bound(self, origin: str, size: RequestSize, files: Sequence[Attached]) -> int:
         """No token is shorter than a byte, so bytes bound whatever has not been counted."""
-        count = self._count
-        if count and (count.asked.origin, count.asked.tools_digest) == (origin, tools_digest):
-            return count.tokens + self.said_bytes - count.said_bytes + NEXT_REQUEST_MARGIN
-        return preamble_bytes + self.said_bytes + FIRST_REQUEST_MARGIN
+        if self.counted:
+            asked, usage = self.counted
+            if (asked.origin, asked.size.tools_digest) == (origin, size.tools_digest):
+                added = max(0, _most_tokens(size) - _most_tokens(asked.size))
+                return usage.input_tokens + usage.output_tokens + added + NEXT_REQUEST_MARGIN
+        # Only a summary has no digest of tools, and it is sent no files.
+        in_files = sum(file.token_bound for file in files) if size.tools_digest else 0
+        return _most_tokens(size) + in_files + FIRST_REQUEST_MARGIN
+
+
+def _most_tokens(size: RequestSize) -> int:
+    return size.bytes + size.messages * MESSAGE_MARGIN

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from datetime import datetime
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -12,7 +12,7 @@ from roundsman.core.manifest import Versions
 from roundsman.core.money import in_usd
 from roundsman.core.run import Run
 from roundsman.core.runbook import ADVICE
-from roundsman.core.states import SUCCESSES, Reason, Resolution
+from roundsman.core.states import SUCCESSES, Closing, Reason, Resolution
 from roundsman.core.values import FORMAT, Data, Json, as_text, cut
 from roundsman.core.view import Action, Spend, as_datetime
 
@@ -43,7 +43,7 @@ class Remaining(Data):
 
         return cls(
             usd=in_usd(max(0, run.free_micros)),
-            rounds=max(0, run.limits.max_rounds - run.rounds),
+            rounds=max(0, run.rounds_left),
             seconds=max(0, run.left_ms) / 1000,
             tool_calls=left(run.limits.max_tool_calls, run.calls.total()),
             input_tokens=left(run.limits.max_input_tokens, run.meter.usage.input_tokens),
@@ -81,7 +81,7 @@ class Packet(Data):
     remaining: Remaining
     options: list[Resolution]
     expires_at: datetime | None
-    resolution: Resolution | Literal["expire", "cancel"] | None
+    resolution: Closing | None
     resolved_by: str | None
     claimed_by: str | None
     runbook: str

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from roundsman.core.states import Status
+
 FIRST_POLL_GAP_MS = 500
 POLL_GAP_GROWTH = 1.5
 MAX_POLL_GAP_MS = 30_000
@@ -20,12 +22,21 @@ class Repetition:
     """Remembers calls by fingerprint and results by digest."""
 
     last_write: str | None = None
+    _write_before: str | None = None
     _news: int = 0
     _pairs: set[tuple[str, str]] = field(default_factory=set)
     _last: dict[str, _LastRun] = field(default_factory=dict)
 
     def note_news(self) -> None:
         self._news += 1
+
+    def note_write(self, call: str | None, status: Status) -> None:
+        """One that may have happened counts, until a person says that it did not."""
+        if status in ("succeeded", "unknown"):
+            self._write_before = self.last_write if status == "unknown" else call
+            self.last_write = call
+        elif call == self.last_write:
+            self.last_write = self._write_before
 
     def note_result(self, call: str, result: str, at_ms: int) -> None:
         if (call, result) not in self._pairs:

@@ -2,9 +2,10 @@
 
 from collections import Counter, deque
 from dataclasses import dataclass, field
-from typing import Self, assert_never
+from typing import Literal, Self, assert_never
 
 from roundsman.core import log
+from roundsman.core.estimates import Estimate
 from roundsman.core.ledger import ActionState, action_id
 from roundsman.core.limits import Limits
 from roundsman.core.manifest import Versions
@@ -13,7 +14,7 @@ from roundsman.core.money import cap_in_micros
 from roundsman.core.repetition import Repetition
 from roundsman.core.states import State, check_move
 from roundsman.core.transcript import Turn, UserText
-from roundsman.core.values import Json, digest, size_bytes
+from roundsman.core.values import Json, digest
 
 ERRORS_KEPT = 5
 
@@ -24,6 +25,13 @@ class Step:
 
     turn: Turn
     actions: tuple[ActionState, ...]
+    round: int
+    place: int
+    """In the timeline."""
+    only: tuple[str, ...] | None
+    draft: bool
+    seen_as: dict[tuple[bool, bool], tuple[Turn, int, int]] = field(default_factory=dict)
+    """A cache, for whoever lays out the window."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +55,8 @@ class Streaks:
     outage_since_ms: int | None = None
     ruled_out: set[str] = field(default_factory=set)
     crashes_alone: int = 0
+    overflows: int = 0
+    summary_tried: bool = False
 
 
 @dataclass(slots=True)
@@ -62,7 +72,11 @@ class Run:
 
     rounds: int = 0
     timeline: list[UserText | Step] = field(default_factory=list)
-    step: Step | None = None
+    steps: list[Step] = field(default_factory=list)
+    rounds_before: int = 0
+    """Those that no longer count, since a message reopened the run."""
+    model_turns: int = 0
+    ledger: list[ActionState] = field(default_factory=list)
     actions: dict[str, ActionState] = field(default_factory=dict)
     calls: Counter[str] = field(default_factory=Counter)
     """How many actions of each tool were begun."""
@@ -72,6 +86,22 @@ class Run:
     repetition: Repetition = field(default_factory=Repetition)
     streaks: Streaks = field(default_factory=Streaks)
     isolated: bool = False
+
+    messages: list[str] = field(default_factory=list)
+    owes: Literal["turn", "answer"] | None = None
+    """What the last message is due, before the run can succeed."""
+    last_request_place: int = 0
+    """Where in the timeline a person last spoke."""
+    harness_said: str | None = None
+
+    layout: log.Compacted | None = None
+    edited_through: int = 0
+    """The last round whose request does not begin the next one."""
+    tools_digest: str | None = None
+    estimates: dict[str, Estimate] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)
+    """A cache of the attachments."""
+    content_bytes: int = 0
 
     answered: log.Answered | None = None
     output: Json = None
@@ -104,6 +134,14 @@ class Run:
         return self.job.run_id
 
     @property
+    def step(self) -> Step | None:
+        return self.steps[-1] if self.steps else None
+
+    @property
+    def rounds_left(self) -> int:
+        return self.limits.max_rounds - self.rounds + self.rounds_before
+
+    @property
     def open_actions(self) -> list[ActionState]:
         return [action for action in self.latest_actions if action.is_open]
 
@@ -113,7 +151,7 @@ class Run:
 
     @property
     def unknown_actions(self) -> list[ActionState]:
-        return [action for action in self.latest_actions if action.status == "unknown"]
+        return [a for a in self.latest_actions if a.status == "unknown" and not a.waived]
 
     @property
     def needs_turn(self) -> bool:
@@ -155,15 +193,21 @@ class Run:
             case log.Isolated():
                 self.isolated = True
             case log.Told():
-                self._hear(entry.text)
+                self._hear(entry.text, from_person=entry.by == "person")
+                self.harness_said = entry.text if entry.by == "harness" else self.harness_said
+            case log.Heard():
+                self._on_heard(entry)
+            case log.Compacted():
+                self._on_compacted(entry)
+            case log.Summarised():
+                self.meter.settle_ask("model", entry.bill.cost_micros, entry.bill.usage)
+                self.streaks.summary_tried = True
             case log.Asked():
-                self.meter.on_asked(entry)
+                self._on_asked(entry)
             case log.Replied():
                 self._on_replied(entry)
             case log.AskFailed():
-                self.meter.settle_ask(entry)
-                self.streaks.failed_asks += entry.trouble == "unavailable"
-                self.errors.append(f"model: {entry.message}")
+                self._on_ask_failed(entry)
             case log.Outage():
                 self.streaks.outage_since_ms = at_ms
             case log.RuledOut():
@@ -193,14 +237,59 @@ class Run:
                 self._on_approved(entry)
             case log.Resolved():
                 self.resolved = entry if entry.closes_handoff else None
+                for action in self.unknown_actions:
+                    action.waived = entry.resolution == "close"
             case log.Resumed():
                 self._on_resumed(entry)
             case _:
                 assert_never(entry)
 
-    def _hear(self, text: str) -> None:
+    def _hear(self, text: str, from_person: bool = False) -> None:
+        if from_person:
+            self.last_request_place = len(self.timeline)
         self.timeline.append(UserText(text=text))
-        self.meter.note_message(size_bytes(text))
+        self.content_bytes += len(text)
+
+    def _on_heard(self, entry: log.Heard) -> None:
+        self._hear(entry.text, from_person=True)
+        self.messages.append(entry.text)
+        # If nothing was missing before the message, `done_when` cannot tell when it is dealt with.
+        self.owes = "answer" if self.missing == () else "turn"
+        self.streaks.turns_without_calls, self.streaks.gain_round = 0, self.rounds
+        self.repetition.note_news()
+
+    def _on_compacted(self, entry: log.Compacted) -> None:
+        before, self.layout = self.layout, entry
+        unsent = {action.id for action in self.latest_actions}
+        caps_before = before.caps if before else {}
+        recut = {id for id, cap in entry.caps.items() if caps_before.get(id) != cap}
+        if entry.level > 1 or not recut <= unsent:
+            self.edited_through, self.meter.counted = self.rounds, None
+
+    def _on_asked(self, entry: log.Asked) -> None:
+        self.meter.on_asked(entry)
+        if not entry.summary:
+            if self.tools_digest not in (None, entry.size.tools_digest):
+                self.edited_through = self.rounds
+            self.tools_digest = entry.size.tools_digest
+
+    def _on_ask_failed(self, entry: log.AskFailed) -> None:
+        asked = self.meter.settle_ask("retry", entry.cost_micros, entry.usage)
+        self.errors.append(f"model: {entry.message}")
+        self.streaks.failed_asks += entry.trouble == "unavailable"
+        if asked.summary:
+            self.streaks.summary_tried |= entry.trouble in ("overflow", "refused")
+        elif entry.trouble == "overflow":
+            self.streaks.overflows += 1
+            self.estimates.setdefault(asked.origin, Estimate()).refused_chars = asked.size.chars
+
+    def _on_billed(self, bill: log.Bill) -> None:
+        asked = self.meter.settle_ask("model", bill.cost_micros, bill.usage)
+        self.model_turns += 1
+        if bill.counted:
+            self.meter.counted = asked, bill.usage
+            tokens = bill.usage.input_tokens - sum(f.token_estimate for f in self.job.attachments)
+            self.estimates.setdefault(asked.origin, Estimate()).observe(asked.size.chars, tokens)
 
     def _on_moved(self, entry: log.Moved, at_ms: int) -> None:
         self.state, self.isolated = entry.target, False
@@ -208,21 +297,30 @@ class Run:
             self.ticking_since_ms = at_ms
 
     def _on_replied(self, entry: log.Replied) -> None:
-        turn = entry.turn
-        self.meter.settle_ask(entry)
-        self.meter.note_message(len(turn.model_dump_json(include={"parts"}).encode()))
-        self.rounds, self.assessed, self.answered = entry.round, False, None
+        turn, round, streaks = entry.turn, entry.round, self.streaks
+        if entry.bill:
+            self._on_billed(entry.bill)
+        self.rounds, self.assessed, self.answered = round, False, None
         actions = []
         for position, call in enumerate(turn.calls, 1):
-            id = action_id(entry.round, position)
-            actions.append(ActionState(id, entry.round, f"{self.id}-{id}", call, call.arguments))
+            id = action_id(round, position)
+            actions.append(ActionState(id, round, f"{self.id}-{id}", call, call.arguments))
             self.actions[id] = actions[-1]
+        self.ledger += actions
         self.sealed += [call.sealed for call in turn.calls if call.sealed]
-        self.step = Step(turn, tuple(actions))
-        self.timeline.append(self.step)
-        streaks = self.streaks
-        streaks.turns_without_calls = 0 if actions else streaks.turns_without_calls + 1
-        streaks.failed_asks, streaks.outage_since_ms = 0, None
+        step = Step(turn, tuple(actions), round, len(self.timeline), entry.only, entry.draft)
+        self.steps.append(step)
+        self.timeline.append(step)
+        self.content_bytes += len(turn.model_dump_json())
+
+        if self.owes == "turn" or not actions:
+            self.owes = None
+        self.harness_said = None
+        streaks.turns_without_calls = (
+            0 if actions or entry.draft else streaks.turns_without_calls + 1
+        )
+        streaks.failed_asks = streaks.overflows = 0
+        streaks.outage_since_ms, streaks.summary_tried = None, False
 
     def _on_judged(self, entry: log.Judged) -> None:
         action = self.actions[entry.action_id]
@@ -253,12 +351,12 @@ class Run:
         action = self.actions[entry.action_id]
         if entry.error and not action.attempts and entry.status != "cancelled":
             self.errors.append(f"{action.tool}: {entry.error}")
-        self.meter.note_message(size_bytes(action.on_closed(entry).text))
+        self.content_bytes += len(action.on_closed(entry).text)
         self.assessed = False
         if entry.status == "succeeded":
             self.streaks.tool_errors = 0
-            if action.effect not in (None, "read"):
-                self.repetition.last_write = action.fingerprint
+        if action.effect not in (None, "read"):
+            self.repetition.note_write(action.fingerprint, entry.status)
         self.streaks.tool_errors += entry.status in ("failed", "blocked")
         if action.fingerprint and entry.status in ("succeeded", "failed", "blocked"):
             result = digest([entry.result, entry.error])
@@ -267,7 +365,7 @@ class Run:
     def _on_answered(self, entry: log.Answered) -> None:
         assert self.step is not None
         self.answered = entry
-        if entry.fault is None:
+        if entry.fault is None and not self.step.draft:
             self.output = entry.output if entry.typed else self.step.turn.answer
 
     def _on_assessed(self, entry: log.Assessed, at_ms: int) -> None:
@@ -301,6 +399,9 @@ class Run:
         self.ending = self.resolved = self.answered = None
         self.limits = entry.limits or self.limits
         self.streaks = Streaks(gain_round=self.rounds)
+        if entry.afresh:
+            self.rounds_before, self.used_ms, self.output = self.rounds, 0, None
+            self.assessed = True
         self.repetition.note_news()
         if entry.allow is not None:
             action = self.actions[entry.allow]

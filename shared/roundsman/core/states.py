@@ -33,7 +33,7 @@ MOVES: dict[State, set[State]] = {
     "executing": {"ready", "waiting", *REASONS},
     "waiting": {"ready", *FAILURES},
     **{reason: {"ready", "user_cancel"} for reason in FAILURES},
-    **{reason: set() for reason in (*SUCCESSES, "user_cancel")},
+    **{reason: {"ready"} for reason in (*SUCCESSES, "user_cancel")},
 }
 
 Effect = Literal["read", "idempotent", "unsafe"]
@@ -41,6 +41,8 @@ Status = Literal[
     "planned", "awaiting_review", "succeeded", "failed", "denied", "blocked", "cancelled", "unknown"
 ]
 Resolution = Literal["close", "resume", "approve", "reject", "settle"]
+Closing = Resolution | Literal["expire", "cancel", "message"]
+"""Whatever can close a handoff."""
 RESOLUTIONS: tuple[Resolution, ...] = get_args(Resolution)
 
 

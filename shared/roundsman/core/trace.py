@@ -12,6 +12,14 @@ from roundsman.core.run import Run
 from roundsman.core.values import Json, cut
 from roundsman.core.view import as_datetime
 
+COMPACTIONS = (
+    "Long results were capped.",
+    "Old thinking was dropped.",
+    "Old results were cleared.",
+    "Old rounds were summarised.",
+    "Only the prompt, the progress and the last round were kept.",
+)
+
 
 @dataclass
 class TraceRow:
@@ -49,7 +57,7 @@ class _Tracer:
 
     def follow(self, entry: log.Entry, at_ms: int) -> None:
         run, spent_before = self.run, self.run.meter.spent_micros
-        model = run.meter.asked.origin.partition("@http")[0] if run.meter.asked else ""
+        model = run.meter.asked.origin.partition("@http")[0] if run.meter.asked else "harness"
         run.apply(entry, at_ms)
         if row := self._row_for(entry, as_datetime(at_ms), model):
             row.cost_usd = round(row.cost_usd + in_usd(run.meter.spent_micros - spent_before), 6)
@@ -71,6 +79,13 @@ class _Tracer:
                 return None
             case log.Told():
                 row = TraceRow("message", round, at, entry.by, result=cut(entry.text, BRIEF_BYTES))
+            case log.Heard():
+                row = TraceRow("message", round, at, entry.by, result=cut(entry.text, BRIEF_BYTES))
+            case log.Summarised():
+                row = TraceRow("model", round, at, model, status="summary")
+            case log.Compacted():
+                did = COMPACTIONS[entry.level - 1]
+                row = TraceRow("message", round, at, "compaction", result=did)
             case log.TakenOver():
                 row = TraceRow("takeover", round, at, "takeover", result=f"from {entry.worker}")
             case log.Resolved():

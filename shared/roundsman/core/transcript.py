@@ -65,8 +65,15 @@ class Turn(Data):
         return "".join(p.text for p in self.parts if isinstance(p, Text) and not p.commentary)
 
 
+class File(Data):
+    name: str
+    media_type: str
+    base64: str = Field(repr=False)
+
+
 class UserText(Data):
     text: str
+    files: tuple[File, ...] = ()
 
 
 class ToolResult(Data):

@@ -1,8 +1,9 @@
 """A run as users' code sees it: copies, so that nothing they do can change it."""
 
+from collections.abc import Sequence
 from copy import deepcopy
 from datetime import UTC, datetime
-from functools import cached_property
+from typing import Any
 
 from roundsman.core.ledger import ActionState
 from roundsman.core.money import in_usd
@@ -71,11 +72,36 @@ class Spend(Usage):
         )
 
 
+class _Actions(Sequence[Action]):
+    """Copies an action only when it is looked at, so a long run makes no round dearer."""
+
+    def __init__(self, states: list[ActionState]) -> None:
+        self._states, self._length = states, len(states)
+        self._copies: dict[int, Action] = {}
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(place := range(self._length)[index], range):
+            return tuple(self[each] for each in place)
+        if place not in self._copies:
+            self._copies[place] = Action.of(self._states[place], self._states[place].result)
+        return self._copies[place]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return repr(list(self))
+
+
 class RunView:
     """What `done_when`, `policy` and a scripted model are given."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
+        self._actions = _Actions(run.ledger)
 
     @property
     def id(self) -> str:
@@ -108,11 +134,18 @@ class RunView:
         return deepcopy(self._run.output)
 
     @property
-    def actions(self) -> tuple[Action, ...]:
+    def draft(self) -> str | None:
+        """The last turn's text, if it answered an `Ask` that was not final."""
+        step = self._run.step
+        whole = step and step.turn.finish == "whole" and not step.actions
+        return (step.turn.answer.strip() or None) if step and step.draft and whole else None
+
+    @property
+    def messages(self) -> tuple[str, ...]:
+        """What was sent to the run after its prompt, oldest first."""
+        return tuple(self._run.messages)
+
+    @property
+    def actions(self) -> Sequence[Action]:
         """Every call so far, oldest first, with whole results."""
         return self._actions
-
-    @cached_property
-    def _actions(self) -> tuple[Action, ...]:
-        actions = list(self._run.actions.values())  # a tool's thread may outlive its round
-        return tuple(Action.of(action, action.result) for action in actions)

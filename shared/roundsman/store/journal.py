@@ -7,6 +7,7 @@ from typing import Self
 
 from roundsman.core import log
 from roundsman.core.cards import Card
+from roundsman.core.conversation import is_deaf
 from roundsman.core.counters import BY_TENANT, counts
 from roundsman.core.histograms import Histogram, observed
 from roundsman.core.money import cap_in_micros
@@ -115,6 +116,10 @@ class Journal:
                 "deadline": run.deadline_ms,
                 "state": run.state,
                 "rounds": run.rounds,
+                "heard": len(run.messages),
+                "packet": run.ending.packet_id if run.ending else None,
+                "handoff": run.handoff_open or None,
+                "deaf": is_deaf(run) or None,
                 "spent": run.meter.spent_micros,
                 "held": run.meter.held_micros,
                 "cap": cap_in_micros(run.limits.max_cost_usd),

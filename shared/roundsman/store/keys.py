@@ -7,6 +7,8 @@ KEYS = {
     "run": "run:%s",  # hash: what scripts must know of a run, described in lua/_shared.lua
     "log": "log:%s",  # stream: records at VERSION-0, live text at VERSION-1 and on
     "late": "late:%s",  # hash: attempt -> what it returned too late
+    "inbox": "inbox:%s",  # hash: messages that the run has not yet heard, by number
+    "files": "files:%s",  # hash: digest -> an attachment in base64
     "packet": "packet:%s",  # string: an ending, by packet id
     "idempotency": "idempotency:%s",  # hash: the run that a submitter's idempotency key names
     # Scheduling
@@ -33,6 +35,9 @@ KEYS = {
     "usage": "usage:%s",  # hash, for each MONTH:SCOPE: series -> total
     "months": "months",  # set: every month that has usage
     "spenders": "spenders:%s",  # set: a month's tenants
+    # Memory
+    "memory": "memory:%s",  # hash, for each SCOPE:NAME: title -> note
+    "memories": "memories:%s",  # set: the names of a scope's memories
     # Delivery
     "sink": "sink:%s",  # hash: a sink, and how its deliveries are going
     "sinks": "sinks",  # set: every sink

@@ -6,10 +6,11 @@ from typing import Literal, NamedTuple
 from pydantic import Field
 
 from roundsman.core.counters import Series
+from roundsman.core.log import Heard
 from roundsman.core.values import Data
 
 Place = Literal["queued", "sent", "leased", "waiting", "ended"]
-Cause = Literal["cancel", "expiry", "deadline", "crashes", "gone"]
+Cause = Literal["cancel", "ended", "deadline", "crashes", "gone"]
 
 
 class RoundMessage(NamedTuple):
@@ -42,11 +43,22 @@ class Header(Data):
     waited_ms: int = Field(0, alias="waited")
     cancelled_by: str | None = Field(None, alias="cancel")
     handoff: bool = False
+    sent: int = 0
+    heard: int = 0
+    deaf: bool = False
 
     @property
     def at_rest(self) -> bool:
-        """It has ended, and no cancel is about to end it again."""
-        return self.place == "ended" and self.cancelled_by is None
+        """It has ended, and no cancel or message is about to change that."""
+        undisturbed = self.cancelled_by is None and (self.deaf or self.sent == self.heard)
+        return self.place == "ended" and undisturbed
+
+
+@dataclass(frozen=True)
+class Inbox:
+    cancelled_by: str | None
+    before_cancel: list[Heard]
+    """The messages that wait: all of them, if there is no cancel."""
 
 
 class Line(NamedTuple):

@@ -1,19 +1,19 @@
 """Reading runs, and the writes to one that need no lease."""
 
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 
 from roundsman.core.cards import TITLE_CHARS
 from roundsman.core.errors import Rejected
-from roundsman.core.log import LateResult, Record, Submitted
+from roundsman.core.log import Heard, LateResult, Letter, Record, Submitted
 from roundsman.core.packet import Packet
 from roundsman.core.values import digest, one_line
 from roundsman.store.connection import MAX_BLOCK_S
 from roundsman.store.formats import dump, parse
 from roundsman.store.keys import scope_of
 from roundsman.store.link import Link, pairs
-from roundsman.store.replies import Header, Line
+from roundsman.store.replies import Header, Inbox, Line
 
 PAGE = 200
 
@@ -41,15 +41,18 @@ class Runs:
     def new_id(self) -> str:
         return f"run_{self.link.random_hex(10)}"
 
-    async def submit(self, job: Submitted, idempotency_key: str | None) -> str:
+    async def submit(
+        self, job: Submitted, idempotency_key: str | None, files: Mapping[str, str]
+    ) -> str:
         """Return the id of the run: the job's own, or that of the one which holds its key."""
         record = Record(entries=((self.link.clock.now_ms(), job),))
         claim = idempotency_key is not None
-        asked = [job.agent, job.prompt, job.data, job.asked_limits]
+        asked = [job.agent, job.prompt, job.data, job.asked_limits, *files]
         answer, detail = await self.link.run(
             "submit",
             dump(record),
             one_line(job.prompt, TITLE_CHARS),
+            *(text for pair in files.items() for text in pair),
             replicated=True,
             id=job.run_id,
             op=self.link.random_hex(4),
@@ -70,6 +73,26 @@ class Runs:
         if answer == "missing":
             raise no_such_run(run_id)
         return bool(answer == "asked")
+
+    async def send(self, run_id: str, message: Heard, idempotency_key: str | None) -> None:
+        op = self.link.random_hex(8) if idempotency_key is None else digest(idempotency_key)
+        letter = dump(Letter(message=message))
+        (answer,) = await self.link.run("send", letter, replicated=True, id=_as_key(run_id), op=op)
+        if answer == "missing":
+            raise no_such_run(run_id)
+        if answer == "full":
+            raise Rejected(
+                "inbox_full", f"Run {run_id} has too many messages that it has yet to read."
+            )
+
+    async def inbox(self, run_id: str, heard: int) -> Inbox:
+        letters, cancelled_by, before_cancel = await self.link.run("inbox", id=run_id, heard=heard)
+        if cancelled_by is not None:
+            letters = letters[: max(0, before_cancel)]
+        return Inbox(cancelled_by, [parse(Letter, letter).message for letter in letters])
+
+    async def files(self, run_id: str) -> dict[str, str]:
+        return pairs(await self.link.connection.call("HGETALL", self.link.key("files", run_id)))
 
     async def keep_late(self, run_id: str, late: LateResult) -> None:
         attempt = f"{late.action_id}/{late.attempt}"
@@ -98,6 +121,16 @@ class Runs:
             if len(page) < PAGE:
                 return
             version, position = page[-1].version, page[-1].position + 1
+
+    async def records_backwards(self, run_id: str) -> AsyncIterator[Line]:
+        log_key, end = self.link.key("log", run_id), "+"
+        while items := await self.link.connection.call(
+            "XREVRANGE", log_key, end, "-", "COUNT", PAGE
+        ):
+            for line in (_as_line(id, fields) for id, fields in items):
+                if line.position == 0:
+                    yield line
+            end = f"({items[-1][0]}"
 
     async def await_line(self, run_id: str, version: int, position: int, seconds: float) -> None:
         """Come back when the log goes past the given place, or after a short while."""

@@ -18,6 +18,8 @@ class Request:
     messages: Sequence[Message]
     tools: Sequence[ToolDefinition]
     max_output_tokens: int
+    cache_key: str | None = None
+    """Shared by requests that begin alike."""
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,21 @@ def without_dangling_thinking(parts: Sequence[AnyPart]) -> list[AnyPart]:
     return kept
 
 
+def without_thinking(turn: Turn) -> Turn:
+    """The turn in a form that its origin still accepts."""
+    if not any(isinstance(part, Thinking) for part in turn.parts):
+        return turn
+    parts: list[AnyPart] = []
+    for part in turn.parts:
+        if not isinstance(part, Thinking):
+            # An item's id ties it to the reasoning before it.
+            native = {name: value for name, value in part.native.items() if name != "id"}
+            parts.append(part.model_copy(update={"native": native}))
+        elif part.native.get("field") == "reasoning_content":  # DeepSeek insists on the field
+            parts.append(part.model_copy(update={"text": ""}))
+    return turn.model_copy(update={"parts": tuple(parts), "response_id": None})
+
+
 def flagged_text(result: ToolResult) -> str:
     """A result for a protocol that has no error flag."""
     needs_flag = result.is_error and result.text[:5].lower() != "error"

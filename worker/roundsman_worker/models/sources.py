@@ -10,12 +10,11 @@ from pydantic_core import to_jsonable_python
 
 from roundsman.core.model import Model
 from roundsman.core.run import Run
-from roundsman.core.transcript import Text, ToolCall, ToolDefinition, Turn, Usage
+from roundsman.core.transcript import Text, ToolCall, Turn, Usage
 from roundsman.core.values import encodable
 from roundsman.core.view import RunView
 from roundsman.scripted import Say, Scripted, parts_of
 from roundsman.scrubbing import Scrubber
-from roundsman_worker.context.history import history
 from roundsman_worker.hands.calling import Raised, Running
 from roundsman_worker.hands.results import describe
 from roundsman_worker.models import pricing
@@ -31,10 +30,6 @@ class Asker(Protocol):
 @dataclass(frozen=True)
 class Hosted:
     model: Model
-    providers: Asker
-    instructions: str
-    tools: list[ToolDefinition]
-    scrubber: Scrubber
 
     @property
     def origin(self) -> str:
@@ -51,18 +46,12 @@ class Hosted:
     def cost_micros(self, usage: Usage, service_tier: str | None = None) -> int:
         return pricing.cost_micros(self.model, usage, service_tier)
 
-    async def ask(self, run: Run, output_cap: int, on_delta: OnDelta) -> Reply:
-        messages = history(run, self.scrubber)
-        request = Request(self.model, self.instructions, messages, self.tools, output_cap)
-        return await self.providers.ask(request, on_delta)
-
 
 @dataclass(frozen=True)
 class Script:
     scripted: Scripted
     scrubber: Scrubber
     origin = SCRIPTED
-    output_cap = 0
 
     def rates(self, input_bound: int) -> pricing.Rates:
         return pricing.Rates(Decimal(0), Decimal(0))
@@ -70,32 +59,36 @@ class Script:
     def cost_micros(self, usage: Usage, service_tier: str | None = None) -> int:
         return 0
 
-    async def ask(self, run: Run, output_cap: int, on_delta: OnDelta) -> Reply:
-        parts: list[Text | ToolCall] = []
+    async def ask(self, run: Run, on_delta: OnDelta) -> Reply:
         try:
-            for position, part in enumerate(parts_of(await self._step(run)), 1):
-                if isinstance(part, Say):
-                    parts.append(Text(text=encodable(part.text)))
-                    on_delta("text_delta", encodable(part.text))
-                else:
-                    id = f"call_{run.rounds + 1}_{position}"
-                    written = json.dumps(part.arguments, default=to_jsonable_python)
-                    parts.append(ToolCall.parse(id, encodable(part.tool), written))
+            turn = turn_of(await self._step(run), run.rounds + 1, SCRIPTED)
         except Exception as error:
             message = f"the script raised {describe(error, self.scrubber)}"
             raise ModelError("refused", message) from None
-        return Reply(Turn(parts=tuple(parts), origin=SCRIPTED), Usage())
+        on_delta("text_delta", turn.answer)
+        return Reply(turn, Usage())
 
     async def _step(self, run: Run) -> object:
         steps = self.scripted.steps
         if not callable(steps):
-            return steps[run.rounds] if run.rounds < len(steps) else []
+            return steps[run.model_turns] if run.model_turns < len(steps) else []
         ending = await Running(partial(steps, RunView(run))).task
         if isinstance(ending, Raised):
-            raise (
-                ending.error if isinstance(ending.error, Exception) else RuntimeError(ending.error)
-            )
+            error = ending.error
+            raise error if isinstance(error, Exception) else RuntimeError(error)
         return ending.value
 
 
 Source = Hosted | Script
+
+
+def turn_of(step: object, round: int, origin: str) -> Turn:
+    """A step that code wrote, as if a model had."""
+    parts: list[Text | ToolCall] = []
+    for position, part in enumerate(parts_of(step), 1):
+        if isinstance(part, Say):
+            parts.append(Text(text=encodable(part.text)))
+        else:
+            written = json.dumps(part.arguments, default=to_jsonable_python)
+            parts.append(ToolCall.parse(f"call_{round}_{position}", encodable(part.tool), written))
+    return Turn(parts=tuple(parts), origin=origin)

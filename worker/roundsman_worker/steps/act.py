@@ -29,7 +29,7 @@ async def _reserve_batch(round: Round) -> tuple[list[Valid], list[int]]:
     batch: list[Valid] = []
     waits: list[int] = []
     for action in run.open_actions:
-        tool = round.served.tools.get(action.tool)
+        tool = round.tools.get(action.tool)
         is_read = tool is not None and tool.rules.effect == "read"
         if not round.may_begin_calls or endings.blocking_stop(run):
             break

@@ -14,7 +14,7 @@ async def assess(round: Round) -> None:
     run, done_when = round.run, round.served.agent.done_when
     if run.assessed:
         return
-    if run.step and not run.step.actions:
+    if run.step and not run.step.actions and not run.step.draft:
         round.add(round.served.answer_form.read(run.step.turn))
     if done_when is None:
         round.add(log.Assessed())

@@ -32,8 +32,7 @@ async def choose_source(round: Round) -> Source | Wait | log.Stop:
             continue
         gate = await through_outage(partial(place.store.gates.enter, model, round.lease.header))
         if gate.wait_until_ms is None:
-            model, instructions = served.with_todays_headers(model), run.terms.instructions
-            return Hosted(model, place.providers, instructions, served.definitions, round.scrubber)
+            return Hosted(served.with_todays_headers(model))
         if not gate.breaker_open:
             return Wait(gate.wait_until_ms)  # a rate limit passes, so it is no cause to fall back
         broken.append(gate)

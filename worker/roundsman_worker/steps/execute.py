@@ -8,6 +8,7 @@ from roundsman.store.journal import Fenced
 from roundsman.tools import Happened, NotHappened, ToolContext
 from roundsman.tracing import mark_failed
 from roundsman_worker.hands.calling import Raised, Running
+from roundsman_worker.hands.inside import Inside
 from roundsman_worker.hands.results import log_failure, normalise
 from roundsman_worker.hands.tools import Attempt, Report
 from roundsman_worker.spans import tool_span
@@ -84,16 +85,19 @@ async def reconcile(round: Round, call: Valid) -> None:
 
 
 def _context(round: Round, call: Valid) -> ToolContext:
-    view = round.view()
-    return ToolContext(
-        idempotency_key=call.action.idempotency_key,
-        attempt=call.action.attempts,
-        run_id=round.run.id,
-        tenant=round.run.job.tenant,
-        deps=round.served.deps,
-        data=view.data,
-        read_actions=lambda: view.actions,
-    )
+    view, run = round.view(), round.run
+    facts = {
+        "idempotency_key": call.action.idempotency_key,
+        "attempt": call.action.attempts,
+        "run_id": run.id,
+        "tenant": run.job.tenant,
+        "deps": round.served.deps,
+        "data": view.data,
+        "read_actions": lambda: view.actions,
+    }
+    if call.tool.signature.context_type is Inside:
+        return Inside(**facts, run=run, store=round.place.store, scrubber=round.scrubber)
+    return ToolContext(**facts)
 
 
 def _keep_late(round: Round, action_id: str, attempt: int, report: Report) -> None:

@@ -10,7 +10,7 @@ from roundsman_worker.workplace import Round
 
 
 def declared_secrets(round: Round, call: ToolCall) -> Hidden:
-    tool = round.served.tools.get(call.name)
+    tool = round.tools.get(call.name)
     if not (tool and tool.signature.has_secrets):
         return {}
     found = secrets_in(call.arguments, tool.signature.schema)

@@ -46,7 +46,7 @@ ALLOW = Ruling("allow")
 
 
 def parse_call(round: Round, action: ActionState) -> Valid | Ruling:
-    tool = round.served.tools.get(action.tool)
+    tool = round.tools.get(action.tool)
     if tool is None:
         return Ruling("deny", f"There is no tool named {action.tool!r}.")
     if action.call.fault:
@@ -67,6 +67,13 @@ def parse_call(round: Round, action: ActionState) -> Valid | Ruling:
 
 async def judge(round: Round, call: Valid) -> Ruling:
     """A denial comes first, and nobody is asked to review a call that could not run anyway."""
+    step = round.run.step
+    if (
+        step
+        and step.only is not None
+        and call.tool.name not in (*step.only, round.served.recall.name)
+    ):
+        return Ruling("refuse", f"{call.tool.name} may not be used at this step.")
     policy = await _ask_policy(round, call)
     if policy.verdict == "deny" and not call.action.allowed_by_person:
         return policy
@@ -104,7 +111,11 @@ def _check_history(round: Round, call: Valid) -> Ruling | None:
 
 
 async def _ask_policy(round: Round, call: Valid) -> Ruling:
-    if (policy := round.served.agent.policy) is None:
+    served = round.served
+    if (policy := served.agent.policy) is None or call.tool in (
+        served.recall,
+        *served.harness_tools,
+    ):
         return ALLOW
     ending = await call_hook(policy, Call(call.tool.name, **call.values_for_hook()), round.view())
     if isinstance(ending, Raised):

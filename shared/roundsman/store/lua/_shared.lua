@@ -18,6 +18,8 @@
 --   sends       messages sent since the last commit
 --   ready       since when it has waited for a worker; `waited`, how long its last wait was
 --   cancel      who asked, until the run has acted on it
+--   sent heard  how many messages it was sent, and how many of them are in its log
+--   deaf        set while a message cannot reopen it
 --   handoff     set while its packet waits for a person
 
 local args = cjson.decode(ARGV[3])
@@ -35,6 +37,10 @@ local function read_hash(name)
   local flat, hash = redis.call('HGETALL', name), {}
   for i = 1, #flat, 2 do hash[flat[i]] = flat[i + 1] end
   return hash
+end
+
+local function has_mail(run)
+  return tonumber(run.sent or 0) > tonumber(run.heard or 0)
 end
 
 local function signal(list)

@@ -3,11 +3,12 @@
 
 local run = read_hash(key.run(args.id))
 if not run.place then return {now, 'missing'} end
-if run.place == 'ended' and (not run.handoff or run.state == 'user_cancel') then
+if run.place == 'ended' and (not run.handoff or run.state == 'user_cancel')
+    and not has_mail(run) then
   return {now, 'over'}
 end
 
-redis.call('HSET', key.run(args.id), 'cancel', args.by)
+redis.call('HSET', key.run(args.id), 'cancel', args.by, 'sent_before_cancel', run.sent or 0)
 if run.place == 'leased' then
   signal(key.nudge(run.owner))
 else

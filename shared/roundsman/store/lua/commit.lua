@@ -21,9 +21,15 @@ end
 redis.call('XADD', key.log(id), version .. '-0', 'record', ARGV[4], 'op', args.op)
 redis.call('HSET', key.run(id), 'format', FORMAT, 'version', version, 'op', args.op,
   'state', args.state, 'rounds', args.rounds, 'spent', args.spent, 'held', args.held)
-redis.call('HDEL', key.run(id), 'lost_by', 'sends', 'deadline', 'packet', 'handoff')
+redis.call('HDEL', key.run(id), 'lost_by', 'sends', 'deadline', 'packet', 'handoff', 'deaf')
 run.deadline = args.deadline
 if args.deadline then redis.call('HSET', key.run(id), 'deadline', args.deadline) end
+
+if args.heard > tonumber(run.heard or 0) then
+  for number = (run.heard or 0) + 1, args.heard do redis.call('HDEL', key.inbox(id), number) end
+  run.heard = args.heard
+  redis.call('HSET', key.run(id), 'heard', run.heard)
+end
 
 for series, amount in pairs(args.counts) do count(series, amount) end
 if next(args.usage) then
@@ -65,17 +71,20 @@ elseif args.place == 'waiting' then
   vacate(id, run, 'waiting')
   set_due(id, run, args.due)
 else
-  local packet = args.packets[#args.packets]
   vacate(id, run, 'ended')
-  redis.call('HSET', key.run(id), 'packet', packet.id)
-  if packet.open then redis.call('HSET', key.run(id), 'handoff', 1) end
-  -- A cancel that lost the race with a handoff still stands.
-  if not packet.open or args.state == 'user_cancel' then
+  redis.call('HSET', key.run(id), 'packet', args.packet)
+  if args.handoff then redis.call('HSET', key.run(id), 'handoff', 1) end
+  if args.deaf then redis.call('HSET', key.run(id), 'deaf', 1) end
+  -- A cancel that lost the race with this ending still stands, if there is anything left to stop.
+  local to_stop = args.handoff and args.state ~= 'user_cancel'
+  if run.cancel and not to_stop and args.heard >= tonumber(run.sent_before_cancel) then
     run.cancel = nil
-    redis.call('HDEL', key.run(id), 'cancel')
+    redis.call('HDEL', key.run(id), 'cancel', 'sent_before_cancel')
   end
-  if run.cancel or (packet.open and args.due) then
-    set_due(id, run, args.due or now)
+  if run.cancel or (has_mail(run) and not args.deaf) then
+    redis.call('ZADD', key.due, now, id)
+  elseif args.handoff and args.due then
+    redis.call('ZADD', key.due, args.due, id)
   else
     redis.call('ZREM', key.due, id)
   end

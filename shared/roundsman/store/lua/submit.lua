@@ -1,5 +1,5 @@
 #!lua flags=allow-oom
--- Accepts a job. Payloads: the log's first record; then the run's title.
+-- Accepts a job. Payloads: the log's first record; the run's title; then a digest and its file for each attachment.
 -- Uses _indexes.lua.
 
 local WATERMARK_PERCENT = 80  -- the rest is for accepted runs to finish in
@@ -33,6 +33,7 @@ redis.call('XADD', key.log(args.id), '1-0', 'record', ARGV[4], 'op', args.op)
 for _, facet in ipairs({'all', 'agent:' .. args.agent, 'state:live'}) do
   in_both_scopes(key.runs, args.scope, facet, 'ZADD', serial, args.id)
 end
+for i = 6, #ARGV, 2 do redis.call('HSET', key.files(args.id), ARGV[i], ARGV[i + 1]) end
 redis.call('SADD', key.queues, run.queue)
 enqueue(args.id, run)
 signal(key.wake)

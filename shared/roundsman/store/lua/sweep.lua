@@ -1,10 +1,10 @@
 #!lua flags=allow-oom
 -- Moves on every run whose due time has come: takes over expired leases, fires timers, and queues
--- again those whose message was lost. Answers with the runs that only an ending can move on.
+-- again those whose message was lost. Answers with the runs that only a new record can move on.
 
 local function cause_to_end(run)
   if run.cancel then return 'cancel' end
-  if run.place == 'ended' then return 'expiry' end
+  if run.place == 'ended' then return 'ended' end
   if run.deadline and tonumber(run.deadline) <= now then return 'deadline' end
   if tonumber(run.crashes or 0) >= args.max_crashes then return 'crashes' end
   local offered = tonumber(redis.call('ZSCORE', key.offered, run.agent))

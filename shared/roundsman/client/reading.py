@@ -1,0 +1,70 @@
+"""Reads a run's log by position."""
+
+import re
+from collections.abc import Iterator
+from datetime import datetime
+
+from roundsman.core.errors import Rejected
+from roundsman.core.ledger import action_id
+from roundsman.core.log import Record, Replied
+from roundsman.core.values import Data, Json
+from roundsman.core.view import as_datetime
+from roundsman.store.formats import parse
+from roundsman.store.replies import Line
+from roundsman.store.runs import Runs
+
+_CURSOR = re.compile(r"([0-9]{1,15})\.([0-9]{1,15})")
+
+
+class LogEntry(Data):
+    cursor: str
+    at: datetime
+    kind: str
+    data: dict[str, Json]
+
+
+async def entries_after(runs: Runs, run_id: str, cursor: str | None, most: int) -> list[LogEntry]:
+    if not (match := _CURSOR.fullmatch(cursor or "0.0")):
+        raise Rejected("invalid_cursor", f"{cursor!r} is not the cursor of a log entry.")
+    version, index = int(match[1]), int(match[2])
+    found: list[LogEntry] = []
+    async for line in runs.records(run_id, version):
+        found += _entries_of(line)[index + 1 if line.version == version else 0 :]
+        if len(found) >= most:
+            break
+    return found[:most]
+
+
+async def last_entries(runs: Runs, run_id: str, most: int, before: str | None) -> list[LogEntry]:
+    """`before` is an action, which enters the log with the turn that proposed it."""
+    found: list[LogEntry] = []
+    async for line in runs.records_backwards(run_id):
+        for entry in reversed(_entries_of(line)):
+            if before is None:
+                found.append(entry)
+            elif before in _proposed_in(entry):
+                before = None
+        if before is None and len(found) >= most:
+            break
+    if before is not None:
+        raise Rejected("no_such_action", f"Run {run_id} has no action {before!r}.")
+    return found[:most][::-1]
+
+
+def _entries_of(line: Line) -> list[LogEntry]:
+    return [
+        LogEntry(
+            cursor=f"{line.version}.{index}",
+            at=as_datetime(at_ms),
+            kind=entry.kind,
+            data=entry.model_dump(mode="json", exclude={"kind"}),
+        )
+        for index, (at_ms, entry) in enumerate(parse(Record, line.json).entries)
+    ]
+
+
+def _proposed_in(entry: LogEntry) -> Iterator[str]:
+    if entry.kind == "replied":
+        replied = Replied.model_validate(entry.data)
+        for position, _ in enumerate(replied.turn.calls, 1):
+            yield action_id(replied.round, position)

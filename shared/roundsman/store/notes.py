@@ -1,0 +1,40 @@
+"""The notes of one tenant in one memory."""
+
+from dataclasses import dataclass
+
+from roundsman.core.values import FORMAT, Data
+from roundsman.store.formats import dump, parse
+from roundsman.store.keys import scope_of
+from roundsman.store.link import Link, pairs
+
+
+class Note(Data):
+    format: int = FORMAT
+    text: str
+    run_id: str
+    """Its writer, so that erasing that run erases the note."""
+    at_ms: int
+
+
+@dataclass(frozen=True)
+class Notes:
+    link: Link
+    tenant: str
+    memory: str
+
+    async def write(self, title: str, note: Note, *, max_notes: int, max_bytes: int) -> bool:
+        """False if there is no room."""
+        return await self._change(title, dump(note), max_notes=max_notes, max_bytes=max_bytes)
+
+    async def delete(self, title: str) -> None:
+        await self._change(title)
+
+    async def all(self) -> dict[str, Note]:
+        key = self.link.key("memory", f"{scope_of(self.tenant)}:{self.memory}")
+        stored = pairs(await self.link.connection.call("HGETALL", key))
+        return {title: parse(Note, json) for title, json in stored.items()}
+
+    async def _change(self, *payloads: str, **bounds: int) -> bool:
+        where = {"scope": scope_of(self.tenant), "memory": self.memory}
+        (done,) = await self.link.run("note", *payloads, replicated=False, **where, **bounds)
+        return bool(done)

@@ -1,0 +1,25 @@
+"""What may stand in an agent's `tools` for several tools. Each is only a declaration."""
+
+from typing import Annotated
+
+from pydantic import ConfigDict, Field, PositiveInt
+from pydantic.dataclasses import dataclass
+
+from roundsman.tools import Name
+
+_CHECKED = ConfigDict(extra="forbid")
+
+
+@dataclass(frozen=True, config=_CHECKED)
+class Memory:
+    """Notes that an agent writes, searches and reads across runs. Each tenant has its own.
+
+    Agents that give the same `name` share their notes. By default it is the agent's own name.
+    """
+
+    name: Name | None = None
+    max_notes: PositiveInt = Field(200, kw_only=True)
+    max_bytes: Annotated[int, Field(ge=100, le=10_000_000)] = Field(250_000, kw_only=True)
+
+
+Toolset = Memory

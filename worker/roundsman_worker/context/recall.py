@@ -1,0 +1,48 @@
+"""The tool that reads back from the log whatever compaction has cut."""
+
+from itertools import takewhile
+
+from roundsman.core.run import Run, Step
+from roundsman.core.transcript import UserText
+from roundsman.core.values import as_text
+from roundsman.tools import ToolError
+from roundsman_worker.hands.inside import Inside
+
+UNCUT_PAGE_CHARS = 8000
+
+
+async def recall(ctx: Inside, id: str | int, offset: int = 0) -> str:
+    """Read back what was cut from this conversation.
+
+    Args:
+        id: A result's id, such as "3-1", or a round's number.
+        offset: The character to start from.
+    """
+    run, id = ctx.run, str(id).strip()
+    action = run.actions.get(id)
+    if action and action.told:
+        text = action.told.text
+    elif id.isdecimal() and len(id) < 10 and int(id) < run.rounds:
+        text = round_as_text(run, int(id))
+    else:
+        raise ToolError(f'Give a result\'s id, such as "3-1", or a round up to {run.rounds - 1}.')
+    start = max(0, offset)
+    end = start + (run.layout.page_chars if run.layout else UNCUT_PAGE_CHARS)
+    more = f"\n[Characters {start} to {end} of {len(text)}. Go on with offset={end}.]"
+    return ctx.scrubber.text(text)[start:end] + (more if end < len(text) else "")
+
+
+def round_as_text(run: Run, round: int, max_chars_each: int | None = None) -> str:
+    """A turn, its results, and what was said after it. Round 0 is what came before any turn."""
+    lines, after = [], run.steps[round - 1].place + 1 if round else 1
+    if round:
+        step = run.steps[round - 1]
+        lines += [f"You said: {step.turn.answer}"] * bool(step.turn.answer)
+        for action in step.actions:
+            lines.append(f"You called {action.tool}({as_text(action.arguments)}).")
+            lines.append(f"Result {action.id}: {action.told.text if action.told else 'none yet'}")
+    later = (run.timeline[place] for place in range(after, len(run.timeline)))
+    for said in takewhile(lambda item: not isinstance(item, Step), later):
+        assert isinstance(said, UserText)
+        lines.append(f"You were told: {said.text}")
+    return "\n".join([f"Round {round}:", *(line[:max_chars_each] for line in lines)])

@@ -1,0 +1,102 @@
+"""What the model sees: the log, laid out as the latest compaction left it.
+
+Each message depends only on the layout, so between compactions a request grows only at its end.
+"""
+
+from dataclasses import dataclass, field
+
+from roundsman.core.ledger import ActionState
+from roundsman.core.log import Compacted
+from roundsman.core.run import Run, Step
+from roundsman.core.transcript import Message, Text, Thinking, ToolCall, ToolResult, Turn, UserText
+from roundsman.core.values import as_text
+from roundsman.scrubbing import Scrubber
+from roundsman_worker.models.history import without_thinking
+
+WHOLE = Compacted(level=0, page_chars=0)
+MESSAGE_CHARS = 12
+"""Roles and separators, as the tokens that they take."""
+NOT_WORTH_CLEARING_CHARS = 120
+
+
+@dataclass
+class Window:
+    messages: list[Message] = field(default_factory=list)
+    chars: int = 0
+    bytes: int = 0
+
+    def add(self, message: Message, chars: int, bytes: int) -> None:
+        self.messages.append(message)
+        self.chars += chars + MESSAGE_CHARS
+        self.bytes += bytes
+
+    def add_text(self, message: UserText | ToolResult, text: str) -> None:
+        if text != message.text:
+            message = message.model_copy(update={"text": text})
+        self.add(message, len(text), len(text) if text.isascii() else len(text.encode()))
+
+
+@dataclass(frozen=True)
+class Viewer:
+    run: Run
+    scrubber: Scrubber
+    """What people wrote came through a client, which may not know this worker's secrets."""
+    recall: str
+    """The name of the tool that pointers refer to."""
+    binds_thinking: bool
+    """The provider refuses thinking once anything before it has changed."""
+
+    def see(self, layout: Compacted, edited_through: int) -> Window:
+        """`edited_through` is the last round whose request no longer begins this one."""
+        run, window = self.run, Window()
+        start = run.steps[layout.kept_from - 1].place if layout.kept_from else 1
+        self._add_said(window, run.timeline[0])
+        if layout.note:
+            notes = f"\nYour notes on them:\n{layout.summary}" if layout.summary else ""
+            self._add_said(window, UserText(text=layout.note + notes))
+        if 0 < run.last_request_place < start:
+            self._add_said(window, run.timeline[run.last_request_place])
+        for item in run.timeline[start:]:
+            if isinstance(item, Step):
+                self._add_step(window, item, layout, stale=item.round <= edited_through)
+            else:
+                self._add_said(window, item)
+        return window
+
+    def _add_said(self, window: Window, said: UserText | Step) -> None:
+        assert isinstance(said, UserText)
+        window.add_text(said, self.scrubber.text(said.text))
+
+    def _add_step(self, window: Window, step: Step, layout: Compacted, stale: bool) -> None:
+        forget = step.round < layout.thinking_from or (stale and self.binds_thinking)
+        if (stale, forget) not in step.seen_as:
+            turn = without_thinking(step.turn) if forget else step.turn
+            turn = turn.model_copy(update={"response_id": None}) if stale else turn
+            step.seen_as[stale, forget] = turn, *_size_of(turn)
+        window.add(*step.seen_as[stale, forget])
+        for action in step.actions:
+            assert action.told is not None
+            window.add_text(action.told, self._result(action, action.told.text, layout))
+
+    def _result(self, action: ActionState, text: str, layout: Compacted) -> str:
+        read_back = f'{self.recall}(id="{action.id}"'
+        if action.round < layout.results_from and len(text) > NOT_WORTH_CLEARING_CHARS:
+            return f"[Cleared to save room: {read_back}) reads it.]"
+        text, cap = self.scrubber.text(text), layout.caps.get(action.id)
+        if cap is None or len(text) <= cap:
+            return text
+        return f"{text[:cap]}\n[Cut at {cap} of {len(text)}: {read_back}, offset={cap}) reads on.]"
+
+
+def _size_of(turn: Turn) -> tuple[int, int]:
+    """In characters, and in bytes."""
+    written = "".join(map(_written, turn.parts))
+    opaque = sum(len(as_text(part.native)) for part in turn.parts if isinstance(part, Thinking))
+    # Encrypted thinking is about twice as long as the text that it stands for.
+    return len(written) + opaque // 2, len(written.encode()) + opaque
+
+
+def _written(part: Text | Thinking | ToolCall) -> str:
+    if isinstance(part, ToolCall):
+        return as_text({"id": part.id, "name": part.name, "arguments": part.arguments})
+    return part.text

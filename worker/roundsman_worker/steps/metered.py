@@ -1,0 +1,136 @@
+"""The one path of every model call: held and recorded before it is sent, and settled after."""
+
+import asyncio
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from roundsman.core import budget, effects, endings, log
+from roundsman.core.transcript import Turn
+from roundsman.core.values import digest, encodable
+from roundsman_worker.hands.calling import first_of
+from roundsman_worker.models.contract import ModelError, Reply, Request
+from roundsman_worker.models.sources import Hosted, Source
+from roundsman_worker.spans import chat_span, note_answer
+from roundsman_worker.steps.choose import Wait
+from roundsman_worker.steps.frame import Question
+from roundsman_worker.steps.live_text import LiveText
+from roundsman_worker.steps.tidy import tidy
+from roundsman_worker.workplace import Round, through_outage
+
+FAILURES_TO_RULE_OUT = 10
+"""In a row, with the breaker closed: the model answers other runs, but never this request."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    turn: Turn
+    bill: log.Bill
+    short_of_money: bool
+    """Its output cap was shrunk to what the run could afford."""
+
+
+async def ask_model(
+    round: Round, source: Source, question: Question
+) -> Answer | Wait | log.Stop | None:
+    """The caller logs an answer, which settles its hold. None if the run was interrupted."""
+    asked = _reserve(round, source, question)
+    if isinstance(asked, log.Stop):
+        return asked
+    round.move("deciding", "summarising" if question.summary else "asking the model")
+    round.add(asked)
+    await round.save()
+    if round.lease.interrupt.done():
+        round.add(log.AskFailed(trouble="interrupted", message="never sent", cost_micros=0))
+        return None
+
+    with chat_span(source, asked.max_output_tokens) as span:
+        reply = await _stream(round, source, question, asked.max_output_tokens)
+        note_answer(span, reply)
+    if isinstance(reply, ModelError):
+        return await _handle_failure(round, source, asked, reply)
+    if reply is None:
+        round.add(budget.lost_ask(asked, "the call was cut short"))
+        return None if round.lease.interrupt.done() else endings.timed_out(round.run)
+
+    if isinstance(source, Hosted):
+        await _report(round, source, "ok")
+    bill = log.Bill(usage=asked.worst_case, counted=False, cost_micros=asked.hold_micros)
+    if usage := reply.usage:
+        cost = source.cost_micros(usage, reply.service_tier)
+        bill = log.Bill(usage=usage, counted=usage.input_tokens > 0, cost_micros=cost)
+    return Answer(reply.turn, bill, short_of_money=asked.max_output_tokens < question.output_cap)
+
+
+def _reserve(round: Round, source: Source, question: Question) -> log.Asked | log.Stop:
+    run = round.run
+    input_bound = run.meter.input_bound(source.origin, question.size, run.job.attachments)
+    terms = budget.affordable_ask(run, input_bound, question.output_cap, *source.rates(input_bound))
+    if isinstance(terms, log.Stop):
+        return terms
+    return endings.out_of_time(run, round.now_ms) or log.Asked(
+        origin=source.origin,
+        size=question.size,
+        input_bound=input_bound,
+        max_output_tokens=terms[0],
+        hold_micros=terms[1],
+        summary=question.summary is not None,
+    )
+
+
+async def _stream(
+    round: Round, source: Source, question: Question, output_cap: int
+) -> Reply | ModelError | None:
+    """None if a cancel, a lost lease or the run's deadline cut the call short."""
+    live, reply = LiveText(round), None
+    on_delta = live.add if question.summary is None else lambda kind, text: None
+    if isinstance(source, Hosted):
+        said = question.instructions, question.window.messages, question.tools
+        request = Request(source.model, *said, output_cap, cache_key=digest(round.run.id))
+        call = asyncio.create_task(round.place.providers.ask(request, on_delta))
+    else:
+        call = asyncio.create_task(source.ask(round.run, on_delta))
+    try:
+        await first_of(call, round.lease.interrupt, round.seconds_left)
+        if call.done():
+            reply = replace(call.result(), turn=tidy(round, call.result().turn))
+    except ModelError as error:
+        return error
+    finally:
+        call.cancel()
+        await live.close(tidied=reply is not None)
+    return reply
+
+
+async def _handle_failure(
+    round: Round, source: Source, asked: log.Asked, error: ModelError
+) -> Wait:
+    run, trouble = round.run, error.trouble
+    message = round.scrubber.text(encodable(str(error)))
+    usage, cost = error.usage, 0
+    if usage:
+        cost = source.cost_micros(usage)
+    elif error.billed:
+        usage, cost = asked.worst_case, asked.hold_micros
+    round.add(log.AskFailed(trouble=trouble, message=message, usage=usage, cost_micros=cost))
+
+    if trouble == "overflow" or (trouble == "refused" and asked.summary):
+        return Wait(round.now_ms)  # the next request is framed smaller
+    if isinstance(source, Hosted) and trouble in ("rate_limit", "unavailable"):
+        breaker_open = await _report(round, source, trouble, error.retry_after_s)
+        failures = run.streaks.failed_asks
+        if trouble == "rate_limit" or breaker_open or failures == 1:
+            return Wait(round.now_ms)  # any wait is the gate's to impose, on the whole fleet
+        if failures < FAILURES_TO_RULE_OUT:
+            return Wait(round.now_ms + effects.backoff_ms(failures - 1, run.id))
+    round.add(log.RuledOut(origin=source.origin))
+    return Wait(round.now_ms)
+
+
+async def _report(
+    round: Round,
+    source: Hosted,
+    outcome: Literal["ok", "rate_limit", "unavailable"],
+    retry_after_s: float | None = None,
+) -> bool:
+    gates, lease = round.place.store.gates, round.lease.header
+    return await through_outage(lambda: gates.report(source.model, lease, outcome, retry_after_s))
