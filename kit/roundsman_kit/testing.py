@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import threading
 import weakref
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -64,10 +65,11 @@ class TestFleet:
         with ExitStack() as stack:
             self._portal = stack.enter_context(start_blocking_portal())
             stack.callback(self._portal.call, providers.close)
+            loop_thread = self._portal.call(threading.get_ident)
             served.deps = deps
             if deps is None:
                 stack.enter_context(self._portal.wrap_async_context_manager(served.alive(scrubber)))
-            self._close = weakref.finalize(self, stack.pop_all().close)
+            self._close = weakref.finalize(self, _close, stack.pop_all(), loop_thread)
 
     def __enter__(self) -> Self:
         return self
@@ -144,3 +146,11 @@ class TestFleet:
                 run_id, version, _ = self._messages.popleft()
                 await play_round(self._place, run_id, version)
             await asyncio.gather(*self._place.tasks)
+
+
+def _close(stack: ExitStack, loop_thread: int) -> None:
+    # The garbage collector may call this on the very thread that has to be stopped.
+    if threading.get_ident() == loop_thread:
+        threading.Thread(target=stack.close).start()
+    else:
+        stack.close()
