@@ -7,6 +7,7 @@ from roundsman.core import conversation, endings, log, resolutions
 from roundsman.core.errors import StoreFull, StoreUnavailable
 from roundsman.core.run import Run
 from roundsman.logs import get_logger
+from roundsman.store.family import rejoin_children
 from roundsman.store.journal import Fenced, Journal
 from roundsman.store.replies import Cause, Inbox, RoundMessage
 from roundsman.store.store import Store
@@ -49,6 +50,8 @@ async def _attend(store: Store, run_id: str, cause: Cause) -> None:
     try:
         journal = await Journal.open(store, run_id)
         run = journal.run
+        if run.delegations and not await rejoin_children(store, journal):
+            return
         inbox = await store.runs.inbox(run_id, len(run.messages))
         journal.extend(_next_entries(run, cause, inbox, store.clock.now_ms()))
         if run.ending or journal.has_unwritten:  # an ended run's due time needs setting anew

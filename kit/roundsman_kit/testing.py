@@ -24,7 +24,7 @@ from roundsman.store.store import Store
 from roundsman_dispatcher.tick import Desk, tick
 from roundsman_worker.leases import Leases
 from roundsman_worker.models.providers import Providers
-from roundsman_worker.roster import Served
+from roundsman_worker.roster import Roster
 from roundsman_worker.round import play_round
 from roundsman_worker.workplace import Workplace
 
@@ -45,7 +45,7 @@ class TestFleet:
     ) -> None:
         if model is not None:
             agent = dataclasses.replace(agent, model=model, fallback=())
-        served = self._served = Served(agent)
+        self._agent, roster = agent.name, Roster([agent], Settings.load(), ["*"])
         self._clock = SetClock()
         self._store = self._open_store()
         self._messages: deque[RoundMessage] = deque()
@@ -54,9 +54,8 @@ class TestFleet:
         self.client = Client(store=self._store)
         """For what else a backend does: events, traces, handoffs, cancel."""
 
-        leases = Leases("test-fleet", FOR_EVER_MS, [agent.queue], [served.manifest])
-        scrubber, providers = Settings.load().scrubber.knowing(served.secrets), Providers()
-        roster = {agent.name: served}
+        leases = Leases("test-fleet", FOR_EVER_MS, roster.queues, roster.manifests)
+        scrubber, providers = roster.scrubber, Providers()
         self._place = Workplace(
             self._store, roster, providers, leases, scrubber, self._messages.append
         )
@@ -66,9 +65,9 @@ class TestFleet:
             self._portal = stack.enter_context(start_blocking_portal())
             stack.callback(self._portal.call, providers.close)
             loop_thread = self._portal.call(threading.get_ident)
-            served.deps = deps
-            if deps is None:
-                stack.enter_context(self._portal.wrap_async_context_manager(served.alive(scrubber)))
+            for served in roster.values():
+                alive = served.alive(self._store, scrubber, deps)
+                stack.enter_context(self._portal.wrap_async_context_manager(alive))
             self._close = weakref.finalize(self, _close, stack.pop_all(), loop_thread)
 
     def __enter__(self) -> Self:
@@ -91,7 +90,7 @@ class TestFleet:
         attachments: Sequence[AttachmentLike] = (),
     ) -> Packet:
         """Submit a job, and return its first ending."""
-        name = self._served.agent.name
+        name = self._agent
         return self.wait(
             self.client.submit(
                 name, prompt, tenant=tenant, data=data, limits=limits, attachments=attachments

@@ -63,7 +63,9 @@ class Agent:
     _: KW_ONLY
     model: str | Model | Scripted
     instructions: str = ""
-    tools: Sequence[Tool[..., Any] | Toolset] = ()
+    description: str = ""
+    """What a parent's model is told of this agent. By default, the start of its instructions."""
+    tools: Sequence["Tool[..., Any] | Toolset | Agent"] = ()
     limits: Limits = field(default_factory=Limits)
     done_when: Callable[[RunView], Progress | Awaitable[Progress]] | None = None
     policy: Callable[[Call, RunView], Ruling | Awaitable[Ruling]] | None = None
@@ -106,7 +108,7 @@ class Agent:
             if hook is not None and not callable(hook):
                 return f"{label} must be a function"
         for tool in self.tools:
-            if not isinstance(tool, Tool | Toolset):
+            if not isinstance(tool, Tool | Toolset | Agent):
                 return f"{getattr(tool, '__name__', tool)} is not a tool: give it @tool(effect=...)"
         if not all(isinstance(sink, Webhook | CeleryTask | Exchange) for sink in self.on_end):
             return "on_end may hold only Webhook, CeleryTask and Exchange"

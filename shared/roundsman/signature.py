@@ -16,12 +16,13 @@ from pydantic import (
     Secret,
     SecretBytes,
     SecretStr,
+    ValidationError,
     create_model,
 )
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_jsonable_python
 
-from roundsman.core.errors import SetupError
+from roundsman.core.errors import SetupError, in_one_line
 from roundsman.core.secret_places import has_secrets
 from roundsman.core.values import Json, digest
 
@@ -47,6 +48,10 @@ class Arguments:
     """Equal for calls that mean the same, however the model wrote them."""
 
 
+class BadArguments(ValueError):
+    """Says, for the model, why arguments do not fit."""
+
+
 class Signature:
     def __init__(self, function: Callable[..., Any], name: str, context_type: type) -> None:
         self._tool = name
@@ -66,8 +71,10 @@ class Signature:
         self.has_secrets = has_secrets(self.schema)
 
     def read(self, arguments: dict[str, Json]) -> Arguments:
-        """Raises pydantic's `ValidationError`."""
-        parsed = self._model.model_validate_json(json.dumps(arguments))
+        try:
+            parsed = self._model.model_validate_json(json.dumps(arguments))
+        except ValidationError as error:
+            raise BadArguments(in_one_line(error)) from None
         values = {name: getattr(parsed, f"field_{name}") for name in self._names}
         return Arguments(values, _meaning(values))
 

@@ -1,7 +1,7 @@
 """Tools: what an agent can do, and what is safe when doing it goes wrong."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Generic, ParamSpec, TypeVar, get_args
 
@@ -82,16 +82,27 @@ class Rules:
     polls: bool
     repeatable: bool
     reconcile: Callable[..., Any] | None
+    queue: Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,64}$")] | None
 
 
 class Tool(Generic[P, R]):
     """A function that a model may call. Calling it yourself just calls the function."""
 
-    def __init__(self, function: Callable[P, R], rules: Rules) -> None:
+    # Roundsman's own tools may set these three.
+    delegates = False
+    """A call starts a child run of the agent of this name."""
+    contained = False
+    """Its effects stay where the model can look at them, so a call in doubt needs no person."""
+    where: Callable[[Any], Awaitable[str | None]] | None = None
+    """Finds the queue for each call, in place of `rules.queue`."""
+
+    def __init__(
+        self, function: Callable[P, R], rules: Rules, signature: Signature | None = None
+    ) -> None:
         self.function = function
         self.rules = rules
         self.name = rules.name
-        self.signature = Signature(function, self.name, ToolContext)
+        self.signature = signature or Signature(function, self.name, ToolContext)
         self.definition = ToolDefinition(
             name=self.name, description=self.signature.description, parameters=self.signature.schema
         )
@@ -119,6 +130,7 @@ def tool(
     polls: bool = False,
     repeatable: bool = False,
     reconcile: Callable[..., Any] | None = None,
+    queue: str | None = None,
     name: str | None = None,
 ) -> Callable[[Callable[P, R]], Tool[P, R]]:
     """Declare a tool. Its schema comes from its annotations and its docstring.
@@ -149,6 +161,7 @@ def tool(
                 polls=polls,
                 repeatable=repeatable,
                 reconcile=reconcile,
+                queue=queue,
             )
         except ValidationError as error:
             raise SetupError(f"Tool {tool_name}: {in_one_line(error)}.") from None

@@ -61,7 +61,7 @@ def decide(fleet, packet, choose):
 
 def stored_log(fleet, run_id):
     async def read():
-        return [parse(log.Record, line.json) async for line in fleet._store.runs.records(run_id)]
+        return [parse(log.Record, line.text) async for line in fleet._store.runs.records(run_id)]
 
     return finish(read())
 

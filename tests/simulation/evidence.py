@@ -35,7 +35,7 @@ class StoredRun:
             header,
             replayed=(await read_run(store, run_id)).run,
             versions=[line.version for line in lines],
-            entries=[entry for line in lines for _, entry in parse(Record, line.json).entries],
+            entries=[entry for line in lines for _, entry in parse(Record, line.text).entries],
             packets=packets,
             events=[event async for event in follow()] if header.at_rest else [],
         )

@@ -16,7 +16,7 @@ from roundsman.settings import Settings
 from roundsman_worker.consumer import PromptConsumer
 from roundsman_worker.health import serve_health
 from roundsman_worker.pool import AsyncioPool
-from roundsman_worker.roster import Served
+from roundsman_worker.roster import Roster
 from roundsman_worker.round import play_round
 from roundsman_worker.service import Service
 
@@ -35,11 +35,9 @@ def run_worker(
     health_port: int | None = None,
 ) -> int:
     """Serve the agents until SIGTERM or SIGINT, then drain. Return the exit code."""
-    roster = [Served(agent) for agent in agents]
-    scrubber = settings.scrubber.knowing(secret for served in roster for secret in served.secrets)
-    configure_logs(scrubber, settings.log_level)
-    queues = sorted(set(queues or (agent.queue for agent in agents)))
-    service = Service(settings, roster, scrubber, queues, concurrency)
+    roster = Roster(agents, settings, queues)
+    configure_logs(roster.scrubber, settings.log_level)
+    service = Service(settings, roster, concurrency)
 
     def on_signal(number: int, _frame: object) -> None:
         if number == signal.SIGINT and service.place.draining:
@@ -59,7 +57,7 @@ def run_worker(
             consumer_cls=PromptConsumer,
             ready_callback=lambda consumer: signals.worker_ready.send(sender=consumer),
             concurrency=concurrency,
-            queues=[broker_queue(settings, queue) for queue in queues],
+            queues=[broker_queue(settings, queue) for queue in roster.queues],
             without_gossip=True,
             without_mingle=True,
             without_heartbeat=True,

@@ -33,8 +33,13 @@ class Leases:
         self.worker = worker
         self.lease_ms = lease_ms
         self.held: dict[str, Lease] = {}
-        self._queues = queues
+        self.queues = queues
         self._manifests = manifests
+
+    async def offer(self, store: Store) -> None:
+        """A worker that runs only an agent's tools has no say in what that agent is."""
+        foreign = [each.name for each in self._manifests if each.queue not in self.queues]
+        await store.fleet.offer(self._manifests, only_if_new=foreign)
 
     async def renew(self, store: Store, slots: int) -> None:
         """Renew them all in one script. Any thread may call this, with a store of its own."""
@@ -43,7 +48,7 @@ class Leases:
             self.worker,
             leases={token: lease.header.id for token, lease in held.items()},
             lease_ms=self.lease_ms,
-            queues=self._queues,
+            queues=self.queues,
             agents=[manifest.name for manifest in self._manifests],
             slots=slots,
         )
@@ -51,4 +56,4 @@ class Leases:
             lease, by = held[token], renewal.cancelled.get(token)
             lease.interrupt.get_loop().call_soon_threadsafe(lease.note, by, by is None)
         if not renewal.manifests_known:
-            await store.fleet.offer(self._manifests)
+            await self.offer(store)

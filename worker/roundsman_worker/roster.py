@@ -1,66 +1,85 @@
 """The agents that a worker serves, checked and made ready once."""
 
-import inspect
 import re
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import Any
 
 from roundsman.agent import Agent
 from roundsman.core.errors import SetupError
-from roundsman.core.estimates import FIRST_CHARS_PER_TOKEN
-from roundsman.core.log import Started, Submitted
-from roundsman.core.manifest import Manifest, Versions
+from roundsman.core.log import Listed, Started, Submitted
 from roundsman.core.model import Model
-from roundsman.core.values import digest, encodable
-from roundsman.scrubbing import SHORTEST_SECRET, Scrubber, key_digests
+from roundsman.core.values import encodable
+from roundsman.scrubbing import SHORTEST_SECRET, Scrubber
+from roundsman.settings import Settings
+from roundsman.store.store import Store
 from roundsman.tools import Tool, tool
-from roundsman.toolsets import Memory, Toolset
 from roundsman.tracing import traceparent
 from roundsman_worker.context.answers import AnswerForm
 from roundsman_worker.context.recall import recall
-from roundsman_worker.hands.memory import memory_tools
+from roundsman_worker.hands.kinds import hands_for
 from roundsman_worker.hands.results import describe
 from roundsman_worker.hands.toolbox import Toolbox
+from roundsman_worker.manifests import manifest_of
 from roundsman_worker.models import pricing
 from roundsman_worker.models.keys import api_key
-from roundsman_worker.models.sources import SCRIPTED
 
-PROMPT_SHARE_OF_WINDOW = 0.6
 UNSTORED_OPTIONS = ("extra_headers", "extra_query")
 """They may hold credentials, so a run takes them from today's code instead of keeping them."""
+TOOLBOXES_KEPT = 64
 _CREDENTIAL = re.compile(r"auth|key|token|secret|password|cookie", re.IGNORECASE)
 
 
 class Served:
-    """Raises `SetupError` for an agent that could not run: no price, no window, no key."""
+    """Raises `SetupError` for an agent that could not run: no price, no window, no key.
 
-    def __init__(self, agent: Agent) -> None:
-        self.agent = agent
+    With `tools_only`, it runs just the tools that are bound to its queues, and needs no key.
+    """
+
+    def __init__(
+        self, agent: Agent, settings: Settings | None = None, *, tools_only: bool = False
+    ) -> None:
+        self.agent, self.tools_only = agent, tools_only
         self.deps: Any = None
-        self.harness_tools = list(getattr(agent.harness, "tools", ()))
-        tools = [
-            *self.harness_tools,
-            *(tool for each in agent.tools for tool in self._tools_of(each)),
-        ]
-        names = Counter(tool.name for tool in tools)
-        if doubled := [name for name, count in names.items() if count > 1]:
-            raise SetupError(f"Agent {agent.name}: two tools are named {doubled[0]}.")
-        self.recall = tool(effect="read", name="recall_log" if names["recall"] else "recall")(
-            recall
-        )
-        self.toolbox, self.with_recall = Toolbox(tools), Toolbox([*tools, self.recall])
         try:
+            self.hands = [
+                hands_for(each, agent, settings or Settings.load()) for each in agent.tools
+            ]
             self.models = [pricing.complete(model) for model in agent.models]
-            self.secrets = [secret for model in self.models for secret in _secrets_of(model)]
+            keys = [] if tools_only else [key for each in self.models for key in _secrets_of(each)]
             self.answer_form = AnswerForm(agent.output)
+            self._gather_tools()
         except SetupError as error:
             raise SetupError(f"Agent {agent.name}: {error}") from None
+        self.secrets = [*keys, *(secret for hands in self.hands for secret in hands.secrets)]
         parts = (encodable(agent.instructions), self.answer_form.instructions)
         self.instructions = "\n\n".join(part for part in parts if part)
-        self.has_secret_arguments = any(tool.signature.has_secrets for tool in tools)
-        self.manifest = self._manifest()
+        self.manifest = manifest_of(agent, self.instructions, self.models, self.tools, keys)
+
+    def _gather_tools(self) -> None:
+        self.harness_tools: list[Tool[..., Any]] = list(getattr(self.agent.harness, "tools", ()))
+        self.tools = [*self.harness_tools, *(each for hands in self.hands for each in hands.tools)]
+        self.listers = {hands.lists_as: hands for hands in self.hands if hands.lists_as}
+        names = Counter(each.name for each in self.tools)
+        names.update(f"{hands.lists_as}_*" for hands in self.hands if hands.lists_as)
+        if doubled := [name for name, count in names.items() if count > 1]:
+            raise SetupError(f"two tools are named {doubled[0]}.")
+        self.recall = tool("read", name="recall_log" if names["recall"] else "recall")(recall)
+        self.has_secret_arguments = any(each.signature.has_secrets for each in self.tools)
+        self._toolboxes: dict[tuple[object, ...], Toolbox] = {}
+
+    def toolbox(self, listings: Mapping[str, Listed], *, recalling: bool) -> Toolbox:
+        kept = {name: listed for name, listed in listings.items() if name in self.listers}
+        key = (recalling, *(listed.fingerprint for listed in kept.values()))
+        if key not in self._toolboxes:
+            if len(self._toolboxes) >= TOOLBOXES_KEPT:
+                self._toolboxes.clear()
+            found = (
+                t for name, each in kept.items() for t in self.listers[name].tools_from(each.tools)
+            )
+            self._toolboxes[key] = Toolbox([*self.tools, *[self.recall] * recalling, *found])
+        return self._toolboxes[key]
 
     def terms(self, job: Submitted, scrubber: Scrubber) -> Started:
         return Started(
@@ -71,20 +90,26 @@ class Served:
             traceparent=traceparent(),
         )
 
-    def with_todays_headers(self, kept: Model) -> Model:
-        for model in self.models:
-            extras = {key: model.options[key] for key in UNSTORED_OPTIONS if key in model.options}
-            if extras and model.origin == kept.origin:
-                return kept.model_copy(update={"options": kept.options | extras})
-        return kept
+    def as_of_today(self, kept: Model) -> Model:
+        """A run's own model, with today's credentials and rate limits."""
+        today = next((model for model in self.models if model.origin == kept.origin), kept)
+        extras = {key: today.options[key] for key in UNSTORED_OPTIONS if key in today.options}
+        rates = {
+            name: getattr(today, name) for name in ("requests_per_minute", "tokens_per_minute")
+        }
+        return kept.model_copy(update={"options": kept.options | extras, **rates})
 
     @asynccontextmanager
-    async def alive(self, scrubber: Scrubber) -> AsyncIterator[None]:
-        """Holds the agent's lifespan open."""
-        lifespan = self.agent.lifespan
+    async def alive(
+        self, store: Store, scrubber: Scrubber, deps: Any = None
+    ) -> AsyncIterator[None]:
+        """Holds the agent's hands open, and its lifespan unless `deps` stands in for it."""
+        lifespan, self.deps = self.agent.lifespan, deps
         async with AsyncExitStack() as stack:
+            for hands in [] if self.tools_only else self.hands:
+                await stack.enter_async_context(hands.alive(store))
             try:
-                if lifespan is not None:
+                if lifespan is not None and deps is None:
                     ready = isinstance(lifespan, AbstractAsyncContextManager)
                     manager: Any = lifespan if ready else lifespan()  # type: ignore[operator]
                     self.deps = await stack.enter_async_context(manager)
@@ -93,36 +118,38 @@ class Served:
                 raise SetupError(f"Agent {self.agent.name}: its lifespan raised {why}") from None
             yield
 
-    def _tools_of(self, declared: Tool[..., Any] | Toolset) -> list[Tool[..., Any]]:
-        if isinstance(declared, Memory):
-            return memory_tools(declared, self.agent.name)
-        return [declared]
 
-    def _manifest(self) -> Manifest:
-        agent = self.agent
-        tools = {
-            name: _version(tool.definition.model_dump(), tool.rules.effect, _code(tool.function))
-            for name, tool in self.toolbox.tools.items()
-        }
-        model = self.models[0].spec if self.models else SCRIPTED
-        hooks = _code(agent.done_when), _code(agent.policy)
-        version = _version(self.instructions, model, agent.limits.model_dump(), tools, *hooks)
-        return Manifest(
-            name=agent.name,
-            queue=agent.queue,
-            limits=agent.limits,
-            versions=Versions(agent=version, tools=tools, model=model),
-            tool_schemas={tool.name: tool.parameters for tool in self.toolbox.definitions},
-            on_end=list(agent.on_end),
-            key_digests=key_digests(self.secrets),
-            max_prompt_chars=_max_prompt_chars(self.models[0]) if self.models else None,
-        )
+class Roster(dict[str, Served]):
+    """The given agents and their sub-agents, by name, and the queues to serve them on."""
+
+    def __init__(
+        self, agents: Iterable[Agent], settings: Settings, queues: Sequence[str] = ()
+    ) -> None:
+        """By default those are the agents' own queues. `*` adds those of their tools."""
+        every = with_sub_agents(agents)
+        wanted = set(queues) or {agent.queue for agent in every}
+        if "*" in wanted:
+            bound = (t.rules.queue for agent in every for t in agent.tools if isinstance(t, Tool))
+            wanted = {*(agent.queue for agent in every), *filter(None, bound)}
+        for agent in every:
+            self[agent.name] = Served(agent, settings, tools_only=agent.queue not in wanted)
+        whole = [served for served in self.values() if not served.tools_only]
+        self.queues = sorted(wanted | {q for s in whole for hands in s.hands for q in hands.queues})
+        self.manifests = [served.manifest for served in self.values()]
+        self.scrubber = settings.scrubber.knowing(s for each in self.values() for s in each.secrets)
 
 
-def _max_prompt_chars(model: Model) -> int:
-    assert model.context_window and model.max_output_tokens
-    input_budget = model.context_window - model.max_output_tokens
-    return int(input_budget * PROMPT_SHARE_OF_WINDOW * FIRST_CHARS_PER_TOKEN)
+def with_sub_agents(agents: Iterable[Agent]) -> list[Agent]:
+    found: dict[str, Agent] = {}
+    waiting = list(agents)
+    while waiting:
+        agent = waiting.pop(0)
+        if agent.name not in found:
+            found[agent.name] = agent
+            waiting += [each for each in agent.tools if isinstance(each, Agent)]
+        elif found[agent.name].tools is not agent.tools:  # a test's copy, with another model
+            raise SetupError(f"Two agents are named {agent.name}.")
+    return list(found.values())
 
 
 def _as_stored(model: Model) -> Model:
@@ -137,14 +164,3 @@ def _secrets_of(model: Model) -> Iterator[str]:
             named = (str(value) for name, value in extras.items() if _CREDENTIAL.search(name))
             candidates += [value.removeprefix("Bearer ") for value in named]
     return (secret for secret in candidates if len(secret) >= SHORTEST_SECRET)
-
-
-def _version(*parts: object) -> str:
-    return digest(parts)[:10]
-
-
-def _code(function: Callable[..., Any] | None) -> str:
-    try:
-        return inspect.getsource(function) if function else ""
-    except (OSError, TypeError):
-        return getattr(function, "__qualname__", "")

@@ -20,6 +20,7 @@ from roundsman_worker.spans import round_span
 from roundsman_worker.steps.act import act
 from roundsman_worker.steps.assess import assess
 from roundsman_worker.steps.decide import decide
+from roundsman_worker.steps.pauses import ForChildren, Hop, Pause, Wait
 from roundsman_worker.workplace import Round, Workplace, through_outage
 
 CRASHES_TO_SUSPECT = 2
@@ -34,7 +35,7 @@ async def play_round(place: Workplace, run_id: str, version: int) -> None:
             async with _leased(place, run_id, version) as round:
                 if round is not None:
                     with round_span(round.run):
-                        await _persist(round, wake_ms=await _advance(round))
+                        await _persist(round, await _advance(round))
         except Fenced:
             logger.warning("lease lost")
         except StoreUnavailable as error:
@@ -63,26 +64,31 @@ async def _leased(place: Workplace, run_id: str, version: int) -> AsyncIterator[
             del leases.held[lease.token]
 
 
-async def _advance(round: Round) -> int | None:
-    """Take the run as far as one turn goes. Return the time to wake at, if it must wait."""
-    run = round.run
+async def _advance(round: Round) -> Pause | None:
+    """Take the run as far as one turn goes, or until it must pause."""
+    run, home = round.run, Hop(round.served.agent.queue)
     await _pick_up(round)
-    if run.needs_turn and _may_go_on(round) and (wake_ms := await decide(round)) is not None:
-        return wake_ms
+    if run.needs_turn and _may_go_on(round):
+        pause: Pause | None = home if round.served.tools_only else await decide(round)
+        if pause:
+            return pause
     if run.needs_turn or endings.due_stop(run):
         return None
 
     round.move("executing", "acting on the turn")
     async with _lane(round):
-        wake_ms = await act(round)
-        if not run.open_actions or endings.blocking_stop(run) or round.lease.cancelled_by:
+        pause = await act(round)
+        stops = endings.blocking_stop(run) or round.lease.cancelled_by
+        if (stops and not run.delegations) or not run.open_actions:
+            if round.served.tools_only:
+                return home
             await assess(round)
-    return wake_ms
+    return pause
 
 
 async def _pick_up(round: Round) -> None:
     run, lost_by = round.run, round.lease.header.lost_by
-    if run.terms is None:
+    if run.terms is None and not round.served.tools_only:
         round.add(round.served.terms(run.job, round.scrubber))
     if round.lease.header.sent > len(run.messages):
         await round.hear()
@@ -114,27 +120,44 @@ async def _lane(round: Round) -> AsyncIterator[None]:
         yield
 
 
-async def _persist(round: Round, wake_ms: int | None) -> None:
+async def _persist(round: Round, pause: Pause | None) -> None:
     run, place = round.run, round.place
     round.journal.time("queue_wait", run.job.queue, round.lease.header.waited_ms)
     round.journal.time("round", run.job.agent, round.now_ms - round.began_ms)
+    if stop := await _ending(round):
+        round.journal.extend(endings.end(run, stop, round.now_ms))
+        await round.release("ended")
+        logger.info("run ended", agent=run.job.agent, reason=run.state, rounds=run.rounds)
+        return
+
+    keeps_slot, home = False, round.served.agent.queue
+    match pause:
+        case ForChildren():
+            round.move("waiting", "for its sub-agents")
+            await round.release("waiting")
+        case Wait(until_ms) if until_ms > round.now_ms:
+            round.move("waiting", f"for {(until_ms - round.now_ms) / 1000:.1f} s")
+            await round.release("waiting", until_ms)
+        case Hop(queue):
+            round.move("waiting", f"for a worker of {queue}")
+            await round.release("queued", queue=queue)
+        case _:
+            round.move("ready", "next round")
+            at_home = round.lease.header.queue == home
+            keeps_slot = await round.release("sent" if at_home else "queued", queue=home)
+    place.replicas.keep(round.journal.replica)
+    if keeps_slot:
+        place.send(RoundMessage(run.id, run.version, home))
+
+
+async def _ending(round: Round) -> log.Stop | None:
+    run, lease = round.run, round.lease
+    if run.delegations:
+        return None  # not even a cancel ends a run before its children
     stop = endings.due_stop(run)
-    if round.lease.cancelled_by or (stop and stop.reason in SUCCESSES and run.rounds_left > 0):
+    if lease.cancelled_by or (stop and stop.reason in SUCCESSES and run.rounds_left > 0):
         await round.hear()  # a message that came during the last turn still steers this run
         stop = endings.due_stop(run)
-    if round.lease.cancelled_by and not (stop and stop.reason in SUCCESSES):
-        stop = endings.cancelled(round.lease.cancelled_by)
-
-    if stop:
-        round.journal.extend(endings.end(run, stop, round.now_ms))
-        await round.save("ended")
-        logger.info("run ended", agent=run.job.agent, reason=run.state, rounds=run.rounds)
-    elif wake_ms is not None and wake_ms > round.now_ms:
-        round.move("waiting", f"for {(wake_ms - round.now_ms) / 1000:.1f} s")
-        await round.save("waiting", wake_ms)
-        place.replicas.keep(round.journal.replica)
-    else:
-        round.move("ready", "next round")
-        await round.save("sent")
-        place.replicas.keep(round.journal.replica)
-        place.send(RoundMessage(run.id, run.version, run.job.queue))
+    if lease.cancelled_by and not (stop and stop.reason in SUCCESSES):
+        return endings.cancelled(lease.cancelled_by)
+    return stop

@@ -4,7 +4,7 @@ import asyncio
 import os
 import threading
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 
 from anyio.from_thread import start_blocking_portal
@@ -12,14 +12,13 @@ from anyio.from_thread import start_blocking_portal
 from roundsman.core.errors import StoreUnavailable
 from roundsman.logs import get_logger
 from roundsman.queue import Sender
-from roundsman.scrubbing import Scrubber
 from roundsman.settings import Settings
 from roundsman.store.connection import finish
 from roundsman.store.store import Store
 from roundsman_worker.identity import new_worker_name
 from roundsman_worker.leases import Leases
 from roundsman_worker.models.providers import Providers
-from roundsman_worker.roster import Served
+from roundsman_worker.roster import Roster
 from roundsman_worker.sealing import Sealer
 from roundsman_worker.workplace import OUTAGE_PAUSE_S, Workplace
 
@@ -38,20 +37,11 @@ class Service:
     place: Workplace
     _loop: asyncio.AbstractEventLoop
 
-    def __init__(
-        self,
-        settings: Settings,
-        roster: Sequence[Served],
-        scrubber: Scrubber,
-        queues: Sequence[str],
-        slots: int,
-    ) -> None:
+    def __init__(self, settings: Settings, roster: Roster, slots: int) -> None:
         self._settings = settings
         self._roster = roster
-        self._scrubber = scrubber
         self._slots = slots
-        self._manifests = [served.manifest for served in roster]
-        self._leases = Leases(new_worker_name(), settings.lease_ms, queues, self._manifests)
+        self._leases = Leases(new_worker_name(), settings.lease_ms, roster.queues, roster.manifests)
         self._consumer_seen = self._loop_seen = self._store_seen = NEVER
         self._stopped = threading.Event()
         self._heartbeat = threading.Thread(target=self._beat, name="roundsman-leases", daemon=True)
@@ -121,19 +111,17 @@ class Service:
             stack.push_async_callback(store.close)
             stack.push_async_callback(providers.close)
             await store.fleet.check_server()
-            for served in self._roster:
-                for model in served.models:
+            roster, scrubber = self._roster, self._roster.scrubber
+            for served in roster.values():
+                for model in [] if served.tools_only else served.models:
                     providers.prepare(model)
-                await stack.enter_async_context(served.alive(self._scrubber))
+                await stack.enter_async_context(served.alive(store, scrubber))
             sender = Sender(self._settings)
             stack.callback(sender.close)
-            roster = {served.agent.name: served for served in self._roster}
-            self.place = Workplace(
-                store, roster, providers, self._leases, self._scrubber, sender.send
-            )
-            if any(served.has_secret_arguments for served in self._roster):
+            self.place = Workplace(store, roster, providers, self._leases, scrubber, sender.send)
+            if any(served.has_secret_arguments for served in roster.values()):
                 self.place.sealer = Sealer.of_fleet(self._settings)
-            await store.fleet.offer(self._manifests)
+            await self._leases.offer(store)
             yield
             with suppress(StoreUnavailable):
                 await store.fleet.leave(self._leases.worker)

@@ -7,13 +7,15 @@ from typing import Any, TypeVar
 
 from roundsman.core import log
 from roundsman.core.errors import StoreUnavailable
+from roundsman.core.ledger import ActionState
 from roundsman.core.states import Live
 from roundsman.core.view import RunView
 from roundsman.scrubbing import Scrubber, texts_of
-from roundsman.store.journal import Fenced, Journal
+from roundsman.store.journal import Fenced, Journal, Write
 from roundsman.store.replies import Place, RoundMessage
 from roundsman.store.store import Store
 from roundsman.tools import Tool
+from roundsman_worker.hands.inside import Inside
 from roundsman_worker.hands.lanes import Lanes
 from roundsman_worker.hands.toolbox import Toolbox
 from roundsman_worker.identity import is_known_dead
@@ -102,7 +104,7 @@ class Round:
 
     def toolbox(self, *, recalling: bool) -> Toolbox:
         """The model is shown the recall tool only once there is something to recall."""
-        return self.served.with_recall if recalling else self.served.toolbox
+        return self.served.toolbox(self.run.listings, recalling=recalling)
 
     async def hear(self) -> None:
         """Take in the messages that wait. Those sent after a cancel are left, to reopen the run."""
@@ -114,6 +116,26 @@ class Round:
     def view(self) -> RunView:
         return RunView(self.run)
 
+    def facts(self, action: ActionState | None) -> dict[str, Any]:
+        """The fields of a tool's context."""
+        view = self.view()
+        return {
+            "idempotency_key": action.idempotency_key if action else self.run.id,
+            "attempt": action.attempts if action else 1,
+            "run_id": self.run.id,
+            "tenant": self.run.job.tenant,
+            "deps": self.served.deps,
+            "data": view.data,
+            "read_actions": lambda: view.actions,
+        }
+
+    def inside(self, action: ActionState | None = None) -> Inside:
+        store = self.place.store
+        return Inside(**self.facts(action), run=self.run, store=store, scrubber=self.scrubber)
+
+    async def ask_hands(self, question: Callable[[Inside], Awaitable[T]]) -> T:
+        return await through_outage(lambda: question(self.inside()))
+
     def add(self, *entries: log.Entry) -> None:
         self.journal.extend(entries)
 
@@ -121,14 +143,18 @@ class Round:
         if self.run.state != target:
             self.add(self.run.moved(target, why))
 
-    async def save(self, place: Place = "leased", due_ms: int | None = None) -> None:
+    async def save(self) -> None:
         """Raises `Fenced` if the run is no longer this worker's."""
         async with self._writing:
-            if self.lease.lost:
-                raise Fenced(self.run.id)
-            if place == "leased" and not self.journal.has_unwritten:
-                return  # a neighbouring read's commit took these entries along
-            await self._commit(place, due_ms)
+            # A neighbouring read's commit may have taken these entries along.
+            if self.journal.has_unwritten or self.lease.lost:
+                await self._commit(self.journal.seal("leased"))
+
+    async def release(
+        self, place: Place, due_ms: int | None = None, queue: str | None = None
+    ) -> bool:
+        """Save, and give up the lease. Return whether the run keeps its slot."""
+        return await self._commit(self.journal.seal(place, due_ms, queue))
 
     async def save_intents(self, *, replicated: bool) -> None:
         """Save, and be sure that the lease was still good a moment ago."""
@@ -136,17 +162,17 @@ class Round:
         async with self._writing:
             for _ in range(MAX_LEASE_CHECKS):
                 sent_at = loop.time()
-                await self._commit("leased", replicated=replicated)
+                await self._commit(self.journal.seal("leased"), replicated)
                 if loop.time() - sent_at < stale_s:
                     return
 
-    async def _commit(
-        self, place: Place, due_ms: int | None = None, replicated: bool = False
-    ) -> None:
-        write = self.journal.seal(place, due_ms)
+    async def _commit(self, write: Write, replicated: bool = False) -> bool:
         try:
-            cancelled_by = await through_outage(lambda: self.journal.send(write, replicated))
+            if self.lease.lost:
+                raise Fenced(self.run.id)
+            committed = await through_outage(lambda: self.journal.send(write, replicated))
         except Fenced:
             self.lease.note(lost=True)
             raise
-        self.lease.note(cancelled_by)
+        self.lease.note(committed.cancelled_by)
+        return committed.keeps_slot

@@ -52,7 +52,7 @@ async def news(visit: SignedIn, id: str, version: Count, position: Count) -> Res
     for line in await visit.store.runs.page(id, version, position + 1):
         if line.version > version:
             return JSONResponse({"stepped": True})
-        pieces = parse(Deltas, line.json).pieces
+        pieces = parse(Deltas, line.text).pieces
         text += "".join(piece for kind, piece in pieces if kind == "text_delta")
         position = line.position
     return JSONResponse({"stepped": False, "text": text, "position": position})

@@ -24,6 +24,7 @@ from roundsman_kit.embedded.store import using_store
 from roundsman_kit.mistakes import MISTAKES, explain
 
 ORPHAN_DRAIN_S = 10
+EVERY_QUEUE = ["*"]
 
 
 class Child:
@@ -56,9 +57,9 @@ class Child:
         from celery.signals import worker_ready
 
         from roundsman_worker.app import run_worker
-        from roundsman_worker.roster import Served
+        from roundsman_worker.roster import Roster
 
-        manifests = [Served(agent).manifest for agent in agents]
+        manifests = Roster(agents, settings, EVERY_QUEUE).manifests
         claim = Claim.of(manifests, lasting=plan.lasting)
         self._await_go()
         with (
@@ -72,7 +73,7 @@ class Child:
             # By then today's manifests are in the store.
             names = ", ".join(claim.code)
             worker_ready.connect(lambda **_: self.tell("ready", names), weak=False)
-            return run_worker(agents, settings, concurrency=plan.concurrency)
+            return run_worker(agents, settings, concurrency=plan.concurrency, queues=EVERY_QUEUE)
 
     def _await_go(self) -> None:
         self.tell("loaded")

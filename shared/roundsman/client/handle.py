@@ -4,6 +4,7 @@ import math
 import re
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from typing import TypeVar
@@ -22,7 +23,7 @@ from roundsman.core.values import Data
 from roundsman.core.view import as_datetime
 from roundsman.scrubbing import Scrubber
 from roundsman.store.formats import parse
-from roundsman.store.replies import Header
+from roundsman.store.replies import Header, Line
 from roundsman.store.runs import PAGE
 from roundsman.store.store import Store
 
@@ -30,12 +31,13 @@ T = TypeVar("T")
 
 OUTAGE_PATIENCE_S = 60
 """How long a follower rides out a store that went away while it was following."""
-_CURSOR = re.compile(r"([0-9]{1,15})-([0-9]{1,15})-([0-9]{1,15})")
+CURSOR = re.compile(r"([0-9]{1,15})-([0-9]{1,15})-([0-9]{1,15})")
 _LAST_POSITION = 2**63
 
 
 class RunInfo(Data):
     id: str
+    parent_id: str | None
     agent: str
     tenant: str
     title: str
@@ -65,7 +67,8 @@ class RunInfo(Data):
         }
         return cls(
             **header.model_dump(include=same),
-            spend_usd=in_usd(header.spent_micros),
+            spend_usd=in_usd(header.spent_micros + header.spent_below_micros),
+            parent_id=header.parent_id,
             created_at=as_datetime(header.created_ms),
             handoff_open=header.handoff,
         )
@@ -91,7 +94,12 @@ class AsyncRunHandle:
         self, text: str, *, by: str = "a client", idempotency_key: str | None = None
     ) -> None:
         """Steer a live run at its next round, or reopen a finished one."""
-        manifest = await self._store.fleet.manifest((await self._header()).agent)
+        header = await self._header()
+        if header.parent_id:
+            raise Rejected(
+                "not_a_root", f"Run {self.id} is a sub-agent's: send to {header.parent_id}."
+            )
+        manifest = await self._store.fleet.manifest(header.agent)
         text = checked_text(text, "message", manifest, manifest.limits if manifest else Limits())
         message = Heard(text=scrubbed(text, self._scrubber, manifest), by=checked_name(by))
         await self._store.runs.send(self.id, message, idempotency_key)
@@ -134,14 +142,14 @@ class AsyncRunHandle:
         seen = _read_cursor(after)
         header = await self._header()
         runs, (version, position, _) = self._store.runs, seen
+        if version > header.version:
+            raise Rejected("invalid_cursor", f"Run {self.id} has had no event {after}.")
         while True:
             lines = await self._through_outage(partial(runs.page, self.id, version, position))
             for line in lines:
-                item = parse(Deltas, line.json) if line.position else parse(Record, line.json)
-                for index, (type, data) in enumerate(events_in(item, line.version)):
-                    if (place := (line.version, line.position, index)) > seen:
-                        cursor = "-".join(map(str, place))
-                        yield Event(type=type, cursor=cursor, run_id=self.id, data=data)
+                for index, event in enumerate(await self._events_at(line)):
+                    if (line.version, line.position, index) > seen:
+                        yield event
                 version, position = line.version, line.position + 1
             if len(lines) == PAGE:
                 continue
@@ -154,8 +162,30 @@ class AsyncRunHandle:
     async def trace(self) -> list[TraceRow]:
         """A row for each step so far."""
         await self._header()
-        lines = self._store.runs.records(self.id)
-        return trace([parse(Record, line.json) async for line in lines])
+        return await self._rows(self.id, depth=0)
+
+    async def _rows(self, run_id: str, depth: int) -> list[TraceRow]:
+        records = [parse(Record, line.text) async for line in self._store.runs.records(run_id)]
+        rows = []
+        for row in trace(records) if records else ():
+            rows.append(replace(row, depth=depth))
+            if row.child_id:
+                rows += await self._rows(row.child_id, depth + 1)
+        return rows
+
+    async def _events_at(self, line: Line) -> list[Event]:
+        run_id, source = self.id, line
+        if line.kind == "child":
+            if not (
+                found := await self._through_outage(partial(self._store.runs.pointed_at, line))
+            ):
+                return []
+            run_id, source = found
+        item = parse(Deltas, source.text) if source.position else parse(Record, source.text)
+        return [
+            Event(type=type, cursor=f"{line.version}-{line.position}-{i}", run_id=run_id, data=data)
+            for i, (type, data) in enumerate(events_in(item, source.version))
+        ]
 
     async def _header(self) -> Header:
         return await self._store.runs.header(self.id)
@@ -191,6 +221,6 @@ class AsyncRunHandle:
 def _read_cursor(cursor: str | None) -> tuple[int, int, int]:
     if cursor is None:
         return 1, 0, -1
-    if not (match := _CURSOR.fullmatch(str(cursor))):
+    if not (match := CURSOR.fullmatch(str(cursor))):
         raise Rejected("invalid_cursor", f"{cursor!r} is not the cursor of an event.")
     return int(match[1]), int(match[2]), int(match[3])

@@ -59,7 +59,7 @@ def _entries_of(line: Line) -> list[LogEntry]:
             kind=entry.kind,
             data=entry.model_dump(mode="json", exclude={"kind"}),
         )
-        for index, (at_ms, entry) in enumerate(parse(Record, line.json).entries)
+        for index, (at_ms, entry) in enumerate(parse(Record, line.text).entries)
     ]
 
 

@@ -1,6 +1,7 @@
 """Whether a run can afford its next call. Money is held before it is spent."""
 
 import math
+from dataclasses import dataclass
 from decimal import Decimal
 
 from roundsman.core.ledger import ActionState
@@ -12,23 +13,37 @@ OUTPUT_FLOOR_TOKENS = 256
 """An output cap that money has shrunk below this would buy no useful reply."""
 
 
-def affordable_ask(
-    run: Run, input_bound: int, output_cap: int, input_rate: Decimal, output_rate: Decimal
-) -> tuple[int, int] | Stop:
-    """Return the output cap to send and the worst case to hold. Rates are micros per token."""
+@dataclass(frozen=True)
+class Quote:
+    """The worst case of a model call, by its output cap. Rates are micros per token."""
+
+    input_bound: int
+    input_rate: Decimal
+    output_rate: Decimal
+    output_cap: int
+
+    @property
+    def least_micros(self) -> int:
+        return self.micros(min(self.output_cap, OUTPUT_FLOOR_TOKENS))
+
+    def micros(self, output_cap: int) -> int:
+        return math.ceil(self.input_bound * self.input_rate + output_cap * self.output_rate)
+
+    def cap_within(self, micros: int) -> int:
+        if not self.output_rate:
+            return self.output_cap
+        affordable = (micros - self.input_bound * self.input_rate) / self.output_rate
+        return min(self.output_cap, int(affordable))
+
+
+def cannot_afford_ask(run: Run, quote: Quote) -> Stop | None:
     max_tokens = run.limits.max_input_tokens
-    if max_tokens is not None and run.meter.usage.input_tokens + input_bound > max_tokens:
+    if max_tokens is not None and run.meter.usage.input_tokens + quote.input_bound > max_tokens:
         detail = f"The next model call could pass the limit of {max_tokens} input tokens."
         return Stop(reason="budget_exhausted", detail=detail, limit_hit="max_input_tokens")
-
-    input_micros = input_bound * input_rate
-    floor = min(output_cap, OUTPUT_FLOOR_TOKENS)
-    least_micros = math.ceil(input_micros + floor * output_rate)
-    if least_micros > run.free_micros:
-        return _out_of_money(run, "The next model call", least_micros)
-    if output_rate:
-        output_cap = min(output_cap, int((run.free_micros - input_micros) / output_rate))
-    return output_cap, math.ceil(input_micros + output_cap * output_rate)
+    if quote.least_micros > run.free_micros:
+        return _out_of_money(run, "The next model call", quote.least_micros)
+    return None
 
 
 def cannot_afford_attempt(run: Run, action: ActionState, cost_micros: int) -> Stop | None:
@@ -47,12 +62,25 @@ def lost_ask(asked: Asked, why: str) -> AskFailed:
     return AskFailed(trouble="interrupted", message=why, usage=usage, cost_micros=cost)
 
 
+def out_of_shared_money(
+    call: str, needed_micros: int, left_micros: int, cap_of: str | None
+) -> Stop:
+    whose = "the tenant's monthly cap" if cap_of == "tenant" else f"the budget of {cap_of}"
+    detail = f"{call} needs {_usd(needed_micros)}, and {_usd(left_micros)} of {whose} is left."
+    return money_stop(detail, cap_of)
+
+
+def money_stop(detail: str, cap_of: str | None) -> Stop:
+    limit = {None: "max_cost_usd", "tenant": "monthly_usd"}.get(cap_of, "parent_cost_usd")
+    return Stop(reason="budget_exhausted", detail=detail, limit_hit=limit, cap_of=cap_of)
+
+
 def _out_of_money(run: Run, call: str, needed_micros: int) -> Stop:
     detail = (
         f"{call} needs {_usd(needed_micros)}, and {_usd(max(0, run.free_micros))} "
         f"of USD {run.limits.max_cost_usd:g} is left."
     )
-    return Stop(reason="budget_exhausted", detail=detail, limit_hit="max_cost_usd")
+    return money_stop(detail, None)
 
 
 def _usd(micros: int) -> str:

@@ -53,4 +53,6 @@ def _shared_cause(packet: Packet) -> list[str] | None:
             return [packet.versions.model, _PARTICULARS.sub("", packet.detail)]
         case "tool_exhausted":
             return [failing]
+        case "budget_exhausted" if packet.limit_hit == "monthly_usd":
+            return [packet.tenant]
     return None

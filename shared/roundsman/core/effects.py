@@ -50,7 +50,9 @@ def way_forward(
     return "give_up"
 
 
-def give_up(action: ActionState) -> list[Entry]:
+def give_up(action: ActionState, *, contained: bool = False) -> list[Entry]:
+    if contained and action.in_doubt:
+        return [action.closed("failed", error=f"{action.error} It may have been done in part.")]
     if action.in_doubt:
         return [action.closed("unknown", error=action.error), unknown_effect(action)]
     if action.outcome == "tool_error":

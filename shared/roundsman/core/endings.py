@@ -16,6 +16,8 @@ CRASH_LOOP = Stop(reason="fatal_error", detail="The run is in a crash loop: it k
 
 def due_stop(run: Run) -> Stop | None:
     """The ending that the run has reached, if any. The order is that of precedence."""
+    if run.delegations:
+        return None
     if run.stop and run.stop.reason in ("effect_unknown", "fatal_error"):
         return run.stop
     if run.streaks.crashes_alone > CRASHES_ALONE_TOLERATED:
@@ -101,15 +103,18 @@ def end(run: Run, stop: Stop, now_ms: int) -> Iterator[Entry]:
         yield Resolved(resolution="cancel", by="roundsman", closes_handoff=True)
 
     over = stop.reason in (*SUCCESSES, "user_cancel")
+    review = stop.reason == "review_required"
+    # A child's other failures are its parent's to deal with.
+    over |= bool(run.job.ancestors) and not (review or run.unknown_actions)
     if over:
         yield from drop_open_actions(run)
-    review = stop.reason == "review_required"
     yield run.moved(stop.reason, "ended")
     yield Ended(
         packet_id=f"{run.id}-p{run.endings + 1}",
         reason=stop.reason,
         detail=one_line(stop.detail, MAX_DETAIL_CHARS),
         limit_hit=stop.limit_hit,
+        cap_of=stop.cap_of,
         handoff=not over or bool(run.unknown_actions),
         expires_at_ms=now_ms + round(run.limits.review_ttl_s * 1000) if review else None,
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from roundsman.core.log import Attempted, AttemptEnded, Closed, Outcome, Reconciled
 from roundsman.core.states import Effect, Status
 from roundsman.core.transcript import ToolCall, ToolResult
-from roundsman.core.values import Json, as_text
+from roundsman.core.values import Json, as_text, digest
 
 MAY_HAVE_LANDED: tuple[Outcome, ...] = ("raised", "timed_out", "lost")
 
@@ -28,11 +28,14 @@ class ActionState:
     error: str | None = None
     told: ToolResult | None = None
 
+    cleared: bool = False
+    """It was judged, and may run without being judged again."""
     approved: bool = False
     allowed_by_person: bool = False
     fingerprint: str | None = None
 
     effect: Effect | None = None
+    delegated: bool = False
     attempts: int = 0
     outcomes: Counter[Outcome] = field(default_factory=Counter)
     started_at_ms: int | None = None
@@ -50,6 +53,11 @@ class ActionState:
     @property
     def tool(self) -> str:
         return self.call.name
+
+    @property
+    def child_id(self) -> str:
+        """It follows from the call, so starting a child again starts nothing."""
+        return f"run_{digest(self.idempotency_key)[:20]}"
 
     @property
     def in_flight(self) -> bool:

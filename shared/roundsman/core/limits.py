@@ -26,6 +26,8 @@ class Limits(Data):
     max_tool_errors: PositiveCount = 5
     max_denials: Count = 0
     max_stalled_rounds: PositiveCount | None = None
+    max_depth: Annotated[int, Field(ge=0, le=10)] = 3
+    max_children: Annotated[int, Field(ge=0, le=1000)] = 20
     max_outage_s: Amount = 600
     review_ttl_s: Amount = 604_800
     max_payload_bytes: Annotated[int, Field(ge=64, le=100_000_000)] = 5_000_000

@@ -1,5 +1,6 @@
 """The entries of a run's log. A run is nothing but these, applied in order."""
 
+from functools import cached_property
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -11,8 +12,9 @@ from roundsman.core.model import Model
 from roundsman.core.states import Closing, Effect, Reason, State, Status
 from roundsman.core.transcript import Turn, Usage
 from roundsman.core.trouble import Trouble
-from roundsman.core.values import FORMAT, Data, Json
+from roundsman.core.values import FORMAT, Data, Json, digest
 
+SpendKind = Literal["model", "tool", "retry"]
 Verdict = Literal[
     "allow",
     "review",  # waits for a person
@@ -34,6 +36,11 @@ Outcome = Literal[
 ]
 
 
+class Ancestor(Data):
+    run_id: str
+    agent: str
+
+
 class Submitted(Data):
     kind: Literal["submitted"] = "submitted"
     run_id: str
@@ -43,6 +50,8 @@ class Submitted(Data):
     prompt: str
     data: Json = None
     attachments: tuple[Attached, ...] = ()
+    ancestors: tuple[Ancestor, ...] = ()
+    """Nearest first."""
     priority: int = 0
     asked_limits: dict[str, Json]
     limits: Limits
@@ -208,6 +217,41 @@ class AttemptEnded(Data):
     may_still_act: bool = False
 
 
+class Delegated(Data):
+    """The intent to start a child run. The run's own clock stops until its children are back."""
+
+    kind: Literal["delegated"] = "delegated"
+    action_id: str
+
+
+class Rejoined(Data):
+    """A child is over. What it and its own children used is now this run's."""
+
+    kind: Literal["rejoined"] = "rejoined"
+    action_id: str
+    micros: dict[SpendKind, int] = Field(default_factory=dict)
+    usage: Usage = Field(default_factory=Usage)
+    used_ms: int = 0
+
+
+class Listed(Data):
+    """The tools that a server named, which the run keeps."""
+
+    kind: Literal["listed"] = "listed"
+    source: str
+    tools: Json = None
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return digest([self.source, self.tools])
+
+
+class ListingFailed(Data):
+    kind: Literal["listing_failed"] = "listing_failed"
+    source: str
+    error: str
+
+
 class Reconciled(Data):
     kind: Literal["reconciled"] = "reconciled"
     action_id: str
@@ -251,6 +295,8 @@ class Stop(Data):
     reason: Reason
     detail: str
     limit_hit: str | None = None
+    cap_of: str | None = None
+    """If the limit is not the run's own: an ancestor's id, or `tenant`."""
 
 
 class Ended(Data):
@@ -259,6 +305,8 @@ class Ended(Data):
     reason: Reason
     detail: str
     limit_hit: str | None = None
+    cap_of: str | None = None
+    """If the limit is not the run's own: an ancestor's id, or `tenant`."""
     handoff: bool
     expires_at_ms: int | None = None
 
@@ -311,6 +359,10 @@ Entry = Annotated[
     | Judged
     | Attempted
     | AttemptEnded
+    | Delegated
+    | Rejoined
+    | Listed
+    | ListingFailed
     | Reconciled
     | Closed
     | Answered

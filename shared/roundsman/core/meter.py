@@ -2,13 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
 from roundsman.core.attachments import Attached
-from roundsman.core.log import Asked, RequestSize
+from roundsman.core.log import Asked, Rejoined, RequestSize, SpendKind
 from roundsman.core.transcript import Usage
-
-SpendKind = Literal["model", "tool", "retry"]
 
 # Tokens that a provider adds around what it is sent, such as its own prompt for tool use.
 FIRST_REQUEST_MARGIN = 1024
@@ -21,6 +18,8 @@ class Meter:
     micros: dict[SpendKind, int] = field(
         default_factory=lambda: {"model": 0, "tool": 0, "retry": 0}
     )
+    children_micros: int = 0
+    """The part of `micros` that descendants spent."""
     held_micros: int = 0
     usage: Usage = field(default_factory=Usage)
     asked: Asked | None = None
@@ -38,6 +37,12 @@ class Meter:
     def settle(self, held_micros: int, kind: SpendKind, cost_micros: int) -> None:
         self.held_micros -= held_micros
         self.micros[kind] += cost_micros
+
+    def on_rejoined(self, child: Rejoined) -> None:
+        for kind, micros in child.micros.items():
+            self.micros[kind] += micros
+            self.children_micros += micros
+        self.usage += child.usage
 
     def on_asked(self, asked: Asked) -> None:
         self.asked = asked

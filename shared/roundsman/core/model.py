@@ -35,6 +35,8 @@ class Model(Data):
     context_window: PositiveInt | None = None
     max_output_tokens: PositiveInt | None = None
     options: dict[str, JsonValue] = Field(default_factory=dict, repr=False)
+    requests_per_minute: PositiveInt | None = None
+    tokens_per_minute: PositiveInt | None = None
     idle_timeout_s: Seconds = 180
     timeout_s: Seconds = 600
 

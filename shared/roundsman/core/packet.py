@@ -56,6 +56,7 @@ class Packet(Data):
     format: int = FORMAT
     id: str
     run_id: str
+    parent_id: str | None
     agent: str
     versions: Versions
     tenant: str
@@ -108,6 +109,7 @@ class Packet(Data):
         return cls(
             id=ending.packet_id,
             run_id=run.id,
+            parent_id=run.job.ancestors[0].run_id if run.job.ancestors else None,
             agent=run.job.agent,
             versions=run.versions,
             tenant=run.job.tenant,

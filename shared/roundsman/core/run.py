@@ -57,6 +57,8 @@ class Streaks:
     crashes_alone: int = 0
     overflows: int = 0
     summary_tried: bool = False
+    failed_listings: int = 0
+    waits: int = 0
 
 
 @dataclass(slots=True)
@@ -80,6 +82,8 @@ class Run:
     actions: dict[str, ActionState] = field(default_factory=dict)
     calls: Counter[str] = field(default_factory=Counter)
     """How many actions of each tool were begun."""
+    children: int = 0
+    listings: dict[str, log.Listed] = field(default_factory=dict)
     sealed: list[str] = field(default_factory=list)
     errors: deque[str] = field(default_factory=lambda: deque(maxlen=ERRORS_KEPT))
     meter: Meter = field(default_factory=Meter)
@@ -113,6 +117,7 @@ class Run:
 
     used_ms: int = 0
     ticking_since_ms: int | None = None
+    used_before_children_ms: int = 0
 
     stop: log.Stop | None = None
     ending: log.Ended | None = None
@@ -148,6 +153,11 @@ class Run:
     @property
     def latest_actions(self) -> tuple[ActionState, ...]:
         return self.step.actions if self.step else ()
+
+    @property
+    def delegations(self) -> list[ActionState]:
+        """The calls whose child run has yet to be taken in."""
+        return [action for action in self.latest_actions if action.delegated and action.is_open]
 
     @property
     def unknown_actions(self) -> list[ActionState]:
@@ -219,6 +229,15 @@ class Run:
                 self._on_attempted(entry, at_ms)
             case log.AttemptEnded():
                 self._on_attempt_ended(entry, at_ms)
+            case log.Delegated():
+                self._on_delegated(entry, at_ms)
+            case log.Rejoined():
+                self._on_rejoined(entry, at_ms)
+            case log.Listed():
+                self.listings[entry.source] = entry
+            case log.ListingFailed():
+                self.streaks.failed_listings += 1
+                self.errors.append(f"{entry.source}: {entry.error}")
             case log.Reconciled():
                 self.actions[entry.action_id].on_reconciled(entry)
             case log.Closed():
@@ -293,7 +312,8 @@ class Run:
 
     def _on_moved(self, entry: log.Moved, at_ms: int) -> None:
         self.state, self.isolated = entry.target, False
-        if self.ticking_since_ms is None and entry.source == "ready":
+        self.streaks.waits += entry.target == "waiting"
+        if self.ticking_since_ms is None and entry.source == "ready" and not self.delegations:
             self.ticking_since_ms = at_ms
 
     def _on_replied(self, entry: log.Replied) -> None:
@@ -319,12 +339,12 @@ class Run:
         streaks.turns_without_calls = (
             0 if actions or entry.draft else streaks.turns_without_calls + 1
         )
-        streaks.failed_asks = streaks.overflows = 0
+        streaks.failed_asks = streaks.overflows = streaks.waits = 0
         streaks.outage_since_ms, streaks.summary_tried = None, False
 
     def _on_judged(self, entry: log.Judged) -> None:
         action = self.actions[entry.action_id]
-        action.fingerprint = entry.fingerprint
+        action.fingerprint, action.cleared = entry.fingerprint, entry.verdict == "allow"
         if entry.verdict == "review":
             action.status = "awaiting_review"
         self.streaks.denials += entry.verdict == "deny"
@@ -336,6 +356,26 @@ class Run:
         action.on_attempted(entry, at_ms)
         self.meter.hold(entry.hold_micros)
         self.calls[action.tool] += action.attempts == 1
+
+    def _on_delegated(self, entry: log.Delegated, at_ms: int) -> None:
+        action = self.actions[entry.action_id]
+        action.delegated, action.effect = True, "idempotent"
+        action.attempts, action.started_at_ms = 1, at_ms
+        self.calls[action.tool] += 1
+        self.children += 1
+        self._stop_the_clock(at_ms)
+        self.used_before_children_ms = self.used_ms
+
+    def _on_rejoined(self, entry: log.Rejoined, at_ms: int) -> None:
+        self.meter.on_rejoined(entry)
+        # Children ran side by side, and their own clocks left out any time with a person.
+        self.used_ms = max(self.used_ms, self.used_before_children_ms + entry.used_ms)
+        self.ticking_since_ms = at_ms
+
+    def _stop_the_clock(self, at_ms: int) -> None:
+        if self.ticking_since_ms is not None:
+            self.used_ms += max(0, at_ms - self.ticking_since_ms)
+        self.ticking_since_ms = None
 
     def _on_attempt_ended(self, entry: log.AttemptEnded, at_ms: int) -> None:
         action = self.actions[entry.action_id]
@@ -383,9 +423,8 @@ class Run:
             self.streaks.gain_round = self.rounds
 
     def _on_ended(self, entry: log.Ended, at_ms: int) -> None:
-        if self.ticking_since_ms is not None:
-            self.used_ms += max(0, at_ms - self.ticking_since_ms)
-        self.ticking_since_ms = self.stop = self.resolved = self.claimed_by = None
+        self._stop_the_clock(at_ms)
+        self.stop = self.resolved = self.claimed_by = None
         self.ending, self.ended_at_ms = entry, at_ms
         self.endings += 1
 
@@ -399,6 +438,8 @@ class Run:
         self.ending = self.resolved = self.answered = None
         self.limits = entry.limits or self.limits
         self.streaks = Streaks(gain_round=self.rounds)
+        for action in self.open_actions:
+            action.cleared = False  # the policy may have changed meanwhile
         if entry.afresh:
             self.rounds_before, self.used_ms, self.output = self.rounds, 0, None
             self.assessed = True

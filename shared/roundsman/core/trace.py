@@ -12,6 +12,10 @@ from roundsman.core.run import Run
 from roundsman.core.values import Json, cut
 from roundsman.core.view import as_datetime
 
+_AboutAction = (
+    log.Judged | log.Attempted | log.AttemptEnded | log.Closed | log.Delegated | log.Rejoined
+)
+
 COMPACTIONS = (
     "Long results were capped.",
     "Old thinking was dropped.",
@@ -38,6 +42,9 @@ class TraceRow:
     """The items of `covered` that got new evidence."""
     cost_usd: float = 0
     left_usd: float = 0
+    child_id: str | None = None
+    """The run of a sub-agent, whose rows follow this one. Its cost includes theirs."""
+    depth: int = 0
 
 
 def trace(records: Sequence[log.Record]) -> list[TraceRow]:
@@ -72,7 +79,7 @@ class _Tracer:
                 self.latest_work = row
             case log.AskFailed(trouble=trouble):
                 row = TraceRow("model", round + 1, at, model, status=trouble, result=entry.message)
-            case log.Judged() | log.AttemptEnded() | log.Attempted() | log.Closed():
+            case _ if isinstance(entry, _AboutAction):
                 return self._action_row(entry, at)
             case log.Assessed() if self.latest_work:
                 self.latest_work.gained += entry.covered
@@ -101,9 +108,7 @@ class _Tracer:
         self.rows.append(row)
         return row
 
-    def _action_row(
-        self, entry: log.Judged | log.Attempted | log.AttemptEnded | log.Closed, at: datetime
-    ) -> TraceRow:
+    def _action_row(self, entry: _AboutAction, at: datetime) -> TraceRow:
         action = self.run.actions[entry.action_id]
         row = self.by_action.get(action.id)
         # A call that goes on after a handoff gets a new row, below what the person did.
@@ -113,6 +118,7 @@ class _Tracer:
             self.rows.append(row)
         if isinstance(entry, log.Judged):
             row.verdict = f"{entry.verdict}: {entry.why}" if entry.why else entry.verdict
+        row.child_id = action.child_id if action.delegated else None
         row.status, row.attempts = action.status, action.attempts
         row.result = cut(action.error or action.result, BRIEF_BYTES)
         self.latest_work = row

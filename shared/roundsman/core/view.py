@@ -32,6 +32,8 @@ class Action(Data):
     attempts: int
     result: Json
     error: str | None
+    child_id: str | None
+    """The run of a sub-agent."""
 
     @classmethod
     def of(cls, action: ActionState, result: Json) -> "Action":
@@ -48,6 +50,7 @@ class Action(Data):
             attempts=action.attempts,
             result=deepcopy(result),
             error=action.error,
+            child_id=action.child_id if action.delegated else None,
         )
 
 

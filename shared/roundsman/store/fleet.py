@@ -1,7 +1,7 @@
 """The workers, the agents that they offer, and the fleet's counters."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from roundsman.core.errors import SetupError
@@ -29,10 +29,14 @@ class Fleet:
                 f"Redis may evict runs (maxmemory-policy is {policy}): set it to noeviction."
             )
 
-    async def offer(self, manifests: Sequence[Manifest]) -> None:
+    async def offer(self, manifests: Sequence[Manifest], only_if_new: Collection[str] = ()) -> None:
         payloads = [dump(each) for manifest in manifests for each in (manifest, *manifest.on_end)]
         agents = [
-            {"name": each.name, "sinks": [{"id": s.id, "label": s.label} for s in each.on_end]}
+            {
+                "name": each.name,
+                "weak": each.name in only_if_new,
+                "sinks": [{"id": s.id, "label": s.label} for s in each.on_end],
+            }
             for each in manifests
         ]
         await self.link.run("offer", *payloads, agents=agents)

@@ -19,6 +19,17 @@ class Gates:
         )
         return Gate(wait_until_ms, bool(breaker_open), bool(probe_failed))
 
+    async def pace(self, model: Model, call: str, tokens: int) -> int | None:
+        """Count a call against the model's rate limits, or return when to ask again."""
+        limits = {"rpm": model.requests_per_minute, "tpm": model.tokens_per_minute}
+        found = await self.link.run(
+            "pace", replicated=False, gate=digest(model.origin), call=call, tokens=tokens, **limits
+        )
+        return found[0] and int(found[0])
+
+    async def correct_pace(self, model: Model, call: str, used_tokens: int) -> None:
+        await self.link.run("pace", gate=digest(model.origin), call=call, used=used_tokens)
+
     async def report(
         self,
         model: Model,

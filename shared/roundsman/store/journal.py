@@ -13,10 +13,9 @@ from roundsman.core.histograms import Histogram, observed
 from roundsman.core.money import cap_in_micros
 from roundsman.core.packet import Packet
 from roundsman.core.run import Run
-from roundsman.core.view import as_datetime
 from roundsman.store.formats import dump, parse
 from roundsman.store.keys import SERIES_SEPARATOR
-from roundsman.store.replies import Place
+from roundsman.store.replies import Committed, Place
 from roundsman.store.runs import no_such_run
 from roundsman.store.store import Store
 
@@ -96,9 +95,9 @@ class Journal:
 
     async def commit(self, place: Place, due_ms: int | None = None) -> str | None:
         """Store what was added, and leave the run in `place`. Return who cancelled it, if any."""
-        return await self.send(self.seal(place, due_ms))
+        return (await self.send(self.seal(place, due_ms))).cancelled_by
 
-    def seal(self, place: Place, due_ms: int | None = None) -> Write:
+    def seal(self, place: Place, due_ms: int | None = None, queue: str | None = None) -> Write:
         run, packets = self.run, [(packet, Card.of(packet)) for packet in self._packets.values()]
         self._op = self._store.link.random_hex(4)
         write = Write(
@@ -120,12 +119,13 @@ class Journal:
                 "packet": run.ending.packet_id if run.ending else None,
                 "handoff": run.handoff_open or None,
                 "deaf": is_deaf(run) or None,
-                "spent": run.meter.spent_micros,
+                "spent": run.meter.spent_micros - run.meter.children_micros,
+                "queue": queue or (None if self._token else run.job.queue),
                 "held": run.meter.held_micros,
                 "cap": cap_in_micros(run.limits.max_cost_usd),
                 "counts": {**self._counts, **self._timings},
                 "usage": {s: n for s, n in self._counts.items() if s.startswith(BY_TENANT)},
-                "month": f"{as_datetime(self._store.clock.now_ms()):%Y-%m}",
+                "month": self._store.link.month(),
                 "packets": [self._filing(packet, card) for packet, card in packets],
             },
         )
@@ -140,7 +140,7 @@ class Journal:
         where = {"reason": packet.reason, "group": card.group}
         return {"id": packet.id, "open": not packet.final, **where, **parcel}
 
-    async def send(self, write: Write, replicated: bool = False) -> str | None:
+    async def send(self, write: Write, replicated: bool = False) -> Committed:
         answer, cancelled = await self._store.link.run(
             "commit", *write.payloads, replicated=replicated, **write.arguments
         )
@@ -148,7 +148,7 @@ class Journal:
             raise Fenced(self.run.id)
         if answer == "over_budget":
             raise OverBudget(self.run.id)
-        return None if cancelled is None else str(cancelled)
+        return Committed(keeps_slot=answer == "sent", cancelled_by=cancelled)
 
     async def stream(self, position: int, deltas: log.Deltas) -> None:
         await self._store.link.run(
@@ -166,7 +166,7 @@ async def read_run(store: Store, run_id: str, known: Replica | None = None) -> R
         raise no_such_run(run_id)
 
     unseen = lines[1:] if known else lines
-    records = [parse(log.Record, line.json) for line in unseen]
+    records = [parse(log.Record, line.text) for line in unseen]
     run = known.run if known else Run.begin(records[0])
     for record in records:
         for at_ms, entry in record.entries:

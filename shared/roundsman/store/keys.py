@@ -9,17 +9,27 @@ KEYS = {
     "late": "late:%s",  # hash: attempt -> what it returned too late
     "inbox": "inbox:%s",  # hash: messages that the run has not yet heard, by number
     "files": "files:%s",  # hash: digest -> an attachment in base64
+    "children": "children:%s",  # set: those that the run still waits for
     "packet": "packet:%s",  # string: an ending, by packet id
     "idempotency": "idempotency:%s",  # hash: the run that a submitter's idempotency key names
     # Scheduling
     "due": "due",  # sorted set: when each live run next needs the dispatcher
-    "queues": "queues",  # set: every queue that has had a run
-    "queued": "queued:%s",  # sorted set: a queue's runs that wait for room, by rank
+    "queues": "queues",  # hash: how many runs wait for room in each queue
+    "queued": "queued:%s",  # sorted set, for each QUEUE:SCOPE: a tenant's line, by rank
+    "turns": "turns:%s",  # sorted set: the tenants that have a line in a queue, by their turn
+    "turn": "turn",  # string: the last turn that was given out
+    "parked": "parked:%s",  # set: the queues in which a tenant at its cap has lost its turn
+    "ever_parked": "ever_parked",  # set: tenants to look at again when a cap changes
     "admitted": "admitted:%s",  # set: a queue's runs that are sent or leased
     "wake": "wake",  # list: tells a dispatcher not to wait for its next tick
     "nudge": "nudge:%s",  # list: tells a worker that one of its runs was cancelled
     "gate": "gate:%s",  # hash: a model's back-off and breaker
     "gates": "gates",  # hash: each gate whose breaker has ever opened -> its model
+    "calls": "calls:%s",  # sorted set: a rate-limited model's calls of the last minute
+    "weights": "weights:%s",  # hash: their tokens
+    # Tenants
+    "tenant": "tenant:%s",  # hash: a scope's caps, and what it has queued, running, held and spent
+    "capped": "capped",  # set: the tenants that were given caps
     # The fleet
     "workers": "workers",  # hash: worker -> its latest heartbeat
     "manifests": "manifests",  # hash: agent -> manifest

@@ -8,6 +8,7 @@ from typing import Any
 
 from redis.exceptions import NoScriptError
 
+from roundsman.core.view import as_datetime
 from roundsman.store.clock import Clock
 from roundsman.store.connection import MAX_BLOCK_S, Connection
 from roundsman.store.keys import key
@@ -30,6 +31,9 @@ class Link:
 
     def key(self, name: str, *ids: str) -> str:
         return key(self.prefix, name, *ids)
+
+    def month(self) -> str:
+        return f"{as_datetime(self.clock.now_ms()):%Y-%m}"
 
     def random_fraction(self) -> float:
         """Lua's own random numbers are the same in every script."""

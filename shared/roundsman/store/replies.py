@@ -35,6 +35,9 @@ class Header(Data):
     state: str
     rounds: int
     spent_micros: int = Field(alias="spent")
+    spent_below_micros: int = Field(0, alias="spent_below")
+    ancestors: str = ""
+    shares_money: bool = False
     packet_id: str | None = Field(None, alias="packet")
     place: Place
     token: str | None = None
@@ -46,6 +49,15 @@ class Header(Data):
     sent: int = 0
     heard: int = 0
     deaf: bool = False
+
+    @property
+    def parent_id(self) -> str | None:
+        return self.ancestors.partition(" ")[0] or None
+
+    @property
+    def is_over(self) -> bool:
+        """It has ended, and nothing that a person may decide will send it on."""
+        return self.place == "ended" and (not self.handoff or self.state == "user_cancel")
 
     @property
     def at_rest(self) -> bool:
@@ -61,13 +73,27 @@ class Inbox:
     """The messages that wait: all of them, if there is no cancel."""
 
 
+class Grant(NamedTuple):
+    answer: Literal["ok", "spent", "held", "fenced"]
+    micros: int = 0
+    cap_of: str | None = None
+    """An ancestor's id, or `tenant`."""
+
+
+class Committed(NamedTuple):
+    keeps_slot: bool
+    """The worker is to send the run's next message."""
+    cancelled_by: str | None
+
+
 class Line(NamedTuple):
     """One item of a run's log, not yet parsed."""
 
     version: int
     position: int
-    """0 for a record; live text follows it."""
-    json: str
+    """0 for a record. Live text, and pointers to descendants' lines, follow it."""
+    kind: str
+    text: str
     op: str
 
 

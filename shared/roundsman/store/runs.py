@@ -20,6 +20,8 @@ PAGE = 200
 _ID = re.compile(r"[A-Za-z0-9_-]{1,100}")
 
 _REFUSALS = {
+    "queue_full": "This tenant already has {} runs queued, which is its cap.",
+    "orphan": "Run {} has stopped.",
     "key_reused": "That idempotency key was already used for another job.",
     "store_full": "Redis is {}% full, and the rest is kept for the runs that it has accepted.",
     "store_evicts": "Redis may evict runs (maxmemory-policy is {}): set it to noeviction.",
@@ -42,7 +44,11 @@ class Runs:
         return f"run_{self.link.random_hex(10)}"
 
     async def submit(
-        self, job: Submitted, idempotency_key: str | None, files: Mapping[str, str]
+        self,
+        job: Submitted,
+        idempotency_key: str | None,
+        files: Mapping[str, str],
+        parent_token: str | None = None,
     ) -> str:
         """Return the id of the run: the job's own, or that of the one which holds its key."""
         record = Record(entries=((self.link.clock.now_ms(), job),))
@@ -61,6 +67,8 @@ class Runs:
             scope=scope_of(job.tenant),
             queue=job.queue,
             priority=job.priority,
+            ancestors=" ".join(ancestor.run_id for ancestor in job.ancestors) or None,
+            parent_token=parent_token,
             claim=digest([job.tenant, idempotency_key]) if claim else None,
             job=digest(asked) if claim else None,
         )
@@ -109,6 +117,14 @@ class Runs:
         log_key, start = self.link.key("log", run_id), f"{version}-{position}"
         items = await self.link.connection.call("XRANGE", log_key, start, "+", "COUNT", PAGE)
         return [_as_line(id, fields) for id, fields in items]
+
+    async def pointed_at(self, pointer: Line) -> tuple[str, Line] | None:
+        """The descendant and its line, unless that run has been erased."""
+        run_id, place = pointer.text.split()
+        items = await self.link.connection.call(
+            "XRANGE", self.link.key("log", run_id), place, place
+        )
+        return (run_id, _as_line(*items[0])) if items else None
 
     async def records(self, run_id: str, version: int = 1) -> AsyncIterator[Line]:
         """The log's records from the given version on, without the live text between them."""
@@ -166,4 +182,4 @@ def _as_key(id: str) -> str:
 
 def _as_line(id: str, fields: list[str]) -> Line:
     version, position = map(int, id.split("-"))
-    return Line(version, position, json=fields[1], op=pairs(fields).get("op", ""))
+    return Line(version, position, kind=fields[0], text=fields[1], op=pairs(fields).get("op", ""))

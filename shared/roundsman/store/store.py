@@ -10,6 +10,7 @@ from roundsman.store.lists import Lists
 from roundsman.store.outbox import Outbox
 from roundsman.store.runs import Runs
 from roundsman.store.schedule import Schedule
+from roundsman.store.tenants import Tenants
 from roundsman.store.tokens import Tokens
 from roundsman.store.usage import Usage
 
@@ -25,6 +26,7 @@ class Store:
         self.lists = Lists(link)
         self.outbox = Outbox(link)
         self.usage = Usage(link)
+        self.tenants = Tenants(link)
         self.tokens = Tokens(link)
 
     @classmethod

@@ -1,69 +1,87 @@
-"""Works through a turn's calls in order. Neighbouring reads run together, and the rest alone.
+"""Works through a turn's calls in order.
 
-Each call is judged just before it runs, so a policy sees what the calls before it did.
+Neighbouring reads run together, and so do neighbouring sub-agents. The rest run alone. Each call is
+judged just before it runs, so a policy sees what the calls before it did.
 """
 
 from roundsman.core import budget, effects, endings, log
 from roundsman.core.ledger import ActionState
 from roundsman.core.money import cost_in_micros
-from roundsman_worker.steps.choose import Wait
+from roundsman_worker.steps.delegate import children_are_back
 from roundsman_worker.steps.execute import execute, reconcile
+from roundsman_worker.steps.pauses import ForChildren, Hop, Pause, Wait
+from roundsman_worker.steps.reserve import Granted, reserve_shared
 from roundsman_worker.steps.validate import Ruling, Valid, equal_read, judge, parse_call
+from roundsman_worker.steps.verdicts import gather_reviews, record
 from roundsman_worker.workplace import Round
 
 MAX_PARALLEL_READS = 16
 
 
-async def act(round: Round) -> int | None:
-    """Return the time to wake at, if the next call must wait."""
+async def act(round: Round) -> Pause | None:
     while True:
-        batch, waits = await _reserve_batch(round)
-        if not batch:
-            return min(waits, default=None)
-        await execute(round, batch)
+        if round.run.delegations and not await children_are_back(round):
+            return ForChildren()
+        batch, pauses = await _reserve_batch(round)
+        if batch:
+            await execute(round, batch)
+        elif not round.run.delegations:
+            return min(pauses, key=lambda pause: getattr(pause, "until_ms", 0), default=None)
 
 
-async def _reserve_batch(round: Round) -> tuple[list[Valid], list[int]]:
+async def _reserve_batch(round: Round) -> tuple[list[Valid], list[Pause]]:
     """Add the intents of the calls that can run now."""
-    run = round.run
+    run, company = round.run, None
     batch: list[Valid] = []
-    waits: list[int] = []
+    pauses: list[Pause] = []
     for action in run.open_actions:
-        tool = round.tools.get(action.tool)
-        is_read = tool is not None and tool.rules.effect == "read"
         if not round.may_begin_calls or endings.blocking_stop(run):
             break
-        if len(batch) == MAX_PARALLEL_READS or ((batch or waits) and not is_read):
+        if len(batch) == MAX_PARALLEL_READS or company not in (None, _company(round, action)):
             break
-        call = await (_retry(round, action) if action.attempts else _first_try(round, action))
-        if isinstance(call, Wait):
-            waits.append(call.until_ms)
-        elif call and _reserve(round, call):
-            batch.append(call)
-        if action.is_open and not is_read:
-            break
-    return batch, waits
+        step = await (_retry(round, action) if action.attempts else _first_try(round, action))
+        if isinstance(step, Valid):
+            step = await _reserve(round, step)
+        if isinstance(step, Valid):
+            batch.append(step)
+        elif step:
+            pauses.append(step)
+        if action.is_open:
+            company = _company(round, action)
+    return batch, pauses
 
 
-async def _first_try(round: Round, action: ActionState) -> Valid | Wait | None:
+def _company(round: Round, action: ActionState) -> str:
+    """Calls that are under way together have this in common."""
+    tool = round.tools.get(action.tool)
+    if tool and tool.delegates:
+        return "sub-agents"
+    return "reads" if tool and tool.rules.effect == "read" else action.id
+
+
+async def _first_try(round: Round, action: ActionState) -> Valid | Pause | None:
+    if round.served.tools_only and not action.cleared:
+        return Hop(round.served.agent.queue)  # calls are judged where the agent's rounds run
     call = parse_call(round, action)
     if isinstance(call, Ruling):
-        _record(round, action, call, None)
+        record(round, action, call, None)
         return None
-    if (twin := equal_read(round, call)) and twin.is_open:
-        return None  # it takes its twin's result, once there is one
-    poll_ms = round.run.repetition.next_poll_ms(call.fingerprint)
-    if call.tool.rules.polls and not twin and poll_ms > round.now_ms:
-        return Wait(poll_ms)
+    if not action.cleared:
+        if (twin := equal_read(round, call)) and twin.is_open:
+            return None  # it takes its twin's result, once there is one
+        poll_ms = round.run.repetition.next_poll_ms(call.fingerprint)
+        if call.tool.rules.polls and not twin and poll_ms > round.now_ms:
+            return Wait(poll_ms)
+        ruling = await judge(round, call)
+        record(round, action, ruling, call)
+        if ruling.verdict == "review":
+            await gather_reviews(round)
+        if ruling.verdict != "allow":
+            return None
+    return await _elsewhere(round, call) or call
 
-    ruling = await judge(round, call)
-    _record(round, action, ruling, call)
-    if ruling.verdict == "review":
-        await _gather_reviews(round)
-    return call if ruling.verdict == "allow" else None
 
-
-async def _retry(round: Round, action: ActionState) -> Valid | Wait | None:
+async def _retry(round: Round, action: ActionState) -> Valid | Pause | None:
     call = parse_call(round, action)
     if isinstance(call, Ruling):  # a deploy has removed the tool, or changed its parameters
         round.add(*effects.give_up(action))
@@ -71,66 +89,39 @@ async def _retry(round: Round, action: ActionState) -> Valid | Wait | None:
     rules = call.tool.rules
     match effects.way_forward(action, rules.effect, rules.retries, rules.reconcile is not None):
         case "reconcile":
+            if hop := await _elsewhere(round, call):
+                return hop
             await reconcile(round, call)
             return await _retry(round, action) if action.is_open else None
         case "give_up":
-            round.add(*effects.give_up(action))
+            round.add(*effects.give_up(action, contained=call.tool.contained))
             return None
         case "retry":
             retry_ms = effects.retry_at_ms(action)
-            return Wait(retry_ms) if retry_ms > round.now_ms else call
+            if retry_ms > round.now_ms:
+                return Wait(retry_ms)
+            return await _elsewhere(round, call) or call
 
 
-def _reserve(round: Round, call: Valid) -> bool:
-    run, rules = round.run, call.tool.rules
+async def _elsewhere(round: Round, call: Valid) -> Hop | None:
+    tool, home = call.tool, round.served.agent.queue
+    queue = await round.ask_hands(tool.where) if tool.where else tool.rules.queue
+    return None if (queue or home) in round.place.leases.queues else Hop(queue or home)
+
+
+async def _reserve(round: Round, call: Valid) -> Valid | Pause | None:
+    run, action, rules = round.run, call.action, call.tool.rules
     cost = cost_in_micros(rules.cost_usd)
-    stop = budget.cannot_afford_attempt(run, call.action, cost)
-    stop = stop or endings.out_of_time(run, round.now_ms)
-    round.add(
-        stop or log.Attempted(action_id=call.action.id, effect=rules.effect, hold_micros=cost)
+    grant = budget.cannot_afford_attempt(run, action, cost) or await reserve_shared(
+        round, f"A call to {action.tool}", cost, cost
     )
-    return stop is None
-
-
-async def _gather_reviews(round: Round) -> None:
-    """Find the turn's other calls that need a person, so that one handoff covers them all."""
-    for action in round.run.open_actions:
-        if action.status == "planned" and not action.attempts:
-            call = parse_call(round, action)
-            if isinstance(call, Valid) and (ruling := await judge(round, call)).verdict == "review":
-                _record(round, action, ruling, call)
-
-
-def _record(round: Round, action: ActionState, ruling: Ruling, call: Valid | None) -> None:
-    """Log a verdict, and what follows from it."""
-    run, verdict, why = round.run, ruling.verdict, ruling.why
-    round.add(
-        log.Judged(
-            action_id=action.id,
-            verdict=verdict,
-            why=why,
-            estimate_micros=cost_in_micros(call.tool.rules.cost_usd) if call else 0,
-            agent_version=round.served.manifest.versions.agent,
-            fingerprint=call.fingerprint if call and verdict in ("allow", "refuse") else None,
-            polls=bool(call and call.tool.rules.polls and verdict == "allow"),
-        )
-    )
-    match verdict:
-        case "review" if run.stop is None:
-            detail = f"A call to {action.tool} waits for a person: {why}"
-            round.add(log.Stop(reason="review_required", detail=detail))
-        case "deny":
-            round.add(action.closed("denied", error=f"Denied: {why}"))
-            if run.streaks.denials > run.limits.max_denials:
-                detail = f"A call to {action.tool} was denied: {why}"
-                round.add(log.Stop(reason="policy_denied", detail=detail, limit_hit="max_denials"))
-        case "invalid":
-            round.add(action.closed("failed", error=why))
-        case "refuse":
-            round.add(action.closed("blocked", error=why))
-        case "block":
-            detail = f"The model proposed the same call to {action.tool} again, with nothing new."
-            round.add(action.closed("blocked", error=why))
-            round.add(log.Stop(reason="non_progress", detail=detail))
-        case "reuse" if call and (twin := equal_read(round, call)):
-            round.add(action.closed(twin.status, result=twin.result, error=twin.error))
+    if isinstance(grant, Wait):
+        return grant
+    if stop := (endings.out_of_time(run, round.now_ms) if isinstance(grant, Granted) else grant):
+        round.add(stop)
+        return None
+    if call.tool.delegates:
+        round.add(log.Delegated(action_id=action.id))
+        return None
+    round.add(log.Attempted(action_id=action.id, effect=rules.effect, hold_micros=cost))
+    return call

@@ -1,18 +1,13 @@
 """Which of a run's models to ask now, given what the fleet knows of their health."""
 
-from dataclasses import dataclass
 from functools import partial
 
 from roundsman.core import log
 from roundsman.scripted import Scripted
 from roundsman.store.replies import Gate
 from roundsman_worker.models.sources import SCRIPTED, Hosted, Script, Source
+from roundsman_worker.steps.pauses import Wait
 from roundsman_worker.workplace import Round, through_outage
-
-
-@dataclass(frozen=True)
-class Wait:
-    until_ms: int
 
 
 async def choose_source(round: Round) -> Source | Wait | log.Stop:
@@ -32,7 +27,7 @@ async def choose_source(round: Round) -> Source | Wait | log.Stop:
             continue
         gate = await through_outage(partial(place.store.gates.enter, model, round.lease.header))
         if gate.wait_until_ms is None:
-            return Hosted(served.with_todays_headers(model))
+            return Hosted(served.as_of_today(model))
         if not gate.breaker_open:
             return Wait(gate.wait_until_ms)  # a rate limit passes, so it is no cause to fall back
         broken.append(gate)

@@ -8,23 +8,25 @@ from roundsman_worker.context.reminders import reminder
 from roundsman_worker.hands.calling import Raised, call_hook
 from roundsman_worker.hands.results import describe, log_failure
 from roundsman_worker.models.sources import Hosted, turn_of
-from roundsman_worker.steps.choose import Wait, choose_source
+from roundsman_worker.steps.choose import choose_source
 from roundsman_worker.steps.frame import Question, frame
+from roundsman_worker.steps.list_tools import list_tools
 from roundsman_worker.steps.metered import Answer, ask_model
+from roundsman_worker.steps.pauses import Wait
 from roundsman_worker.steps.tidy import tidy
 from roundsman_worker.workplace import Round
 
 HARNESS = "harness"
 
 
-async def decide(round: Round) -> int | None:
-    """Add a turn or a cause to stop. Or else, return the time at which to try again."""
-    outcome = await _propose(round)
+async def decide(round: Round) -> Wait | None:
+    """Add a turn or a cause to stop. Or else, say when to try again."""
+    outcome = await list_tools(round) or await _propose(round)
     if isinstance(outcome, Ask):
         outcome = await _ask(round, outcome)
     if isinstance(outcome, log.Stop):
         round.add(outcome)
-    return outcome.until_ms if isinstance(outcome, Wait) else None
+    return outcome if isinstance(outcome, Wait) else None
 
 
 async def _propose(round: Round) -> Ask | Wait | log.Stop | None:
@@ -71,10 +73,7 @@ async def _ask(round: Round, ask: Ask) -> Wait | log.Stop | None:
             round=run.rounds + 1, turn=answer.turn, bill=answer.bill, only=only, draft=not ask.final
         )
     )
-    if answer.turn.finish == "cut" and answer.short_of_money:
-        detail = "The reply was cut off, because the money left could buy no more of it."
-        return log.Stop(reason="budget_exhausted", detail=detail, limit_hit="max_cost_usd")
-    return None
+    return answer.stop
 
 
 def _keep_summary(round: Round, answer: Answer, plan: Summarise) -> None:

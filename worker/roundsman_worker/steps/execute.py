@@ -10,7 +10,7 @@ from roundsman.tracing import mark_failed
 from roundsman_worker.hands.calling import Raised, Running
 from roundsman_worker.hands.inside import Inside
 from roundsman_worker.hands.results import log_failure, normalise
-from roundsman_worker.hands.tools import Attempt, Report
+from roundsman_worker.hands.tools import Report
 from roundsman_worker.spans import tool_span
 from roundsman_worker.steps.validate import Valid
 from roundsman_worker.workplace import Round, through_outage
@@ -37,9 +37,12 @@ async def _attempt(round: Round, call: Valid) -> None:
     is_read = rules.effect == "read"
     wait_s = min(rules.timeout_s, round.seconds_left) if is_read else rules.timeout_s
 
+    toolbox = round.toolbox(recalling=True)
     with tool_span(action) as span:
         context, max_bytes = _context(round, call), run.limits.max_payload_bytes
-        attempt = Attempt(call.tool, call.arguments.values, context, round.scrubber, max_bytes)
+        attempt = toolbox.execute(
+            rules.name, call.arguments.values, context, round.scrubber, max_bytes
+        )
         report = await attempt.report(wait_s, round.lease.interrupt if is_read else None)
         if report is None or report.outcome != "returned":
             mark_failed(span, report.outcome if report else "timed_out")
@@ -85,19 +88,8 @@ async def reconcile(round: Round, call: Valid) -> None:
 
 
 def _context(round: Round, call: Valid) -> ToolContext:
-    view, run = round.view(), round.run
-    facts = {
-        "idempotency_key": call.action.idempotency_key,
-        "attempt": call.action.attempts,
-        "run_id": run.id,
-        "tenant": run.job.tenant,
-        "deps": round.served.deps,
-        "data": view.data,
-        "read_actions": lambda: view.actions,
-    }
-    if call.tool.signature.context_type is Inside:
-        return Inside(**facts, run=run, store=round.place.store, scrubber=round.scrubber)
-    return ToolContext(**facts)
+    inside = call.tool.signature.context_type is Inside
+    return round.inside(call.action) if inside else ToolContext(**round.facts(call.action))
 
 
 def _keep_late(round: Round, action_id: str, attempt: int, report: Report) -> None:

@@ -5,15 +5,17 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from roundsman.core import budget, effects, endings, log
-from roundsman.core.transcript import Turn
+from roundsman.core.estimates import Estimate
+from roundsman.core.transcript import Turn, Usage
 from roundsman.core.values import digest, encodable
 from roundsman_worker.hands.calling import first_of
 from roundsman_worker.models.contract import ModelError, Reply, Request
 from roundsman_worker.models.sources import Hosted, Source
 from roundsman_worker.spans import chat_span, note_answer
-from roundsman_worker.steps.choose import Wait
 from roundsman_worker.steps.frame import Question
 from roundsman_worker.steps.live_text import LiveText
+from roundsman_worker.steps.pauses import Wait
+from roundsman_worker.steps.reserve import Granted, reserve_shared
 from roundsman_worker.steps.tidy import tidy
 from roundsman_worker.workplace import Round, through_outage
 
@@ -25,17 +27,20 @@ FAILURES_TO_RULE_OUT = 10
 class Answer:
     turn: Turn
     bill: log.Bill
-    short_of_money: bool
-    """Its output cap was shrunk to what the run could afford."""
+    stop: log.Stop | None
+    """Set if it was cut off by a cap that money had shrunk."""
 
 
 async def ask_model(
     round: Round, source: Source, question: Question
 ) -> Answer | Wait | log.Stop | None:
     """The caller logs an answer, which settles its hold. None if the run was interrupted."""
-    asked = _reserve(round, source, question)
-    if isinstance(asked, log.Stop):
-        return asked
+    reserved = await _reserve(round, source, question)
+    if isinstance(reserved, Wait | log.Stop):
+        return reserved
+    asked, cap_of = reserved
+    if wait := await _pace(round, source, asked):
+        return wait
     round.move("deciding", "summarising" if question.summary else "asking the model")
     round.add(asked)
     await round.save()
@@ -54,27 +59,58 @@ async def ask_model(
 
     if isinstance(source, Hosted):
         await _report(round, source, "ok")
+        await _correct_pace(round, source, reply.usage)
     bill = log.Bill(usage=asked.worst_case, counted=False, cost_micros=asked.hold_micros)
     if usage := reply.usage:
         cost = source.cost_micros(usage, reply.service_tier)
         bill = log.Bill(usage=usage, counted=usage.input_tokens > 0, cost_micros=cost)
-    return Answer(reply.turn, bill, short_of_money=asked.max_output_tokens < question.output_cap)
+    if reply.turn.finish == "cut" and asked.max_output_tokens < question.output_cap:
+        detail = "The reply was cut off, because the money left could buy no more of it."
+        return Answer(reply.turn, bill, budget.money_stop(detail, cap_of))
+    return Answer(reply.turn, bill, None)
 
 
-def _reserve(round: Round, source: Source, question: Question) -> log.Asked | log.Stop:
+async def _reserve(
+    round: Round, source: Source, question: Question
+) -> tuple[log.Asked, str | None] | Wait | log.Stop:
+    """The hold, and whose cap shrank it if that is not the run's own."""
     run = round.run
-    input_bound = run.meter.input_bound(source.origin, question.size, run.job.attachments)
-    terms = budget.affordable_ask(run, input_bound, question.output_cap, *source.rates(input_bound))
-    if isinstance(terms, log.Stop):
-        return terms
-    return endings.out_of_time(run, round.now_ms) or log.Asked(
+    bound = run.meter.input_bound(source.origin, question.size, run.job.attachments)
+    quote = budget.Quote(bound, *source.rates(bound), question.output_cap)
+    if stop := budget.cannot_afford_ask(run, quote):
+        return stop
+    most = quote.micros(quote.cap_within(run.free_micros))
+    grant = await reserve_shared(round, "The next model call", quote.least_micros, most)
+    if not isinstance(grant, Granted):
+        return grant
+    output_cap = quote.cap_within(grant.micros)
+    asked = log.Asked(
         origin=source.origin,
         size=question.size,
-        input_bound=input_bound,
-        max_output_tokens=terms[0],
-        hold_micros=terms[1],
+        input_bound=bound,
+        max_output_tokens=output_cap,
+        hold_micros=quote.micros(output_cap),
         summary=question.summary is not None,
     )
+    return endings.out_of_time(run, round.now_ms) or (asked, grant.cap_of)
+
+
+async def _pace(round: Round, source: Source, asked: log.Asked) -> Wait | None:
+    if not isinstance(source, Hosted):
+        return None
+    model, gates = source.model, round.place.store.gates
+    if not (model.requests_per_minute or model.tokens_per_minute):
+        return None
+    per_token = round.run.estimates.get(source.origin, Estimate()).chars_per_token
+    tokens = int(asked.size.chars / per_token) + asked.max_output_tokens
+    until_ms = await through_outage(lambda: gates.pace(model, round.lease.token, tokens))
+    return Wait(until_ms) if until_ms else None
+
+
+async def _correct_pace(round: Round, source: Hosted, usage: Usage | None) -> None:
+    if usage and source.model.tokens_per_minute:
+        gates, used = round.place.store.gates, usage.input_tokens + usage.output_tokens
+        await through_outage(lambda: gates.correct_pace(source.model, round.lease.token, used))
 
 
 async def _stream(

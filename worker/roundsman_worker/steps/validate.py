@@ -4,15 +4,13 @@ from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import ValidationError
-
 from roundsman.agent import Allow, Deny, Review
-from roundsman.core.errors import in_one_line
+from roundsman.core import delegation
 from roundsman.core.ledger import ActionState
 from roundsman.core.log import Verdict
 from roundsman.core.values import Json, digest, encodable, one_line
 from roundsman.scripted import Call
-from roundsman.signature import Arguments, wanted_by
+from roundsman.signature import Arguments, BadArguments, wanted_by
 from roundsman.tools import Tool
 from roundsman_worker.hands.calling import Raised, call_hook
 from roundsman_worker.hands.results import log_failure
@@ -61,7 +59,7 @@ def parse_call(round: Round, action: ActionState) -> Valid | Ruling:
         arguments = tool.signature.read(given)
         return Valid(action, tool, arguments, digest([tool.name, arguments.canonical, pepper]))
     except Exception as error:  # a validator of the user's may raise anything
-        why = in_one_line(error) if isinstance(error, ValidationError) else type(error).__name__
+        why = error if isinstance(error, BadArguments) else type(error).__name__
         return Ruling("invalid", _fit(round, f"Bad arguments: {why}"))
 
 
@@ -92,7 +90,7 @@ def equal_read(round: Round, call: Valid) -> ActionState | None:
             break
         if action.effect not in (None, "read"):
             found = None
-        elif action.fingerprint == call.fingerprint and action.attempts:
+        elif action.fingerprint == call.fingerprint and (action.attempts or action.cleared):
             found = action
     return found if call.tool.rules.effect == "read" else None
 
@@ -105,9 +103,23 @@ def _check_history(round: Round, call: Valid) -> Ruling | None:
         return Ruling("block", "This call gave the same result twice, and nothing is new since.")
     if not (rules.polls or rules.repeatable) and run.repetition.last_write == call.fingerprint:
         return Ruling("refuse", "This very call has just succeeded, so it was not made again.")
-    if rules.max_calls is not None and run.calls[rules.name] >= rules.max_calls:
+    on_their_way = sum(
+        a.tool == rules.name and a.cleared and not a.attempts for a in run.open_actions
+    )
+    if rules.max_calls is not None and run.calls[rules.name] + on_their_way >= rules.max_calls:
         return Ruling("refuse", f"{rules.name} has had all its {rules.max_calls} calls.")
-    return None
+    return _check_delegation(round, call) if call.tool.delegates else None
+
+
+def _check_delegation(round: Round, call: Valid) -> Ruling | None:
+    name = call.tool.name
+    if delegation.is_circular(round.run, name):
+        return Ruling("block", f"{round.run.job.agent} delegated to {name}, which waits for it.")
+    room = round.place.roster[name].manifest.max_prompt_chars
+    if room is not None and len(call.arguments.values["task"]) > room:
+        return Ruling("invalid", f"The task may have at most {room} characters.")
+    why = delegation.why_not_delegate(round.run)
+    return Ruling("refuse", why) if why else None
 
 
 async def _ask_policy(round: Round, call: Valid) -> Ruling:

@@ -5,9 +5,11 @@
 -- it, so scripts check first and write last. All are safe to send twice.
 --
 -- A run's hash:
---   format agent tenant scope title queue rank serial created    set at submit
+--   format agent tenant scope title home rank serial created ancestors    set at submit
+--   queue       whose workers it needs next: `home`, unless a tool is bound to another
 --   version op                                the log's last record, and the write that made it
 --   state rounds spent held deadline packet   copied from the log by each commit
+--   cap spent_below held_below                its budget, and its descendants' part of it
 --   place       queued, sent, leased, waiting or ended; what the run's due time means:
 --                 queued   look in on it        sent    its message is lost
 --                 leased   its lease expires    waiting its timer fires
@@ -29,10 +31,6 @@ if not now then
   now = time[1] * 1000 + math.floor(time[2] / 1000)
 end
 
-local LOOK_IN_MS = 600000
-local RESEND_MS = 3000
-local MAX_RESEND_MS = 60000
-
 local function read_hash(name)
   local flat, hash = redis.call('HGETALL', name), {}
   for i = 1, #flat, 2 do hash[flat[i]] = flat[i + 1] end
@@ -50,49 +48,30 @@ local function signal(list)
   end
 end
 
--- Nobody holds a run that is not leased, so the dispatcher must see its deadline and its cancel.
-local function set_due(id, run, at)
-  if run.cancel then at = now end
-  redis.call('ZADD', key.due, math.min(at, tonumber(run.deadline) or at), id)
-end
-
-local function vacate(id, run, place)
-  redis.call('HSET', key.run(id), 'place', place)
-  redis.call('HDEL', key.run(id), 'token', 'owner')
-  redis.call('SREM', key.admitted(run.queue), id)
-  redis.call('ZREM', key.queued(run.queue), id)
-end
-
-local function enqueue(id, run)
-  vacate(id, run, 'queued')
-  redis.call('HSETNX', key.run(id), 'ready', now)
-  redis.call('ZADD', key.queued(run.queue), run.rank, id)
-  set_due(id, run, now + LOOK_IN_MS)
-end
-
-local function mark_sent(id, run)
-  local sends = redis.call('HINCRBY', key.run(id), 'sends', 1)
-  redis.call('HSET', key.run(id), 'place', 'sent')
-  set_due(id, run, now + math.min(RESEND_MS * 2 ^ (sends - 1), MAX_RESEND_MS))
-end
-
 local function count(series, amount)
   redis.call('HINCRBY', key.counters, series, amount)
 end
 
--- The slots of live workers, and how many of them are busy, by queue.
-local function capacity()
-  local slots, busy = {}, {}
-  for worker, json in pairs(read_hash(key.workers)) do
-    local beat = cjson.decode(json)
-    if beat.expires_ms <= now then
-      redis.call('HDEL', key.workers, worker)
-    else
-      for _, queue in ipairs(beat.queues) do
-        slots[queue] = (slots[queue] or 0) + beat.slots
-        busy[queue] = (busy[queue] or 0) + math.min(beat.busy, beat.slots)
-      end
+-- Nearest first.
+local function ancestors_of(run)
+  local ids = {}
+  for id in string.gmatch(run.ancestors or '', '%S+') do ids[#ids + 1] = id end
+  return ids
+end
+
+-- Shows a line of a run's log in the streams of its ancestors, without copying it.
+local function show_above(id, run, line)
+  for _, above in ipairs(ancestors_of(run)) do
+    local last = redis.call('XREVRANGE', key.log(above), '+', '-', 'COUNT', 1)[1]
+    if last then
+      local version, position = string.match(last[1], '(%d+)-(%d+)')
+      redis.call('XADD', key.log(above), version .. '-' .. position + 1, 'child', id .. ' ' .. line)
     end
   end
-  return slots, busy
+end
+
+-- The tenant's own cap, or else the default; nil if there is none.
+local function tenant_cap(scope, name)
+  return tonumber(redis.call('HGET', key.tenant(scope), name)
+    or redis.call('HGET', key.tenant('*'), name) or 'none')
 end

@@ -1,13 +1,14 @@
 #!lua flags=allow-oom
 -- The state of the whole fleet, at a cost that does not grow with the runs.
+-- Uses _fleet.lua.
 
 local slots, busy = capacity()
-local names, queues = {}, {}
-for queue in pairs(slots) do names[queue] = true end
-for _, queue in ipairs(redis.call('SMEMBERS', key.queues)) do names[queue] = true end
-for queue in pairs(names) do
-  local queued = redis.call('ZCARD', key.queued(queue))
-  queues[#queues + 1] = {queue, queued, slots[queue] or 0, busy[queue] or 0}
+local queued, queues = read_hash(key.queues), {}
+for queue in pairs(slots) do queued[queue] = queued[queue] or 0 end
+for queue, waiting in pairs(queued) do
+  if not string.find(queue, '^host%.') then
+    queues[#queues + 1] = {queue, tonumber(waiting), slots[queue] or 0, busy[queue] or 0}
+  end
 end
 
 local breakers = {}

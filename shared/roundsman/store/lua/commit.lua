@@ -4,6 +4,8 @@
 -- Payloads: the record, then the packet and the card for each of args.packets.
 -- Uses _indexes.lua.
 -- Uses _handoffs.lua.
+-- Uses _queues.lua.
+-- Uses _money.lua.
 
 local id, version = args.id, args.version + 1
 local run = read_hash(key.run(id))
@@ -11,16 +13,20 @@ local run = read_hash(key.run(id))
 if tonumber(run.version) ~= args.version then
   local written = redis.call('XRANGE', key.log(id), version .. '-0', version .. '-0')[1]
   local repeated = written and written[2][4] == args.op
-  return {now, repeated and 'ok' or 'fenced', run.cancel or false}
+  if not repeated then return {now, 'fenced', false} end
+  return {now, args.place == 'sent' and 'sent' or 'ok', run.cancel or false}
 end
 if run.token ~= args.token then return {now, 'fenced', false} end
-if args.held > tonumber(run.held) and args.spent + args.held > args.cap then
+if args.held > tonumber(run.held) and args.spent + (run.spent_below or 0) + args.held > args.cap then
   return {now, 'over_budget', false}
 end
 
 redis.call('XADD', key.log(id), version .. '-0', 'record', ARGV[4], 'op', args.op)
+show_above(id, run, version .. '-0')
+pass_up(run, args.spent - run.spent, args.held - run.held)
 redis.call('HSET', key.run(id), 'format', FORMAT, 'version', version, 'op', args.op,
-  'state', args.state, 'rounds', args.rounds, 'spent', args.spent, 'held', args.held)
+  'state', args.state, 'rounds', args.rounds, 'spent', args.spent, 'held', args.held,
+  'cap', args.cap)
 redis.call('HDEL', key.run(id), 'lost_by', 'sends', 'deadline', 'packet', 'handoff', 'deaf')
 run.deadline = args.deadline
 if args.deadline then redis.call('HSET', key.run(id), 'deadline', args.deadline) end
@@ -58,18 +64,20 @@ end
 if args.place == 'leased' then return {now, 'ok', run.cancel or false} end
 
 redis.call('HDEL', key.run(id), 'crashes')
-if args.place == 'sent' then
+if args.place == 'sent' and not must_give_way(run) then
   redis.call('HDEL', key.run(id), 'token', 'owner')
   redis.call('HSET', key.run(id), 'ready', now)
   mark_sent(id, run)
-  return {now, 'ok', run.cancel or false}
+  return {now, 'sent', run.cancel or false}
 end
 
-if args.place == 'queued' then
-  enqueue(id, run)
+if args.place == 'sent' or args.place == 'queued' then
+  enqueue(id, run, args.queue)
 elseif args.place == 'waiting' then
   vacate(id, run, 'waiting')
-  set_due(id, run, args.due)
+  -- With no time to wake at, it waits for its children, who may have finished meanwhile.
+  local has_children = redis.call('EXISTS', key.children(id)) == 1
+  set_due(id, run, args.due or (has_children and now + LOOK_IN_MS or now))
 else
   vacate(id, run, 'ended')
   redis.call('HSET', key.run(id), 'packet', args.packet)
@@ -87,6 +95,14 @@ else
     redis.call('ZADD', key.due, args.due, id)
   else
     redis.call('ZREM', key.due, id)
+  end
+
+  local parent = ancestors_of(run)[1]
+  if parent and not to_stop and redis.call('SREM', key.children(parent), id) == 1 then
+    local last = redis.call('EXISTS', key.children(parent)) == 0
+    if last and redis.call('HGET', key.run(parent), 'place') == 'waiting' then
+      redis.call('ZADD', key.due, now, parent)
+    end
   end
 end
 signal(key.wake)

@@ -9,4 +9,9 @@ if run.token ~= args.token then
   redis.call('HDEL', key.run(args.id), 'ready')
   redis.call('ZADD', key.due, now + args.lease_ms, args.id)
 end
-return {now, redis.call('HGETALL', key.run(args.id))}
+local header = redis.call('HGETALL', key.run(args.id))
+if run.ancestors or tenant_cap(run.scope, 'monthly_micros') then
+  header[#header + 1] = 'shares_money'
+  header[#header + 1] = 1
+end
+return {now, header}

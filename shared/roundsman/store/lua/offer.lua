@@ -1,8 +1,7 @@
 #!lua flags=allow-oom
 -- Publishes agents. Payloads: for each of args.agents its manifest, then one for each of its sinks.
 
-local payload = 4
-for _, agent in ipairs(args.agents) do
+local function publish(agent, payload)
   redis.call('HSET', key.manifests, agent.name, ARGV[payload])
   redis.call('DEL', key.subscribers(agent.name))
   for i, sink in ipairs(agent.sinks) do
@@ -10,6 +9,13 @@ for _, agent in ipairs(args.agents) do
       'sink', ARGV[payload + i])
     redis.call('SADD', key.sinks, sink.id)
     redis.call('SADD', key.subscribers(agent.name), sink.id)
+  end
+end
+
+local payload = 4
+for _, agent in ipairs(args.agents) do
+  if not agent.weak or redis.call('HEXISTS', key.manifests, agent.name) == 0 then
+    publish(agent, payload)
   end
   payload = payload + 1 + #agent.sinks
 end

@@ -1,6 +1,7 @@
 #!lua flags=allow-oom
 -- Gives up a lease with nothing written, for a run that this worker cannot serve.
 -- The pause grows, so that a run which no worker can serve does not keep them busy.
+-- Uses _queues.lua.
 
 local FIRST_PAUSE_MS, MAX_PAUSE_MS = 50, 30000
 

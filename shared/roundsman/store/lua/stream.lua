@@ -1,9 +1,12 @@
 #!lua flags=allow-oom
 -- Appends live text after the run's last record. Payload: the text.
 
-local run = redis.call('HMGET', key.run(args.id), 'token', 'version')
-if run[1] == args.token then
+local run = read_hash(key.run(args.id))
+if run.token == args.token then
+  local line = run.version .. '-' .. args.position
   -- A repeat fails, since its position is taken.
-  redis.pcall('XADD', key.log(args.id), run[2] .. '-' .. args.position, 'deltas', ARGV[4])
+  if redis.pcall('XADD', key.log(args.id), line, 'deltas', ARGV[4]) == line then
+    show_above(args.id, run, line)
+  end
 end
 return {now}

@@ -1,6 +1,7 @@
 #!lua flags=allow-oom
 -- Accepts a job. Payloads: the log's first record; the run's title; then a digest and its file for each attachment.
 -- Uses _indexes.lua.
+-- Uses _queues.lua.
 
 local WATERMARK_PERCENT = 80  -- the rest is for accepted runs to finish in
 local PRIORITY_STEP = 1e13
@@ -10,22 +11,41 @@ if redis.call('EXISTS', key.run(args.id)) == 1 then return {now, 'ok', args.id} 
 local claim = args.claim and read_hash(key.idempotency(args.claim)) or {}
 if claim.run then return {now, claim.job == args.job and 'ok' or 'key_reused', claim.run} end
 
-local memory = redis.call('INFO', 'memory')
-local function reading(name) return string.match(memory, '\n' .. name .. ':([%w-]+)') end
-local policy, limit = reading('maxmemory_policy'), tonumber(reading('maxmemory') or 0)
-if policy and policy ~= 'noeviction' then return {now, 'store_evicts', policy} end
-if limit > 0 then
-  local percent = 100 * (reading('used_memory') - reading('mem_not_counted_for_evict')) / limit
-  if percent > WATERMARK_PERCENT then return {now, 'store_full', math.floor(percent)} end
+local function refusal_of_job()
+  local memory = redis.call('INFO', 'memory')
+  local function reading(name) return string.match(memory, '\n' .. name .. ':([%w-]+)') end
+  local policy, limit = reading('maxmemory_policy'), tonumber(reading('maxmemory') or 0)
+  if policy and policy ~= 'noeviction' then return 'store_evicts', policy end
+  if limit > 0 then
+    local percent = 100 * (reading('used_memory') - reading('mem_not_counted_for_evict')) / limit
+    if percent > WATERMARK_PERCENT then return 'store_full', math.floor(percent) end
+  end
+  local cap = tenant_cap(args.scope, 'max_queued')
+  if cap and tonumber(redis.call('HGET', key.tenant(args.scope), 'queued') or 0) >= cap then
+    return 'queue_full', cap
+  end
+end
+
+-- A child is part of a job that was accepted, so only its parent's state can refuse it.
+local parent = ancestors_of(args)[1]
+if parent then
+  local above = read_hash(key.run(parent))
+  if above.token ~= args.parent_token or above.cancel then return {now, 'orphan', parent} end
+  redis.call('SADD', key.children(parent), args.id)
+  redis.call('HSET', key.run(args.id), 'ancestors', args.ancestors)
+else
+  local refusal, detail = refusal_of_job()
+  if refusal then return {now, refusal, detail} end
 end
 
 if args.claim then
   redis.call('HSET', key.idempotency(args.claim), 'format', FORMAT, 'run', args.id, 'job', args.job)
 end
 local serial = redis.call('INCR', key.serial)
-local run = {queue = args.queue, rank = serial - args.priority * PRIORITY_STEP}
+local run = {queue = args.queue, scope = args.scope, rank = serial - args.priority * PRIORITY_STEP}
+if parent then run.rank = redis.call('HGET', key.run(parent), 'rank') end  -- it has queued once
 redis.call('HSET', key.run(args.id),
-  'format', FORMAT, 'agent', args.agent, 'tenant', args.tenant, 'queue', run.queue,
+  'format', FORMAT, 'agent', args.agent, 'tenant', args.tenant, 'home', run.queue,
   'rank', run.rank, 'serial', serial, 'scope', args.scope, 'title', ARGV[5], 'created', now,
   'version', 1, 'op', args.op,
   'state', 'ready', 'rounds', 0, 'spent', 0, 'held', 0)
@@ -34,7 +54,6 @@ for _, facet in ipairs({'all', 'agent:' .. args.agent, 'state:live'}) do
   in_both_scopes(key.runs, args.scope, facet, 'ZADD', serial, args.id)
 end
 for i = 6, #ARGV, 2 do redis.call('HSET', key.files(args.id), ARGV[i], ARGV[i + 1]) end
-redis.call('SADD', key.queues, run.queue)
 enqueue(args.id, run)
 signal(key.wake)
 return {now, 'ok', args.id}

@@ -1,6 +1,8 @@
 #!lua flags=allow-oom
 -- Moves on every run whose due time has come: takes over expired leases, fires timers, and queues
 -- again those whose message was lost. Answers with the runs that only a new record can move on.
+-- Uses _fleet.lua.
+-- Uses _queues.lua.
 
 local function cause_to_end(run)
   if run.cancel then return 'cancel' end
@@ -34,7 +36,11 @@ for _, id in ipairs(due) do
   else
     if run.place == 'leased' then take_over(id, run) end
     local cause = cause_to_end(run)
-    if cause then
+    if (cause or run.place == 'waiting') and redis.call('EXISTS', key.children(id)) == 1 then
+      -- A run outlives its children, and the last of them wakes it.
+      vacate(id, run, 'waiting')
+      redis.call('ZADD', key.due, now + LOOK_IN_MS, id)
+    elseif cause then
       -- It falls due again, in case this dispatcher dies before it has ended the run.
       if run.place ~= 'ended' then vacate(id, run, 'waiting') end
       redis.call('ZADD', key.due, now + RESEND_MS, id)
@@ -43,7 +49,8 @@ for _, id in ipairs(due) do
         and busy[run.queue] == slots[run.queue] then
       set_due(id, run, now + RESEND_MS)  -- not lost: it waits in the broker for a slot
     else
-      enqueue(id, run)
+      local host_is_gone = string.find(run.queue, HOST_QUEUE) and not slots[run.queue]
+      enqueue(id, run, host_is_gone and run.home or nil)
     end
   end
 end

@@ -1,0 +1,84 @@
+"""Sub-agents: a call that starts a child run, and what its ending means to the parent."""
+
+from collections.abc import Iterator
+
+from roundsman.core.ledger import ActionState
+from roundsman.core.log import Ancestor, Entry, Rejoined, Stop, Submitted
+from roundsman.core.manifest import Manifest
+from roundsman.core.run import Run
+from roundsman.core.states import SUCCESSES
+from roundsman.core.values import as_text, cut, one_line
+
+MAX_EFFECTS_TOLD = 20
+CIRCULAR = "circular_delegation"
+
+
+def is_circular(run: Run, agent: str) -> bool:
+    return agent in (run.job.agent, *(ancestor.agent for ancestor in run.job.ancestors))
+
+
+def why_not_delegate(run: Run) -> str | None:
+    if len(run.job.ancestors) >= run.limits.max_depth:
+        return f"Sub-agents may go only {run.limits.max_depth} deep: do this yourself."
+    if run.children >= run.limits.max_children:
+        return f"This run has had all its {run.limits.max_children} sub-agents."
+    return None
+
+
+def child_job(run: Run, action: ActionState, child: Manifest, task: str) -> Submitted:
+    inherited = {
+        "max_seconds": max(0, run.left_ms) / 1000,
+        "max_depth": run.limits.max_depth,
+        "max_children": run.limits.max_children,
+    }
+    return run.job.model_copy(
+        update={
+            "run_id": action.child_id,
+            "agent": child.name,
+            "queue": child.queue,
+            "prompt": task,
+            "attachments": (),
+            "ancestors": (Ancestor(run_id=run.id, agent=run.job.agent), *run.job.ancestors),
+            "asked_limits": inherited,
+            "limits": child.limits.tightest(inherited),
+            "versions": child.versions,
+            "traceparent": run.terms.traceparent if run.terms else None,
+        }
+    )
+
+
+def rejoin(run: Run, action: ActionState, child: Run | None) -> Iterator[Entry]:
+    """`child` is None if a cancel came before it was started."""
+    if child is None or child.ending is None:
+        yield Rejoined(action_id=action.id)
+        yield action.closed("cancelled", error="The sub-agent never started.")
+        return
+    meter, ending = child.meter, child.ending
+    yield Rejoined(
+        action_id=action.id, micros=meter.micros, usage=meter.usage, used_ms=child.used_ms
+    )
+    if ending.reason in SUCCESSES:
+        result = child.covered if child.output is None else child.output
+        yield action.closed("succeeded", result=cut(result, run.limits.max_payload_bytes))
+        return
+
+    error = f"The sub-agent stopped as {ending.reason}. {ending.detail}{_effects_of(child)}"
+    yield action.closed("cancelled" if ending.reason == "user_cancel" else "failed", error=error)
+    if ending.limit_hit == CIRCULAR:
+        yield Stop(reason="non_progress", detail=ending.detail, limit_hit=CIRCULAR)
+    elif ending.cap_of == run.id:
+        detail = f"The sub-agent {action.tool} used up this run's money."
+        yield Stop(reason="budget_exhausted", detail=detail, limit_hit="max_cost_usd")
+    elif ending.cap_of is not None:
+        shared = ending.model_dump(include={"reason", "detail", "limit_hit", "cap_of"})
+        yield Stop(**shared)
+
+
+def _effects_of(child: Run) -> str:
+    """So that the parent does not have them made again."""
+    writes = [a for a in child.ledger if a.effect != "read" and a.attempts and a.status != "failed"]
+    told = [
+        one_line(f"{a.tool}({as_text(a.arguments)}): {a.status}", 200)
+        for a in writes[-MAX_EFFECTS_TOLD:]
+    ]
+    return f" It had made these changes: {'; '.join(told)}" if told else ""

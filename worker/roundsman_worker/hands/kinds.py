@@ -1,0 +1,43 @@
+"""Which hands serve each thing that may stand in an agent's `tools`."""
+
+from typing import Annotated, Any
+
+from pydantic import StringConstraints
+
+from roundsman.agent import Agent
+from roundsman.core.values import one_line
+from roundsman.settings import Settings
+from roundsman.tools import Tool, tool
+from roundsman.toolsets import Memory, Toolset
+from roundsman_worker.hands.contract import Hands
+from roundsman_worker.hands.memory import memory_tools
+
+MAX_DESCRIPTION_CHARS = 300
+
+
+class _Plain(Hands):
+    def __init__(self, *tools: Tool[..., Any]) -> None:
+        self.tools = tools
+
+
+def hands_for(
+    declared: Tool[..., Any] | Toolset | Agent, agent: Agent, settings: Settings
+) -> Hands:
+    match declared:
+        case Agent():
+            return _Plain(_delegation_to(declared))
+        case Memory():
+            return _Plain(*memory_tools(declared, agent.name))
+        case Tool():
+            return _Plain(declared)
+
+
+def _delegation_to(child: Agent) -> Tool[..., Any]:
+    def delegate(task: Annotated[str, StringConstraints(pattern=r"\S")]) -> None:
+        """The round starts a child run in place of calling this."""
+
+    about = child.description or one_line(child.instructions, MAX_DESCRIPTION_CHARS)
+    delegate.__doc__ = f"Hand a task to the agent {child.name}, which sees nothing else. {about}"
+    declared = tool(effect="idempotent", name=child.name)(delegate)
+    declared.delegates = True
+    return declared

@@ -1,0 +1,54 @@
+"""Logs each verdict, and what follows from it."""
+
+from roundsman.core import log
+from roundsman.core.delegation import CIRCULAR, is_circular
+from roundsman.core.ledger import ActionState
+from roundsman.core.money import cost_in_micros
+from roundsman_worker.steps.validate import Ruling, Valid, equal_read, judge, parse_call
+from roundsman_worker.workplace import Round
+
+
+async def gather_reviews(round: Round) -> None:
+    """Find the turn's other calls that need a person, so that one handoff covers them all."""
+    for action in round.run.open_actions:
+        if action.status == "planned" and not (action.attempts or action.cleared):
+            call = parse_call(round, action)
+            if isinstance(call, Valid) and (ruling := await judge(round, call)).verdict == "review":
+                record(round, action, ruling, call)
+
+
+def record(round: Round, action: ActionState, ruling: Ruling, call: Valid | None) -> None:
+    run, verdict, why = round.run, ruling.verdict, ruling.why
+    round.add(
+        log.Judged(
+            action_id=action.id,
+            verdict=verdict,
+            why=why,
+            estimate_micros=cost_in_micros(call.tool.rules.cost_usd) if call else 0,
+            agent_version=round.served.manifest.versions.agent,
+            fingerprint=call.fingerprint if call and verdict in ("allow", "refuse") else None,
+            polls=bool(call and call.tool.rules.polls and verdict == "allow"),
+        )
+    )
+    match verdict:
+        case "review" if run.stop is None:
+            detail = f"A call to {action.tool} waits for a person: {why}"
+            round.add(log.Stop(reason="review_required", detail=detail))
+        case "deny":
+            round.add(action.closed("denied", error=f"Denied: {why}"))
+            if run.streaks.denials > run.limits.max_denials:
+                detail = f"A call to {action.tool} was denied: {why}"
+                round.add(log.Stop(reason="policy_denied", detail=detail, limit_hit="max_denials"))
+        case "invalid":
+            round.add(action.closed("failed", error=why))
+        case "refuse":
+            round.add(action.closed("blocked", error=why))
+        case "block" if call and call.tool.delegates and is_circular(run, action.tool):
+            round.add(action.closed("blocked", error=why))
+            round.add(log.Stop(reason="non_progress", detail=why, limit_hit=CIRCULAR))
+        case "block":
+            detail = f"The model proposed the same call to {action.tool} again, with nothing new."
+            round.add(action.closed("blocked", error=why))
+            round.add(log.Stop(reason="non_progress", detail=detail))
+        case "reuse" if call and (twin := equal_read(round, call)):
+            round.add(action.closed(twin.status, result=twin.result, error=twin.error))
