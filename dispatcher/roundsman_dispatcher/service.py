@@ -3,6 +3,7 @@
 import asyncio
 import signal
 import socket
+from collections.abc import Callable
 from contextlib import closing, suppress
 
 import uvicorn
@@ -25,11 +26,17 @@ logger = get_logger(__name__)
 
 
 def run_dispatcher(
-    settings: Settings, *, host: str = DEFAULT_HOST, port: int = DEFAULT_PORT
+    settings: Settings,
+    *,
+    host: str = DEFAULT_HOST,
+    port: int = DEFAULT_PORT,
+    on_listening: Callable[[int], None] | None = None,
 ) -> None:
     """Serve until SIGTERM or SIGINT. Port 0 takes any free port, which the log names."""
     configure_logs(settings.scrubber, settings.log_level)
     with listen(host, port) as listener:
+        if on_listening:
+            on_listening(listener.getsockname()[1])
         asyncio.run(_serve(settings, listener))
 
 

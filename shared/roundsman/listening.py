@@ -11,7 +11,10 @@ def listen(host: str, port: int) -> socket.socket:
     """Port 0 takes any free port."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family)
+        listener = socket.create_server((host, port), family=family)
     except (OSError, OverflowError) as error:
         why = str(getattr(error, "strerror", error)).partition(" (")[0]
         raise SetupError(f"Cannot listen on {host}:{port}: {why}. Try another port.") from None
+    # asyncio sets this only on sockets of its own making. Without it, each answer waits 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

@@ -13,6 +13,8 @@ def keep_calling(seen):
 
 def test_the_defaults():
     assert dict(Limits()) == {
+        "max_depth": 3,
+        "max_children": 20,
         "max_rounds": 25,
         "max_cost_usd": 5,
         "max_input_tokens": None,

@@ -6,6 +6,7 @@ from roundsman import AsyncRunHandle, Event, Packet
 from roundsman.core.log import Record
 from roundsman.core.money import MICROS_PER_USD
 from roundsman.core.run import Run
+from roundsman.scrubbing import Scrubber
 from roundsman.store.formats import parse
 from roundsman.store.journal import read_run
 from roundsman.store.link import pairs
@@ -30,7 +31,7 @@ class StoredRun:
         header = await store.runs.header(run_id)
         lines = [line async for line in store.runs.records(run_id)]
         packets = await store.runs.packets(await _ids(store, "packet", f"{run_id}-"))
-        follow = AsyncRunHandle(store, run_id).events
+        follow = AsyncRunHandle(store, run_id, Scrubber()).events
         return cls(
             header,
             replayed=(await read_run(store, run_id)).run,
@@ -62,7 +63,7 @@ class Stored:
             handoffs=await call("ZRANGE", key("handoffs", "*:all"), 0, -1),
             scheduled={
                 "due": await call("ZRANGE", key("due"), 0, -1),
-                "queued": await call("ZRANGE", key("queued", "default"), 0, -1),
+                "queued": await call("ZRANGE", key("turns", "default"), 0, -1),
                 "admitted": sorted(await call("SMEMBERS", key("admitted", "default"))),
             },
         )

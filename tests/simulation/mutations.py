@@ -37,14 +37,15 @@ def _stored_intent():
 
 def _reservation():
     """A model is called while any money is left, and nothing is held for the call."""
-    affordable_ask = budget.affordable_ask
 
-    def hold_nothing(run, input_bound, output_cap, *rates):
-        if run.free_micros > 0:
-            return output_cap, 0
-        return affordable_ask(run, input_bound, output_cap, *rates)
+    class Free(budget.Quote):
+        def micros(self, output_cap):
+            return 0 if output_cap == self.output_cap else 1
 
-    return patch.object(budget, "affordable_ask", hold_nothing)
+        def cap_within(self, micros):
+            return self.output_cap
+
+    return patch.object(budget, "Quote", Free)
 
 
 def _approval():

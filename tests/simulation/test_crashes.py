@@ -9,7 +9,18 @@ from tests.simulation.mutations import without
 from tests.simulation.network import SCRIPTS, is_write
 
 # No run goes through these. A new script belongs in a case, or else here.
-NOT_SWEPT = {"outbox_take", "outbox_report", "outbox_discard", "token_create", "token_revoke"}
+NOT_SWEPT = {
+    "outbox_take",
+    "outbox_report",
+    "outbox_discard",
+    "token_create",
+    "token_revoke",
+    "note",
+    "pace",
+    "reserve",
+    "send",
+    "tenant_set",
+}
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)

@@ -47,7 +47,7 @@ async def _tour(settings: Settings) -> None:
         [
             [("  roundsman handoffs", "cyan"), "what waits for a person"],
             [(f"  roundsman trace {packets[0].run_id}", "cyan"), "the steps of the first job"],
-            [(f"  roundsman up {APP}", "cyan"), "a fleet, for runs that you resume"],
+            [(f"  roundsman up {APP}", "cyan"), "a fleet, and a link to its console"],
         ]
     )
 

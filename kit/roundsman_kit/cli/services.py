@@ -1,17 +1,23 @@
 """The commands that serve until they are stopped."""
 
 import asyncio
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 
+from roundsman import Rejected
+from roundsman.listening import LOOPBACK
+from roundsman.store.connection import finish
 from roundsman_kit.apps import load_agents
 from roundsman_kit.cli.options import App, load_settings
+from roundsman_kit.cli.session import open_session
 from roundsman_kit.cli.terminal import err
 from roundsman_kit.embedded.fleet import Fleet, Plan
 from roundsman_kit.embedded.store import using_store
 
 HOST, PORT = Plan.host, 8484
+UP_TOKEN, LINK_TTL_S = "roundsman-up", 3600
 
 Host = Annotated[str, typer.Option(help="Where the dispatcher listens.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")]
@@ -22,15 +28,28 @@ Queues = Annotated[str, typer.Option(help="Comma-separated. By default, those of
 def up(
     app: App, host: Host = HOST, port: Port = PORT, concurrency: Concurrency = Plan.concurrency
 ) -> None:
-    """Run the store, a dispatcher and a worker in one terminal."""
+    """Run the store, a dispatcher, a worker and the console in one terminal."""
     plan = Plan(app, lasting=True, host=host, port=port, concurrency=concurrency)
     fleet = Fleet(plan, load_settings(), err.line)
     with fleet.running():
         try:
             err.line((f"Serving {fleet.agents}.", "bold"), " Ctrl-C stops the fleet.")
+            err.line("Console: ", (_sign_in_link(host, fleet.port), "cyan"))
             fleet.watching(asyncio.Event().wait())
         except KeyboardInterrupt:
             err.line("Stopping once the calls in flight are done. Ctrl-C again stops at once.")
+
+
+def _sign_in_link(host: str, port: int) -> str:
+    """Good once. Nobody is given the secret of the admin token behind it."""
+    with open_session() as session:
+        tokens = session.store.tokens
+        with suppress(Rejected):  # an earlier `up` made it
+            finish(tokens.create(UP_TOKEN, "admin"))
+        token = next(token for token in finish(tokens.all()) if token.name == UP_TOKEN)
+        code = finish(tokens.issue_pass(token, "link", LINK_TTL_S))
+    host = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(host, host)
+    return f"http://{f'[{host}]' if ':' in host else host}:{port}/console/sign-in?code={code}"
 
 
 def worker(

@@ -47,7 +47,12 @@ class Child:
         listen(self.plan.host, self.plan.port).close()  # a taken port fails before anything starts
         self._await_go()
         with using_store(self.settings):
-            run_dispatcher(self.settings, host=self.plan.host, port=self.plan.port)
+            run_dispatcher(
+                self.settings,
+                host=self.plan.host,
+                port=self.plan.port,
+                on_listening=lambda port: self.tell("listening", str(port)),
+            )
         return 0
 
     def be_worker(self) -> int:

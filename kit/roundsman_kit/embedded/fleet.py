@@ -19,7 +19,7 @@ from roundsman_kit.embedded.home import Home
 from roundsman_kit.embedded.store import server_is_running, using_store
 
 T = TypeVar("T")
-News = Literal["loaded", "ready", "notice", "mistake"]
+News = Literal["loaded", "listening", "ready", "notice", "mistake"]
 
 LOOK_EVERY_S = 0.2
 EXIT_PATIENCE_S = 5
@@ -80,6 +80,10 @@ class Fleet:
     def agents(self) -> str:
         return self._processes[0].said["ready"]
 
+    @property
+    def port(self) -> int:
+        return int(self._processes[1].said["listening"])
+
     @contextmanager
     def running(self) -> Iterator[None]:
         """Ready for jobs. SIGTERM and SIGHUP now act as Ctrl-C; one that is not caught kills."""
@@ -95,6 +99,7 @@ class Fleet:
                 for process in self._processes:
                     with suppress(ConnectionError):  # its death is reported just below
                         process.pipe.send("go")
+                self._await(dispatcher, "listening")
                 self._await(worker, "ready")
                 yield
             except KeyboardInterrupt:

@@ -19,7 +19,7 @@ from roundsman.core.log import Deltas, Heard, Record
 from roundsman.core.money import in_usd
 from roundsman.core.packet import Packet
 from roundsman.core.trace import TraceRow, trace
-from roundsman.core.values import Data
+from roundsman.core.values import Data, encodable, one_line
 from roundsman.core.view import as_datetime
 from roundsman.scrubbing import Scrubber
 from roundsman.store.formats import parse
@@ -29,6 +29,7 @@ from roundsman.store.store import Store
 
 T = TypeVar("T")
 
+MAX_NOTE_CHARS = 300
 OUTAGE_PATIENCE_S = 60
 """How long a follower rides out a store that went away while it was following."""
 CURSOR = re.compile(r"([0-9]{1,15})-([0-9]{1,15})-([0-9]{1,15})")
@@ -86,9 +87,11 @@ class AsyncRunHandle:
     async def info(self) -> RunInfo:
         return RunInfo.of(await self._header())
 
-    async def cancel(self, *, by: str = "a client") -> bool:
+    async def cancel(self, *, by: str = "a client", note: str | None = None) -> bool:
         """Ask the run to stop. False if it was already over."""
-        return await self._store.runs.cancel(self.id, checked_name(by))
+        why = one_line(self._scrubber.text(encodable(note or "")), MAX_NOTE_CHARS)
+        who = f"{checked_name(by)} ({why})" if why else checked_name(by)
+        return await self._store.runs.cancel(self.id, who)
 
     async def send(
         self, text: str, *, by: str = "a client", idempotency_key: str | None = None

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Literal
 
 from roundsman.core import log
+from roundsman.core.limits import Limits
 from roundsman.core.money import in_usd
 from roundsman.core.packet import BRIEF_BYTES
 from roundsman.core.run import Run
@@ -65,12 +66,15 @@ class _Tracer:
     def follow(self, entry: log.Entry, at_ms: int) -> None:
         run, spent_before = self.run, self.run.meter.spent_micros
         model = run.meter.asked.origin.partition("@http")[0] if run.meter.asked else "harness"
+        limits_before = run.limits
         run.apply(entry, at_ms)
-        if row := self._row_for(entry, as_datetime(at_ms), model):
+        if row := self._row_for(entry, as_datetime(at_ms), model, limits_before):
             row.cost_usd = round(row.cost_usd + in_usd(run.meter.spent_micros - spent_before), 6)
             row.left_usd = in_usd(max(0, run.free_micros + run.meter.held_micros))
 
-    def _row_for(self, entry: log.Entry, at: datetime, model: str) -> TraceRow | None:
+    def _row_for(
+        self, entry: log.Entry, at: datetime, model: str, limits_before: Limits
+    ) -> TraceRow | None:
         round = self.run.rounds
         match entry:
             case log.Replied(turn=turn):
@@ -98,6 +102,9 @@ class _Tracer:
             case log.Resolved():
                 said = f"by {entry.by}: {entry.note}" if entry.note else f"by {entry.by}"
                 row = TraceRow("person", round, at, entry.resolution, entry.action_id, result=said)
+            case log.Resumed(limits=Limits() as limits) if limits != limits_before:
+                raised = (f"{name}={n}" for name, n in limits if n != getattr(limits_before, name))
+                row = TraceRow("person", round, at, "limits", result=", ".join(raised))
             case log.Claimed():
                 did = "release" if entry.released else "claim"
                 row = TraceRow("person", round, at, did, result=f"by {entry.by}")

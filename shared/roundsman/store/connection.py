@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Coroutine, Iterator
+from collections.abc import Awaitable, Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol, Self, TypeVar
 from urllib.parse import unquote, urlsplit
@@ -65,16 +65,23 @@ class AsyncConnection:
         return _unparsed(redis.asyncio.Redis.from_pool(pool))
 
     async def call(self, *command: str | float) -> Any:
-        with _plain_errors(self._url):
-            return await self._commands.execute_command(*command)
+        return await self._reply(self._commands.execute_command(*command))
 
     async def wait(self, *command: str | float) -> Any:
-        with _plain_errors(self._url):
-            return await self._waiters.execute_command(*command)
+        return await self._reply(self._waiters.execute_command(*command))
 
     async def call_replicated(self, *command: str | float) -> Any:
+        return (await self._reply(_then_wait(self._waiters, command).execute()))[0]
+
+    async def _reply(self, request: Awaitable[Any]) -> Any:
+        task = asyncio.current_task()
+        assert task is not None
+        cancels = task.cancelling()
         with _plain_errors(self._url):
-            return (await _then_wait(self._waiters, command).execute())[0]
+            reply = await request
+        if task.cancelling() > cancels:  # redis-py swallows a cancel that comes as it sends
+            raise asyncio.CancelledError
+        return reply
 
     async def pause(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
