@@ -15,16 +15,18 @@ class Fault(NamedTuple):
 
 
 PAST_THE_LEASE = (7, 9)
+WARM_UP_S = 2
+"""A process that is struck as soon as it is back has no work to lose."""
 SHARES = {
-    Fault("worker", "kill", (0, 0.5)): 15,
+    Fault("worker", "kill", (0, 0.5)): 10,
     Fault("store", "kill", (0, 1.5)): 4,
     Fault("dispatcher", "kill", (0, 2)): 5,
-    Fault("worker", "drain", (0, 0)): 5,
+    Fault("worker", "drain", (0, 0)): 3,
     Fault("worker", "long pause", PAST_THE_LEASE): 6,
-    Fault("worker", "pause", (0.5, 4)): 7,
-    Fault("dispatcher", "pause", (0.5, 8)): 4,
+    Fault("worker", "pause", (0.5, 4)): 10,
+    Fault("dispatcher", "pause", (0.5, 8)): 6,
     Fault("dispatcher", "drain", (0, 0)): 2,
-    Fault("store", "pause", (0.5, 2)): 1,
+    Fault("store", "pause", (0.5, 2)): 3,
     Fault("store", "long pause", PAST_THE_LEASE): 1,
 }
 
@@ -45,6 +47,7 @@ class Member:
     state: str = "starting"
     """Or "up", "paused" or "down"."""
     back_at: float = 0
+    up_since: float = 0
     port: int | None = None
 
 
@@ -66,12 +69,15 @@ class Supervisor:
     def up(self, role):
         return [m for m in self.members if (m.role, m.state) == (role, "up")]
 
+    def targets(self, role):
+        return [m for m in self.up(role) if time.monotonic() - m.up_since >= WARM_UP_S]
+
     @property
     def all_up(self):
         return all(member.state == "up" for member in self.members)
 
     def strike(self, fault, random):
-        member = random.choice(self.up(fault.role))
+        member = random.choice(self.targets(fault.role))
         self.blows.append(Blow(time.time(), fault, member.process.popen.pid))
         number = {"kill": signal.SIGKILL, "drain": signal.SIGTERM}.get(fault.harm, signal.SIGSTOP)
         member.process.signal(number)
@@ -91,6 +97,8 @@ class Supervisor:
         process = member.process
         if time.monotonic() < member.back_at:
             return
+        if member.state != "up":
+            member.up_since = time.monotonic()
         if member.state == "paused":
             process.signal(signal.SIGCONT)
             member.state = "up"

@@ -86,7 +86,7 @@ def _strike_evenly(supervisor, plan, seconds, random):
         yield min(elapsed / seconds, next_share)
         if elapsed / seconds >= next_share:
             fault = next(
-                (fault for fault in waiting[:LOOK_AHEAD] if supervisor.up(fault.role)), None
+                (fault for fault in waiting[:LOOK_AHEAD] if supervisor.targets(fault.role)), None
             )
             if fault:
                 supervisor.strike(fault, random)

@@ -59,6 +59,12 @@ def test_redis_down(shell, arguments):
     assert SECRET not in result.stderr
 
 
+def test_broker_down(shell):
+    broker = f"redis://127.0.0.1:{free_port()}"
+    result = shell("run", APP, "shop", "look pen", ROUNDSMAN_BROKER_URL=broker)
+    assert_one_line(result, "ROUNDSMAN_BROKER_URL")
+
+
 def test_a_bad_setting(shell):
     assert_one_line(shell("demo", ROUNDSMAN_LEASE_S="soon"), "ROUNDSMAN_LEASE_S")
 

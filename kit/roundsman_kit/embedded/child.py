@@ -12,6 +12,7 @@ import time
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
+from roundsman.core.errors import SetupError
 from roundsman.listening import listen
 from roundsman.settings import Settings
 from roundsman.store.connection import finish
@@ -71,6 +72,7 @@ class Child:
             using_store(settings),
             staked(claim, Home(settings), lambda text: self.tell("notice", text)),
         ):
+            _check_broker(settings)
             if not plan.lasting:
                 store = Store.open(settings, blocking=True)
                 check_other_workers(store, manifests, settings.lease_s)
@@ -92,6 +94,20 @@ class Child:
         os.kill(os.getpid(), signal.SIGTERM)
         time.sleep(ORPHAN_DRAIN_S)
         os.killpg(os.getpid(), signal.SIGKILL)
+
+
+def _check_broker(settings: Settings) -> None:
+    """A worker would wait for its broker for ever, and the command for the worker."""
+    import kombu
+
+    from roundsman.queue import TRANSPORT_OPTIONS, broker_url
+
+    if settings.broker_url:
+        with kombu.Connection(broker_url(settings), transport_options=TRANSPORT_OPTIONS) as broker:
+            try:
+                broker.connect()
+            except Exception as error:  # each transport has errors of its own
+                raise SetupError(f"Cannot use ROUNDSMAN_BROKER_URL: {error}") from None
 
 
 def main(descriptor: int) -> int:
