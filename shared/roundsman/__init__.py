@@ -24,9 +24,10 @@ from roundsman.tools import (
     Unknown,
     tool,
 )
-from roundsman.toolsets import Memory
+from roundsman.toolsets import MCP, Memory, Repository, Resources, Sandbox
 
 __all__ = [
+    "MCP",
     "Action",
     "Agent",
     "Allow",
@@ -53,11 +54,14 @@ __all__ = [
     "Price",
     "Progress",
     "Rejected",
+    "Repository",
+    "Resources",
     "Review",
     "RoundsmanError",
     "RunHandle",
     "RunInfo",
     "RunView",
+    "Sandbox",
     "Say",
     "Scripted",
     "SetupError",

@@ -29,6 +29,10 @@ class Settings(BaseSettings):
     lease_s: Seconds = 6
     drain_s: Annotated[float, Field(ge=0, le=1e9)] = 60
     agent_grace_s: Seconds = 86_400
+    archive_url: str | None = Field(None, repr=False)
+    retention_s: Annotated[float, Field(ge=0, le=1e9)] = 604_800
+    snapshot_dir: Path | None = None
+    snapshots: Literal["every_tool_round", "every_round", "manual"] = "every_tool_round"
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     @classmethod

@@ -5,7 +5,19 @@ import sys
 
 import typer
 
-from roundsman_kit.cli import acting, demo, doctor, outbox, reading, report, run, services, tokens
+from roundsman_kit.cli import (
+    acting,
+    demo,
+    doctor,
+    outbox,
+    reading,
+    report,
+    run,
+    services,
+    tenants,
+    tokens,
+    vault,
+)
 from roundsman_kit.cli.terminal import err
 from roundsman_kit.mistakes import MISTAKES, explain
 
@@ -27,6 +39,7 @@ for command in (
     reading.show,
     reading.trace,
     acting.cancel,
+    acting.send,
     reading.handoffs,
     acting.resolve,
     report.report,
@@ -34,7 +47,8 @@ for command in (
     doctor.doctor,
 ):
     app.command()(command)
-app.add_typer(tokens.app)
+for group in (tenants.app, tokens.app, vault.app):
+    app.add_typer(group)
 
 
 def main() -> None:

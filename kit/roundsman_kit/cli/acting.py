@@ -143,3 +143,9 @@ def _print_bulk(result: BulkResult, resolution: str, dry_run: bool, as_json: boo
         err.line(f"Skipped {id}: {why}")
     did = f"Would {resolution}" if dry_run else f"{resolution.capitalize()}d"
     err.line(f"{did} {len(result.resolved)}, and left {len(result.skipped)} alone.")
+
+
+def send(run: options.RunId, text: options.Prompt) -> None:
+    """Steer a live run, or reopen a finished one."""
+    with open_session() as session:
+        session.run(run).send(options.read_prompt(text), by=options.login())

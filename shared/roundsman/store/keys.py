@@ -48,6 +48,11 @@ KEYS = {
     # Memory
     "memory": "memory:%s",  # hash, for each SCOPE:NAME: title -> note
     "memories": "memories:%s",  # set: the names of a scope's memories
+    # Hands
+    "vault": "vault:%s",  # hash: a scope's credentials, encrypted, by name
+    "vaults": "vaults",  # set: the tenants that have credentials
+    "refreshing": "refreshing:%s",  # string: who is refreshing a credential
+    "workspaces": "workspaces:%s",  # hash: a run's sandboxes by name, and the host of each
     # Delivery
     "sink": "sink:%s",  # hash: a sink, and how its deliveries are going
     "sinks": "sinks",  # set: every sink

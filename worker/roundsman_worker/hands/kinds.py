@@ -8,9 +8,10 @@ from roundsman.agent import Agent
 from roundsman.core.values import one_line
 from roundsman.settings import Settings
 from roundsman.tools import Tool, tool
-from roundsman.toolsets import Memory, Toolset
+from roundsman.toolsets import MCP, Memory, Sandbox, Toolset
 from roundsman_worker.hands.contract import Hands
 from roundsman_worker.hands.memory import memory_tools
+from roundsman_worker.hands.sandbox import SandboxHands
 
 MAX_DESCRIPTION_CHARS = 300
 
@@ -28,6 +29,12 @@ def hands_for(
             return _Plain(_delegation_to(declared))
         case Memory():
             return _Plain(*memory_tools(declared, agent.name))
+        case MCP():
+            from roundsman_worker.hands.mcp import McpHands  # the SDK is slow to import
+
+            return McpHands(declared, agent, settings)
+        case Sandbox():
+            return SandboxHands(declared, agent, settings)
         case Tool():
             return _Plain(declared)
 

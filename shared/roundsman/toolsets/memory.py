@@ -1,4 +1,4 @@
-"""What may stand in an agent's `tools` for several tools. Each is only a declaration."""
+"""Notes that outlive a run."""
 
 from typing import Annotated
 
@@ -7,10 +7,8 @@ from pydantic.dataclasses import dataclass
 
 from roundsman.tools import Name
 
-_CHECKED = ConfigDict(extra="forbid")
 
-
-@dataclass(frozen=True, config=_CHECKED)
+@dataclass(frozen=True, config=ConfigDict(extra="forbid"))
 class Memory:
     """Notes that an agent writes, searches and reads across runs. Each tenant has its own.
 
@@ -20,6 +18,3 @@ class Memory:
     name: Name | None = None
     max_notes: PositiveInt = Field(200, kw_only=True)
     max_bytes: Annotated[int, Field(ge=100, le=10_000_000)] = Field(250_000, kw_only=True)
-
-
-Toolset = Memory

@@ -1,0 +1,5 @@
+"""`roundsman tenant`."""
+
+import typer
+
+app = typer.Typer(name="tenant", help="Set and show tenants' caps.")

@@ -1,0 +1,5 @@
+"""`roundsman vault`."""
+
+import typer
+
+app = typer.Typer(name="vault", help="Manage tenants' credentials.")

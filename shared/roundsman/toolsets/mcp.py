@@ -1,0 +1,5 @@
+"""The tools of an MCP server."""
+
+
+class MCP:
+    pass

@@ -1,0 +1,13 @@
+"""A place for a model to run commands."""
+
+
+class Resources:
+    pass
+
+
+class Repository:
+    pass
+
+
+class Sandbox:
+    pass
