@@ -1,0 +1,1 @@
+"""Programs that measure Roundsman. docs/performance.md has the method."""

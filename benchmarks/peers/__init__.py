@@ -1,0 +1,1 @@
+"""The same work on Roundsman, DBOS and LangGraph, in one run."""

@@ -1,0 +1,71 @@
+"""A peer's worker process. It also starts its own runs, so it pays for no queue and no client."""
+
+import importlib
+import multiprocessing
+import os
+import time
+import uuid
+from collections.abc import AsyncIterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import asynccontextmanager
+from typing import Protocol
+
+import psutil
+
+from benchmarks.peers.postgres import Postgres, running_postgres
+from benchmarks.work import Load, Transcript
+
+
+class Peer(Protocol):
+    """What `on_dbos` and `on_langgraph` each define, as `Runner(url, **tuning)`."""
+
+    def play(self, load: Load, run_ids: Sequence[str]) -> None: ...
+
+    def transcript(self, run_id: str) -> Transcript: ...
+
+
+_peer: Peer
+"""Set in the worker process only."""
+
+
+def _start(name: str, url: str, tuning: dict[str, str]) -> None:
+    global _peer
+    _peer = importlib.import_module(f"benchmarks.peers.on_{name}").Runner(url, **tuning)
+
+
+def _play(load: Load) -> tuple[float, float, list[str]]:
+    run_ids = [uuid.uuid4().hex for _ in range(load.runs)]
+    began = time.monotonic()
+    _peer.play(load, run_ids)
+    return began, time.monotonic(), run_ids
+
+
+def _transcripts(run_ids: Sequence[str]) -> list[Transcript]:
+    return [_peer.transcript(run_id) for run_id in run_ids]
+
+
+class Remote:
+    def __init__(self, process: ProcessPoolExecutor, pid: int, postgres: Postgres) -> None:
+        self._process = process
+        self.pids = {"worker": pid, "store": postgres.pid}
+        self.stored_bytes = postgres.stored_bytes
+
+    async def play(self, load: Load) -> tuple[float, float, list[str]]:
+        return self._process.submit(_play, load).result()
+
+    async def transcripts(self, run_ids: Sequence[str]) -> list[Transcript]:
+        return self._process.submit(_transcripts, run_ids).result()
+
+
+@asynccontextmanager
+async def running_peer(name: str, tuning: dict[str, str]) -> AsyncIterator[Remote]:
+    with (
+        running_postgres() as postgres,
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process,
+    ):
+        pid = process.submit(os.getpid).result()
+        try:
+            process.submit(_start, name, postgres.url, tuning).result()
+            yield Remote(process, pid, postgres)
+        finally:
+            psutil.Process(pid).kill()  # a peer's own threads would keep it alive

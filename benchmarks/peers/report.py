@@ -1,0 +1,87 @@
+"""Sets each measure against the best peer's, and against its target."""
+
+import statistics
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from benchmarks.gauges import figure, print_table, with_spread
+from benchmarks.peers.sides import OURS
+from benchmarks.work import Load
+
+Samples = dict[str, dict[str, list[float]]]
+"""By measure, then by side."""
+
+ROLES = ("worker", "store", "dispatcher", "client")
+
+
+@dataclass(frozen=True)
+class Measure:
+    name: str
+    trial: str
+    heading: str
+    must: float | None = None
+    aim: float | None = None
+    absolute: bool = False
+    """The targets are in the measure's own unit, and not ratios to the best peer."""
+    more_is_better: bool = False
+
+    def title(self, loads: dict[str, Load]) -> str:
+        return self.heading.format_map(vars(loads[self.trial]))
+
+    def ratio(self, by_side: dict[str, list[float]]) -> float | None:
+        """Our median over the best peer's."""
+        peers = [statistics.median(v) for side, v in by_side.items() if not side.startswith(OURS)]
+        if OURS not in by_side or not peers:
+            return None
+        return statistics.median(by_side[OURS]) / (max if self.more_is_better else min)(peers)
+
+    def verdict(self, target: float | None, by_side: dict[str, list[float]]) -> str:
+        if target is None:
+            return ""
+        wanted = f"{'≥' if self.more_is_better else '≤'} {target:g}{'' if self.absolute else 'x'}"
+        if OURS not in by_side:
+            return wanted
+        reached = statistics.median(by_side[OURS]) if self.absolute else self.ratio(by_side)
+        if reached is None:
+            return wanted
+        met = reached >= target if self.more_is_better else reached <= target
+        return f"{wanted}: {'met' if met else 'missed'}"
+
+
+MEASURES = (
+    Measure(
+        "rounds_per_s", "burst", "rounds a second, {runs:,} runs at once", 2, 5, more_is_better=True
+    ),
+    Measure("cpu_ms", "burst", "CPU per round, ms", 0.5, 0.2),
+    Measure("round_ms", "alone", "one run alone, ms per round", 1, 0.5),
+    Measure("start_ms", "alone", "submit to first decision, ms", 1, 0.5),
+    Measure("crowd_s", "crowd", "{runs:,} runs with a {model_s:g} s model, s", 21, 17, True),
+    Measure("worker_mb", "crowd", "its worker's peak memory, MB", 250, absolute=True),
+    Measure("stored_mb", "storage", "stored for {rounds} rounds, MB", 2, 1),
+    Measure("growth", "storage", "its growth (1 is linear)", 1.1, absolute=True),
+)
+
+
+def print_report(samples: Samples, sides: list[str], loads: dict[str, Load]) -> None:
+    header = ["measure", *sides, "to the best peer", "must", "aim"]
+    print_table(header, list(_rows(samples, sides, loads)))
+    if "cpu_ms" in samples:
+        by_role = [samples.get(f"cpu_ms.{role}", {}) for role in ROLES]
+        rows = [
+            [side, *(with_spread(used[side]) if side in used else "" for used in by_role)]
+            for side in sides
+        ]
+        print_table(["CPU per round, ms", *ROLES], rows)
+
+
+def _rows(samples: Samples, sides: list[str], loads: dict[str, Load]) -> Iterator[list[str]]:
+    for measure in MEASURES:
+        if by_side := samples.get(measure.name):
+            ratio = measure.ratio(by_side)
+            yield [
+                measure.title(loads),
+                *(with_spread(by_side[side]) for side in sides),
+                "" if ratio is None else f"{figure(ratio)}x",
+                measure.verdict(measure.must, by_side),
+                measure.verdict(measure.aim, by_side),
+            ]

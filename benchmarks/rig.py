@@ -1,0 +1,78 @@
+"""A real fleet to measure: Redis, a dispatcher and one worker, with this process as the backend."""
+
+import asyncio
+import os
+import tempfile
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from benchmarks.work import Load, Transcript, WorkNotDone
+from roundsman import AsyncClient, RunView
+from roundsman.client.handle import AsyncRunHandle
+from roundsman.settings import Settings
+from roundsman.store.journal import Journal
+from roundsman.store.store import Store
+from tests.support.processes import Fleet, Process, RedisServer
+
+PATIENCE_S = 600
+
+
+class Rig:
+    def __init__(self, fleet: Fleet, worker: Process, store: Store) -> None:
+        self.fleet, self.worker, self.store = fleet, worker, store
+        self.redis = fleet.server.redis
+        self.client = AsyncClient(store=store)
+        self.pids = {
+            "worker": worker.popen.pid,
+            "store": fleet.server.popen.pid,
+            "dispatcher": fleet.dispatcher.popen.pid,
+            "client": os.getpid(),
+        }
+
+    async def submit(self, load: Load, agent: str = "async") -> list[AsyncRunHandle]:
+        data = {"rounds": load.rounds, "model_s": load.model_s}
+        submits = (self.client.submit(agent, "Work.", data=data) for _ in range(load.runs))
+        return await asyncio.gather(*submits)
+
+    async def wait(self, runs: Sequence[AsyncRunHandle]) -> None:
+        for run in runs:
+            packet = await run.wait(PATIENCE_S)
+            if not packet.ok:
+                raise WorkNotDone(f"A run ended with {packet.reason}: {packet.detail}")
+
+    async def play(self, load: Load, agent: str = "async") -> tuple[float, float, list[str]]:
+        """When the first submit began, when the last packet came, and the runs."""
+        began = time.monotonic()
+        runs = await self.submit(load, agent)
+        await self.wait(runs)
+        return began, time.monotonic(), [run.id for run in runs]
+
+    async def transcripts(self, run_ids: Sequence[str]) -> list[Transcript]:
+        views = [RunView((await Journal.open(self.store, id)).run) for id in run_ids]
+        return [[(action.arguments, action.result) for action in view.actions] for view in views]
+
+    def stored_bytes(self) -> int:
+        """What Redis has allocated for all its keys, with their indexes and overheads."""
+        sizes = self.redis.pipeline(transaction=False)
+        for key in set(self.redis.scan_iter(count=1000)):
+            sizes.memory_usage(key, samples=0)
+        return sum(size or 0 for size in sizes.execute())
+
+
+@asynccontextmanager
+async def running_rig(
+    *, concurrency: int, app: str = "benchmarks.agents", **env: str
+) -> AsyncIterator[Rig]:
+    """Settings are the defaults, and Redis has `appendfsync always`. `env` is the worker's."""
+    with (
+        tempfile.TemporaryDirectory(prefix="roundsman-bench-") as folder,
+        RedisServer(Path(folder, "redis")) as server,
+        Fleet(server, Path(folder), app) as fleet,
+    ):
+        (worker,) = fleet.start("--concurrency", str(concurrency), **env)
+        settings = Settings.load(redis_url=server.url, prefix=fleet.prefix)
+        rig = Rig(fleet, worker, Store.open(settings))
+        async with rig.client:
+            yield rig
