@@ -1,0 +1,140 @@
+"""Tenants' credentials, encrypted. Each opens only for its own tenant and server."""
+
+import base64
+import hmac
+import json
+import secrets
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Any, Literal
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from pydantic import Field
+
+from roundsman.core.errors import Rejected, SetupError
+from roundsman.core.tenants import checked_tenant
+from roundsman.core.values import FORMAT, Data, digest
+from roundsman.core.view import as_datetime
+from roundsman.credentials import Credential, server_id
+from roundsman.fleet_key import fleet_key
+from roundsman.settings import Settings
+from roundsman.store.formats import dump, parse
+from roundsman.store.keys import scope_of
+from roundsman.store.link import Link
+
+NONCE_BYTES = 12
+
+
+class Entry(Data):
+    """A credential as it is stored."""
+
+    format: int = FORMAT
+    tenant: str
+    server: str
+    kind: Literal["bearer", "oauth"]
+    updated_at: datetime
+    sealed: str = Field(repr=False)
+
+
+@dataclass
+class Cipher:
+    settings: Settings
+
+    @cached_property
+    def _aes(self) -> AESGCM:
+        """Made on first use, so that a fleet with no credentials needs no key."""
+        return AESGCM(hmac.digest(fleet_key(self.settings).encode(), b"vault", "sha256"))
+
+    def seal(self, tenant: str, server: str, credential: Credential, now_ms: int) -> Entry:
+        tenant, server = checked_tenant(tenant), _checked_server(server)
+        nonce, plain = secrets.token_bytes(NONCE_BYTES), credential.model_dump_json().encode()
+        sealed = nonce + self._aes.encrypt(nonce, plain, _binding(tenant, server))
+        return Entry(
+            tenant=tenant,
+            server=server,
+            kind="oauth" if credential.oauth else "bearer",
+            updated_at=as_datetime(now_ms),
+            sealed=base64.b64encode(sealed).decode(),
+        )
+
+    def open(self, tenant: str, server: str, entry: Entry) -> Credential:
+        """The tenant and the server are those that the caller wants, not those the entry names."""
+        aes, binding = self._aes, _binding(tenant, server_id(server))
+        try:
+            if binding != _binding(entry.tenant, entry.server):
+                raise InvalidTag  # a refresh would be stored under the names in the entry
+            sealed = base64.b64decode(entry.sealed)
+            plain = aes.decrypt(sealed[:NONCE_BYTES], sealed[NONCE_BYTES:], binding)
+        except (InvalidTag, ValueError):
+            raise SetupError(
+                "The tenant's credential does not open: it was altered, or set under another "
+                "ROUNDSMAN_SECRET_KEY than this worker has."
+            ) from None
+        return Credential.model_validate_json(plain)
+
+
+@dataclass(frozen=True)
+class Vault:
+    link: Link
+
+    async def get(self, tenant: str, server: str) -> Entry | None:
+        stored = await self.link.connection.call("HGET", self._key(tenant), server_id(server))
+        return None if stored is None else parse(Entry, stored)
+
+    async def put(self, entry: Entry, *, replacing: Entry | None = None) -> None:
+        """With `replacing`, it is stored only if that entry still stands."""
+        payloads = [dump(each) for each in (entry, replacing) if each]
+        await self.link.run(
+            "vault_put", *payloads, replicated=True, **_place(entry.tenant, entry.server)
+        )
+
+    async def all(self, tenant: str | None = None) -> list[Entry]:
+        call = self.link.connection.call
+        tenants = [tenant] if tenant else await call("SMEMBERS", self.link.key("vaults"))
+        stored = [json for each in tenants for json in await call("HVALS", self._key(each))]
+        return sorted((parse(Entry, json) for json in stored), key=lambda e: (e.tenant, e.server))
+
+    async def remove(self, tenant: str, server: str) -> None:
+        tenant, server = checked_tenant(tenant), _checked_server(server)
+        if await self.get(tenant, server) is None:
+            raise Rejected("no_such_credential", f"{tenant} has no credential for {server}.")
+        await self.link.run("vault_remove", replicated=True, **_place(tenant, server))
+
+    async def erase(self, tenant: str) -> None:
+        """Remove all of a tenant's credentials. A refresh under way brings none back."""
+        await self.link.run("vault_remove", replicated=True, **_place(checked_tenant(tenant), None))
+
+    async def claim_refresh(self, entry: Entry, claim: str, for_ms: int) -> bool:
+        """False if another is refreshing that entry, or has already."""
+        place = _place(entry.tenant, entry.server)
+        (claimed,) = await self.link.run(
+            "vault_claim", dump(entry), lock=_lock(entry), claim=claim, for_ms=for_ms, **place
+        )
+        return bool(claimed)
+
+    async def release_refresh(self, entry: Entry, claim: str) -> None:
+        await self.link.run("vault_release", lock=_lock(entry), claim=claim)
+
+    def _key(self, tenant: str) -> str:
+        return self.link.key("vault", scope_of(tenant))
+
+
+def _checked_server(server: str) -> str:
+    try:
+        return server_id(server)
+    except ValueError as error:
+        raise Rejected("invalid_server", f"The server is no plain name, so it {error}.") from None
+
+
+def _binding(tenant: str, server: str) -> bytes:
+    return json.dumps([tenant, server]).encode()
+
+
+def _place(tenant: str, server: str | None) -> dict[str, Any]:
+    return {"tenant": tenant, "scope": scope_of(tenant), "server": server}
+
+
+def _lock(entry: Entry) -> str:
+    return digest(entry.sealed)
