@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import Any
 
@@ -34,20 +34,23 @@ _CREDENTIAL = re.compile(r"auth|key|token|secret|password|cookie", re.IGNORECASE
 class Served:
     """Raises `SetupError` for an agent that could not run: no price, no window, no key.
 
-    With `tools_only`, it runs just the tools that are bound to its queues, and needs no key.
+    If `queues` leave out the agent's own, it runs just the tools bound to them, and needs no key.
     """
 
     def __init__(
-        self, agent: Agent, settings: Settings | None = None, *, tools_only: bool = False
+        self, agent: Agent, settings: Settings | None = None, *, queues: Set[str] | None = None
     ) -> None:
-        self.agent, self.tools_only = agent, tools_only
+        self.agent = agent
+        self.tools_only = queues is not None and agent.queue not in queues
+        self.has_work = queues is None or not queues.isdisjoint(queues_of(agent))
         self.deps: Any = None
         try:
             self.hands = [
                 hands_for(each, agent, settings or Settings.load()) for each in agent.tools
             ]
             self.models = [pricing.complete(model) for model in agent.models]
-            keys = [] if tools_only else [key for each in self.models for key in _secrets_of(each)]
+            asked = [] if self.tools_only else self.models
+            keys = [key for each in asked for key in _secrets_of(each)]
             self.answer_form = AnswerForm(agent.output)
             self._gather_tools()
         except SetupError as error:
@@ -109,7 +112,7 @@ class Served:
             for hands in [] if self.tools_only else self.hands:
                 await stack.enter_async_context(hands.alive(store))
             try:
-                if lifespan is not None and deps is None:
+                if lifespan is not None and deps is None and self.has_work:
                     ready = isinstance(lifespan, AbstractAsyncContextManager)
                     manager: Any = lifespan if ready else lifespan()  # type: ignore[operator]
                     self.deps = await stack.enter_async_context(manager)
@@ -128,15 +131,24 @@ class Roster(dict[str, Served]):
         """By default those are the agents' own queues. `*` adds those of their tools."""
         every = with_sub_agents(agents)
         wanted = set(queues) or {agent.queue for agent in every}
+        known = {queue for agent in every for queue in queues_of(agent)}
         if "*" in wanted:
-            bound = (t.rules.queue for agent in every for t in agent.tools if isinstance(t, Tool))
-            wanted = {*(agent.queue for agent in every), *filter(None, bound)}
+            wanted = known
+        elif queues and wanted.isdisjoint(known):
+            asked, choice = (", ".join(sorted(names)) for names in (wanted, known))
+            raise SetupError(f"No agent or tool uses the queue {asked}. They use: {choice}.")
         for agent in every:
-            self[agent.name] = Served(agent, settings, tools_only=agent.queue not in wanted)
+            self[agent.name] = Served(agent, settings, queues=wanted)
         whole = [served for served in self.values() if not served.tools_only]
         self.queues = sorted(wanted | {q for s in whole for hands in s.hands for q in hands.queues})
         self.manifests = [served.manifest for served in self.values()]
         self.scrubber = settings.scrubber.knowing(s for each in self.values() for s in each.secrets)
+
+
+def queues_of(agent: Agent) -> set[str]:
+    """Its own, and those that its tools are bound to."""
+    bound = (each.rules.queue for each in agent.tools if isinstance(each, Tool))
+    return {agent.queue, *filter(None, bound)}
 
 
 def with_sub_agents(agents: Iterable[Agent]) -> list[Agent]:
@@ -147,9 +159,15 @@ def with_sub_agents(agents: Iterable[Agent]) -> list[Agent]:
         if agent.name not in found:
             found[agent.name] = agent
             waiting += [each for each in agent.tools if isinstance(each, Agent)]
-        elif found[agent.name].tools is not agent.tools:  # a test's copy, with another model
+        elif not _same_but_for_models(found[agent.name], agent):
             raise SetupError(f"Two agents are named {agent.name}.")
     return list(found.values())
+
+
+def _same_but_for_models(one: Agent, other: Agent) -> bool:
+    """`TestFleet` serves such a copy, and a circle of sub-agents leads back to the original."""
+    names = vars(one).keys() - {"model", "fallback"}
+    return all(getattr(one, name) is getattr(other, name) for name in names)
 
 
 def _as_stored(model: Model) -> Model:

@@ -1,5 +1,85 @@
-"""`roundsman tenant`."""
+"""`roundsman tenant`: each tenant's caps, and its use of them."""
+
+from typing import Annotated, Any
 
 import typer
 
-app = typer.Typer(name="tenant", help="Set and show tenants' caps.")
+from roundsman.store.connection import finish
+from roundsman.store.tenants import EVERY_TENANT, TenantInfo
+from roundsman_kit.cli.options import AsJson, load_settings
+from roundsman_kit.cli.session import open_session
+from roundsman_kit.cli.terminal import err, out, print_json
+from roundsman_kit.cli.wording import usd
+from roundsman_kit.embedded.store import using_store
+
+HEAD = ("TENANT", "SPENT", "HELD", "MONTHLY CAP", "RUNNING", "MAX", "QUEUED", "MAX")
+
+app = typer.Typer(name="tenant", help="Set and show tenants' caps.", rich_markup_mode=None)
+
+Name = Annotated[str, typer.Argument(metavar="TENANT", help="'*' sets the default for each.")]
+Monthly = Annotated[str | None, typer.Option(metavar="N", help="Spend in a UTC month.")]
+Running = Annotated[str | None, typer.Option(metavar="N", help="Runs that hold a slot at once.")]
+Queued = Annotated[str | None, typer.Option(metavar="N", help="Runs that wait for a slot.")]
+
+
+@app.command("set")
+def set_caps(
+    tenant: Name,
+    monthly_usd: Monthly = None,
+    max_running: Running = None,
+    max_queued: Queued = None,
+    as_json: AsJson = False,
+) -> None:
+    """Set some of a tenant's caps. N is a number, `none`, or `default` to follow '*'."""
+    given = {"monthly_usd": monthly_usd, "max_running": max_running, "max_queued": max_queued}
+    caps = {name: _read_cap(text) for name, text in given.items() if text is not None}
+    if not caps:
+        raise typer.BadParameter("give --monthly-usd, --max-running or --max-queued.")
+    with using_store(load_settings(), create=True), open_session() as session:
+        finish(session.store.tenants.set(tenant, **caps))
+        _show(finish(session.store.tenants.info(tenant)), as_json)
+
+
+@app.command()
+def show(tenant: Name, as_json: AsJson = False) -> None:
+    """Show the caps that apply to a tenant, and its use of them."""
+    with open_session() as session:
+        _show(finish(session.store.tenants.info(tenant)), as_json)
+
+
+@app.command("list")
+def list_tenants(as_json: AsJson = False) -> None:
+    """List the tenants that were given caps, or have usage this month."""
+    with open_session() as session:
+        tenants = finish(session.store.tenants.all())
+    if as_json:
+        print_json(tenants)
+    elif tenants:
+        out.table([_row(tenant) for tenant in tenants], head=HEAD)
+    else:
+        err.line("No tenants.")
+
+
+def _read_cap(text: str) -> Any:
+    """The store judges whatever is no number."""
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def _show(tenant: TenantInfo, as_json: bool) -> None:
+    if as_json:
+        print_json(tenant)
+    else:
+        out.table([_row(tenant)], head=HEAD)
+
+
+def _row(info: TenantInfo) -> list[str]:
+    use = [usd(info.spent_usd), usd(info.held_usd), str(info.running), str(info.queued)]
+    spent, held, running, queued = ["-"] * len(use) if info.tenant == EVERY_TENANT else use
+    monthly = "none" if info.monthly_usd is None else usd(info.monthly_usd)
+    max_running, max_queued = (
+        "none" if cap is None else str(cap) for cap in (info.max_running, info.max_queued)
+    )
+    return [info.tenant, spent, held, monthly, running, max_running, queued, max_queued]

@@ -7,9 +7,10 @@ from roundsman.core.log import Ancestor, Entry, Rejoined, Stop, Submitted
 from roundsman.core.manifest import Manifest
 from roundsman.core.run import Run
 from roundsman.core.states import SUCCESSES
-from roundsman.core.values import as_text, cut, one_line
+from roundsman.core.values import Json, as_text, cut, one_line
 
 MAX_EFFECTS_TOLD = 20
+MAX_CALL_CHARS = 200
 CIRCULAR = "circular_delegation"
 
 
@@ -26,11 +27,15 @@ def why_not_delegate(run: Run) -> str | None:
 
 
 def child_job(run: Run, action: ActionState, child: Manifest, task: str) -> Submitted:
-    inherited = {
+    inherited: dict[str, Json] = {
         "max_seconds": max(0, run.left_ms) / 1000,
         "max_depth": run.limits.max_depth,
         "max_children": run.limits.max_children,
     }
+    if (max_tokens := run.limits.max_input_tokens) is not None:
+        # Unlike money, tokens are not held in the store, so each child gets an equal share.
+        left = max(0, max_tokens - run.meter.usage.input_tokens)
+        inherited["max_input_tokens"] = left // len(run.delegations)
     return run.job.model_copy(
         update={
             "run_id": action.child_id,
@@ -62,10 +67,12 @@ def rejoin(run: Run, action: ActionState, child: Run | None) -> Iterator[Entry]:
         yield action.closed("succeeded", result=cut(result, run.limits.max_payload_bytes))
         return
 
-    error = f"The sub-agent stopped as {ending.reason}. {ending.detail}{_effects_of(child)}"
+    error = f"The sub-agent stopped as {ending.reason}. {_why(child)}{_effects_of(child)}"
     yield action.closed("cancelled" if ending.reason == "user_cancel" else "failed", error=error)
     if ending.limit_hit == CIRCULAR:
         yield Stop(reason="non_progress", detail=ending.detail, limit_hit=CIRCULAR)
+    elif run.stop and run.stop.reason == "non_progress":
+        return  # it outranks money
     elif ending.cap_of == run.id:
         detail = f"The sub-agent {action.tool} used up this run's money."
         yield Stop(reason="budget_exhausted", detail=detail, limit_hit="max_cost_usd")
@@ -74,11 +81,25 @@ def rejoin(run: Run, action: ActionState, child: Run | None) -> Iterator[Entry]:
         yield Stop(**shared)
 
 
+def _why(child: Run) -> str:
+    assert child.ending is not None
+    if child.state == "review_required":
+        return "A call needed a person's approval, and did not get it."
+    return child.ending.detail
+
+
 def _effects_of(child: Run) -> str:
     """So that the parent does not have them made again."""
-    writes = [a for a in child.ledger if a.effect != "read" and a.attempts and a.status != "failed"]
     told = [
-        one_line(f"{a.tool}({as_text(a.arguments)}): {a.status}", 200)
-        for a in writes[-MAX_EFFECTS_TOLD:]
+        f"{one_line(f'{a.tool}({as_text(a.arguments)})', MAX_CALL_CHARS)}: {_fate(a)}"
+        for a in child.ledger
+        if a.effect != "read" and a.attempts and (a.status != "failed" or a.delegated)
     ]
-    return f" It had made these changes: {'; '.join(told)}" if told else ""
+    if len(told) > MAX_EFFECTS_TOLD:
+        told = [f"{len(told) - MAX_EFFECTS_TOLD} earlier ones", *told[-MAX_EFFECTS_TOLD:]]
+    return f" Its writes: {'; '.join(told)}." if told else ""
+
+
+def _fate(action: ActionState) -> str:
+    done_in_part = action.delegated and action.status != "succeeded"
+    return f"{action.status}, and perhaps done in part" if done_in_part else action.status

@@ -48,6 +48,9 @@ def out_of_time(run: Run, now_ms: int) -> Stop | None:
 
 def timed_out(run: Run) -> Stop:
     detail = f"The run used up its {run.limits.max_seconds:g} seconds."
+    unserved = [action for action in run.open_actions if action.cleared and not action.attempts]
+    if unserved and run.state == "waiting":
+        detail += f" A call to {unserved[0].tool} was still waiting for a worker or for money."
     return Stop(reason="timed_out", detail=detail, limit_hit="max_seconds")
 
 

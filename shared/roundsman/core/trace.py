@@ -119,7 +119,8 @@ class _Tracer:
         action = self.run.actions[entry.action_id]
         row = self.by_action.get(action.id)
         # A call that goes on after a handoff gets a new row, below what the person did.
-        if row is None or self.rows[-1].kind in ("ending", "person", "message"):
+        interrupted = self.rows[-1].kind in ("ending", "person", "message")
+        if row is None or (interrupted and not row.child_id):
             row = TraceRow("tool", action.round, at, action.tool, action.id, action.arguments)
             self.by_action[action.id] = row
             self.rows.append(row)

@@ -52,9 +52,9 @@ class Tenants:
 
     async def info(self, tenant: str) -> TenantInfo:
         """With the caps that apply to it, its own or the defaults."""
-        call, key = self.link.connection.call, self.link.key
+        call, key, scope = self.link.connection.call, self.link.key, _scope(checked_tenant(tenant))
         defaults = pairs(await call("HGETALL", key("tenant", EVERY_TENANT)))
-        fields = defaults | pairs(await call("HGETALL", key("tenant", _scope(tenant))))
+        fields = defaults | pairs(await call("HGETALL", key("tenant", scope)))
         number = {name: int(value) for name, value in fields.items() if value != "none"}
         monthly = number.get("monthly_micros")
         return TenantInfo(
@@ -68,12 +68,14 @@ class Tenants:
             queued=number.get("queued", 0),
         )
 
-    async def with_caps(self) -> list[TenantInfo]:
-        names = await self.link.connection.call("SMEMBERS", self.link.key("capped"))
+    async def all(self) -> list[TenantInfo]:
+        """Those that were given caps, or have usage this month."""
+        sets = self.link.key("capped"), self.link.key("spenders", self.link.month())
+        names = await self.link.connection.call("SUNION", *sets)
         return [await self.info(name) for name in sorted(names)]
 
-    async def reserve(self, lease: Header, *, held: int, least: int, most: int) -> Grant:
-        asked = {"held": held, "least": least, "most": most}
+    async def reserve(self, lease: Header, *, committed: int, least: int, most: int) -> Grant:
+        asked = {"committed": committed, "least": least, "most": most}
         found = await self.link.run(
             "reserve",
             replicated=False,

@@ -24,8 +24,12 @@ async def reserve_shared(
     run, lease = round.run, round.lease.header
     if not (most and lease.shares_money):
         return Granted(most)
-    tenants, held = round.place.store.tenants, run.meter.held_micros
-    grant = await through_outage(lambda: tenants.reserve(lease, held=held, least=least, most=most))
+    # The reply that asked for this call may be paid for, and not yet stored.
+    committed = run.meter.spent_micros - run.meter.children_micros + run.meter.held_micros
+    reserve = round.place.store.tenants.reserve
+    grant = await through_outage(
+        lambda: reserve(lease, committed=committed, least=least, most=most)
+    )
     match grant.answer:
         case "fenced":
             raise Fenced(run.id)

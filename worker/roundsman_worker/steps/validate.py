@@ -115,6 +115,8 @@ def _check_delegation(round: Round, call: Valid) -> Ruling | None:
     name = call.tool.name
     if delegation.is_circular(round.run, name):
         return Ruling("block", f"{round.run.job.agent} delegated to {name}, which waits for it.")
+    if any(begun.fingerprint == call.fingerprint for begun in round.run.delegations):
+        return Ruling("refuse", f"{name} has just been given this very task.")
     room = round.place.roster[name].manifest.max_prompt_chars
     if room is not None and len(call.arguments.values["task"]) > room:
         return Ruling("invalid", f"The task may have at most {room} characters.")

@@ -18,8 +18,9 @@ end
 
 -- Gives their turns back to a tenant that had reached its cap on running.
 local function unpark(scope)
-  for _, queue in ipairs(redis.call('SMEMBERS', key.parked(scope))) do take_a_turn(queue, scope) end
-  redis.call('DEL', key.parked(scope))
+  local parked = redis.call('ZRANGE', key.parked(scope), 0, -1, 'WITHSCORES')
+  for i = 1, #parked, 2 do redis.call('ZADD', key.turns(parked[i]), parked[i + 1], scope) end
+  if #parked > 0 then redis.call('DEL', key.parked(scope)) end
 end
 
 local function count_queued(run, change)
@@ -37,6 +38,7 @@ local function vacate(id, run, place)
     count_queued(run, -1)
     if redis.call('EXISTS', line_of(run.queue, run.scope)) == 0 then
       redis.call('ZREM', key.turns(run.queue), run.scope)
+      redis.call('ZREM', key.parked(run.scope), run.queue)
     end
   end
 end
@@ -51,7 +53,7 @@ local function enqueue(id, run, queue)
   redis.call('HSETNX', key.run(id), 'ready', now)
   redis.call('ZADD', line_of(run.queue, run.scope), run.rank, id)
   count_queued(run, 1)
-  if redis.call('SISMEMBER', key.parked(run.scope), run.queue) == 0 then
+  if not redis.call('ZSCORE', key.parked(run.scope), run.queue) then
     take_a_turn(run.queue, run.scope)
   end
   set_due(id, run, now + (string.find(run.queue, HOST_QUEUE) and HOST_LOOK_IN_MS or LOOK_IN_MS))
@@ -63,11 +65,22 @@ local function mark_sent(id, run)
   set_due(id, run, now + math.min(RESEND_MS * 2 ^ (sends - 1), MAX_RESEND_MS))
 end
 
+-- How many more runs the tenant may have running. Below zero if its cap was lowered.
+local function room_to_run(scope)
+  local cap = tenant_cap(scope, 'max_running')
+  return cap and cap - (redis.call('HGET', key.tenant(scope), 'running') or 0) or math.huge
+end
+
+local function has_other(sorted_set, member)
+  local first = redis.call('ZRANGE', sorted_set, 0, 1)
+  return #first > 1 or (#first == 1 and first[1] ~= member)
+end
+
 -- A run keeps its slot from round to round, unless that would keep it from one with a better right.
 local function must_give_way(run)
-  local waiting = redis.call('ZRANGE', key.turns(run.queue), 0, 1)
-  if #waiting == 0 then return false end
-  if #waiting > 1 or waiting[1] ~= run.scope then return true end
+  if has_other(key.turns(run.queue), run.scope) then return true end
+  local room = room_to_run(run.scope)
+  if room < 0 or (room == 0 and has_other(key.parked(run.scope), run.queue)) then return true end
   local best = redis.call('ZRANGE', line_of(run.queue, run.scope), 0, 0, 'WITHSCORES')[2]
   return best ~= nil and tonumber(best) < tonumber(run.rank)
 end

@@ -6,10 +6,9 @@
 
 local messages = {}
 
-local function admit_one(queue, scope)
-  local cap = tenant_cap(scope, 'max_running')
-  if cap and tonumber(redis.call('HGET', key.tenant(scope), 'running') or 0) >= cap then
-    redis.call('SADD', key.parked(scope), queue)
+local function admit_one(queue, scope, turn)
+  if room_to_run(scope) <= 0 then
+    redis.call('ZADD', key.parked(scope), turn, queue)
     redis.call('SADD', key.ever_parked, scope)
     return false
   end
@@ -26,13 +25,30 @@ local function admit_one(queue, scope)
   return true
 end
 
-for queue, total in pairs((capacity())) do
-  local room = math.min(total - redis.call('SCARD', key.admitted(queue)), args.most)
-  while room > 0 do
-    local scope = redis.call('ZPOPMIN', key.turns(queue))[1]
-    if not scope then break end
-    if admit_one(queue, scope) then room = room - 1 end
+local room, next_turn = {}, {}
+
+local function look_at(queue)
+  local first = room[queue] > 0 and redis.call('ZRANGE', key.turns(queue), 0, 0, 'WITHSCORES')[2]
+  next_turn[queue] = first and tonumber(first) or nil
+end
+
+-- The oldest turn of any queue goes first, or a capped tenant would spend all its room in one.
+local function next_queue()
+  local best
+  for queue, turn in pairs(next_turn) do
+    if not best or turn < next_turn[best] then best = queue end
   end
+  return best
+end
+
+for queue, total in pairs((capacity())) do
+  room[queue] = math.min(total - redis.call('SCARD', key.admitted(queue)), args.most)
+  look_at(queue)
+end
+for queue in next_queue do
+  local scope, turn = unpack(redis.call('ZPOPMIN', key.turns(queue)))
+  if admit_one(queue, scope, turn) then room[queue] = room[queue] - 1 end
+  look_at(queue)
 end
 
 local first = redis.call('ZRANGE', key.due, 0, 0, 'WITHSCORES')

@@ -3,7 +3,7 @@
 -- Else answers with a time to ask again. Those times are spread out, so that waiters do not stampede.
 -- With args.used, it corrects an earlier call's tokens instead.
 
-local MINUTE_MS = 60000
+local MINUTE_MS, SECOND_MS = 60000, 1000
 
 local calls, weights = key.calls(args.gate), key.weights(args.gate)
 
@@ -24,17 +24,32 @@ if redis.call('ZSCORE', calls, args.call) then
 end
 if args.used then return {now, false} end
 
+local function made_at(place)
+  return tonumber(redis.call('ZRANGE', calls, place, place, 'WITHSCORES')[2])
+end
+
+-- Waiters line up for a minute at most, so that those who have left delay nobody for long.
+local function line_up(first_at, gap_ms)
+  local at = tonumber(redis.call('HGET', weights, 'next') or 0)
+  if at < first_at or at > first_at + MINUTE_MS then at = first_at end
+  redis.call('HSET', weights, 'next', at + math.ceil(gap_ms))
+  return at
+end
+
 local made = redis.call('ZCARD', calls)
+if args.rpm and made >= args.rpm then
+  return {now, line_up(made_at(0) + MINUTE_MS, MINUTE_MS / args.rpm)}
+end
 local tokens = tonumber(redis.call('HGET', weights, 'total') or 0) + args.tokens
 -- A call that is over the token limit by itself goes alone.
-if made > 0 and (made >= (args.rpm or math.huge) or tokens > (args.tpm or math.huge)) then
-  local oldest = tonumber(redis.call('ZRANGE', calls, 0, 0, 'WITHSCORES')[2])
-  local at = math.max(oldest + MINUTE_MS, tonumber(redis.call('HGET', weights, 'next') or 0))
-  local share = math.max(1 / (args.rpm or math.huge), args.tokens / (args.tpm or math.huge))
-  redis.call('HSET', weights, 'next', at + math.floor(MINUTE_MS * math.min(1, share)))
-  return {now, at}
+if args.tpm and tokens > args.tpm and made > 0 then
+  -- Calls in flight count at their worst, so room may come as soon as they end.
+  local soon = now + math.max(SECOND_MS, now - made_at(-1))
+  local gap_ms = math.min(SECOND_MS, MINUTE_MS * args.tokens / args.tpm)
+  return {now, line_up(math.min(soon, made_at(0) + MINUTE_MS), gap_ms)}
 end
 
 redis.call('ZADD', calls, now, args.call)
 weigh(args.call, args.tokens)
+for _, name in ipairs({calls, weights}) do redis.call('PEXPIRE', name, 10 * MINUTE_MS) end
 return {now, false}
