@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
+from roundsman.core.errors import SetupError
 from roundsman.core.view import RunView
 from roundsman.scripted import Call, Step
 from roundsman.tools import Tool, tool
@@ -19,6 +20,12 @@ class Ask:
     """The only tools that may run. The model is told if it calls another."""
     final: bool = True
     """False makes an answer a draft, which ends nothing and is not the run's `output`."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.say, str | None):
+            raise SetupError("Ask(say=) takes text.")
+        if self.tools is not None:
+            object.__setattr__(self, "tools", _names(self.tools, "Ask(tools=)"))
 
 
 Proposal = Ask | Step
@@ -53,7 +60,7 @@ class PlanFirst:
     def __init__(self, *, research: Sequence[str] = ()) -> None:
         """`research` names the tools that may run before the plan is confirmed."""
         self.tools: list[Tool[..., Any]] = [confirm_plan]
-        self._research = [*research, confirm_plan.name]
+        self._research = [*_names(research, "PlanFirst(research=)"), confirm_plan.name]
 
     async def propose(self, run: RunView) -> Proposal:
         if any(a.tool == confirm_plan.name and a.status == "succeeded" for a in run.actions):
@@ -62,3 +69,9 @@ class PlanFirst:
             return Call(confirm_plan.name, plan=run.draft)
         say = "Before you act, write a short numbered plan for this job, and nothing else."
         return Ask(say=say, tools=self._research, final=False)
+
+
+def _names(tools: object, where: str) -> tuple[str, ...]:
+    if isinstance(tools, list | tuple | set) and all(isinstance(name, str) for name in tools):
+        return tuple(tools)
+    raise SetupError(f"{where} takes a list of tools' names.")

@@ -24,17 +24,17 @@ class Asker:
         self.providers = providers
         self.deltas = []
 
-    def start(self, model, *later, instructions="Be brief.", tools=(FIND,), cap=500):
+    def start(self, model, *later, instructions="Be brief.", tools=(FIND,), cap=500, key=None):
         """Ask `QUESTION`, followed by the later messages."""
-        request = Request(model, instructions, [QUESTION, *later], tools, cap)
+        request = Request(model, instructions, [QUESTION, *later], tools, cap, key)
         return self.providers.ask(request, lambda *delta: self.deltas.append(delta))
 
     def __call__(self, model, *later, **terms):
         return self.run(self.start(model, *later, **terms))
 
-    def failing(self, model, *later):
+    def failing(self, model, *later, **terms):
         with pytest.raises(ModelError) as raised:
-            self(model, *later)
+            self(model, *later, **terms)
         return raised.value
 
     def shown(self, kind):

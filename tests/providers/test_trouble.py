@@ -46,7 +46,7 @@ def test_trouble_that_no_retry_mends_is_fatal_at_once(provider, protocol, troubl
     assert fleet.resolve(packet, "resume").output == "Mended"
 
 
-def test_an_overflow_ends_the_run_by_that_name(provider):
+def test_an_overflow_with_nothing_to_cut_ends_the_run_by_that_name(provider):
     provider.play([Failure("overflow")])
     assert fleet_on(provider.model()).run("Pay").reason == "context_overflow"
 

@@ -19,7 +19,7 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from roundsman.core.model import Model, Price
-from tests.support.provider_rules import Refusal, read_item, read_request
+from tests.support.provider_rules import Refusal, check_window, read_item, read_request, require
 from tests.support.provider_script import Answer, Call, Failure, Raw, Said, Seen, Tokens
 from tests.support.provider_streams import PINGS, STREAMS, error_event
 
@@ -35,9 +35,14 @@ PING_EVERY_S = 0.02
 
 
 class Provider:
-    """With `key`, any other key is refused. `stateless` refuses `previous_response_id`."""
+    """With `key`, any other key is refused. `stateless` refuses `previous_response_id`.
 
-    def __init__(self, script=(), *, key=None, stateless=False):
+    With `window`, input is counted in tokens, and overflows if it leaves the output no room.
+    A request is refused if it has a field that is `unknown`, at any depth.
+    """
+
+    def __init__(self, script=(), *, key=None, stateless=False, window=None, unknown=()):
+        self.window, self.unknown = window, unknown
         self.requests: list[Seen] = []
         self.stored = None if stateless else {}
         """The history behind each response id. Clear it, and the ids are lost."""
@@ -55,7 +60,7 @@ class Provider:
     def model(self, protocol="openai", name="test-model", **terms):
         """A model served here, at USD 1 in and 2 out per million tokens."""
         base_url = self.url if protocol == "anthropic" else f"{self.url}/v1"
-        defaults = {"price": Price(input=1, output=2), "context_window": 100_000}
+        defaults = {"price": Price(input=1, output=2), "context_window": self.window or 100_000}
         return Model(f"{protocol}:{name}", base_url=base_url, **defaults | terms)
 
     @property
@@ -80,8 +85,12 @@ class Provider:
         try:
             if self.key not in (None, key):
                 raise Refusal(f"Incorrect API key provided: {key}.", trouble="auth")
+            for name in self.unknown:
+                require(f'"{name}":' not in json.dumps(seen.body), f"{name} is not supported.")
             read_request(seen, self.stored)
-        except (Refusal, KeyError, TypeError) as error:
+            if self.window:
+                check_window(seen, self.window)
+        except (Refusal, KeyError, TypeError, ValueError) as error:
             refusal = error if isinstance(error, Refusal) else Refusal(f"Malformed: {error!r}")
             seen.refusal = str(refusal)
             return refusal.failure
@@ -98,7 +107,8 @@ class Provider:
         if seen.protocol == "openai" and self.stored is not None:
             response = ending[0]["response"]
             if response["store"]:
-                self.stored[response["id"]] = [*seen.history, *map(read_item, response["output"])]
+                said = [said for item in response["output"] for said in read_item(item)]
+                self.stored[response["id"]] = [*seen.history, *said]
         return events + ending
 
 

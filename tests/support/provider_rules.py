@@ -4,10 +4,18 @@ import hashlib
 import json
 import re
 
+from tests.support.provider_counts import count_tokens
+from tests.support.provider_files import read_file
 from tests.support.provider_script import Failure, Said
 
 NAME = r"[A-Za-z0-9_-]{1,64}"
 CALL_ID = {"openai-chat": r"[\w-]{1,40}", "openai": r"[\w-]{1,64}", "anthropic": r"[\w-]+"}
+BLOCKS = {
+    "openai-chat": ("text", "image_url", "file"),
+    "openai": ("input_text", "input_image", "input_file", "output_text", "refusal"),
+    "anthropic": ("text", "image", "document"),
+}
+MAX_CACHE_MARKS = 4
 
 
 class Refusal(Exception):
@@ -42,6 +50,24 @@ def read_request(seen, stored):
     for name in [*seen.tools, *(said.name for said in seen.history if said.kind == "call")]:
         require(re.fullmatch(NAME, name), f"Invalid tool name {name!r}.")
     _check_pairs(seen)
+
+
+def check_window(seen, window):
+    seen.tokens = count_tokens(seen)
+    if (needed := seen.tokens + (seen.max_output_tokens or 0)) > window:
+        raise Refusal(f"prompt is too long: {needed} tokens > {window} maximum", trouble="overflow")
+
+
+def _read_content(protocol, role, content):
+    if isinstance(content, str):
+        return [Said(role, content)]
+    said = []
+    for block in content:
+        require(block["type"] in BLOCKS[protocol], f"Invalid content type {block['type']!r}.")
+        is_text = block["type"].endswith(("text", "refusal"))
+        require(is_text or role == "user", "Only a user may send a file.")
+        said.append(Said(role, block.get("text", "")) if is_text else read_file(block))
+    return said
 
 
 def _check_pairs(seen):
@@ -86,7 +112,7 @@ def _read_chat(seen):
             if thinking := message.get("reasoning_content"):
                 seen.history.append(Said("thinking", thinking))
             if content:
-                seen.history.append(Said(role, content))
+                seen.history += _read_content(seen.protocol, role, content)
             for call in calls or ():
                 function = call["function"]
                 seen.history.append(_call(call["id"], function["name"], function["arguments"]))
@@ -106,7 +132,7 @@ def _read_responses(seen, stored):
     items = body["input"]
     for item, following in zip(items, [*items[1:], {}], strict=False):
         _check_neighbours(item.get("id", ""), following.get("id", ""))
-        seen.history.append(read_item(item))
+        seen.history += read_item(item)
     _check_neighbours("", items[0].get("id", "") if items else "")
 
 
@@ -125,15 +151,12 @@ def read_item(item):
             text = "".join(entry["text"] for entry in item["summary"])
             intact = item.get("encrypted_content") == seal(text)
             require(intact, "The content could not be verified.", "invalid_encrypted_content")
-            return Said("thinking", text)
+            return [Said("thinking", text)]
         case "function_call":
-            return _call(item["call_id"], item["name"], item["arguments"])
+            return [_call(item["call_id"], item["name"], item["arguments"])]
         case "function_call_output":
-            return Said("result", item["output"], item["call_id"])
-    content = item["content"]
-    if not isinstance(content, str):
-        content = "".join(entry.get("text", "") for entry in content)
-    return Said(item["role"], content)
+            return [Said("result", item["output"], item["call_id"])]
+    return _read_content("openai", item["role"], item["content"])
 
 
 def _read_messages(seen):
@@ -142,26 +165,35 @@ def _read_messages(seen):
     require("max_tokens" in body, "max_tokens: Field required")
     for gone in ("temperature", "top_p", "top_k"):
         require(gone not in body, f"{gone}: Extra inputs are not permitted")
-    require(body.get("system", "none").strip(), "system: text must not be blank")
-    seen.instructions, seen.max_output_tokens = body.get("system", ""), body["max_tokens"]
+    seen.max_output_tokens = body["max_tokens"]
+    if "system" in body:
+        system = _read_content("anthropic", "system", body["system"])
+        seen.instructions = "".join(said.text for said in system)
+        require(seen.instructions.strip(), "system: text must not be blank")
+    marks = json.dumps(body).count('"cache_control":')
+    require(marks <= MAX_CACHE_MARKS, f"At most {MAX_CACHE_MARKS} blocks may have cache_control.")
     for tool in body.get("tools", ()):
         require(tool["input_schema"].get("type") == "object", "input_schema.type: Field required")
         seen.tools.append(tool["name"])
     last_role = "assistant"
+    seen.binding = seal(json.dumps([seen.instructions, body.get("tools")]))
     for message in body["messages"]:
         role, blocks = message["role"], message["content"]
         require(role != last_role, "messages: roles must alternate, starting with user")
         require(blocks, "messages: all messages must have non-empty content")
         require(blocks[-1]["type"] != "thinking", "The final block cannot be `thinking`.")
-        seen.history += [_read_block(role, block) for block in blocks]
-        last_role = role
+        said = [_read_block(role, block, seen.binding) for block in blocks]
+        seen.history += said
+        seen.binding, last_role = seal(f"{seen.binding}{said}"), role
 
 
-def _read_block(role, block):
+def _read_block(role, block, binding):
     match block["type"]:
         case "thinking":
-            intact = block.get("signature") == seal(block["thinking"])
-            require(intact, "Invalid `signature` in `thinking` block")
+            signed, _, bound_to = block.get("signature", "").partition(".")
+            require(signed == seal(block["thinking"]), "Invalid `signature` in `thinking` block")
+            require(bound_to in ("", binding), "The block is bound to a different conversation.")
+            require("cache_control" not in block, "thinking.cache_control: not permitted")
             return Said("thinking", block["thinking"])
         case "redacted_thinking":
             require(block.get("data"), "redacted_thinking.data: Field required")
@@ -171,5 +203,6 @@ def _read_block(role, block):
         case "tool_result":
             require(block["content"] or not block.get("is_error"), "An error needs content.")
             return Said("result", block["content"], block["tool_use_id"])
-    require(block["text"].strip(), "text content blocks must contain non-whitespace text")
-    return Said(role, block["text"])
+    [said] = _read_content("anthropic", role, [block])
+    require(said.text.strip(), "text content blocks must contain non-whitespace text")
+    return said

@@ -107,11 +107,15 @@ class Said:
     """One piece of a history, whatever the protocol."""
 
     kind: str
-    """One of "user", "assistant", "thinking", "call" and "result"."""
+    """One of "user", "assistant", "thinking", "call", "result" and "file"."""
     text: str = ""
     id: str = ""
     name: str = ""
     arguments: dict | None = None
+    data: bytes = field(default=b"", repr=False)
+    """A file's content. Its `text` is its media type."""
+    tokens: int = 0
+    """What a file counts as."""
 
 
 @dataclass
@@ -129,6 +133,10 @@ class Seen:
     """All of it, including what `previous_response_id` stands for."""
     tools: list[str] = field(default_factory=list)
     max_output_tokens: int | None = None
+    tokens: int | None = None
+    """Counted only by a provider that has a window."""
+    binding: str = ""
+    """Stands for all of a Messages request, to which the reply's thinking is bound."""
     refusal: str | None = None
     """The rule that the request broke. Such a request never reaches the script."""
     hung_up: threading.Event = field(default_factory=threading.Event)

@@ -31,7 +31,9 @@ def _tokens(answer, seen):
     read = seen.instructions + "".join(f"{s.text}{s.arguments or ''}" for s in seen.history)
     wrote = answer.thinking + answer.text + "".join(str(call.arguments) for call in answer.calls)
     output = len(wrote) // 4 + 1
-    return Tokens(len(read.encode()) // 4 + 1, min(output, seen.max_output_tokens or output))
+    output = min(output, seen.max_output_tokens or output)
+    in_files = sum(said.tokens for said in seen.history)
+    return Tokens(seen.tokens or len(read.encode()) // 4 + 1 + in_files, output)
 
 
 def _openai_usage(tokens, input_field, output_field):
@@ -109,10 +111,10 @@ def responses(answer, seen, number):
     return events, [{"type": f"response.{status}", "response": response}]
 
 
-def _blocks(answer, number):
+def _blocks(answer, seen, number):
     if thinking := answer.thinking:
         deltas = [{"type": "thinking_delta", "thinking": chunk} for chunk in _chunks(thinking)]
-        deltas.append({"type": "signature_delta", "signature": seal(thinking)})
+        deltas.append({"type": "signature_delta", "signature": f"{seal(thinking)}.{seen.binding}"})
         yield {"type": "thinking", "thinking": "", "signature": ""}, deltas
     if answer.text:
         deltas = [{"type": "text_delta", "text": chunk} for chunk in _chunks(answer.text)]
@@ -131,7 +133,7 @@ def messages(answer, seen, number):
         "output_tokens": 1,
     }
     events = [{"type": "message_start", "message": {"id": f"msg_{number}", "usage": first_count}}]
-    for index, (block, deltas) in enumerate(_blocks(answer, number)):
+    for index, (block, deltas) in enumerate(_blocks(answer, seen, number)):
         events.append({"type": "content_block_start", "index": index, "content_block": block})
         events += [{"type": "content_block_delta", "index": index, "delta": d} for d in deltas]
         events.append({"type": "content_block_stop", "index": index})

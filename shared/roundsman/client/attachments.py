@@ -16,6 +16,7 @@ from roundsman.core.values import encodable, one_line
 MAX_FILES = 20
 MAX_TOTAL_BYTES = 20_000_000
 MAX_PAGES = 600
+MAX_PIXELS = 64_000_000
 IMAGE_FORMATS = ("PNG", "JPEG", "GIF", "WEBP")
 
 
@@ -55,6 +56,8 @@ def _load(given: AttachmentLike, max_bytes: int) -> Attachment:
         given = Attachment(given)
     if not (isinstance(given, Attachment) and isinstance(given.data, bytes)):
         raise Rejected("invalid_attachment", "An attachment must be a path, bytes or Attachment.")
+    if not isinstance(given.name, str) or not given.name.strip():
+        raise Rejected("invalid_attachment", "An attachment's name must be text, and not empty.")
     if len(given.data) > max_bytes:
         raise Rejected("too_large", f"{given.name!r} is over the limit of {max_bytes} bytes.")
     return given
@@ -63,6 +66,8 @@ def _load(given: AttachmentLike, max_bytes: int) -> Attachment:
 def _measure(file: Attachment) -> Attached:
     try:
         measures = _pdf(file.data) if b"%PDF-" in file.data[:1024] else _image(file.data)
+    except Rejected:
+        raise
     except Exception as error:  # parsers raise all kinds on a damaged file
         raise Rejected(
             "invalid_attachment",
@@ -91,5 +96,11 @@ def _image(data: bytes) -> dict[str, Any]:
     from PIL import Image
 
     with Image.open(io.BytesIO(data), formats=IMAGE_FORMATS) as image:
+        if image.width * image.height > MAX_PIXELS:
+            raise Rejected("too_large", f"An image may have {MAX_PIXELS} pixels at most.")
         kind = str(image.format).lower().replace("mpo", "jpeg")  # as phones save them
-        return {"media_type": f"image/{kind}", "width": image.width, "height": image.height}
+        measures = {"media_type": f"image/{kind}", "width": image.width, "height": image.height}
+        # A file that was cut short has a sound header, so all of it is read, as cheaply as can be.
+        image.draft(None, (1, 1))
+        image.verify() if kind == "png" else image.load()
+    return measures

@@ -29,10 +29,17 @@ class Notes:
     async def delete(self, title: str) -> None:
         await self._change(title)
 
+    async def read(self, title: str) -> Note | None:
+        json = await self.link.connection.call("HGET", self._key, title)
+        return None if json is None else parse(Note, json)
+
     async def all(self) -> dict[str, Note]:
-        key = self.link.key("memory", f"{scope_of(self.tenant)}:{self.memory}")
-        stored = pairs(await self.link.connection.call("HGETALL", key))
+        stored = pairs(await self.link.connection.call("HGETALL", self._key))
         return {title: parse(Note, json) for title, json in stored.items()}
+
+    @property
+    def _key(self) -> str:
+        return self.link.key("memory", f"{scope_of(self.tenant)}:{self.memory}")
 
     async def _change(self, *payloads: str, **bounds: int) -> bool:
         where = {"scope": scope_of(self.tenant), "memory": self.memory}

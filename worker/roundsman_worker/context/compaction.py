@@ -43,7 +43,7 @@ class Compactor:
         if self.size(capped) <= self.limit_chars:
             return capped
 
-        layout = _changed(capped, 2, thinking_from=self._run.rounds)
+        layout = _changed(capped, 2, thinking_from=max(self._run.rounds, capped.thinking_from))
         if self._leaves_room(layout):
             return layout
         thoughtless = layout

@@ -6,6 +6,7 @@ from roundsman_worker.context.recall import round_as_text
 
 MAX_ITEM_CHARS = 160
 ROUNDS_SEARCHED = 50
+MESSAGES_SEARCHED = 20
 
 SUMMARY_INSTRUCTIONS = (
     "You are given the record of an agent's work on a job. Write the notes that it needs to carry "
@@ -24,6 +25,7 @@ def stand_in(run: Run, first_kept: int, recall: str, max_chars: int) -> str:
     reads = [line for effect, line in done if effect == "read"]
     sections = {
         "Changes already made, latest first": changes,
+        "Messages to you, latest first": run.messages[: -MESSAGES_SEARCHED - 1 : -1],
         "Still missing": list(run.missing or ()),
         "Covered": list(run.covered),
         "Already read, latest first": reads,

@@ -3,7 +3,7 @@
 from itertools import takewhile
 
 from roundsman.core.run import Run, Step
-from roundsman.core.transcript import UserText
+from roundsman.core.transcript import Text, UserText
 from roundsman.core.values import as_text
 from roundsman.tools import ToolError
 from roundsman_worker.hands.inside import Inside
@@ -37,7 +37,8 @@ def round_as_text(run: Run, round: int, max_chars_each: int | None = None) -> st
     lines, after = [], run.steps[round - 1].place + 1 if round else 1
     if round:
         step = run.steps[round - 1]
-        lines += [f"You said: {step.turn.answer}"] * bool(step.turn.answer)
+        # Not its thinking, which is for its origin alone.
+        lines += [f"You said: {part.text}" for part in step.turn.parts if isinstance(part, Text)]
         for action in step.actions:
             lines.append(f"You called {action.tool}({as_text(action.arguments)}).")
             lines.append(f"Result {action.id}: {action.told.text if action.told else 'none yet'}")

@@ -31,7 +31,8 @@ def memory_tools(memory: Memory, agent: str) -> list[Tool[..., Any]]:
         note = Note(text=text, run_id=ctx.run_id, at_ms=ctx.store.clock.now_ms())
         bounds = {"max_notes": memory.max_notes, "max_bytes": memory.max_bytes}
         if not await notes_of(ctx).write(title, note, **bounds):
-            raise ToolError("The memory is full: shorten or delete a note first.")
+            room = f"{memory.max_notes} notes and {memory.max_bytes} bytes"
+            raise ToolError(f"The memory has room for {room}: write less, or delete a note.")
         return "Kept."
 
     @tool(effect="read")
@@ -49,7 +50,7 @@ def memory_tools(memory: Memory, agent: str) -> list[Tool[..., Any]]:
     @tool(effect="read")
     async def memory_read(ctx: Inside, title: Title) -> str:
         """Read a whole note."""
-        if note := (await notes_of(ctx).all()).get(title):
+        if note := await notes_of(ctx).read(title):
             return note.text
         raise ToolError("No note has that title.")
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from operator import itemgetter
 
-from roundsman.core.transcript import Message, Text, Thinking, ToolCall, ToolResult, Turn
+from roundsman.core.transcript import File, Message, Text, Thinking, ToolCall, ToolResult, Turn
 from roundsman.core.values import Json, as_text, encodable
 from roundsman_worker.models.contract import OnDelta, Reply, Request
 from roundsman_worker.models.errors import BrokenStream, Complaint
 from roundsman_worker.models.exchange import Exchange, Finish, Object, picked, string
+from roundsman_worker.models.files import data_url, inline_pdf, is_image
 from roundsman_worker.models.history import AnyPart, flagged_text
 from roundsman_worker.models.keys import on_own_host
 from roundsman_worker.models.think_tags import CLOSE, OPEN, Piece, ThinkTags
@@ -63,9 +64,10 @@ class Chat(Exchange):
             "tools": [{"type": "function", "function": dict(tool)} for tool in request.tools],
             "max_completion_tokens" if self._new_cap else "max_tokens": request.max_output_tokens,
             "stream_options": {"include_usage": True},
+            self.cache_field: self.cache_key,
         }
 
-    def mend(self, complaint: Complaint) -> bool:
+    def _mend(self, complaint: Complaint) -> bool:
         if self._new_cap or not complaint.mentions(r"(use|instead).{0,20}max_completion_tokens"):
             return False
         self._new_cap = True
@@ -157,7 +159,16 @@ def _write(message: Message) -> Object | None:
         return _write_turn(message) if message.calls or _has_text(message) else None
     if isinstance(message, ToolResult):
         return {"role": "tool", "tool_call_id": message.call_id, "content": flagged_text(message)}
-    return {"role": "user", "content": message.text}
+    if not message.files:
+        return {"role": "user", "content": message.text}
+    text = {"type": "text", "text": message.text}
+    return {"role": "user", "content": [*map(_write_file, message.files), text]}
+
+
+def _write_file(file: File) -> Object:
+    if is_image(file):
+        return {"type": "image_url", "image_url": {"url": data_url(file)}}
+    return {"type": "file", "file": inline_pdf(file)}
 
 
 def _write_turn(turn: Turn) -> Object:

@@ -15,12 +15,15 @@ Finish = Literal["whole", "cut", "refused"]
 DeltaKind = Literal["text_delta", "thinking"]
 Object = dict[str, Json]
 
+_UNKNOWN_FIELD = r"(unknown|unrecogni[sz]ed|unexpected|extra) (\w+ )?(field|param|argument|input)"
+
 
 class Exchange(ABC):
     """Translates, and does no I/O."""
 
     path: ClassVar[str]
     max_id_chars: ClassVar[int] = 64
+    cache_field: ClassVar[str] = "prompt_cache_key"
 
     def __init__(self, request: Request, on_delta: OnDelta, quirks: set[str]) -> None:
         self.request = request
@@ -28,6 +31,9 @@ class Exchange(ABC):
         """What has been learnt about the endpoint. It outlives the exchange."""
         self.history = portable(request.messages, request.model.origin, self.max_id_chars)
         self.options = body_options(request.model)
+        self._no_cache_quirk = f"{self.path} lacks {self.cache_field}"
+        ours_to_set = self._no_cache_quirk not in quirks and self.cache_field not in self.options
+        self.cache_key = request.cache_key if ours_to_set else None
         self.ended = False
         """The terminal event has come."""
         self.usage: Usage | None = None
@@ -38,14 +44,15 @@ class Exchange(ABC):
 
     def body(self) -> Object:
         fields = {name: value for name, value in self._fields().items() if value}
-        return {"model": self.request.model.name, "stream": True} | fields | self.options
+        body = {"model": self.request.model.name, "stream": True} | fields | self.options
+        return {name: value for name, value in body.items() if value is not None}
 
     def is_ping(self, event: Object) -> bool:
         return event.get("type") in ("ping", "keepalive")
 
-    @abstractmethod
     def mend(self, complaint: Complaint) -> bool:
         """Change the body so that it may pass after all. Each change is made once at most."""
+        return self._mend(complaint) or self._stop_caching(complaint)
 
     @abstractmethod
     def read(self, event: Object) -> None: ...
@@ -56,6 +63,19 @@ class Exchange(ABC):
     @abstractmethod
     def _fields(self) -> Object:
         """The protocol's part of the body. Empty fields are not sent."""
+
+    @abstractmethod
+    def _mend(self, complaint: Complaint) -> bool: ...
+
+    def _stop_caching(self, complaint: Complaint) -> bool:
+        """Some compatible servers refuse a field that they do not know, and not all say which."""
+        named = complaint.mentions(self.cache_field)
+        if not (self.cache_key and (named or complaint.mentions(_UNKNOWN_FIELD))):
+            return False
+        self.cache_key = None
+        if named:
+            self.quirks.add(self._no_cache_quirk)
+        return True
 
     def _show(self, kind: DeltaKind, text: str) -> None:
         text = self._half_pairs.pop(kind, "") + text

@@ -2,16 +2,18 @@
 
 from collections import defaultdict
 
-from roundsman.core.transcript import Message, Text, Thinking, ToolCall, ToolResult, Turn
-from roundsman.core.values import as_text
+from roundsman.core.transcript import File, Message, Text, Thinking, ToolCall, ToolResult, Turn
+from roundsman.core.values import Json, as_text
 from roundsman_worker.models.contract import OnDelta, Reply, Request
 from roundsman_worker.models.errors import BrokenStream, Complaint
 from roundsman_worker.models.exchange import DeltaKind, Exchange, Finish, Object, picked, string
+from roundsman_worker.models.files import is_image
 from roundsman_worker.models.history import AnyPart, without_dangling_thinking
 from roundsman_worker.models.usage import anthropic_usage
 
 _STREAMED_FIELDS = ("text", "thinking", "signature", "partial_json")
 _SHOWN_AS: dict[str, DeltaKind] = {"text": "text_delta", "thinking": "thinking"}
+_CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
 _FAILED = ("schema_enforcement_failed", "server_timeout")
 _FINISHES: dict[str, Finish] = {
     "end_turn": "whole",
@@ -48,6 +50,7 @@ class _Block:
 
 class Messages(Exchange):
     path = "/v1/messages"
+    cache_field = "cache_control"
 
     def __init__(self, request: Request, on_delta: OnDelta, quirks: set[str]) -> None:
         super().__init__(request, on_delta, quirks)
@@ -58,7 +61,7 @@ class Messages(Exchange):
 
     def _fields(self) -> Object:
         return {
-            "system": self.request.instructions if self.request.instructions.strip() else None,
+            "system": self._system(),
             "messages": self._messages(),
             "tools": [
                 {
@@ -71,6 +74,12 @@ class Messages(Exchange):
             "max_tokens": self.request.max_output_tokens,
         }
 
+    def _system(self) -> Json:
+        """Its mark covers the tools too, and serves every run of the agent."""
+        if not (text := self.request.instructions).strip():
+            return None
+        return [{"type": "text", "text": text} | _CACHE_MARK] if self.cache_key else text
+
     def _messages(self) -> list[Object]:
         """Neighbours of one role share a message, as the results of one turn must."""
         messages: list[Object] = []
@@ -81,9 +90,13 @@ class Messages(Exchange):
                 messages[-1]["content"] += blocks
             elif blocks:
                 messages.append({"role": role, "content": blocks})
+        if self.cache_key:
+            # The last request's end is marked again, since a mark looks back only 20 blocks.
+            for asking in [sent for sent in messages[-3:] if sent["role"] == "user"]:
+                asking["content"][-1] |= _CACHE_MARK
         return messages
 
-    def mend(self, complaint: Complaint) -> bool:
+    def _mend(self, complaint: Complaint) -> bool:
         if not (self._with_thinking and complaint.mentions("bound to a different conversation")):
             return False
         self._with_thinking = False
@@ -132,13 +145,21 @@ def _write(message: Message, with_thinking: bool) -> list[Object]:
             part
             for part in message.parts
             if isinstance(part, ToolCall)
-            or (part.text.strip() if isinstance(part, Text) else with_thinking)
+            # Thinking loses its signature when a secret is masked in it.
+            or (part.text.strip() if isinstance(part, Text) else with_thinking and part.native)
         ]
         return [_write_part(part) for part in without_dangling_thinking(parts)]
     if isinstance(message, ToolResult):
         result = {"type": "tool_result", "tool_use_id": message.call_id, "content": message.text}
         return [result | {"is_error": True} if message.is_error else result]
-    return [{"type": "text", "text": message.text}]
+    return [*map(_write_file, message.files), {"type": "text", "text": message.text}]
+
+
+def _write_file(file: File) -> Object:
+    source = {"type": "base64", "media_type": file.media_type, "data": file.base64}
+    if is_image(file):
+        return {"type": "image", "source": source}
+    return {"type": "document", "source": source, "title": file.name}
 
 
 def _write_part(part: AnyPart) -> Object:

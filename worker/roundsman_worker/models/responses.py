@@ -3,11 +3,12 @@
 import re
 from collections.abc import Sequence
 
-from roundsman.core.transcript import Message, Text, Thinking, ToolCall, ToolResult, Turn
+from roundsman.core.transcript import File, Message, Text, Thinking, ToolCall, ToolResult, Turn
 from roundsman.core.values import as_text
 from roundsman_worker.models.contract import OnDelta, Reply, Request
 from roundsman_worker.models.errors import BrokenStream, Complaint
 from roundsman_worker.models.exchange import Exchange, Finish, Object, picked, string
+from roundsman_worker.models.files import data_url, inline_pdf, is_image
 from roundsman_worker.models.history import AnyPart, flagged_text, without_dangling_thinking
 from roundsman_worker.models.usage import openai_usage
 
@@ -48,9 +49,10 @@ class Responses(Exchange):
                 {"type": "function", **dict(tool), "strict": False} for tool in self.request.tools
             ],
             "max_output_tokens": self.request.max_output_tokens,
+            self.cache_field: self.cache_key,
         }
 
-    def mend(self, complaint: Complaint) -> bool:
+    def _mend(self, complaint: Complaint) -> bool:
         previous_id = self._previous_id
         if previous_id and complaint.mentions(f"previous.response|{re.escape(previous_id)}"):
             if not complaint.mentions(f"not.found|expired|{re.escape(previous_id)}"):
@@ -153,7 +155,16 @@ def _write(message: Message, with_reasoning: bool) -> list[Object]:
     if isinstance(message, ToolResult):
         output = flagged_text(message)
         return [{"type": "function_call_output", "call_id": message.call_id, "output": output}]
-    return [{"role": "user", "content": message.text}]
+    if not message.files:
+        return [{"role": "user", "content": message.text}]
+    text = {"type": "input_text", "text": message.text}
+    return [{"role": "user", "content": [*map(_write_file, message.files), text]}]
+
+
+def _write_file(file: File) -> Object:
+    if is_image(file):
+        return {"type": "input_image", "image_url": data_url(file), "detail": "auto"}
+    return {"type": "input_file", **inline_pdf(file)}
 
 
 def _write_turn(turn: Turn, with_reasoning: bool) -> list[Object]:

@@ -3,6 +3,7 @@
 from roundsman.core import log
 from roundsman.core.values import encodable
 from roundsman.harness import Ask
+from roundsman.scripted import Call, Say
 from roundsman_worker.context.compaction import Summarise
 from roundsman_worker.context.reminders import reminder
 from roundsman_worker.hands.calling import Raised, call_hook
@@ -37,6 +38,9 @@ async def _propose(round: Round) -> Ask | Wait | log.Stop | None:
             raise ending.error
         if isinstance(ending.value, Ask):
             return ending.value
+        if not isinstance(ending.value, Call | Say | list | tuple):
+            detail = "The harness must propose an Ask, a Call, a Say, or a list of the last two."
+            return log.Stop(reason="fatal_error", detail=detail)
         turn = turn_of(ending.value, run.rounds + 1, HARNESS)
     except BaseException as error:
         log_failure("harness raised", error, round.scrubber)
@@ -48,7 +52,7 @@ async def _propose(round: Round) -> Ask | Wait | log.Stop | None:
 
 async def _ask(round: Round, ask: Ask) -> Wait | log.Stop | None:
     run = round.run
-    say = round.scrubber.text(encodable(str(ask.say or "")))
+    say = round.scrubber.text(encodable(ask.say or ""))
     if say and say != run.harness_said:
         round.add(log.Told(text=say, by="harness"))
     if told := reminder(run):
@@ -67,7 +71,7 @@ async def _ask(round: Round, ask: Ask) -> Wait | log.Stop | None:
         _keep_summary(round, answer, question.summary)
         return Wait(round.now_ms)
 
-    only = None if ask.tools is None else tuple(map(str, ask.tools))
+    only = None if ask.tools is None else tuple(map(encodable, ask.tools))
     round.add(
         log.Replied(
             round=run.rounds + 1, turn=answer.turn, bill=answer.bill, only=only, draft=not ask.final

@@ -6,11 +6,13 @@ local MAX_UNHEARD = 100
 
 local run = read_hash(key.run(args.id))
 if not run.place then return {now, 'missing'} end
-if redis.call('HEXISTS', key.inbox(args.id), 'op:' .. args.op) == 1 then return {now, 'ok'} end
+local said = redis.sha1hex(ARGV[4])
+local before = redis.call('HGET', key.inbox(args.id), 'op:' .. args.op)
+if before then return {now, before == said and 'ok' or 'key_reused'} end
 if (run.sent or 0) - (run.heard or 0) >= MAX_UNHEARD then return {now, 'full'} end
 
 local number = redis.call('HINCRBY', key.run(args.id), 'sent', 1)
-redis.call('HSET', key.inbox(args.id), number, ARGV[4], 'op:' .. args.op, number)
+redis.call('HSET', key.inbox(args.id), number, ARGV[4], 'op:' .. args.op, said)
 if run.place == 'ended' and not run.deaf then
   redis.call('ZADD', key.due, now, args.id)
   signal(key.wake)
