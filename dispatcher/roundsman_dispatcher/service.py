@@ -14,6 +14,7 @@ from roundsman.queue import Sender
 from roundsman.settings import Settings
 from roundsman.store.store import Store
 from roundsman_dispatcher.api.app import build_app
+from roundsman_dispatcher.archivist import Archivist
 from roundsman_dispatcher.console import mount_console
 from roundsman_dispatcher.delivery.courier import Courier
 from roundsman_dispatcher.tick import Desk
@@ -51,7 +52,8 @@ async def _serve(settings: Settings, listener: socket.socket) -> None:
             config = uvicorn.Config(
                 app, log_config=None, access_log=False, timeout_graceful_shutdown=2
             )
-            duties = asyncio.gather(upkeep.run_forever(), Courier(store, settings).run_forever())
+            staff = (upkeep, Courier(store, settings), Archivist.of(store, settings))
+            duties = asyncio.gather(*(each.run_forever() for each in staff if each))
             logger.info("dispatcher ready", port=listener.getsockname()[1])
             # uvicorn raises the signal again once it has stopped, which must not kill the process.
             for number in (signal.SIGINT, signal.SIGTERM):

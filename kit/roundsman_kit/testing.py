@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import tempfile
 import threading
 import weakref
 from collections import deque
@@ -45,7 +46,8 @@ class TestFleet:
     ) -> None:
         if model is not None:
             agent = dataclasses.replace(agent, model=model, fallback=())
-        self._agent, roster = agent.name, Roster([agent], Settings.load(), ["*"])
+        home = tempfile.TemporaryDirectory(prefix="roundsman-")
+        self._agent, roster = agent.name, Roster([agent], Settings.load(home=home.name), ["*"])
         self._clock = SetClock()
         self._store = self._open_store()
         self._messages: deque[RoundMessage] = deque()
@@ -62,6 +64,7 @@ class TestFleet:
         finish(leases.renew(self._store, SLOTS))
 
         with ExitStack() as stack:
+            stack.enter_context(home)
             self._portal = stack.enter_context(start_blocking_portal())
             stack.callback(self._portal.call, providers.close)
             loop_thread = self._portal.call(threading.get_ident)

@@ -4,7 +4,13 @@ from roundsman.agent import Agent, Allow, Deny, Progress, Review
 from roundsman.client import AsyncClient, AsyncRunHandle, Client, RunHandle, RunInfo
 from roundsman.client.attachments import Attachment
 from roundsman.client.reading import LogEntry
-from roundsman.core.errors import Rejected, RoundsmanError, SetupError, StoreUnavailable
+from roundsman.core.errors import (
+    ArchiveUnavailable,
+    Rejected,
+    RoundsmanError,
+    SetupError,
+    StoreUnavailable,
+)
 from roundsman.core.events import Event
 from roundsman.core.limits import Limits
 from roundsman.core.model import Model, Price
@@ -31,6 +37,7 @@ __all__ = [
     "Action",
     "Agent",
     "Allow",
+    "ArchiveUnavailable",
     "Ask",
     "AsyncClient",
     "AsyncRunHandle",

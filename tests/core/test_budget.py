@@ -35,15 +35,17 @@ def test_a_hold_covers_the_worst_case_and_never_passes_the_cap(
     def cost(output_tokens):
         return input_bound * input_rate + output_tokens * output_rate
 
-    terms = budget.affordable_ask(run, input_bound, output_cap, input_rate, output_rate)
-    if isinstance(terms, log.Stop):
+    quote = budget.Quote(input_bound, input_rate, output_rate, output_cap)
+    if budget.cannot_afford_ask(run, quote):
         assert cost(floor) > run.free_micros
     else:
-        granted, hold = terms
-        assert cost(granted) <= hold <= run.free_micros
+        granted = quote.cap_within(run.free_micros)
+        assert cost(granted) <= quote.micros(granted) <= run.free_micros
         assert floor <= granted <= output_cap
         assert granted == output_cap or cost(granted + 1) > run.free_micros
 
 
 def test_a_free_model_needs_no_money():
-    assert budget.affordable_ask(run_with(0), 1000, 500, Decimal(0), Decimal(0)) == (500, 0)
+    quote = budget.Quote(1000, Decimal(0), Decimal(0), 500)
+    assert budget.cannot_afford_ask(run_with(0), quote) is None
+    assert (quote.cap_within(0), quote.micros(500)) == (500, 0)

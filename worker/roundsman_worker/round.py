@@ -36,6 +36,8 @@ async def play_round(place: Workplace, run_id: str, version: int) -> None:
                 if round is not None:
                     with round_span(round.run):
                         await _persist(round, await _advance(round))
+                    if place.snapshots:
+                        await place.snapshots.after_round(round.run)
         except Fenced:
             logger.warning("lease lost")
         except StoreUnavailable as error:

@@ -20,6 +20,7 @@ from roundsman_worker.leases import Leases
 from roundsman_worker.models.providers import Providers
 from roundsman_worker.roster import Roster
 from roundsman_worker.sealing import Sealer
+from roundsman_worker.snapshots import Snapshots
 from roundsman_worker.workplace import OUTAGE_PAUSE_S, Workplace
 
 NO_STORE = "cannot reach the store"
@@ -119,6 +120,7 @@ class Service:
             sender = Sender(self._settings)
             stack.callback(sender.close)
             self.place = Workplace(store, roster, providers, self._leases, scrubber, sender.send)
+            self.place.snapshots = Snapshots.of(self._settings)
             if any(served.has_secret_arguments for served in roster.values()):
                 self.place.sealer = Sealer.of_fleet(self._settings)
             await self._leases.offer(store)

@@ -24,6 +24,7 @@ from roundsman_worker.models.sources import Asker
 from roundsman_worker.replicas import Replicas
 from roundsman_worker.roster import Served
 from roundsman_worker.sealing import Hidden, Sealer
+from roundsman_worker.snapshots import Snapshots
 
 T = TypeVar("T")
 
@@ -43,6 +44,7 @@ class Workplace:
     send: Callable[[RoundMessage], None]
     is_known_dead: Callable[[str], bool] = is_known_dead
     sealer: Sealer = field(default_factory=Sealer)
+    snapshots: Snapshots | None = None
     draining: bool = False
     lanes: Lanes = field(default_factory=Lanes)
     tasks: set[asyncio.Task[Any]] = field(default_factory=set)
@@ -79,7 +81,8 @@ class Round:
         self.scrubber = place.scrubber
         self.began_ms = self.now_ms
         self._writing = asyncio.Lock()
-        self.learn_secrets(map(place.sealer.open, self.run.sealed))
+        self.learn_secrets(map(place.sealer.open, self.run.sealed[self.run.unsealed :]))
+        self.run.unsealed = len(self.run.sealed)
 
     @property
     def now_ms(self) -> int:
@@ -96,7 +99,8 @@ class Round:
 
     def learn_secrets(self, arguments: Iterable[Hidden]) -> None:
         values = [value for hidden in arguments for value in hidden.values()]
-        self.scrubber = self.scrubber.knowing(texts_of(values))
+        self.run.secrets.update(texts_of(values))
+        self.scrubber = self.scrubber.knowing(self.run.secrets)
 
     @property
     def tools(self) -> Mapping[str, Tool[..., Any]]:

@@ -9,8 +9,10 @@ from roundsman_kit.cli import (
     acting,
     demo,
     doctor,
+    keeping,
     outbox,
     reading,
+    replay,
     report,
     run,
     services,
@@ -42,11 +44,16 @@ for command in (
     acting.send,
     reading.handoffs,
     acting.resolve,
+    keeping.export,
+    keeping.fork,
+    replay.replay,
+    keeping.erase,
     report.report,
     outbox.outbox,
     doctor.doctor,
 ):
     app.command()(command)
+app.command("import")(keeping.import_run)
 for group in (tenants.app, tokens.app, vault.app):
     app.add_typer(group)
 

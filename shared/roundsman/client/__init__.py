@@ -2,6 +2,7 @@
 
 from roundsman.client.asynchronous import AsyncClient
 from roundsman.client.blocking import Client, RunHandle
-from roundsman.client.handle import AsyncRunHandle, RunInfo
+from roundsman.client.handle import AsyncRunHandle
+from roundsman.client.info import RunInfo
 
 __all__ = ["AsyncClient", "AsyncRunHandle", "Client", "RunHandle", "RunInfo"]

@@ -1,17 +1,24 @@
 """The client's work. The blocking client runs this same code."""
 
+import os
 from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Self
 
 from roundsman.client.attachments import AttachmentLike, read_attachments
-from roundsman.client.handle import AsyncRunHandle, RunInfo
+from roundsman.client.handle import AsyncRunHandle
 from roundsman.client.handoffs import HandoffDesk
+from roundsman.client.info import RunInfo
 from roundsman.client.jobs import check_room, checked_job, scrubbed
 from roundsman.core.errors import Rejected
 from roundsman.core.estimates import FIRST_CHARS_PER_TOKEN
 from roundsman.core.tenants import DEFAULT_TENANT
 from roundsman.core.values import Json
 from roundsman.settings import Settings
+from roundsman.store.erasing import Erased, erase_run, erase_tenant
+from roundsman.store.files import load
+from roundsman.store.restoring import import_snapshot
 from roundsman.store.store import Store
 from roundsman.store.usage import UsageRow
 
@@ -68,6 +75,20 @@ class AsyncClient(HandoffDesk):
 
     def run(self, id: str) -> AsyncRunHandle:
         return AsyncRunHandle(self._store, id, self._scrubber)
+
+    async def import_run(self, path: str | os.PathLike[str]) -> AsyncRunHandle:
+        """Take in a snapshot from another store. A live run goes on, under the effect rules."""
+        snapshot = await self._store.link.offload(partial(load, Path(path)))
+        await import_snapshot(self._store.link, snapshot)
+        return self.run(snapshot.run_id)
+
+    async def erase(self, run_id: str | None = None, *, tenant: str | None = None) -> Erased:
+        """Remove a finished run's content, or a tenant's, for good. Spend totals stay."""
+        if run_id is not None and tenant is None:
+            return await erase_run(self._store, run_id)
+        if tenant is not None and run_id is None:
+            return await erase_tenant(self._store, tenant)
+        raise Rejected("invalid_erasure", "Name either a run or a tenant.")
 
     async def agents(self) -> list[str]:
         return await self._store.fleet.agents()

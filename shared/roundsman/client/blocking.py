@@ -1,5 +1,6 @@
 """The client for code that does not await. It starts no thread, and is safe across a fork."""
 
+import os
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
@@ -44,6 +45,13 @@ class RunHandle:
     packet = _blocking(AsyncRunHandle.packet)
     wait = _blocking(AsyncRunHandle.wait)
     trace = _blocking(AsyncRunHandle.trace)
+    export = _blocking(AsyncRunHandle.export)
+
+    def fork(
+        self, *, round: int | None = None, message: str | None = None, by: str = "a client"
+    ) -> "RunHandle":
+        """Start a new run from the end of a round. No write of this run is made again."""
+        return RunHandle(finish(self._twin.fork(round=round, message=message, by=by)))
 
     def events(self, *, after: str | None = None) -> Iterator[Event]:
         """Replay the run's events, or those after a cursor, then follow it to its ending."""
@@ -82,6 +90,7 @@ class Client:
     release = _blocking(AsyncClient.release)
     resolve = _blocking(AsyncClient.resolve)
     resolve_all = _blocking(AsyncClient.resolve_all)
+    erase = _blocking(AsyncClient.erase)
 
     def submit(
         self,
@@ -107,6 +116,10 @@ class Client:
             attachments=attachments,
         )
         return RunHandle(finish(submitted))
+
+    def import_run(self, path: str | os.PathLike[str]) -> RunHandle:
+        """Take in a snapshot from another store. A live run goes on, under the effect rules."""
+        return RunHandle(finish(self._twin.import_run(path)))
 
     def run(self, id: str) -> RunHandle:
         return RunHandle(self._twin.run(id))

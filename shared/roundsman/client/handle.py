@@ -1,30 +1,35 @@
 """One run, as a backend holds it."""
 
 import math
+import os
 import re
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import replace
-from datetime import datetime
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
+from roundsman.client.info import RunInfo
 from roundsman.client.jobs import checked_text, scrubbed
 from roundsman.client.reading import LogEntry, entries_after, last_entries
+from roundsman.core import forks
 from roundsman.core.claims import checked_name
 from roundsman.core.errors import Rejected, StoreUnavailable
 from roundsman.core.events import Event, events_in
 from roundsman.core.limits import Limits
 from roundsman.core.log import Deltas, Heard, Record
-from roundsman.core.money import in_usd
+from roundsman.core.manifest import Manifest
 from roundsman.core.packet import Packet
+from roundsman.core.run import Run
 from roundsman.core.trace import TraceRow, trace
-from roundsman.core.values import Data, encodable, one_line
-from roundsman.core.view import as_datetime
+from roundsman.core.values import encodable, one_line
 from roundsman.scrubbing import Scrubber
+from roundsman.store.copying import take_snapshot
+from roundsman.store.files import encode, write_atomically
 from roundsman.store.formats import parse
 from roundsman.store.replies import Header, Line
-from roundsman.store.runs import PAGE
+from roundsman.store.runs import PAGE, no_such_run, not_a_root
 from roundsman.store.store import Store
 
 T = TypeVar("T")
@@ -34,45 +39,6 @@ OUTAGE_PATIENCE_S = 60
 """How long a follower rides out a store that went away while it was following."""
 CURSOR = re.compile(r"([0-9]{1,15})-([0-9]{1,15})-([0-9]{1,15})")
 _LAST_POSITION = 2**63
-
-
-class RunInfo(Data):
-    id: str
-    parent_id: str | None
-    agent: str
-    tenant: str
-    title: str
-    """The start of the prompt."""
-    queue: str
-    state: str
-    """`ready`, `deciding`, `executing`, `waiting`, or the reason for which it ended."""
-    version: int
-    rounds: int
-    spend_usd: float
-    created_at: datetime
-    packet_id: str | None
-    handoff_open: bool
-
-    @classmethod
-    def of(cls, header: Header) -> "RunInfo":
-        same = {
-            "id",
-            "agent",
-            "tenant",
-            "title",
-            "queue",
-            "state",
-            "version",
-            "rounds",
-            "packet_id",
-        }
-        return cls(
-            **header.model_dump(include=same),
-            spend_usd=in_usd(header.spent_micros + header.spent_below_micros),
-            parent_id=header.parent_id,
-            created_at=as_datetime(header.created_ms),
-            handoff_open=header.handoff,
-        )
 
 
 class AsyncRunHandle:
@@ -99,13 +65,31 @@ class AsyncRunHandle:
         """Steer a live run at its next round, or reopen a finished one."""
         header = await self._header()
         if header.parent_id:
-            raise Rejected(
-                "not_a_root", f"Run {self.id} is a sub-agent's: send to {header.parent_id}."
-            )
+            raise not_a_root(header)
         manifest = await self._store.fleet.manifest(header.agent)
-        text = checked_text(text, "message", manifest, manifest.limits if manifest else Limits())
-        message = Heard(text=scrubbed(text, self._scrubber, manifest), by=checked_name(by))
-        await self._store.runs.send(self.id, message, idempotency_key)
+        await self._store.runs.send(self.id, self._message(text, by, manifest), idempotency_key)
+
+    async def fork(
+        self, *, round: int | None = None, message: str | None = None, by: str = "a client"
+    ) -> "AsyncRunHandle":
+        """Start a new run from the end of a round. No write of this run is made again."""
+        store, runs = self._store, self._store.runs
+        source = (await take_snapshot(runs, self.id)).runs[0]
+        job, now_ms = Run.begin(source.records[0]).job, store.clock.now_ms()
+        if (manifest := await store.fleet.manifest(job.agent)) is None:
+            raise Rejected("no_such_agent", f"No worker has registered the agent {job.agent}.")
+        today = {"queue": manifest.queue, "versions": manifest.versions, "traceparent": None}
+        job = job.model_copy(update={"run_id": runs.new_id(), **today})
+        history = forks.history(source.records, round, job.run_id, now_ms)
+        if message is not None:
+            history.append((now_ms, self._message(message, by, manifest)))
+        fork_id = await runs.submit(job, None, source.files, history=history)
+        return AsyncRunHandle(store, fork_id, self._scrubber)
+
+    async def export(self, path: str | os.PathLike[str]) -> None:
+        """Write the whole run, with its sub-agents' runs, to a JSON file."""
+        data = encode(await take_snapshot(self._store.runs, self.id))
+        await self._store.link.offload(partial(write_atomically, Path(path), data))
 
     async def log(
         self,
@@ -154,7 +138,7 @@ class AsyncRunHandle:
                     if (line.version, line.position, index) > seen:
                         yield event
                 version, position = line.version, line.position + 1
-            if len(lines) == PAGE:
+            if len(lines) == PAGE or (header.archived and await runs.thaw(self.id)):
                 continue
             if header.version < version:  # the log has moved on since the header was read
                 header = await self._through_outage(self._header)
@@ -176,6 +160,10 @@ class AsyncRunHandle:
                 rows += await self._rows(row.child_id, depth + 1)
         return rows
 
+    def _message(self, text: str, by: str, manifest: Manifest | None) -> Heard:
+        text = checked_text(text, "message", manifest, manifest.limits if manifest else Limits())
+        return Heard(text=scrubbed(text, self._scrubber, manifest), by=checked_name(by))
+
     async def _events_at(self, line: Line) -> list[Event]:
         run_id, source = self.id, line
         if line.kind == "child":
@@ -196,7 +184,9 @@ class AsyncRunHandle:
     async def _packet(self, header: Header) -> Packet | None:
         if not header.at_rest or header.packet_id is None:
             return None
-        return (await self._store.runs.packets([header.packet_id]))[0]
+        if found := await self._store.runs.packets([header.packet_id]):
+            return found[0]
+        raise no_such_run(self.id)
 
     async def _next_header(self, version: int, position: int, deadline: float) -> Header:
         """The header, once the log has gone past the given place or a moment has passed."""

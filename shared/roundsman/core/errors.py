@@ -21,6 +21,10 @@ class StoreFull(StoreUnavailable):
     """Redis is out of memory. Work in flight is still stored, but none begins."""
 
 
+class ArchiveUnavailable(RoundsmanError):
+    """This process cannot reach the archive that holds a run."""
+
+
 class Rejected(RoundsmanError):
     """A request was refused, and nothing was stored. `code` names the cause."""
 

@@ -23,6 +23,7 @@ Verdict = Literal[
     "refuse",  # over the tool's cap, or a write that was just made
     "block",  # the repetition rule
     "reuse",  # an equal read of this turn has the answer
+    "inherit",  # the run that this one was forked from has made this write
 ]
 Outcome = Literal[
     "returned",
@@ -333,6 +334,37 @@ class Resolved(Data):
     closes_handoff: bool
 
 
+class Imported(Data):
+    """The run came from another store. Its clock has stood still since it was copied."""
+
+    kind: Literal["imported"] = "imported"
+    copied_at_ms: int
+
+
+class Inherited(Data):
+    """What follows, up to `Forked`, is a copy of that run's first rounds."""
+
+    kind: Literal["inherited"] = "inherited"
+    source: str
+
+
+class Standing(Data):
+    """A write that a fork's source made after the point of the fork."""
+
+    fingerprint: str
+    status: Status
+    result: Json = None
+
+
+class Forked(Data):
+    """The run is its own from here, with fresh money, rounds and time."""
+
+    kind: Literal["forked"] = "forked"
+    run_id: str
+    source: str
+    standing: tuple[Standing, ...] = ()
+
+
 class Resumed(Data):
     kind: Literal["resumed"] = "resumed"
     limits: Limits | None = None
@@ -372,6 +404,9 @@ Entry = Annotated[
     | Claimed
     | Approved
     | Resolved
+    | Imported
+    | Inherited
+    | Forked
     | Resumed,
     Field(discriminator="kind"),
 ]

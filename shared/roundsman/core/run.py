@@ -1,6 +1,7 @@
 """The state of a run, and how each entry of its log changes that state."""
 
 from collections import Counter, deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, Self, assert_never
 
@@ -82,14 +83,20 @@ class Run:
     actions: dict[str, ActionState] = field(default_factory=dict)
     calls: Counter[str] = field(default_factory=Counter)
     """How many actions of each tool were begun."""
+    successes: Counter[str] = field(default_factory=Counter)
     children: int = 0
     listings: dict[str, log.Listed] = field(default_factory=dict)
     sealed: list[str] = field(default_factory=list)
+    secrets: set[str] = field(default_factory=set)
+    unsealed: int = 0
+    """A cache: `secrets` has the texts of this many of `sealed`."""
     errors: deque[str] = field(default_factory=lambda: deque(maxlen=ERRORS_KEPT))
     meter: Meter = field(default_factory=Meter)
     repetition: Repetition = field(default_factory=Repetition)
     streaks: Streaks = field(default_factory=Streaks)
     isolated: bool = False
+    inheriting_from: str | None = None
+    standing: list[log.Standing] = field(default_factory=list)
 
     messages: list[str] = field(default_factory=list)
     owes: Literal["turn", "answer"] | None = None
@@ -133,6 +140,15 @@ class Run:
         at_ms, job = first.entries[0]
         assert isinstance(job, log.Submitted)
         return cls(job, job.limits, job.versions, Mark(0, 1, at_ms))
+
+    def replay(self, records: Iterable[log.Record]) -> None:
+        for record in records:
+            for at_ms, entry in record.entries:
+                self.apply(entry, at_ms)
+            self.version += 1
+
+    def standing_write(self, fingerprint: str | None) -> log.Standing | None:
+        return next((each for each in self.standing if each.fingerprint == fingerprint), None)
 
     @property
     def id(self) -> str:
@@ -258,6 +274,12 @@ class Run:
                 self.resolved = entry if entry.closes_handoff else None
                 for action in self.unknown_actions:
                     action.waived = entry.resolution == "close"
+            case log.Imported():
+                self._stop_the_clock(entry.copied_at_ms)
+            case log.Inherited():
+                self.inheriting_from = entry.source
+            case log.Forked():
+                self._on_forked(entry)
             case log.Resumed():
                 self._on_resumed(entry)
             case _:
@@ -324,7 +346,8 @@ class Run:
         actions = []
         for position, call in enumerate(turn.calls, 1):
             id = action_id(round, position)
-            actions.append(ActionState(id, round, f"{self.id}-{id}", call, call.arguments))
+            key = f"{self.inheriting_from or self.id}-{id}"
+            actions.append(ActionState(id, round, key, call, call.arguments))
             self.actions[id] = actions[-1]
         self.ledger += actions
         self.sealed += [call.sealed for call in turn.calls if call.sealed]
@@ -347,6 +370,10 @@ class Run:
         action.fingerprint, action.cleared = entry.fingerprint, entry.verdict == "allow"
         if entry.verdict == "review":
             action.status = "awaiting_review"
+        elif entry.verdict == "inherit":
+            action.effect, made = "unsafe", self.standing_write(entry.fingerprint)
+            if made and made.status == "succeeded":  # one that is unknown stands for good
+                self.standing.remove(made)
         self.streaks.denials += entry.verdict == "deny"
         if entry.polls:
             self.streaks.gain_round = self.rounds
@@ -395,6 +422,7 @@ class Run:
         self.assessed = False
         if entry.status == "succeeded":
             self.streaks.tool_errors = 0
+            self.successes[action.tool] += 1
         if action.effect not in (None, "read"):
             self.repetition.note_write(action.fingerprint, entry.status)
         self.streaks.tool_errors += entry.status in ("failed", "blocked")
@@ -433,6 +461,13 @@ class Run:
         action.status, action.approved = "planned", True
         if entry.arguments is not None:
             action.arguments = entry.arguments
+
+    def _on_forked(self, entry: log.Forked) -> None:
+        self.inheriting_from, self.standing = entry.run_id, list(entry.standing)
+        self.meter, self.streaks = Meter(), Streaks(gain_round=self.rounds)
+        self.rounds_before = self.edited_through = self.rounds
+        self.used_ms, self.ticking_since_ms = 0, None
+        self.repetition.note_news()
 
     def _on_resumed(self, entry: log.Resumed) -> None:
         self.ending = self.resolved = self.answered = None

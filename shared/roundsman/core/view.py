@@ -148,6 +148,10 @@ class RunView:
         """What was sent to the run after its prompt, oldest first."""
         return tuple(self._run.messages)
 
+    def successes(self, tool: str) -> int:
+        """How many calls of that tool have succeeded."""
+        return self._run.successes[tool]
+
     @property
     def actions(self) -> Sequence[Action]:
         """Every call so far, oldest first, with whole results."""

@@ -168,8 +168,5 @@ async def read_run(store: Store, run_id: str, known: Replica | None = None) -> R
     unseen = lines[1:] if known else lines
     records = [parse(log.Record, line.text) for line in unseen]
     run = known.run if known else Run.begin(records[0])
-    for record in records:
-        for at_ms, entry in record.entries:
-            run.apply(entry, at_ms)
-        run.version += 1
+    run.replay(records)
     return Replica(run, lines[-1].op)

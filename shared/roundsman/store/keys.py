@@ -10,6 +10,7 @@ KEYS = {
     "inbox": "inbox:%s",  # hash: messages that the run has not yet heard, by number
     "files": "files:%s",  # hash: digest -> an attachment in base64
     "children": "children:%s",  # set: those that the run still waits for
+    "tree": "tree:%s",  # list: a root's descendants, in the order in which they began
     "packet": "packet:%s",  # string: an ending, by packet id
     "idempotency": "idempotency:%s",  # hash: the run that a submitter's idempotency key names
     # Scheduling
@@ -48,6 +49,12 @@ KEYS = {
     # Memory
     "memory": "memory:%s",  # hash, for each SCOPE:NAME: title -> note
     "memories": "memories:%s",  # set: the names of a scope's memories
+    # Keeping
+    "resting": "resting",  # sorted set: finished roots that are still in Redis, by when they ended
+    "thawed": "thawed",  # sorted set: roots that were read back from an archive, by when
+    "archives": "archives",  # set: the URL of every archive that this fleet has used
+    "snapshot_dirs": "snapshot_dirs",  # set: every folder to which its workers wrote snapshots
+    "erasing": "erasing",  # set: erased roots whose files are yet to be deleted
     # Hands
     "vault": "vault:%s",  # hash: a scope's credentials, encrypted, by name
     "vaults": "vaults",  # set: the tenants that have credentials

@@ -1,18 +1,21 @@
 """Runs scripts on one fleet's keys."""
 
+import asyncio
 import json
 import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from redis.exceptions import NoScriptError
 
 from roundsman.core.view import as_datetime
 from roundsman.store.clock import Clock
-from roundsman.store.connection import MAX_BLOCK_S, Connection
+from roundsman.store.connection import MAX_BLOCK_S, BlockingConnection, Connection
 from roundsman.store.keys import key
 from roundsman.store.scripts import script
+
+T = TypeVar("T")
 
 REPLICAS_RECHECK_MS = 5000
 
@@ -54,6 +57,11 @@ class Link:
             reply = await call("EVAL", lua.source, *argv)
         self.clock.observe(reply[0])
         return list(reply[1:])
+
+    async def offload(self, work: Callable[[], T]) -> T:
+        """Do what may block, such as reading a file, without holding up an event loop."""
+        blocking = isinstance(self.connection, BlockingConnection)
+        return work() if blocking else await asyncio.to_thread(work)
 
     async def info(self, *sections: str) -> dict[str, str]:
         """What the server says of itself."""

@@ -48,11 +48,17 @@ class Header(Data):
     handoff: bool = False
     sent: int = 0
     heard: int = 0
+    sent_before_cancel: int = 0
     deaf: bool = False
+    archived: bool = False
 
     @property
     def parent_id(self) -> str | None:
         return self.ancestors.partition(" ")[0] or None
+
+    @property
+    def root_id(self) -> str:
+        return self.ancestors.rpartition(" ")[2] or self.id
 
     @property
     def is_over(self) -> bool:

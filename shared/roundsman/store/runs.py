@@ -1,12 +1,12 @@
 """Reading runs, and the writes to one that need no lease."""
 
 import re
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from roundsman.core.cards import TITLE_CHARS
 from roundsman.core.errors import Rejected
-from roundsman.core.log import Heard, LateResult, Letter, Record, Submitted
+from roundsman.core.log import Entry, Heard, LateResult, Letter, Record, Submitted
 from roundsman.core.packet import Packet
 from roundsman.core.values import digest, one_line
 from roundsman.store.connection import MAX_BLOCK_S
@@ -14,6 +14,7 @@ from roundsman.store.formats import dump, parse
 from roundsman.store.keys import scope_of
 from roundsman.store.link import Link, pairs
 from roundsman.store.replies import Header, Inbox, Line
+from roundsman.store.restoring import thaw
 
 PAGE = 200
 
@@ -36,6 +37,10 @@ def no_such_run(run_id: str) -> Rejected:
     return Rejected("no_such_run", f"There is no run {run_id!r}.")
 
 
+def not_a_root(header: Header) -> Rejected:
+    return Rejected("not_a_root", f"Run {header.id} is a sub-agent's: use {header.root_id}.")
+
+
 @dataclass(frozen=True)
 class Runs:
     link: Link
@@ -49,9 +54,10 @@ class Runs:
         idempotency_key: str | None,
         files: Mapping[str, str],
         parent_token: str | None = None,
+        history: Sequence[tuple[int, Entry]] = (),
     ) -> str:
         """Return the id of the run: the job's own, or that of the one which holds its key."""
-        record = Record(entries=((self.link.clock.now_ms(), job),))
+        record = Record(entries=((self.link.clock.now_ms(), job), *history))
         claim = idempotency_key is not None
         asked = [job.agent, job.prompt, job.data, job.asked_limits, *files]
         answer, detail = await self.link.run(
@@ -69,6 +75,7 @@ class Runs:
             priority=job.priority,
             ancestors=" ".join(ancestor.run_id for ancestor in job.ancestors) or None,
             parent_token=parent_token,
+            heard=sum(isinstance(entry, Heard) for _, entry in history) or None,
             claim=digest([job.tenant, idempotency_key]) if claim else None,
             job=digest(asked) if claim else None,
         )
@@ -88,6 +95,8 @@ class Runs:
         (answer,) = await self.link.run("send", letter, replicated=True, id=_as_key(run_id), op=op)
         if answer == "missing":
             raise no_such_run(run_id)
+        if answer == "key_reused":
+            raise Rejected(answer, "That idempotency key was already used for another message.")
         if answer == "full":
             raise Rejected(
                 "inbox_full", f"Run {run_id} has too many messages that it has yet to read."
@@ -126,27 +135,45 @@ class Runs:
         )
         return (run_id, _as_line(*items[0])) if items else None
 
-    async def records(self, run_id: str, version: int = 1) -> AsyncIterator[Line]:
-        """The log's records from the given version on, without the live text between them."""
+    async def lines(self, run_id: str, version: int = 1) -> AsyncIterator[Line]:
+        """The log from the given version on."""
         position = 0
         while True:
             page = await self.page(run_id, version, position)
+            if not page and await self.thaw(run_id):
+                continue
             for line in page:
-                if line.position == 0:
-                    yield line
+                yield line
             if len(page) < PAGE:
                 return
             version, position = page[-1].version, page[-1].position + 1
 
+    def records(self, run_id: str, version: int = 1) -> AsyncIterator[Line]:
+        """The same, without the live text between the records."""
+        return (line async for line in self.lines(run_id, version) if line.position == 0)
+
     async def records_backwards(self, run_id: str) -> AsyncIterator[Line]:
         log_key, end = self.link.key("log", run_id), "+"
-        while items := await self.link.connection.call(
-            "XREVRANGE", log_key, end, "-", "COUNT", PAGE
-        ):
-            for line in (_as_line(id, fields) for id, fields in items):
-                if line.position == 0:
+        while True:
+            items = await self.link.connection.call("XREVRANGE", log_key, end, "-", "COUNT", PAGE)
+            if not items and not await self.thaw(run_id):
+                return
+            for id, fields in items:
+                end = f"({id}"
+                if (line := _as_line(id, fields)).position == 0:
                     yield line
-            end = f"({items[-1][0]}"
+
+    async def thaw(self, run_id: str) -> bool:
+        """Bring a run back from the archive, if that is where it is."""
+        found = await self.headers([_as_key(run_id)])
+        if archived := bool(found and found[0].archived):
+            await thaw(self.link, await self.header(found[0].root_id))
+        return archived
+
+    async def tree(self, root_id: str) -> list[str]:
+        """A root and its descendants, each after its parent."""
+        below = await self.link.connection.call("LRANGE", self.link.key("tree", root_id), 0, -1)
+        return [root_id, *below]
 
     async def await_line(self, run_id: str, version: int, position: int, seconds: float) -> None:
         """Come back when the log goes past the given place, or after a short while."""
@@ -158,6 +185,9 @@ class Runs:
         """Those of the packets that exist."""
         wanted = [{"id": id, "run": run_id_of(id)} for id in map(_as_key, ids)]
         (found,) = await self.link.run("packets", packets=wanted)
+        absent = [each["run"] for each, (json, _) in zip(wanted, found, strict=True) if not json]
+        if [run_id for run_id in absent if await self.thaw(run_id)]:
+            return await self.packets(ids)
         return [
             parse(Packet, packet).model_copy(
                 update={"late_results": [parse(LateResult, json) for json in sorted(late)]}

@@ -11,21 +11,22 @@ from roundsman_worker.workplace import Round
 
 
 async def assess(round: Round) -> None:
-    run, done_when = round.run, round.served.agent.done_when
+    run = round.run
     if run.assessed:
         return
     if run.step and not run.step.actions and not run.step.draft:
         round.add(round.served.answer_form.read(run.step.turn))
-    if done_when is None:
-        round.add(log.Assessed())
-        return
+    round.add(await ask_done_when(round))
 
+
+async def ask_done_when(round: Round) -> log.Assessed | log.Stop:
+    if (done_when := round.served.agent.done_when) is None:
+        return log.Assessed()
     ending = await call_hook(done_when, round.view())
     if isinstance(ending, Raised):
         log_failure("done_when raised", ending.error, round.scrubber)
-        round.add(_broken(f"raised {describe(ending.error, round.scrubber)}"))
-    else:
-        round.add(_change(round, ending.value))
+        return _broken(f"raised {describe(ending.error, round.scrubber)}")
+    return _change(round, ending.value)
 
 
 def _change(round: Round, progress: object) -> log.Assessed | log.Stop:

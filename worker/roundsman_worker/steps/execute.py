@@ -17,7 +17,11 @@ from roundsman_worker.workplace import Round, through_outage
 
 
 async def execute(round: Round, batch: list[Valid]) -> None:
-    await round.save_intents(replicated=batch[0].tool.rules.effect == "unsafe")
+    effect, snapshots = batch[0].tool.rules.effect, round.place.snapshots
+    if snapshots and effect != "read":  # so that no snapshot is ignorant of an effect
+        await round.save()
+        await snapshots.write(round.run)
+    await round.save_intents(replicated=effect == "unsafe")
     if round.lease.interrupt.done():
         for call in batch:
             round.add(*effects.attempt_ended(call.action, "withdrawn"))

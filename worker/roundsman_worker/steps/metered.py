@@ -121,7 +121,8 @@ async def _stream(
     on_delta = live.add if question.summary is None else lambda kind, text: None
     if isinstance(source, Hosted):
         said = question.instructions, question.window.messages, question.tools
-        request = Request(source.model, *said, output_cap, cache_key=digest(round.run.id))
+        cache_key = None if question.summary else digest(round.run.id)  # no request repeats one
+        request = Request(source.model, *said, output_cap, cache_key=cache_key)
         call = asyncio.create_task(round.place.providers.ask(request, on_delta))
     else:
         call = asyncio.create_task(source.ask(round.run, on_delta))

@@ -5,7 +5,7 @@
 -- it, so scripts check first and write last. All are safe to send twice.
 --
 -- A run's hash:
---   format agent tenant scope title home rank serial created ancestors    set at submit
+--   format agent tenant scope title home rank serial created ancestors claim    set at submit
 --   queue       whose workers it needs next: `home`, unless a tool is bound to another
 --   version op                                the log's last record, and the write that made it
 --   state rounds spent held deadline packet   copied from the log by each commit
@@ -23,6 +23,7 @@
 --   sent heard  how many messages it was sent, and how many of them are in its log
 --   deaf        set while a message cannot reopen it
 --   handoff     set while its packet waits for a person
+--   archived    set while its log, packets and files are only in an archive
 
 local args = cjson.decode(ARGV[3])
 local now = tonumber(ARGV[2])
@@ -57,6 +58,10 @@ local function ancestors_of(run)
   local ids = {}
   for id in string.gmatch(run.ancestors or '', '%S+') do ids[#ids + 1] = id end
   return ids
+end
+
+local function root_of(id, run)
+  return string.match(run.ancestors or id, '%S+$')
 end
 
 -- Shows a line of a run's log in the streams of its ancestors, without copying it.

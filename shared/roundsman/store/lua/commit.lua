@@ -16,7 +16,7 @@ if tonumber(run.version) ~= args.version then
   if not repeated then return {now, 'fenced', false} end
   return {now, args.place == 'sent' and 'sent' or 'ok', run.cancel or false}
 end
-if run.token ~= args.token then return {now, 'fenced', false} end
+if run.token ~= args.token or run.archived then return {now, 'fenced', false} end
 if args.held > tonumber(run.held) and args.spent + (run.spent_below or 0) + args.held > args.cap then
   return {now, 'over_budget', false}
 end
@@ -98,6 +98,7 @@ else
   end
 
   local parent = ancestors_of(run)[1]
+  if not (parent or args.handoff) then redis.call('ZADD', key.resting, now, id) end
   if parent and not to_stop and redis.call('SREM', key.children(parent), id) == 1 then
     local last = redis.call('EXISTS', key.children(parent)) == 0
     if last and redis.call('HGET', key.run(parent), 'place') == 'waiting' then

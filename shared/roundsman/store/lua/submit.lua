@@ -1,10 +1,10 @@
 #!lua flags=allow-oom
--- Accepts a job. Payloads: the log's first record; the run's title; then a digest and its file for each attachment.
+-- Accepts a job.
+-- Payloads: the log's first record; the run's title; then a digest and a file for each attachment.
 -- Uses _indexes.lua.
 -- Uses _queues.lua.
 
 local WATERMARK_PERCENT = 80  -- the rest is for accepted runs to finish in
-local PRIORITY_STEP = 1e13
 
 if redis.call('EXISTS', key.run(args.id)) == 1 then return {now, 'ok', args.id} end
 
@@ -32,6 +32,7 @@ if parent then
   local above = read_hash(key.run(parent))
   if above.token ~= args.parent_token or above.cancel then return {now, 'orphan', parent} end
   redis.call('SADD', key.children(parent), args.id)
+  redis.call('RPUSH', key.tree(root_of(args.id, args)), args.id)
   redis.call('HSET', key.run(args.id), 'ancestors', args.ancestors)
 else
   local refusal, detail = refusal_of_job()
@@ -40,9 +41,11 @@ end
 
 if args.claim then
   redis.call('HSET', key.idempotency(args.claim), 'format', FORMAT, 'run', args.id, 'job', args.job)
+  redis.call('HSET', key.run(args.id), 'claim', args.claim)
 end
+if args.heard then redis.call('HSET', key.run(args.id), 'sent', args.heard, 'heard', args.heard) end
 local serial = redis.call('INCR', key.serial)
-local run = {queue = args.queue, scope = args.scope, rank = serial - args.priority * PRIORITY_STEP}
+local run = {queue = args.queue, scope = args.scope, rank = rank_of(serial, args.priority)}
 if parent then run.rank = redis.call('HGET', key.run(parent), 'rank') end  -- it has queued once
 redis.call('HSET', key.run(args.id),
   'format', FORMAT, 'agent', args.agent, 'tenant', args.tenant, 'home', run.queue,
@@ -50,9 +53,7 @@ redis.call('HSET', key.run(args.id),
   'version', 1, 'op', args.op,
   'state', 'ready', 'rounds', 0, 'spent', 0, 'held', 0)
 redis.call('XADD', key.log(args.id), '1-0', 'record', ARGV[4], 'op', args.op)
-for _, facet in ipairs({'all', 'agent:' .. args.agent, 'state:live'}) do
-  in_both_scopes(key.runs, args.scope, facet, 'ZADD', serial, args.id)
-end
+list_run(args, 'live', 'ZADD', serial, args.id)
 for i = 6, #ARGV, 2 do redis.call('HSET', key.files(args.id), ARGV[i], ARGV[i + 1]) end
 enqueue(args.id, run)
 signal(key.wake)

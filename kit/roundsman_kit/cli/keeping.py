@@ -1,0 +1,104 @@
+"""The verbs that copy a run, take one in, or erase it."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from roundsman.store.connection import finish
+from roundsman.store.copying import take_snapshot
+from roundsman.store.files import encode, load
+from roundsman.store.restoring import import_snapshot
+from roundsman_kit.cli.options import AsJson, RunId, load_settings, login
+from roundsman_kit.cli.session import open_session
+from roundsman_kit.cli.terminal import err, out, print_json
+from roundsman_kit.embedded.store import using_store
+
+
+def export(
+    id: RunId,
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="By default, standard output.")
+    ] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="The same as FILE.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a whole run as a JSON snapshot."""
+    with open_session() as session:
+        run, path = session.run(id), output or file
+        if path is None:
+            sys.stdout.buffer.write(encode(finish(take_snapshot(session.store.runs, run.id))))
+        else:
+            path = path / f"{run.id}.json" if path.is_dir() else path
+            run.export(path)
+            if as_json:
+                print_json({"id": run.id, "file": path})
+            else:
+                err.line(f"Wrote {path}.")
+        if run.info().packet_id is None:
+            err.line("The run is live here. Stop this fleet before the copy goes on elsewhere.")
+
+
+def import_run(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A snapshot.")],
+    as_json: AsJson = False,
+) -> None:
+    """Take in a snapshot, and print the id of its run. A live run goes on."""
+    snapshot = load(file)
+    snapshot.check()
+    with using_store(load_settings(), create=True), open_session() as session:
+        finish(import_snapshot(session.store.link, snapshot))
+        info = session.run(snapshot.run_id).info()
+        if as_json:
+            print_json(info)
+        else:
+            out.line(info.id)
+        if info.packet_id is None:
+            session.warn_if_no_fleet(info.agent)
+
+
+def fork(
+    id: RunId,
+    round: Annotated[
+        int | None, typer.Option(min=0, help="The last round to keep. By default, all.")
+    ] = None,
+    message: Annotated[str | None, typer.Option(help="For the model, as it goes on.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Start a new run from an earlier round, and print its id. No write is made again."""
+    with open_session() as session:
+        info = session.run(id).fork(round=round, message=message, by=login()).info()
+        if as_json:
+            print_json(info)
+        else:
+            out.line(info.id)
+        session.warn_if_no_fleet(info.agent)
+
+
+def erase(
+    id: Annotated[str | None, typer.Argument(metavar="[RUN]", help="A run's id.")] = None,
+    tenant: Annotated[
+        str | None, typer.Option(help="Erase all its runs, notes and credentials.")
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask at a terminal.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Remove a run's or a tenant's content everywhere, for good. Spend totals stay."""
+    if (id is None) == (tenant is None):
+        raise typer.BadParameter("give a run, or --tenant.")
+    if sys.stdin.isatty() and not yes:
+        whose = f"run {id!r}" if tenant is None else f"all the content of tenant {tenant!r}"
+        if not typer.confirm(f"Erase {whose} for good?", err=True):
+            raise typer.Exit(1)
+    with open_session() as session:
+        erased = session.client.erase(id, tenant=tenant)
+    if as_json:
+        print_json(erased)
+    else:
+        out.line(f"Erased {len(erased.runs)} run{'s' * (len(erased.runs) != 1)}.")
+    for place in erased.remains:
+        err.line(place)
+    for run_id in erased.live:
+        err.line(f"{run_id} is live: cancel it, and erase again.")
+    raise typer.Exit(1 if erased.live else 0)

@@ -1,0 +1,37 @@
+"""A run in brief, as lists show it."""
+
+from datetime import datetime
+
+from roundsman.core.money import in_usd
+from roundsman.core.values import Data
+from roundsman.core.view import as_datetime
+from roundsman.store.replies import Header
+
+
+class RunInfo(Data):
+    id: str
+    parent_id: str | None
+    agent: str
+    tenant: str
+    title: str
+    """The start of the prompt."""
+    queue: str
+    state: str
+    """`ready`, `deciding`, `executing`, `waiting`, or the reason for which it ended."""
+    version: int
+    rounds: int
+    spend_usd: float
+    created_at: datetime
+    packet_id: str | None
+    handoff_open: bool
+    archived: bool
+
+    @classmethod
+    def of(cls, header: Header) -> "RunInfo":
+        return cls(
+            **header.model_dump(include=set(cls.model_fields)),
+            parent_id=header.parent_id,
+            spend_usd=in_usd(header.spent_micros + header.spent_below_micros),
+            created_at=as_datetime(header.created_ms),
+            handoff_open=header.handoff,
+        )

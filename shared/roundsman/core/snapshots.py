@@ -1,0 +1,122 @@
+"""A snapshot: a whole run and its sub-agents' runs, as one JSON document."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from roundsman.core import endings, log
+from roundsman.core.errors import Rejected
+from roundsman.core.packet import Packet
+from roundsman.core.run import Run
+from roundsman.core.tenants import checked_tenant
+from roundsman.core.values import FORMAT, Data
+
+_RUN_ID = re.compile(r"run_[0-9a-f]{20}")
+_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
+
+
+class LogLine(Data):
+    """One of a record, live text, and a pointer to a descendant's line."""
+
+    version: Annotated[int, Field(ge=1, le=10**12)]
+    position: Annotated[int, Field(ge=0, le=10**12)] = 0
+    record: log.Record | None = None
+    deltas: log.Deltas | None = None
+    child: Annotated[str, Field(pattern=r"^run_\w+ \d{1,12}-\d{1,12}$")] | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        held = [each for each in (self.record, self.deltas, self.child) if each is not None]
+        if len(held) != 1 or (self.record is None) != (self.position > 0):
+            raise ValueError("a line holds a record at position 0, or else text or a pointer")
+        return self
+
+
+class RunCopy(Data):
+    lines: Annotated[list[LogLine], Field(min_length=1)]
+    files: dict[str, str] = Field(default_factory=dict)
+    late: list[log.LateResult] = Field(default_factory=list)
+    unheard: list[log.Heard] = Field(default_factory=list)
+    cancelled_by: str | None = None
+    unheard_before_cancel: Annotated[int, Field(ge=0)] = 0
+
+    @property
+    def records(self) -> list[log.Record]:
+        return [line.record for line in self.lines if line.record]
+
+    def fold(self) -> tuple[Run, list[Packet]]:
+        """The run, and each of its packets as it last stood."""
+        records = self.records
+        run, packets = Run.begin(records[0]), {}
+        for record in records:
+            for at_ms, entry in record.entries:
+                run.apply(entry, at_ms)
+                if isinstance(entry, log.Ended | log.Resolved | log.Claimed):
+                    packet = Packet.of(run)
+                    packets[packet.id] = packet
+            run.version += 1
+        return run, list(packets.values())
+
+    def resumable(self, copied_at_ms: int, now_ms: int) -> "RunCopy":
+        """A live run's work in flight is settled as if its worker had been lost."""
+        run, _ = self.fold()
+        if run.ending:
+            return self
+        entries = []
+        for entry in _arrival(run, copied_at_ms):
+            run.apply(entry, now_ms)
+            entries.append((now_ms, entry))
+        line = LogLine(version=run.version + 1, record=log.Record(entries=tuple(entries)))
+        return self.model_copy(update={"lines": [*self.lines, line]})
+
+
+class Snapshot(Data):
+    format: int = FORMAT
+    run_id: str
+    taken_at_ms: int
+    runs: Annotated[list[RunCopy], Field(min_length=1)]
+    """The run, and then its descendants, each after its parent."""
+
+    def check(self) -> None:
+        """For one that came from outside, which may have been cut or edited."""
+        lineages: dict[str, list[str]] = {}
+        try:
+            for copy in self.runs:
+                job = _checked_job(copy)
+                above = [ancestor.run_id for ancestor in job.ancestors]
+                if lineages:
+                    fits = above and above == [above[0], *lineages.get(above[0], [""])]
+                else:
+                    fits = not above and job.run_id == self.run_id
+                if not fits or job.run_id in lineages:
+                    raise ValueError(f"{job.run_id} is out of place among its runs")
+                lineages[job.run_id] = above
+        except Exception as error:  # entries out of order break the fold in any way at all
+            why = error if type(error) is ValueError else "its entries do not follow one another"
+            raise Rejected("invalid_snapshot", f"The snapshot is damaged: {why}.") from None
+
+
+def _arrival(run: Run, copied_at_ms: int) -> Iterator[log.Entry]:
+    yield log.Imported(copied_at_ms=copied_at_ms)
+    yield from endings.settle_lost_work(run, may_still_act=True)
+    if run.state != "ready":
+        yield run.moved("ready", "imported")
+
+
+def _checked_job(copy: RunCopy) -> log.Submitted:
+    places = [(line.version, line.position) for line in copy.lines]
+    versions = [version for version, position in places if position == 0]
+    if places != sorted(set(places)) or versions != list(range(1, places[-1][0] + 1)):
+        raise ValueError("a record is missing or out of order")
+    run, packets = copy.fold()
+    job = run.job
+    checked_tenant(job.tenant)
+    if not (_RUN_ID.fullmatch(run.id) and all(map(_NAME.fullmatch, (job.agent, job.queue)))):
+        raise ValueError("a run, agent or queue has a name that none can have")
+    if [packet.id for packet in packets] != [f"{run.id}-p{n + 1}" for n in range(run.endings)]:
+        raise ValueError("a packet belongs to another run")
+    if any(file.digest not in copy.files for file in job.attachments):
+        raise ValueError("an attachment is missing")
+    return job

@@ -1,0 +1,56 @@
+"""Takes a snapshot of a run, wherever it is kept."""
+
+from roundsman.core.errors import Rejected
+from roundsman.core.log import Deltas, LateResult, Letter, Record
+from roundsman.core.snapshots import LogLine, RunCopy, Snapshot
+from roundsman.store.formats import parse
+from roundsman.store.link import pairs
+from roundsman.store.replies import Header, Line
+from roundsman.store.restoring import read_archived
+from roundsman.store.runs import Runs, not_a_root
+
+MAX_RACES = 20
+
+
+async def take_snapshot(runs: Runs, run_id: str) -> Snapshot:
+    for _ in range(MAX_RACES):
+        root = await runs.header(run_id)
+        if root.parent_id:
+            raise not_a_root(root)
+        if root.archived and root.at_rest:
+            return await read_archived(runs.link, root)
+        tree = await runs.tree(run_id)
+        copies = [await _copy(runs, header) for header in await runs.headers(tree)]
+        whole = [copy for copy in copies if copy]
+        if len(whole) == len(tree) and tree == await runs.tree(run_id):
+            return Snapshot(run_id=run_id, taken_at_ms=runs.link.clock.now_ms(), runs=whole)
+    raise Rejected("conflict", f"Run {run_id} keeps changing: try again.")
+
+
+async def _copy(runs: Runs, header: Header) -> RunCopy | None:
+    """As of the header's version. None if a message was heard, or the run left, meanwhile."""
+    call, key = runs.link.connection.call, runs.link.key
+    inbox = pairs(await call("HGETALL", key("inbox", header.id)))
+    letters = [inbox.get(str(number)) for number in range(header.heard + 1, header.sent + 1)]
+    lines = [line async for line in runs.lines(header.id) if line.version <= header.version]
+    files, late = await runs.files(header.id), await call("HVALS", key("late", header.id))
+    if None in letters or not await call("EXISTS", key("log", header.id)):
+        return None
+    return RunCopy(
+        lines=list(map(_parsed, lines)),
+        files=files,
+        late=[parse(LateResult, json) for json in sorted(late)],
+        unheard=[parse(Letter, letter).message for letter in letters if letter],
+        cancelled_by=header.cancelled_by,
+        unheard_before_cancel=max(0, header.sent_before_cancel - header.heard),
+    )
+
+
+def _parsed(line: Line) -> LogLine:
+    return LogLine(
+        version=line.version,
+        position=line.position,
+        record=parse(Record, line.text) if line.kind == "record" else None,
+        deltas=parse(Deltas, line.text) if line.kind == "deltas" else None,
+        child=line.text if line.kind == "child" else None,
+    )

@@ -1,0 +1,108 @@
+"""Snapshots as files, on a disk or in an archive."""
+
+import json
+import os
+import secrets
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from roundsman.core.errors import Rejected, in_one_line
+from roundsman.core.snapshots import Snapshot
+from roundsman.core.values import FORMAT, storable
+from roundsman.store.formats import NewerFormat
+
+MAX_SNAPSHOT_BYTES = 400_000_000
+
+
+def encode(snapshot: Snapshot) -> bytes:
+    return snapshot.model_dump_json(exclude_none=True).encode() + b"\n"
+
+
+def decode(data: bytes) -> Snapshot:
+    try:
+        document = json.loads(data)
+        if isinstance(document, dict) and int(document.get("format", FORMAT)) > FORMAT:
+            raise NewerFormat(document["format"])
+        return Snapshot.model_validate(storable(document, depth=-16))
+    except (ValueError, TypeError, OverflowError, RecursionError) as error:
+        why = in_one_line(error) if isinstance(error, ValidationError) else error
+        raise Rejected("invalid_snapshot", f"That is no snapshot of a run: {why}.") from None
+
+
+def load(path: Path) -> Snapshot:
+    with path.open("rb") as file:
+        data = file.read(MAX_SNAPSHOT_BYTES + 1)
+    if len(data) > MAX_SNAPSHOT_BYTES:
+        raise Rejected("too_large", f"The snapshot is over {MAX_SNAPSHOT_BYTES} bytes.")
+    return decode(data)
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """A reader, or a crash, finds the old file or the new one. Only its owner may read it."""
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(descriptor)
+        Path(draft).replace(path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def is_local(file_system: Any) -> bool:
+    return "file" in file_system.protocol
+
+
+@dataclass(frozen=True)
+class Archive:
+    """A folder for each run. A file's name is its version, so a slow writer spoils nothing."""
+
+    url: str
+    prefix: str
+
+    def put(self, snapshot: Snapshot, version: int) -> None:
+        """Return only once the copy has been read back whole."""
+        system, folder = self._folder(snapshot.run_id)
+        path, data = f"{folder}/{version}.json", encode(snapshot)
+        system.makedirs(folder, exist_ok=True)
+        if is_local(system):
+            write_atomically(Path(path), data)
+        else:
+            draft = f"{folder}/.{secrets.token_hex(4)}"
+            system.pipe_file(draft, data)
+            system.mv(draft, path)
+        if system.cat_file(path) != data:
+            raise OSError(f"{path} did not read back as it was written")
+
+    def get(self, run_id: str, version: int) -> Snapshot:
+        system, folder = self._folder(run_id)
+        return decode(system.cat_file(f"{folder}/{version}.json"))
+
+    def drop_before(self, run_id: str, version: int) -> None:
+        system, folder = self._folder(run_id)
+        for path in system.ls(folder, detail=False):
+            if (stem := Path(path).stem).isdecimal() and int(stem) < version:
+                system.rm_file(path)
+
+    def drop(self, run_id: str) -> None:
+        system, folder = self._folder(run_id)
+        with suppress(FileNotFoundError):
+            system.rm(folder, recursive=True)
+
+    def _folder(self, run_id: str) -> tuple[Any, str]:
+        import fsspec  # slow to import, and seldom needed
+
+        system, root = fsspec.url_to_fs(self.url)
+        system.invalidate_cache()  # other processes write here too
+        return system, f"{root.rstrip('/')}/{self.prefix}/{run_id[-2:]}/{run_id}"

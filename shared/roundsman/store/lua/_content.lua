@@ -1,0 +1,17 @@
+-- Writes a run's content from the payloads, in the order and numbers that `copy` gives.
+
+local payload = 3
+local function next_payload()
+  payload = payload + 1
+  return ARGV[payload]
+end
+
+local function write_content(copy, op)
+  local id = copy.id
+  for _ = 1, copy.lines do
+    redis.call('XADD', key.log(id), next_payload(), next_payload(), next_payload(), 'op', op)
+  end
+  for _ = 1, copy.files do redis.call('HSET', key.files(id), next_payload(), next_payload()) end
+  for _ = 1, copy.late do redis.call('HSET', key.late(id), next_payload(), next_payload()) end
+  for _ = 1, copy.packets do redis.call('SET', key.packet(next_payload()), next_payload()) end
+end

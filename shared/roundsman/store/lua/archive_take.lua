@@ -1,0 +1,19 @@
+#!lua flags=allow-oom
+-- Hands out finished runs that are due to be archived. Each falls due again, unless it is evicted.
+
+local HOLD_MS, THAWED_STAY_MS = 60000, 600000
+
+local taken = {}
+for index, before in pairs({[key.resting] = now - args.retention_ms, [key.thawed] = now - THAWED_STAY_MS}) do
+  for _, id in ipairs(redis.call('ZRANGE', index, '-inf', before, 'BYSCORE', 'LIMIT', 0, args.most)) do
+    local run = read_hash(key.run(id))
+    local reopened = index == key.thawed and redis.call('ZSCORE', key.resting, id)
+    if run.place == 'ended' and not (run.handoff or run.archived or reopened) then
+      redis.call('ZADD', index, before + HOLD_MS, id)
+      taken[#taken + 1] = id
+    else
+      redis.call('ZREM', index, id)  -- its next ending lists it again
+    end
+  end
+end
+return {now, taken}

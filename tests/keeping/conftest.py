@@ -1,0 +1,20 @@
+from contextlib import ExitStack
+
+import pytest
+
+from roundsman import Agent, Limits, Scripted
+from tests.keeping.site import Site
+
+
+@pytest.fixture
+def site(server, tmp_path):
+    """`site(steps, *tools, **settings)`: a fleet on a store of its own."""
+    with ExitStack() as stack:
+
+        def build(steps, *tools, **settings):
+            limits = {name: settings.pop(name) for name in Limits.model_fields if name in settings}
+            model = Scripted(steps)
+            agent = Agent("clerk", model=model, tools=tools, limits=Limits(**limits), **settings)
+            return stack.enter_context(Site(agent, server, tmp_path / "archive"))
+
+        yield build

@@ -1,0 +1,55 @@
+"""A `TestFleet` on a real server, with an archive."""
+
+import os
+
+from roundsman.settings import Settings
+from roundsman.store.connection import BlockingConnection, finish
+from roundsman.store.link import Link
+from roundsman.store.store import Store
+from roundsman_dispatcher.archivist import Archivist
+from roundsman_kit import TestFleet
+
+WEEK_S = 604_800
+
+
+class Site(TestFleet):
+    def __init__(self, agent, server, archive):
+        self.server, self.prefix = server, f"test-{os.urandom(4).hex()}"
+        super().__init__(agent)
+        self.store = self._store
+        self.use_archive(archive)
+
+    def _open_store(self):
+        return Store(Link(BlockingConnection.to(self.server.url), self.prefix, self._clock))
+
+    def use_archive(self, url):
+        self.archive = url
+        self.archivist = Archivist.of(
+            self.store, Settings(archive_url=str(url), prefix=self.prefix)
+        )
+
+    def archive_after(self, seconds=WEEK_S):
+        self.advance(seconds)
+        while finish(self.archivist.move_some()):
+            pass
+
+    def census(self):
+        return finish(self.store.fleet.census()).counters
+
+    def stored_keys(self):
+        return self.server.redis.keys(f"{self.prefix}:*")
+
+    def stored_bytes(self):
+        return sum(self.server.redis.memory_usage(key, samples=0) for key in self.stored_keys())
+
+    def stored_text(self):
+        redis = self.server.redis
+        read = {
+            b"string": redis.get,
+            b"hash": redis.hgetall,
+            b"set": redis.smembers,
+            b"stream": redis.xrange,
+            b"list": lambda key: redis.lrange(key, 0, -1),
+            b"zset": lambda key: redis.zrange(key, 0, -1),
+        }
+        return repr([(key, read[redis.type(key)](key)) for key in self.stored_keys()])

@@ -1,0 +1,26 @@
+"""On the embedded fleet, whose archive is a folder in its home."""
+
+import json
+
+from tests.commands.shell import APP, Shell
+
+
+def test_a_run_is_exported_imported_forked_replayed_and_erased(tmp_path):
+    (tmp_path / "there").mkdir()
+    with Shell(tmp_path) as here, Shell(tmp_path / "there") as there:
+        packet = json.loads(here("run", APP, "shop", "look pen", "--json").stdout)
+        run_id, file = packet["run_id"], tmp_path / "run.json"
+        file.write_text(here("export", run_id).stdout)
+        assert there("import", file).stdout == f"{run_id}\n"
+        assert json.loads(there("show", run_id, "--json").stdout) == packet
+
+        replayed = there("replay", APP, "--json")
+        assert (replayed.stdout, replayed.stderr) == (
+            "[]\n",
+            "Runs replayed: 1. With a changed verdict: 0.\n",
+        )
+        fork = json.loads(here("fork", run_id, "--round", "1", "--json").stdout)
+        assert fork["id"] != run_id
+        erased = here("erase", "--tenant", "default", "--json")
+        assert json.loads(erased.stdout) == {"runs": [run_id], "live": [fork["id"]], "remains": []}
+        assert erased.returncode == 1

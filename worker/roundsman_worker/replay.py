@@ -1,0 +1,148 @@
+"""Puts a stored run through today's policy, limits and `done_when`. No model or tool is called.
+
+The run takes the course that it took, so each verdict is given on the state that the old one saw.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Literal
+
+from roundsman.agent import Agent
+from roundsman.core import budget, endings, log
+from roundsman.core.money import cost_in_micros
+from roundsman.core.run import Run
+from roundsman.settings import Settings
+from roundsman.store.copying import take_snapshot
+from roundsman.store.journal import Journal, Replica
+from roundsman.store.store import Store
+from roundsman_worker.leases import Lease, Leases
+from roundsman_worker.models.providers import Providers
+from roundsman_worker.roster import Roster
+from roundsman_worker.sealing import Sealer
+from roundsman_worker.steps.assess import ask_done_when
+from roundsman_worker.steps.validate import Ruling, judge, parse_call
+from roundsman_worker.workplace import Round, Workplace
+
+NO_QUEUE = ""
+
+
+@dataclass(frozen=True)
+class Change:
+    run_id: str
+    round: int
+    check: Literal["call", "limits", "done_when"]
+    was: str
+    now: str
+    why: str
+    action_id: str | None = None
+    tool: str | None = None
+
+
+class Replays:
+    def __init__(self, store: Store, agents: Sequence[Agent], settings: Settings) -> None:
+        roster = Roster(agents, settings, queues=[NO_QUEUE])  # so that it needs no model's key
+        leases = Leases("replay", 0, (), ())
+        self.agents = list(roster)
+        self._place = Workplace(store, roster, Providers(), leases, roster.scrubber, lambda _: None)
+        if any(served.has_secret_arguments for served in roster.values()):
+            self._place.sealer = Sealer.of_fleet(settings)
+
+    async def changes(self, run_id: str) -> list[Change]:
+        place, store = self._place, self._place.store
+        header = await store.runs.header(run_id)
+        copies = (await take_snapshot(store.runs, header.root_id)).runs
+        records = next(c.records for c in copies if Run.begin(c.records[0]).id == run_id)
+        journal = Journal(store, Replica(Run.begin(records[0]), op=""))
+        lease = Lease(header.model_copy(update={"token": "never shown to the store"}))
+        replayer = _Replayer(Round(place, place.roster[header.agent], lease, journal))
+        for record in records:
+            for at_ms, entry in record.entries:
+                await replayer.follow(entry, at_ms)
+        return replayer.changes
+
+
+class _Replayer:
+    def __init__(self, round: Round) -> None:
+        self.changes: list[Change] = []
+        self._round, self._run = round, round.run
+        self._limits_then = self._run.limits
+        self._stopped = False
+
+    async def follow(self, entry: log.Entry, at_ms: int) -> None:
+        run = self._run
+        match entry:
+            case log.Judged():
+                await self._judge(entry)
+            case log.Asked() | log.Replied(bill=None) | log.Attempted() | log.Delegated():
+                self._went_on(self._stop_before(entry) or endings.out_of_time(run, at_ms))
+            case log.Ended(limit_hit=str(limit)) if not self._stopped:
+                self._stopped_at(limit, entry)
+        today = run.limits
+        run.apply(entry, at_ms)
+        match entry:
+            case log.Started():
+                self._limits_then = entry.limits
+                run.limits = self._round.served.agent.limits.tightest(run.job.asked_limits)
+            case log.Resumed(limits=then) if then:
+                raised = {name: n for name, n in then if n != getattr(self._limits_then, name)}
+                self._limits_then, run.limits = then, today.changed(raised)
+            case log.Assessed():
+                await self._assess()
+
+    async def _judge(self, stored: log.Judged) -> None:
+        action = self._run.actions[stored.action_id]
+        call = parse_call(self._round, action)
+        ruling = call if isinstance(call, Ruling) else await judge(self._round, call)
+        if ruling.verdict != stored.verdict:
+            self._note("call", stored.verdict, ruling.verdict, ruling.why, action.id, action.tool)
+
+    def _stop_before(self, entry: log.Entry) -> log.Stop | None:
+        run = self._run
+        if isinstance(entry, log.Attempted | log.Delegated):
+            action = run.actions[entry.action_id]
+            tool = self._round.tools.get(action.tool)
+            cost = cost_in_micros(tool.rules.cost_usd) if tool else 0
+            return endings.blocking_stop(run) or budget.cannot_afford_attempt(run, action, cost)
+        stop = endings.due_stop(run)
+        if isinstance(entry, log.Asked) and not stop:
+            # Prices are not asked again, so the hold is spread evenly over its tokens.
+            tokens = entry.input_bound + entry.max_output_tokens
+            rate = Decimal(entry.hold_micros) / max(1, tokens)
+            quote = budget.Quote(entry.input_bound, rate, rate, entry.max_output_tokens)
+            return budget.cannot_afford_ask(run, quote)
+        return stop
+
+    def _went_on(self, stop: log.Stop | None) -> None:
+        limit = stop.limit_hit if stop else None
+        if stop and limit and self._is_changed(limit) and not self._stopped:
+            self._stopped = True
+            self._note("limits", "go on", stop.reason, stop.detail)
+
+    def _stopped_at(self, limit: str, ending: log.Ended) -> None:
+        then, now = (getattr(each, limit, None) for each in (self._limits_then, self._run.limits))
+        if then is not None and (now is None or now > then):
+            self._note("limits", ending.reason, "go on", f"{limit} was {then:g}, and is {now}.")
+
+    def _is_changed(self, limit: str) -> bool:
+        return getattr(self._limits_then, limit, None) != getattr(self._run.limits, limit, None)
+
+    async def _assess(self) -> None:
+        run, found = self._run, await ask_done_when(self._round)
+        if isinstance(found, log.Stop):
+            self._note("done_when", _verdict(run.missing), "error", found.detail)
+            return
+        missing = run.missing if found.missing is None else found.missing
+        missing = missing if self._round.served.agent.done_when else None
+        was, now = _verdict(run.missing), _verdict(missing)
+        if was != now and (run.answered or "done" in (was, now)):
+            self._note("done_when", was, now, " ".join(missing or ()))
+
+    def _note(
+        self, check: Literal["call", "limits", "done_when"], was: str, now: str, *more: str
+    ) -> None:
+        self.changes.append(Change(self._run.id, self._run.rounds, check, was, now, *more))
+
+
+def _verdict(missing: Sequence[str] | None) -> str:
+    return "not asked" if missing is None else "not done" if missing else "done"
