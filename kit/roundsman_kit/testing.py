@@ -105,7 +105,8 @@ class TestFleet:
     ) -> Packet:
         """Resolve a handoff as `Client.resolve` does, and return the ending that follows."""
         packet_id = packet if isinstance(packet, str) else packet.id
-        return self.wait(self.client.resolve(packet_id, resolution, by=by, **details).run_id)
+        run_id = self.client.resolve(packet_id, resolution, by=by, **details).run_id
+        return self.wait(self._line_of(run_id)[-1])
 
     def send(self, packet: Packet, text: str) -> Packet:
         """Send a message to a packet's run, and return the ending that follows."""
@@ -113,11 +114,11 @@ class TestFleet:
         return self.wait(packet.run_id)
 
     def wait(self, run_id: str) -> Packet:
-        """Work until the run has an ending, and return it."""
+        """Work until the run has an ending, or a sub-agent's handoff holds it up. Return that."""
         handle = self.client.run(run_id)
         while True:
             next_due_ms = self._work()
-            if packet := handle.packet():
+            if packet := handle.packet() or self._handoff_below(run_id):
                 return packet
             assert next_due_ms is not None, "a live run is always due"
             self._clock.advance(max(0, next_due_ms - self._clock.now_ms()))
@@ -127,6 +128,14 @@ class TestFleet:
         self._clock.advance(round(seconds * 1000))
         if not self._driving:
             self._work()
+
+    def _line_of(self, run_id: str) -> list[str]:
+        """The run, and then each run above it."""
+        return [run_id, *finish(self._store.runs.header(run_id)).ancestors.split()]
+
+    def _handoff_below(self, run_id: str) -> Packet | None:
+        holding = (p for p in self.client.handoffs() if p.parent_id and p.reason != "user_cancel")
+        return next((p for p in holding if run_id in self._line_of(p.run_id)), None)
 
     def _open_store(self) -> Store:
         fake = fakeredis.FakeRedis(server=fakeredis.FakeServer(), protocol=2, decode_responses=True)

@@ -65,10 +65,12 @@ def in_environment() -> Iterator[str]:
     for name, value in os.environ.items():
         value = value.strip()
         found = [value] if _SECRET_NAME.search(name) else passwords_in(value)
-        for secret in found:
-            # A guess must not turn every "postgres" in a result into a mask.
-            if len(secret) >= SHORTEST_SECRET and not _PLAIN_WORD_OR_PATH.fullmatch(secret):
-                yield secret
+        yield from filter(looks_secret, found)
+
+
+def looks_secret(text: str) -> bool:
+    """A guess must not turn every "postgres" in a result into a mask."""
+    return len(text) >= SHORTEST_SECRET and not _PLAIN_WORD_OR_PATH.fullmatch(text)
 
 
 def key_digests(keys: Iterable[str]) -> list[str]:
@@ -93,7 +95,7 @@ def passwords_in(url: str) -> list[str]:
 def _spellings(secret: str) -> set[str]:
     raw = secret.encode(errors="replace")
     spellings = {secret, quote(raw, safe=""), quote_plus(raw), json.dumps(secret)[1:-1]}
-    spellings |= {repr(secret)[1:-1], repr(raw)[2:-1]}
+    spellings |= {repr(secret)[1:-1], repr(raw)[2:-1], secret.replace("/", "\\/")}
     if len(secret) >= SHORTEST_SECRET:
         spellings.add(base64.b64encode(raw).decode().rstrip("="))
     return spellings

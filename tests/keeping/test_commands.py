@@ -15,10 +15,8 @@ def test_a_run_is_exported_imported_forked_replayed_and_erased(tmp_path):
         assert json.loads(there("show", run_id, "--json").stdout) == packet
 
         replayed = there("replay", APP, "--json")
-        assert (replayed.stdout, replayed.stderr) == (
-            "[]\n",
-            "Runs replayed: 1. With a changed verdict: 0.\n",
-        )
+        assert replayed.stdout == "[]\n"
+        assert replayed.stderr.endswith("Runs replayed: 1. With a changed verdict: 0.\n")
         fork = json.loads(here("fork", run_id, "--round", "1", "--json").stdout)
         assert fork["id"] != run_id
         erased = here("erase", "--tenant", "default", "--json")

@@ -35,11 +35,11 @@ class Leases:
         self.held: dict[str, Lease] = {}
         self.queues = queues
         self._manifests = manifests
+        self._tools_only = [each.name for each in manifests if each.queue not in queues]
 
     async def offer(self, store: Store) -> None:
         """A worker that runs only an agent's tools has no say in what that agent is."""
-        foreign = [each.name for each in self._manifests if each.queue not in self.queues]
-        await store.fleet.offer(self._manifests, only_if_new=foreign)
+        await store.fleet.offer(self._manifests, only_if_new=self._tools_only)
 
     async def renew(self, store: Store, slots: int) -> None:
         """Renew them all in one script. Any thread may call this, with a store of its own."""
@@ -51,6 +51,7 @@ class Leases:
             queues=self.queues,
             agents=[manifest.name for manifest in self._manifests],
             slots=slots,
+            tools_only=self._tools_only,
         )
         for token in (*renewal.cancelled, *renewal.lost):
             lease, by = held[token], renewal.cancelled.get(token)

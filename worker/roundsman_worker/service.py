@@ -121,7 +121,7 @@ class Service:
             stack.callback(sender.close)
             self.place = Workplace(store, roster, providers, self._leases, scrubber, sender.send)
             self.place.snapshots = Snapshots.of(self._settings)
-            if any(served.has_secret_arguments for served in roster.values()):
+            if any(served.has_secret_arguments or served.listers for served in roster.values()):
                 self.place.sealer = Sealer.of_fleet(self._settings)
             await self._leases.offer(store)
             yield

@@ -1,6 +1,8 @@
 """`roundsman replay`: what today's code would have said of stored runs."""
 
 import asyncio
+import sys
+from contextlib import redirect_stdout
 from typing import Annotated
 
 import typer
@@ -28,7 +30,7 @@ def replay(
     """Show each verdict that today's policy, limits and done_when would change. Nothing runs."""
     from roundsman_worker.replay import Replays
 
-    with open_session() as session:
+    with open_session() as session, redirect_stdout(sys.stderr):  # APP may print
         replays = Replays(session.store, load_agents(app, agent), session.settings)
         configure_logs(session.settings.scrubber, "error")
         chosen = [session.run(id).info() for id in ids or ()] or [

@@ -66,7 +66,8 @@ class AsyncClient(HandoffDesk):
             raise Rejected("invalid_key", "The idempotency key must be text, and not empty.")
         runs, tenant = self._store.runs, DEFAULT_TENANT if tenant is None else tenant
         job = checked_job(runs.new_id(), manifest, prompt, tenant, data, limits or {}, priority)
-        attached, files = read_attachments(attachments or (), job.limits.max_payload_bytes)
+        read = partial(read_attachments, attachments, job.limits.max_payload_bytes)
+        attached, files = await self._store.link.offload(read) if attachments else ((), {})
         in_files = sum(file.token_estimate for file in attached) * FIRST_CHARS_PER_TOKEN
         check_room(len(job.prompt) + int(in_files), "prompt, with its attachments,", manifest)
         prompt = scrubbed(job.prompt, self._scrubber, manifest)

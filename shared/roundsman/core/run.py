@@ -210,6 +210,8 @@ class Run:
         match entry:
             case log.Submitted():
                 self._hear(entry.prompt)
+                # A child's wait for its first round is part of its parent's time.
+                self.ticking_since_ms = at_ms if entry.ancestors else None
             case log.Started():
                 self.terms, self.limits, self.versions = entry, entry.limits, entry.versions
             case log.Moved():
@@ -477,7 +479,7 @@ class Run:
             action.cleared = False  # the policy may have changed meanwhile
         if entry.afresh:
             self.rounds_before, self.used_ms, self.output = self.rounds, 0, None
-            self.assessed = True
+            self.assessed, self.children = True, 0
         self.repetition.note_news()
         if entry.allow is not None:
             action = self.actions[entry.allow]

@@ -19,7 +19,7 @@ def secrets_in(arguments: Json, schema: Json) -> dict[Path, Json]:
     """The arguments need not be valid: a secret under a wrong name is a secret still."""
     if not has_secrets(schema):
         return {}
-    return dict(_walk(arguments, [schema], schema.get("$defs", {}), ()))
+    return dict(_walk(arguments, [schema], schema, ()))
 
 
 def leaves(value: Json, path: Path = ()) -> Iterator[tuple[Path, Json]]:
@@ -40,8 +40,8 @@ def replaced(value: Json, changes: dict[Path, Json], path: Path = ()) -> Json:
     return value
 
 
-def _walk(value: Json, schemas: list[Json], defs: Json, path: Path) -> Iterator[tuple[Path, Json]]:
-    options = list(_options(schemas, defs))
+def _walk(value: Json, schemas: list[Json], root: Json, path: Path) -> Iterator[tuple[Path, Json]]:
+    options = list(_options(schemas, root))
     if value is None:
         return
     if not options or any(option.get("writeOnly") for option in options):
@@ -49,28 +49,37 @@ def _walk(value: Json, schemas: list[Json], defs: Json, path: Path) -> Iterator[
     elif isinstance(value, dict):
         for key, item in value.items():
             fits = [o.get("properties", {}).get(key, _extra(o)) for o in options]
-            yield from _walk(item, fits, defs, (*path, key))
+            yield from _walk(item, fits, root, (*path, key))
     elif isinstance(value, list):
         fits = [s for o in options for s in (*o.get("prefixItems", ()), o.get("items", _free(o)))]
         for index, item in enumerate(value):
-            yield from _walk(item, fits, defs, (*path, index))
+            yield from _walk(item, fits, root, (*path, index))
     elif all(option.get("type") in ("object", "array", "null") for option in options):
         yield path, value  # such as a whole object, written as text
 
 
-def _options(schemas: list[Json], defs: Json) -> Iterator[Json]:
+def _options(schemas: list[Json], root: Json, followed: tuple[str, ...] = ()) -> Iterator[Json]:
     """Each plain schema that these allow."""
     for schema in schemas:
         if not isinstance(schema, dict):
             yield from [{}] if schema else []
         elif schema.get("writeOnly"):
             yield schema
-        elif "$ref" in schema:
-            yield from _options([defs[schema["$ref"].rpartition("/")[2]]], defs)
-        elif choices := schema.get("anyOf") or schema.get("oneOf"):
-            yield from _options(choices, defs)
+        elif isinstance(ref := schema.get("$ref"), str):
+            if ref not in followed:
+                yield from _options([_pointed_at(ref, root)], root, (*followed, ref))
+        elif choices := schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf"):
+            yield from [schema] if "properties" in schema else []
+            yield from _options(choices, root, followed)
         else:
             yield schema
+
+
+def _pointed_at(ref: str, schema: Json) -> Json:
+    """False for what cannot be followed, so that the value counts as a secret."""
+    for step in ref.split("/")[1:]:
+        schema = schema.get(step, False) if isinstance(schema, dict) else False
+    return schema
 
 
 def _extra(option: Json) -> Json:

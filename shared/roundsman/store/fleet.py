@@ -59,6 +59,7 @@ class Fleet:
         queues: Sequence[str],
         agents: Sequence[str],
         slots: int,
+        tools_only: Collection[str] = (),
     ) -> Renewal:
         """`leases` maps each token to its run."""
         lost, cancelled, known = await self.link.run(
@@ -68,6 +69,7 @@ class Fleet:
             lease_ms=lease_ms,
             queues=queues,
             agents=agents,
+            whole={agent: True for agent in agents if agent not in tools_only},
             slots=slots,
             busy=len(leases),
         )

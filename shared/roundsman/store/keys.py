@@ -19,7 +19,7 @@ KEYS = {
     "queued": "queued:%s",  # sorted set, for each QUEUE:SCOPE: a tenant's line, by rank
     "turns": "turns:%s",  # sorted set: the tenants that have a line in a queue, by their turn
     "turn": "turn",  # string: the last turn that was given out
-    "parked": "parked:%s",  # set: the queues in which a tenant at its cap has lost its turn
+    "parked": "parked:%s",  # sorted set: the turns that a tenant at its cap is owed, by queue
     "ever_parked": "ever_parked",  # set: tenants to look at again when a cap changes
     "admitted": "admitted:%s",  # set: a queue's runs that are sent or leased
     "wake": "wake",  # list: tells a dispatcher not to wait for its next tick

@@ -76,6 +76,7 @@ class Runs:
             ancestors=" ".join(ancestor.run_id for ancestor in job.ancestors) or None,
             parent_token=parent_token,
             heard=sum(isinstance(entry, Heard) for _, entry in history) or None,
+            time_ms=round(job.limits.max_seconds * 1000) if job.ancestors else None,
             claim=digest([job.tenant, idempotency_key]) if claim else None,
             job=digest(asked) if claim else None,
         )

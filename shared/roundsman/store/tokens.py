@@ -16,13 +16,13 @@ from roundsman.store.formats import dump, parse
 from roundsman.store.link import Link
 
 Role = Literal["submit", "oncall", "admin"]
-Right = Literal["read", "submit", "cancel", "handoffs", "usage", "administer"]
+Right = Literal["read", "submit", "send", "cancel", "handoffs", "usage", "administer"]
 PassKind = Literal["link", "session"]
 
 RIGHTS: dict[Role, set[Right]] = {
-    "submit": {"read", "submit", "cancel", "usage"},
-    "oncall": {"read", "cancel", "handoffs", "usage"},
-    "admin": {"read", "submit", "cancel", "handoffs", "usage", "administer"},
+    "submit": {"read", "submit", "send", "cancel", "usage"},
+    "oncall": {"read", "send", "cancel", "handoffs", "usage"},
+    "admin": {"read", "submit", "send", "cancel", "handoffs", "usage", "administer"},
 }
 
 

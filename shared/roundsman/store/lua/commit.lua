@@ -17,6 +17,8 @@ if tonumber(run.version) ~= args.version then
   return {now, args.place == 'sent' and 'sent' or 'ok', run.cancel or false}
 end
 if run.token ~= args.token or run.archived then return {now, 'fenced', false} end
+-- A child may have started, with no new version, since a dispatcher found none.
+if not args.token and redis.call('EXISTS', key.children(id)) == 1 then return {now, 'fenced', false} end
 if args.held > tonumber(run.held) and args.spent + (run.spent_below or 0) + args.held > args.cap then
   return {now, 'over_budget', false}
 end

@@ -23,7 +23,7 @@ redis.call('HSET', key.workers, args.worker, cjson.encode({
 
 local known = true
 for _, agent in ipairs(args.agents) do
-  redis.call('ZADD', key.offered, now, agent)
+  if args.whole[agent] then redis.call('ZADD', key.offered, now, agent) end
   known = known and redis.call('HEXISTS', key.manifests, agent) == 1
 end
 return {now, lost, cancelled, known}

@@ -46,7 +46,10 @@ end
 if args.heard then redis.call('HSET', key.run(args.id), 'sent', args.heard, 'heard', args.heard) end
 local serial = redis.call('INCR', key.serial)
 local run = {queue = args.queue, scope = args.scope, rank = rank_of(serial, args.priority)}
-if parent then run.rank = redis.call('HGET', key.run(parent), 'rank') end  -- it has queued once
+if parent then  -- the job has queued once, and its clock is running
+  run.rank, run.deadline = redis.call('HGET', key.run(parent), 'rank'), now + args.time_ms
+  redis.call('HSET', key.run(args.id), 'deadline', run.deadline)
+end
 redis.call('HSET', key.run(args.id),
   'format', FORMAT, 'agent', args.agent, 'tenant', args.tenant, 'home', run.queue,
   'rank', run.rank, 'serial', serial, 'scope', args.scope, 'title', ARGV[5], 'created', now,
