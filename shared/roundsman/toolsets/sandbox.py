@@ -1,13 +1,147 @@
 """A place for a model to run commands."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import IO, Annotated
 
+from pydantic import AfterValidator, ConfigDict, Field, StrictBool
+from pydantic.dataclasses import dataclass
+
+from roundsman.core.errors import RoundsmanError
+from roundsman.credentials import is_exposed, parsed_url
+
+_CHECKED = ConfigDict(extra="forbid", allow_inf_nan=False, hide_input_in_errors=True)
+
+
+def _absolute(path: Path) -> Path:
+    if not path.is_absolute():
+        raise ValueError("it must be an absolute path")
+    return path
+
+
+def _remote(url: str) -> str:
+    if not url.startswith("/") and (parsed_url(url).query or is_exposed(url)):
+        raise ValueError("it must be a path, or a URL with no query, on https or on loopback")
+    return url
+
+
+def _branch(name: str) -> str:
+    odd_part = any(p in ("", "HEAD") or p[0] == "." or p.endswith(".lock") for p in name.split("/"))
+    if odd_part or ".." in name or name.endswith(".") or name.startswith(("-", "refs/")):
+        raise ValueError("that is not the name of a branch")
+    return name
+
+
+Branch = Annotated[str, Field(pattern=r"^[\w./+-]+$", max_length=200), AfterValidator(_branch)]
+Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+Seconds = Annotated[float, Field(ge=0, le=1e9)]
+
+
+@dataclass(frozen=True, kw_only=True, config=_CHECKED)
 class Resources:
-    pass
+    """What each command may use."""
+
+    timeout_s: Annotated[float, Field(gt=0, le=86_400)] = 120
+    memory_mb: Annotated[int, Field(ge=32, le=10**9)] = 2048
+    processes: Annotated[int, Field(ge=16, le=10**6)] = 256
+    """Threads count too."""
+    file_mb: Annotated[int, Field(ge=1, le=10**9)] = 1024
+    output_bytes: Annotated[int, Field(ge=200, le=5_000_000)] = 30_000
+    """How much of a command's output, or of a file, the model is shown at once."""
+    network: StrictBool = False
+    """True gives it all of the host's network, loopback included."""
+    read_only: tuple[Annotated[Path, AfterValidator(_absolute)], ...] = ()
+    """More of the host's files to show, such as a toolchain."""
+    env: dict[Variable, Annotated[str, Field(pattern=r"^[^\x00]*$")]] = Field(default_factory=dict)
+    """Variables to set. The model can read them."""
 
 
+@dataclass(frozen=True, config=_CHECKED)
 class Repository:
-    pass
+    """A Git repository to clone into the workspace. Its token stays on the host."""
+
+    url: Annotated[str, Field(pattern=r"^[^\x00-\x1f]+$"), AfterValidator(_remote)]
+    branch: Branch | None = Field(None, kw_only=True)
+    """By default, the remote's own."""
+    token_env: Variable | None = Field(None, kw_only=True)
+    vault: StrictBool = Field(False, kw_only=True)
+    """Take the token from the vault: the one that the run's tenant has for this URL."""
+    username: str = Field("x-access-token", kw_only=True, pattern=r"^[^:]+$")
+    approval: StrictBool | Callable[..., object] = Field(True, kw_only=True)
+    """Whether a push needs it: a bool, or a function of `branch` and `commit`."""
+    timeout_s: Annotated[float, Field(gt=0, le=86_400)] = Field(300, kw_only=True)
+    """For a clone, a pull or a push."""
+
+    def __post_init__(self) -> None:
+        if self.token_env and self.vault:
+            raise ValueError("give token_env or vault, not both")
+        if (self.token_env or self.vault) and self.url.startswith("/"):
+            raise ValueError("a path takes no token")
 
 
+class SandboxUnavailable(RoundsmanError):
+    """From a driver: it cannot work here, and has run nothing."""
+
+
+class SandboxLost(RoundsmanError):
+    """From a driver: the sandbox is gone, with its files."""
+
+
+class LimitReached(RoundsmanError):
+    """A command was stopped. The message says why, for the model."""
+
+
+class Driver(ABC):
+    """One sandbox. Each call may come to a new instance, in any worker of one host."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        """Its own, for whatever it must remember. It is deleted after `destroy`."""
+
+    @abstractmethod
+    async def provision(self, resources: Resources) -> None:
+        """Make an empty workspace."""
+
+    @abstractmethod
+    async def execute(
+        self,
+        command: str,
+        resources: Resources,
+        stdin: IO[bytes],
+        output: Callable[[bytes], None],
+    ) -> int:
+        """Run a Bash command in the workspace, and return its exit code.
+
+        `output` takes standard output and standard error as they come. If it raises, or the call
+        is cancelled, the command must stop.
+        """
+
+    async def check(self, resources: Resources) -> None:
+        """As a worker starts, on a scratch folder: raise `SandboxUnavailable` if it cannot work."""
+        return
+
+    async def destroy(self) -> None:
+        """Free what lies outside `folder`. It may come twice, or after half a `provision`."""
+        return
+
+
+@dataclass(frozen=True, config=_CHECKED)
 class Sandbox:
-    pass
+    """A shell and files for each run, made on first use. A `name` is its tools' prefix."""
+
+    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,40}$")] | None = None
+    resources: Resources = Field(default_factory=Resources, kw_only=True)
+    repository: Repository | None = Field(None, kw_only=True)
+    driver: type[Driver] | None = Field(None, kw_only=True)
+    """By default, bubblewrap."""
+    keep_s: Seconds = Field(0, kw_only=True)
+    """How long after its last use it is kept for a message that may reopen the run."""
+    host_grace_s: Seconds = Field(30, kw_only=True)
+    """How long a run waits for a host that has no live worker, before the sandbox is lost."""
+    lender: str | None = Field(None, kw_only=True)
+
+    def lent_by(self, agent: str) -> "Sandbox":
+        """For a sub-agent's `tools`: it works in the sandbox of that agent's run, above its own."""
+        return replace(self, lender=agent)
