@@ -9,7 +9,7 @@ class UpFront:
     """Has the sandbox made before the model is first asked, at the cost of one short command."""
 
     async def propose(self, run: RunView) -> Ask | Call:
-        return Ask() if run.actions else Call("shell", command="cat .git/refs/heads/*")
+        return Ask() if run.actions else Call("shell", command="git rev-parse HEAD")
 
 
 model = Model(

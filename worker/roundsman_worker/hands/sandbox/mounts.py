@@ -1,5 +1,6 @@
 """Which of the host's files bubblewrap shows."""
 
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -21,8 +22,9 @@ FOR_NETWORK = ("/etc/resolv.conf", "/etc/ssl/certs", "/etc/pki/tls/certs", "/etc
 def private_folders(settings: Settings) -> list[Path]:
     """The worker's own, which stay hidden wherever they lie."""
     venv = Path(sys.prefix) if sys.prefix != sys.base_prefix else None
-    folders = (Path("~"), Path.cwd(), venv, settings.home, settings.snapshot_dir)
-    return [folder.expanduser().resolve() for folder in folders if folder]
+    folders = ("~", ".", venv, settings.home, settings.snapshot_dir)
+    # Unlike `Path.expanduser`, this does not fail for a user who has no home.
+    return [Path(os.path.expanduser(each)).resolve() for each in folders if each]  # noqa: PTH111
 
 
 def host_mounts(resources: Resources, private: Iterable[Path]) -> Iterator[str | Path]:
