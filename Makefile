@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test chaos lint lock
+.PHONY: demo test chaos bench lint lock
 
 demo: $(READY)
 	$(BIN)/roundsman demo
@@ -12,6 +12,10 @@ test: $(READY)
 
 chaos: $(READY)
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+bench: $(READY)
+	$(BIN)/uv pip install -q --python $(BIN)/python --compile-bytecode -c constraints.txt --group bench
+	$(BIN)/python -m benchmarks.peers --json dist/performance.json $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

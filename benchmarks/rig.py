@@ -20,10 +20,13 @@ PATIENCE_S = 600
 
 
 class Rig:
-    def __init__(self, fleet: Fleet, worker: Process, store: Store) -> None:
-        self.fleet, self.worker, self.store = fleet, worker, store
-        self.redis = fleet.server.redis
-        self.client = AsyncClient(store=store)
+    def __init__(self, fleet: Fleet, worker: Process) -> None:
+        self.fleet, self.worker, self.redis = fleet, worker, fleet.server.redis
+        # The broker is named, so that a developer's own cannot come in from the environment.
+        url = fleet.server.url
+        self.settings = Settings.load(redis_url=url, broker_url=url, prefix=fleet.prefix)
+        self.store = Store.open(self.settings)
+        self.client = AsyncClient(store=self.store)
         self.pids = {
             "worker": worker.popen.pid,
             "store": fleet.server.popen.pid,
@@ -53,6 +56,11 @@ class Rig:
         views = [RunView((await Journal.open(self.store, id)).run) for id in run_ids]
         return [[(action.arguments, action.result) for action in view.actions] for view in views]
 
+    def used_memory(self) -> int:
+        """Without the buffers of clients and of the append-only file."""
+        memory = self.redis.info("memory")
+        return memory["used_memory"] - memory["mem_clients_normal"] - memory["mem_aof_buffer"]
+
     def stored_bytes(self) -> int:
         """What Redis has allocated for all its keys, with their indexes and overheads."""
         sizes = self.redis.pipeline(transaction=False)
@@ -72,7 +80,6 @@ async def running_rig(
         Fleet(server, Path(folder), app) as fleet,
     ):
         (worker,) = fleet.start("--concurrency", str(concurrency), **env)
-        settings = Settings.load(redis_url=server.url, prefix=fleet.prefix)
-        rig = Rig(fleet, worker, Store.open(settings))
+        rig = Rig(fleet, worker)
         async with rig.client:
             yield rig

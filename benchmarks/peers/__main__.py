@@ -6,10 +6,11 @@ import json
 import sys
 from contextlib import AsyncExitStack
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from benchmarks.gauges import figure, machine
-from benchmarks.peers.report import Samples, print_report
+from benchmarks.peers.report import Samples, best_finalists, print_report
 from benchmarks.peers.sides import TUNING, Entrant
 from benchmarks.peers.trials import TRIALS, Trial
 
@@ -47,9 +48,9 @@ async def hold(name: str, trial: Trial, entrants: list[Entrant]) -> Samples:
     async with AsyncExitStack() as stack:
         sides = []
         for entrant in entrants:
-            side = await stack.enter_async_context(entrant.running(name, trial.load.runs))
+            side = await stack.enter_async_context(entrant.running(trial.load.runs))
             await side.play(trial.warm_up)
-            sides.append((entrant.label, side))
+            sides.append((str(entrant), side))
         for _ in range(trial.repeats):
             for label, side in sides:
                 sample = await trial.take(side, trial.load)
@@ -66,14 +67,18 @@ def main() -> None:
     trials = {name: resized(TRIALS[name], options) for name in options.trials}
     loads = {name: trial.load for name, trial in trials.items()}
     print(setting := machine(), flush=True)
+    every_sample: Samples = {}
     samples: Samples = {}
     for name, trial in trials.items():
-        samples |= asyncio.run(hold(name, trial, options.sides))
-    labels = [entrant.label for entrant in options.sides]
+        finalists = {str(side): side.finalists(name) for side in options.sides}
+        entrants = list(dict.fromkeys(chain(*finalists.values())))
+        taken = asyncio.run(hold(name, trial, entrants))
+        every_sample |= taken
+        samples |= best_finalists(taken, finalists)
+    labels = list(map(str, options.sides))
     print_report(samples, labels, loads)
     if options.json:
-        tuning = {e.label: {name: e.tuning(name) for name in trials} for e in options.sides}
-        record = {"machine": setting, "loads": loads, "tuning": tuning, "samples": samples}
+        record = {"machine": setting, "loads": loads, "tuning": TUNING, "samples": every_sample}
         options.json.parent.mkdir(parents=True, exist_ok=True)
         options.json.write_text(json.dumps({"format": 1, **record}, indent=1, default=vars) + "\n")
     if options.plot:

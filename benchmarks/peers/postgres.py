@@ -60,7 +60,6 @@ def running_postgres() -> Iterator[Postgres]:
             how["user"] = "nobody"
         initdb = [program("initdb"), "-D", "data", "-U", "bench", "-A", "trust", "--no-sync"]
         subprocess.run([*initdb, "--locale=C", "--encoding=UTF8"], check=True, **how)
-        os.sync()
         port, log = free_port(), Path(folder, "postgres.log")
         options = [f"--{name}={value}" for name, value in (SETTINGS | {"port": port}).items()]
         command = [program("postgres"), "-D", "data", *options]

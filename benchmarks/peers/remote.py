@@ -1,5 +1,6 @@
 """A peer's worker process. It also starts its own runs, so it pays for no queue and no client."""
 
+import gc
 import importlib
 import multiprocessing
 import os
@@ -31,6 +32,7 @@ _peer: Peer
 def _start(name: str, url: str, tuning: dict[str, str]) -> None:
     global _peer
     _peer = importlib.import_module(f"benchmarks.peers.on_{name}").Runner(url, **tuning)
+    gc.freeze()  # so that no collection walks the peer's modules
 
 
 def _play(load: Load) -> tuple[float, float, list[str]]:

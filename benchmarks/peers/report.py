@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from benchmarks.gauges import figure, print_table, with_spread
-from benchmarks.peers.sides import OURS
+from benchmarks.peers.sides import OURS, Entrant
 from benchmarks.work import Load
 
 Samples = dict[str, dict[str, list[float]]]
@@ -60,6 +60,25 @@ MEASURES = (
     Measure("stored_mb", "storage", "stored for {rounds} rounds, MB", 2, 1),
     Measure("growth", "storage", "its growth (1 is linear)", 1.1, absolute=True),
 )
+
+
+def best_finalists(samples: Samples, finalists: dict[str, list[Entrant]]) -> Samples:
+    """For each measure and side, the samples of the tuning that did best at that measure."""
+
+    def best(name: str, entrants: list[Entrant]) -> str:
+        whole = name.partition(".")[0]  # a process's share of CPU goes with the total
+        measure = next(measure for measure in MEASURES if measure.name == whole)
+        pick = max if measure.more_is_better else min
+        return pick(map(str, entrants), key=lambda label: statistics.median(samples[whole][label]))
+
+    return {
+        name: {
+            side: by_label[label]
+            for side, entrants in finalists.items()
+            if (label := best(name, entrants)) in by_label
+        }
+        for name, by_label in samples.items()
+    }
 
 
 def print_report(samples: Samples, sides: list[str], loads: dict[str, Load]) -> None:

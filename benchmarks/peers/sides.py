@@ -13,10 +13,16 @@ OURS = "roundsman"
 
 TUNING = {
     OURS: {"style": "async"},
-    "dbos": {"style": "threads", "pool": "20", "prepare": "yes", "ping": "no", "queue": "no"},
-    "langgraph": {"style": "async", "pool": "20", "state": "delta"},
+    "dbos": {"style": "start", "pool": "8", "threads": "any", "ping": "no", "format": "json"},
+    "langgraph": {"style": "async", "pool": "20", "history": "delta"},
 }
-TUNING_FOR_TRIAL: dict[tuple[str, str], dict[str, str]] = {}
+FINALISTS = {
+    ("dbos", "burst"): ["", "style=call", "style=async,threads=8"],
+    ("dbos", "alone"): ["style=call"],
+    ("dbos", "crowd"): [""],
+    ("langgraph", "alone"): ["pool=none", "pool=none,style=call"],
+}
+"""Changes to a peer's tuning for one trial. Of several, all run and the best counts."""
 
 
 class Side(Protocol):
@@ -35,25 +41,34 @@ class Side(Protocol):
 class Entrant:
     """A side as the command line names it: `dbos`, or `dbos:style=async,pool=8`."""
 
-    label: str
     name: str
-    changes: dict[str, str]
+    changes: str
+
+    def __str__(self) -> str:
+        return f"{self.name}:{self.changes}" if self.changes else self.name
 
     @classmethod
     def named(cls, label: str) -> "Entrant":
-        name, _, listed = label.partition(":")
-        changes = dict(change.split("=") for change in listed.split(",") if change)
-        if name not in TUNING or not changes.keys() <= TUNING[name].keys():
+        name, _, changes = label.partition(":")
+        entrant = cls(name, changes)
+        if name not in TUNING or entrant.tuning.keys() != TUNING[name].keys():
             raise ValueError(label)
-        return cls(label, name, changes)
+        return entrant
 
-    def tuning(self, trial: str) -> dict[str, str]:
-        return TUNING[self.name] | TUNING_FOR_TRIAL.get((self.name, trial), {}) | self.changes
+    @property
+    def tuning(self) -> dict[str, str]:
+        changes = dict(change.split("=") for change in self.changes.split(",") if change)
+        return TUNING[self.name] | changes
 
-    def running(self, trial: str, at_once: int) -> AbstractAsyncContextManager[Side]:
+    def finalists(self, trial: str) -> list["Entrant"]:
+        if self.changes:
+            return [self]
+        return [Entrant(self.name, each) for each in FINALISTS.get((self.name, trial), [""])]
+
+    def running(self, at_once: int) -> AbstractAsyncContextManager[Side]:
         if self.name == OURS:
-            return _running_ours(self.tuning(trial)["style"], at_once)
-        return running_peer(self.name, self.tuning(trial))
+            return _running_ours(self.tuning["style"], at_once)
+        return running_peer(self.name, self.tuning)
 
 
 class _Ours:

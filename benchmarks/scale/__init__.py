@@ -1,0 +1,1 @@
+"""What a long queue, a full worker and a finished run cost."""

@@ -1,0 +1,1 @@
+"""The real path: each SDK streams a reply from a loopback server."""

@@ -1,0 +1,89 @@
+"""A worker's CPU for a whole round with a streamed reply, against the bare SDK's for the stream."""
+
+import argparse
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing
+from statistics import median
+
+from benchmarks import work
+from benchmarks.gauges import cpu_used, figure, machine, print_table, with_spread
+from benchmarks.rig import Rig, running_rig
+from benchmarks.streaming.bare import BareSdks
+from benchmarks.streaming.server import CHUNK, CHUNKS, running_provider
+from benchmarks.work import Load, WorkNotDone
+from tests.support.provider import PROTOCOLS
+
+SCRIPTED = "async"
+
+
+async def through_fleet(rig: Rig, agent: str, load: Load) -> dict[str, float]:
+    with cpu_used(rig.pids) as cpu_s:
+        _, _, run_ids = await rig.play(load, agent)
+    work.check(load, await rig.transcripts(run_ids))
+    for run_id in run_ids if agent != SCRIPTED else ():
+        events = rig.client.run(run_id).events()
+        text = "".join([event.data["text"] async for event in events if event.type == "text_delta"])
+        if text != CHUNK * CHUNKS * load.rounds:
+            raise WorkNotDone(f"A run on {agent} did not store all of its live text.")
+    return {role: 1000 * cpu_s[role] / load.total_rounds for role in ("worker", "store")}
+
+
+async def bare(stream: Callable[[], AsyncIterator[str]], load: Load) -> dict[str, float]:
+    async def converse() -> None:
+        for _ in range(load.rounds):
+            if [chunk async for chunk in stream()] != [CHUNK] * CHUNKS:
+                raise WorkNotDone(f"The bare SDK did not get {CHUNKS} chunks.")
+
+    began = time.process_time()
+    await asyncio.gather(*(converse() for _ in range(load.runs)))
+    return {"bare": 1000 * (time.process_time() - began) / load.total_rounds}
+
+
+async def measure(url: str, protocols: list[str], load: Load, repeats: int) -> None:
+    samples: dict[tuple[str, str], list[float]] = defaultdict(list)
+    app = "benchmarks.streaming.agents"
+    async with (
+        running_rig(concurrency=max(load.runs, 256), app=app, PROVIDER_URL=url) as rig,
+        aclosing(BareSdks(url)) as sdks,
+    ):
+        warm_up = Load(load.runs, rounds=2)
+        for each in (warm_up, *[load] * repeats):
+            for agent in (*protocols, SCRIPTED):
+                sample = await through_fleet(rig, agent, each)
+                if agent != SCRIPTED:
+                    sample |= await bare(sdks.streams[agent], each)
+                for role, cpu_ms in sample.items() if each is load else ():
+                    samples[agent, role].append(cpu_ms)
+
+    rows = [
+        [
+            protocol,
+            *(with_spread(samples[protocol, role]) for role in ("worker", "store", "bare")),
+            f"{figure(median(samples[protocol, 'worker']) / median(samples[protocol, 'bare']))}x",
+        ]
+        for protocol in protocols
+    ]
+    scripted = [with_spread(samples[SCRIPTED, role]) for role in ("worker", "store")]
+    header = ["CPU per round, ms", "worker", "store", "bare SDK", "worker to bare SDK"]
+    print_table(header, [*rows, ["a scripted model", *scripted, "", ""]])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.streaming", description=__doc__)
+    parser.add_argument("--protocols", nargs="+", choices=PROTOCOLS, default=list(PROTOCOLS))
+    parser.add_argument("--runs", type=int, default=20, help="runs at once")
+    parser.add_argument("--rounds", type=int, default=8)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--gap-ms", type=float, default=0, help="the server's pause after a chunk")
+    options = parser.parse_args()
+    print(machine(), flush=True)
+    with running_provider(options.gap_ms / 1000) as url:
+        load = Load(options.runs, options.rounds)
+        asyncio.run(measure(url, options.protocols, load, options.repeats))
+
+
+if __name__ == "__main__":
+    main()

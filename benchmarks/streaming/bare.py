@@ -1,0 +1,44 @@
+"""Each SDK by itself, as its manual shows it: typed events, a one-line history, nothing stored."""
+
+from collections.abc import AsyncIterator, Callable
+
+from anthropic import AsyncAnthropic
+from openai import AsyncOpenAI
+
+HISTORY = [{"role": "user", "content": "Work."}]
+HISTORY_IN_BLOCKS = [{"role": "user", "content": [{"type": "text", "text": "Work."}]}]
+
+
+class BareSdks:
+    def __init__(self, url: str) -> None:
+        self._openai = AsyncOpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0)
+        self._anthropic = AsyncAnthropic(base_url=url, api_key="none", max_retries=0)
+        self.streams: dict[str, Callable[[], AsyncIterator[str]]] = {
+            "openai": self._responses,
+            "openai-chat": self._chat,
+            "anthropic": self._messages,
+        }
+
+    async def aclose(self) -> None:
+        await self._openai.close()
+        await self._anthropic.close()
+
+    async def _responses(self) -> AsyncIterator[str]:
+        create = self._openai.responses.create
+        async for event in await create(model="bench", input=HISTORY, stream=True):
+            if event.type == "response.output_text.delta":
+                yield event.delta
+
+    async def _chat(self) -> AsyncIterator[str]:
+        create = self._openai.chat.completions.create
+        async for chunk in await create(model="bench", messages=HISTORY, stream=True):
+            if chunk.choices and (text := chunk.choices[0].delta.content):
+                yield text
+
+    async def _messages(self) -> AsyncIterator[str]:
+        create = self._anthropic.messages.create
+        async for event in await create(
+            model="bench", messages=HISTORY_IN_BLOCKS, max_tokens=4096, stream=True
+        ):
+            if event.type == "content_block_delta" and event.delta.type == "text_delta":
+                yield event.delta.text

@@ -1,0 +1,79 @@
+"""The instruments still work. Nothing here asserts a speed, or needs the peers."""
+
+import asyncio
+
+import pytest
+
+from benchmarks import work
+from benchmarks.peers.report import MEASURES, ROLES, best_finalists, print_report
+from benchmarks.peers.sides import Entrant
+from benchmarks.peers.trials import TRIALS
+from benchmarks.scale.in_flight import most_at_once
+from benchmarks.work import Load, WorkNotDone
+
+TINY = Load(runs=2, rounds=2, model_s=0.01)
+
+
+def test_every_measure_is_taken_from_a_real_fleet():
+    async def take_all():
+        async with Entrant.named("roundsman").running(TINY.runs) as side:
+            samples = [await trial.take(side, TINY) for trial in TRIALS.values()]
+        return {name: value for sample in samples for name, value in sample.items()}
+
+    taken = asyncio.run(take_all())
+
+    assert taken.keys() == {m.name for m in MEASURES} | {f"cpu_ms.{role}" for role in ROLES}
+    assert taken["start_ms"] >= 1000 * TINY.model_s  # both processes read one clock
+    assert 1e6 * taken["stored_mb"] > TINY.rounds * work.RESULT_CHARS
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda runs: runs[1:],
+        lambda runs: [runs[0], runs[1][:1]],
+        lambda runs: [runs[0], runs[0]],
+        lambda runs: [runs[0], [(decided, result[:100]) for decided, result in runs[1]]],
+    ],
+    ids=["a run", "a round", "results that differ", "whole results"],
+)
+def test_work_is_void_if_it_lacks(spoil):
+    runs = [[(work.decision(turn), work.random_text()) for turn in range(2)] for _ in range(2)]
+    work.check(TINY, runs)
+    with pytest.raises(WorkNotDone):
+        work.check(TINY, spoil(runs))
+
+
+def test_each_measure_is_judged_against_its_own_best_peer(capsys):
+    samples = {
+        "rounds_per_s": {"roundsman": [900, 800, 1], "dbos": [400], "langgraph": [100]},
+        "round_ms": {"roundsman": [6], "dbos": [9], "langgraph": [4]},
+    }
+    loads = {name: trial.load for name, trial in TRIALS.items()}
+
+    print_report(samples, ["roundsman", "dbos", "langgraph"], loads)
+
+    lines = capsys.readouterr().out.splitlines()[-2:]
+    rate, alone = ([cell.strip() for cell in line.split("|")[2:-1]] for line in lines)
+    assert rate == ["800 (1-900)", "400", "100", "2x", "≥ 2x: met", "≥ 5x: missed"]
+    assert alone == ["6", "9", "4", "1.5x", "≤ 1x: missed", "≤ 0.5x: missed"]
+
+
+def test_a_peer_is_credited_with_its_best_tuning_for_each_measure():
+    samples = {
+        "rounds_per_s": {"dbos": [500], "dbos:pool=4": [400]},
+        "cpu_ms": {"dbos": [3], "dbos:pool=4": [2]},
+        "cpu_ms.store": {"dbos": [0.5], "dbos:pool=4": [1]},
+    }
+
+    best = best_finalists(samples, {"dbos": [Entrant.named("dbos"), Entrant.named("dbos:pool=4")]})
+
+    assert {name: by_side["dbos"] for name, by_side in best.items()} == {
+        "rounds_per_s": [500],
+        "cpu_ms": [2],
+        "cpu_ms.store": [1],
+    }
+
+
+def test_only_calls_that_overlap_count_as_at_once():
+    assert most_at_once([30, 10, 11, 14.9, 15.5], seconds=5) == 3
