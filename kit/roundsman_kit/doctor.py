@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
-from kombu import Connection
-from redis import RedisError, ResponseError
+from redis import Redis, RedisError, ResponseError
+from redis.backoff import NoBackoff
+from redis.retry import Retry
 
+from roundsman.broker import Broker
 from roundsman.core.errors import SetupError
-from roundsman.queue import TRANSPORT_OPTIONS, broker_url
+from roundsman.queue import broker_url
 from roundsman.settings import Settings
-from roundsman.store.connection import address, finish
+from roundsman.store.connection import finish
+from roundsman.store.endpoint import Endpoint, address
 from roundsman.store.fleet import OLDEST_REDIS
 from roundsman.store.formats import NewerFormat
 from roundsman.store.replies import Census
@@ -24,6 +27,7 @@ Info = Mapping[str, str]
 
 WATERMARK_PERCENT = 80  # as in submit.lua
 MAX_REPLICA_LAG_S = 5
+FEWEST_SENTINELS = 3
 
 
 @dataclass(frozen=True)
@@ -90,6 +94,14 @@ def _examine_store(store: Store, settings: Settings, agents: Sequence[str]) -> I
     yield from _durability(info, _fsync_policy(store))
     yield _memory(info)
     yield _replicas(info)
+    endpoint = Endpoint.parse(settings.store_url)
+    if endpoint.service:
+        yield from _failover(endpoint, info)
+    if endpoint.tls:
+        is_checked = endpoint.tls["ssl_check_hostname"]
+        detail = f"The server's name is {'' if is_checked else 'not '}checked in its certificate."
+        mend = "Take ssl_cert_reqs and ssl_check_hostname out of the URL, and set ssl_ca_certs."
+        yield _verdict("tls", is_checked, detail, mend)
     yield _broker(settings)
     if all(finding.status == "ok" for finding in essentials):  # or else no script can run
         census = finish(store.fleet.census())
@@ -168,10 +180,35 @@ def _replicas(info: Info) -> Finding:
     return _verdict("replicas", in_step == len(lines), f"{in_step} of {len(lines)} in step.", mend)
 
 
-def _broker(settings: Settings) -> Finding:
-    url = broker_url(settings)
+def _failover(endpoint: Endpoint, info: Info) -> Iterator[Finding]:
+    states = [_sentinels_view(endpoint, host, port) for host, port in endpoint.sentinels]
+    watching = [state for state in states if state]
+    known = min((state["num-other-sentinels"] + 1 for state in watching), default=0)
+    detail = f"{len(watching)} of {len(states)} in the URL answer, and know of {known}."
+    is_sound = len(watching) == len(states) and known >= FEWEST_SENTINELS
+    mend = f"Keep {FEWEST_SENTINELS} or more watching {endpoint.service}, and name them in the URL."
+    yield _verdict("sentinels", is_sound, detail, mend)
+
+    is_guarded = "min_slaves_good_slaves" in info  # shown only while the setting is in force
+    detail = "A primary with no replica refuses writes."
+    if not is_guarded:
+        detail = "A primary that is cut off takes writes, which a failover then loses."
+    mend = f"{_set('min-replicas-to-write 1')} Do so on each replica too."
+    yield _verdict("failover", is_guarded, detail, mend)
+
+
+def _sentinels_view(endpoint: Endpoint, host: str, port: int) -> Any:
+    once = Retry(NoBackoff(), 0)
     try:
-        with Connection(url, transport_options=TRANSPORT_OPTIONS) as connection:
+        with Redis(host, port, retry=once, **endpoint.sentinel_options) as sentinel:
+            return sentinel.sentinel_masters().get(endpoint.service)
+    except RedisError:
+        return None
+
+
+def _broker(settings: Settings) -> Finding:
+    try:
+        with Broker.at(broker_url(settings)).connection() as connection:
             connection.ensure_connection(max_retries=0)
     except Exception as error:  # each transport has errors of its own
         mend = "Check ROUNDSMAN_BROKER_URL, and that the broker is up."

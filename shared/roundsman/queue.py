@@ -6,30 +6,31 @@ lost, late or doubled does no harm.
 
 import threading
 import uuid
+from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from kombu import Connection, Producer
+from kombu import Producer, Queue
 
+from roundsman.broker import TRANSPORT_OPTIONS as TRANSPORT_OPTIONS
+from roundsman.broker import Broker
 from roundsman.logs import get_logger
 from roundsman.settings import Settings
 from roundsman.store.replies import RoundMessage
 
 TASK_NAME = "roundsman.round"
 MAX_BATCH = 500
-TRANSPORT_OPTIONS = {
-    "ack_emulation": False,  # nothing rests on redelivery
-    "priority_steps": [0],  # the dispatcher orders runs before they reach the broker
-    "socket_timeout": 5,
-    "socket_connect_timeout": 5,
-}
+HOST_QUEUE = "host."
+HOST_QUEUE_EXPIRES_S = 600
 
 logger = get_logger(__name__)
 
 
-def broker_queue(settings: Settings, queue: str) -> str:
-    return f"{settings.prefix}.rounds.{queue}"
+def broker_queue(settings: Settings, queue: str, **options: Any) -> Any:
+    """Hosts come and go, so the broker drops the queue of one that has long had no worker."""
+    expires = HOST_QUEUE_EXPIRES_S if queue.startswith(HOST_QUEUE) else None
+    return Queue(f"{settings.prefix}.rounds.{queue}", expires=expires, **options)
 
 
 def broker_url(settings: Settings) -> str:
@@ -48,7 +49,8 @@ class Sender:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._outbox: SimpleQueue[RoundMessage | None] = SimpleQueue()
-        self._connection = self._connect()
+        self._broker = Broker.at(broker_url(settings))
+        self._connection = self._broker.connection()
         self._thread = threading.Thread(target=self._pump, name="roundsman-sender", daemon=True)
         self._thread.start()
 
@@ -59,35 +61,46 @@ class Sender:
         self._outbox.put(None)
         self._thread.join(timeout=5)
 
-    def _connect(self) -> Any:
-        options = {**TRANSPORT_OPTIONS, "max_retries": 0}
-        return Connection(broker_url(self._settings), transport_options=options)
-
     def _pump(self) -> None:
         while True:
             batch = [self._outbox.get()]
             while len(batch) < MAX_BATCH and not self._outbox.empty():
                 batch.append(self._outbox.get())
-            try:
-                self._publish([message for message in batch if message])
-            except Exception as error:
-                # The dispatcher sends again whatever no worker picks up.
-                logger.warning("messages not sent", count=len(batch), error=type(error).__name__)
-                self._connection.collect()
-                self._connection = self._connect()
+            if messages := [message for message in batch if message]:
+                self._deliver(messages)
             if None in batch:
-                self._connection.release()
+                self._connection.collect()
                 return
 
+    def _deliver(self, messages: list[RoundMessage]) -> None:
+        """Twice, since a connection may have died while it was idle."""
+        for _ in range(2):
+            try:
+                return self._publish(messages)
+            except Exception as error:
+                failure = error
+                broken, self._connection = self._connection, self._broker.connection()
+                with suppress(Exception):
+                    broken.collect()
+        # The dispatcher sends again whatever no worker picks up.
+        logger.warning("messages not sent", count=len(messages), error=str(failure))
+        return None
+
     def _publish(self, messages: list[RoundMessage]) -> None:
-        if not messages:
-            return
-        producer = Producer(self._connection.default_channel, auto_declare=False)
+        channel = self._connection.default_channel
+        names = {message.queue for message in messages}
+        queues = {name: broker_queue(self._settings, name) for name in names}
+        for queue in queues.values():
+            # AMQP drops a message for a missing queue, or on a dead connection, without a word.
+            if queue.expires or not self._broker.is_redis:
+                queue.declare(channel=channel)
+        producer = Producer(channel, auto_declare=False)
         with producer.batch():
             for message in messages:
                 producer.publish(
                     [[message.run_id, message.version], {}, {}],
-                    routing_key=broker_queue(self._settings, message.queue),
+                    routing_key=queues[message.queue].name,
                     headers={"lang": "py", "task": TASK_NAME, "id": uuid.uuid4().hex},
                     serializer="json",
+                    delivery_mode="transient",
                 )

@@ -16,12 +16,13 @@ from roundsman.scrubbing import SHORTEST_SECRET, Scrubber, in_environment, passw
 MAX_SOCKET_PATH_BYTES = 100
 
 Seconds = Annotated[float, Field(gt=0, le=1e9)]
+RedisUrl = Annotated[str, Field(pattern=r"^(rediss?(\+sentinel)?|unix)://")]
 
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="ROUNDSMAN_", env_ignore_empty=True, frozen=True)
 
-    redis_url: Annotated[str, Field(pattern=r"^(rediss?|unix)://")] | None = Field(None, repr=False)
+    redis_url: RedisUrl | None = Field(None, repr=False)
     broker_url: str | None = Field(None, repr=False)
     secret_key: Annotated[str, Field(min_length=32)] | None = Field(None, repr=False)
     home: Path = Path(".roundsman")

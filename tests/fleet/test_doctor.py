@@ -42,7 +42,7 @@ def test_a_sound_fleet_passes_until_its_worker_leaves(own_server, tmp_path):
         assert problems.keys() == {"workers", "agent doer", "queue default"}
         assert "--queues default" in problems["queue default"]
 
-        fleet.add_worker("--queues", "elsewhere")
+        fleet.add_worker(AGENT_NAME="other", AGENT_QUEUE="elsewhere")
         expected = {"agent doer", "queue default"}
         until(lambda: found("problem", own_server.url, prefix=fleet.prefix).keys() == expected)
 

@@ -7,11 +7,13 @@ from typing import Any
 
 from celery import Celery, signals
 from celery.worker import state
+from kombu import Exchange
 
 from roundsman.agent import Agent
+from roundsman.broker import Broker
 from roundsman.listening import LOOPBACK, listen
 from roundsman.logs import configure_logs, get_logger
-from roundsman.queue import TASK_NAME, TRANSPORT_OPTIONS, broker_queue, broker_url
+from roundsman.queue import TASK_NAME, broker_queue, broker_url
 from roundsman.settings import Settings
 from roundsman_worker.consumer import PromptConsumer
 from roundsman_worker.health import serve_health
@@ -21,6 +23,7 @@ from roundsman_worker.round import play_round
 from roundsman_worker.service import Service
 
 DEFAULT_CONCURRENCY = 256
+AMQP_HEARTBEAT_S = 10
 
 logger = get_logger(__name__)
 
@@ -38,6 +41,7 @@ def run_worker(
     roster = Roster(agents, settings, queues)
     configure_logs(roster.scrubber, settings.log_level)
     service = Service(settings, roster, concurrency)
+    app = _celery_app(settings, service, roster.queues)
 
     def on_signal(number: int, _frame: object) -> None:
         if number == signal.SIGINT and service.place.draining:
@@ -52,12 +56,11 @@ def run_worker(
             logger.info("health probe ready", port=listener.getsockname()[1])
         signal.signal(signal.SIGTERM, on_signal)
         signal.signal(signal.SIGINT, on_signal)
-        worker = _celery_app(settings, service).WorkController(
+        worker = app.WorkController(
             pool_cls=AsyncioPool,
             consumer_cls=PromptConsumer,
             ready_callback=lambda consumer: signals.worker_ready.send(sender=consumer),
             concurrency=concurrency,
-            queues=[broker_queue(settings, queue) for queue in roster.queues],
             without_gossip=True,
             without_mingle=True,
             without_heartbeat=True,
@@ -66,18 +69,25 @@ def run_worker(
     return int(worker.exitcode or 0)
 
 
-def _celery_app(settings: Settings, service: Service) -> Any:
+def _celery_app(settings: Settings, service: Service, queues: Sequence[str]) -> Any:
+    broker = Broker.at(broker_url(settings))
     # Not the current app, which is the user's own if their tools send tasks.
     app = Celery("roundsman", set_as_current=False, fixups=[])
     app.service = service
     app.conf.update(
         # These two outrank CELERY_BROKER_URL, which may be set for the user's own app.
-        broker_read_url=broker_url(settings),
-        broker_write_url=broker_url(settings),
-        broker_transport_options=TRANSPORT_OPTIONS,
+        broker_read_url=broker.url,
+        broker_write_url=broker.url,
+        broker_use_ssl=broker.tls or False,
+        broker_transport_options=broker.options,
+        broker_heartbeat=AMQP_HEARTBEAT_S,
+        # Such as RabbitMQ's consumer time-out, or a Redis primary that has become a replica.
+        broker_channel_error_retry=True,
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
         accept_content=["json"],
+        # On Redis, declaring would write keys outside the fleet's prefix.
+        task_queues=[broker_queue(settings, name, no_declare=broker.is_redis) for name in queues],
         task_acks_late=True,
         task_ignore_result=True,
         worker_prefetch_multiplier=1,
@@ -86,6 +96,7 @@ def _celery_app(settings: Settings, service: Service) -> Any:
         worker_enable_remote_control=False,
         worker_disable_rate_limits=True,
     )
+    app.amqp.default_exchange = Exchange("")  # messages go straight to their queue
 
     async def round(run_id: str, version: int) -> None:
         await play_round(service.place, run_id, version)

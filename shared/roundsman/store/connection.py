@@ -2,10 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Coroutine, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, Protocol, Self, TypeVar
-from urllib.parse import unquote, urlsplit
 
 import redis
 import redis.asyncio
@@ -14,6 +13,8 @@ from redis.backoff import ExponentialWithJitterBackoff
 from redis.retry import Retry
 
 from roundsman.core.errors import SetupError, StoreFull, StoreUnavailable
+from roundsman.store.endpoint import Endpoint
+from roundsman.store.endpoint import address as address
 
 T = TypeVar("T")
 
@@ -32,7 +33,8 @@ _OPTIONS: dict[str, Any] = {
     "timeout": 30,
 }
 _BACKOFF = ExponentialWithJitterBackoff(base=0.02, cap=0.5)
-_PASSING_ERRORS = ("BUSY", "MISCONF", "READONLY", "MASTERDOWN", "NOREPLICAS")
+_PASSING_ERRORS = ("BUSY", "MISCONF", "READONLY", "MASTERDOWN", "NOREPLICAS", "UNBLOCKED")
+_DENIALS_IN_SCRIPTS = ("The user executing the script", "ACL failure in script")
 
 
 class Connection(Protocol):
@@ -43,7 +45,11 @@ class Connection(Protocol):
         """The same, for a command that may block."""
 
     async def call_replicated(self, *command: str | float) -> Any:
-        """The same as `call`, but also wait a while for a replica to have the write."""
+        """The same as `call`, but also wait a while for a replica to have the write.
+
+        Under Sentinel, a write that reached none raises `StoreUnavailable`: this server may be
+        cut off, and a replica about to take its place.
+        """
 
     async def pause(self, seconds: float) -> None: ...
 
@@ -52,16 +58,14 @@ class Connection(Protocol):
 
 class AsyncConnection:
     def __init__(self, url: str) -> None:
-        self._url = url
+        self._endpoint = Endpoint.parse(url)
         # Waiters have a pool of their own, so that no number of them can hold up a command.
         self._commands = self._open(COMMAND_CONNECTIONS)
         self._waiters = self._open(WAITING_CONNECTIONS)
 
     def _open(self, size: int) -> Any:
-        with _checked_url():
-            pool = redis.asyncio.BlockingConnectionPool.from_url(
-                self._url, max_connections=size, retry=AsyncRetry(_BACKOFF, RETRIES), **_OPTIONS
-            )
+        retry = AsyncRetry(_BACKOFF, RETRIES)
+        pool = self._endpoint.pool(blocking=False, max_connections=size, retry=retry, **_OPTIONS)
         return _unparsed(redis.asyncio.Redis.from_pool(pool))
 
     async def call(self, *command: str | float) -> Any:
@@ -71,14 +75,21 @@ class AsyncConnection:
         return await self._reply(self._waiters.execute_command(*command))
 
     async def call_replicated(self, *command: str | float) -> Any:
-        return (await self._reply(_then_wait(self._waiters, command).execute()))[0]
+        replies = await self._reply(_then_wait(self._waiters, command).execute())
+        return _confirmed(self._endpoint, *replies)
 
     async def _reply(self, request: Awaitable[Any]) -> Any:
         task = asyncio.current_task()
         assert task is not None
         cancels = task.cancelling()
-        with _plain_errors(self._url):
-            reply = await request
+        try:
+            with _plain_errors(self._endpoint.url):
+                reply = await request
+        except StoreUnavailable:  # new connections may lead to a new primary
+            for client in (self._commands, self._waiters):
+                with suppress(redis.RedisError):
+                    await client.connection_pool.disconnect(inuse_connections=False)
+            raise
         if task.cancelling() > cancels:  # redis-py swallows a cancel that comes as it sends
             raise asyncio.CancelledError
         return reply
@@ -94,27 +105,31 @@ class AsyncConnection:
 class BlockingConnection:
     """Its coroutines block instead of suspending, so `finish` can run them with no event loop."""
 
-    def __init__(self, client: redis.Redis, url: str = "") -> None:
+    def __init__(self, client: redis.Redis, endpoint: Endpoint | None = None) -> None:
         self._client = _unparsed(client)
-        self._url = url
+        self._endpoint = endpoint or Endpoint("", {}, {})
 
     @classmethod
     def to(cls, url: str) -> Self:
-        with _checked_url():
-            pool = redis.BlockingConnectionPool.from_url(
-                url, max_connections=WAITING_CONNECTIONS, retry=Retry(_BACKOFF, RETRIES), **_OPTIONS
-            )
-        return cls(redis.Redis.from_pool(pool), url)
+        endpoint, retry = Endpoint.parse(url), Retry(_BACKOFF, RETRIES)
+        options = {"max_connections": WAITING_CONNECTIONS, "retry": retry, **_OPTIONS}
+        return cls(redis.Redis.from_pool(endpoint.pool(blocking=True, **options)), endpoint)
 
     async def call(self, *command: str | float) -> Any:
-        with _plain_errors(self._url):
-            return self._client.execute_command(*command)
+        return self._reply(self._client.execute_command, *command)
 
     wait = call
 
     async def call_replicated(self, *command: str | float) -> Any:
-        with _plain_errors(self._url):
-            return _then_wait(self._client, command).execute()[0]
+        return _confirmed(self._endpoint, *self._reply(_then_wait(self._client, command).execute))
+
+    def _reply(self, request: Callable[..., Any], *arguments: str | float) -> Any:
+        try:
+            with _plain_errors(self._endpoint.url):
+                return request(*arguments)
+        except StoreUnavailable:  # new connections may lead to a new primary
+            self._client.connection_pool.disconnect(inuse_connections=False)
+            raise
 
     async def pause(self, seconds: float) -> None:
         time.sleep(seconds)
@@ -140,18 +155,15 @@ def _then_wait(client: Any, command: tuple[str | float, ...]) -> Any:
     return pipeline.execute_command("WAIT", 1, REPLICA_WAIT_MS)
 
 
+def _confirmed(endpoint: Endpoint, reply: Any, replicas: int) -> Any:
+    if endpoint.service and not replicas:
+        raise StoreUnavailable(f"No replica of {endpoint.service} confirmed a write.")
+    return reply
+
+
 def _unparsed(client: Any) -> Any:
     client.response_callbacks = {}
     return client
-
-
-@contextmanager
-def _checked_url() -> Iterator[None]:
-    try:
-        yield
-    except ValueError:
-        message = "The Redis URL is not valid: write it as redis://[:PASSWORD@]HOST:PORT/DB."
-        raise SetupError(message) from None
 
 
 @contextmanager
@@ -165,12 +177,8 @@ def _plain_errors(url: str) -> Iterator[None]:
     except (redis.ConnectionError, redis.TimeoutError, redis.ReadOnlyError) as error:
         raise StoreUnavailable(f"Cannot use Redis at {address(url)}: {error}") from None
     except redis.ResponseError as error:
+        if any(words in str(error) for words in _DENIALS_IN_SCRIPTS):
+            raise SetupError(f"The Redis user lacks a permission: {error}") from None
         if any(word in str(error) for word in _PASSING_ERRORS):
             raise StoreUnavailable(f"Cannot use Redis at {address(url)}: {error}") from None
         raise
-
-
-def address(url: str) -> str:
-    """Where a URL points, without its password."""
-    parts = urlsplit(url)
-    return unquote(parts.path) if parts.scheme == "unix" else parts.netloc.rpartition("@")[2]

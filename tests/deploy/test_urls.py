@@ -1,0 +1,62 @@
+import pytest
+
+from roundsman import Client
+from roundsman.broker import Broker
+from roundsman.core.errors import SetupError
+from roundsman.store.endpoint import Endpoint
+
+
+def test_a_sentinel_url_means_the_same_to_the_store_and_the_broker():
+    url = "redis+sentinel://me:a%3Bb@one,[::1]:7/my%20fleet/3?sentinel_password=other"
+    store, broker = Endpoint.parse(url), Broker.at(url).connection()
+    assert (store.service, store.sentinels) == ("my fleet", (("one", 26379), ("::1", 7)))
+    assert store.options == {"username": "me", "password": "a;b", "db": 3}
+    assert broker.alt == [f"sentinel://me:a%3Bb@{host}/3" for host in ("one:26379", "[::1]:7")]
+    assert broker.transport_options["master_name"] == "my fleet"
+    assert broker.transport_options["sentinel_kwargs"]["password"] == "other"
+
+
+def test_no_sentinel_is_forgotten_when_two_connections_find_the_same_one():
+    pool = Endpoint.parse("redis+sentinel://a,b,c/fleet").pool(blocking=True)
+    watchers = pool.sentinel_manager.sentinels
+    first, second, third = watchers
+    for _ in range(2):
+        watchers[0], watchers[1] = second, watchers[0]  # as redis-py does it
+    assert watchers == [second, first, third]
+
+
+@pytest.mark.parametrize(
+    "url, told",
+    [
+        ("redis+sentinel://:sesame@a:1,b:2", "/SERVICE/DB"),
+        ("redis+sentinel://:sesame@a:1,,b:2/fleet", "/SERVICE/DB"),
+        ("redis+sentinel://:sesame@a:port/fleet", "/SERVICE/DB"),
+        ("redis://:sesame@a/fleet", "HOST:PORT/DB"),
+        ("redis://:open/sesame@a/0", "HOST:PORT/DB"),
+        ("rediss://:sesame@a?ssl_ca_cert=x", "unknown option, ssl_ca_cert"),
+        ("rediss://:sesame@a?ssl_ca_certs=absent.pem", "absent.pem, which is not a file"),
+        ("rediss://:sesame@a?ssl_cert_reqs=yes", "required, optional or none"),
+        ("redis://:sesame@a?ssl_cert_reqs=required", "not one with TLS"),
+    ],
+)
+def test_a_mistaken_url_is_explained_without_its_password(url, told):
+    for opened in (Client, Broker.at):
+        with pytest.raises(SetupError, match=told) as refused:
+            opened(url)
+        assert "sesame" not in str(refused.value)
+
+
+@pytest.mark.parametrize(
+    "url, told",
+    [
+        ("amqp://me:sesame@a:port//", "HOST:PORT/VHOST"),
+        ("amqps://me:sesame@a//?ssl_cert_reqs=none", "unknown option"),
+        ("amqp://me:sesame@a//?ssl_ca_certs=x", "not one with TLS"),
+        ("sentinel://:sesame@a;sentinel://b", r"redis\+sentinel://"),
+        ("rabbit:sesame", "amqp://"),
+    ],
+)
+def test_a_mistaken_broker_url_is_explained_without_its_password(url, told):
+    with pytest.raises(SetupError, match=told) as refused:
+        Broker.at(url)
+    assert "sesame" not in str(refused.value)
