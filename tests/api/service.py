@@ -73,7 +73,7 @@ class Caller(httpx2.Client):
 
 class Service(Fleet):
     def __init__(self, server, folder):
-        super().__init__(server, folder)
+        super().__init__(server, folder, "tests.api.app")
         self.world = World(folder)
         settings = Settings.load(redis_url=server.url, prefix=self.prefix)
         self.store = Store.open(settings, blocking=True)

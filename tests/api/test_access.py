@@ -17,6 +17,8 @@ ALLOWED = {
     "GET /v1/runs/{id}": EVERYONE,
     "GET /v1/runs/{id}/packet": EVERYONE,
     "GET /v1/runs/{id}/events": EVERYONE,
+    "GET /v1/runs/{id}/log": EVERYONE,
+    "POST /v1/runs/{id}/messages": EVERYONE,
     "POST /v1/runs/{id}/cancel": EVERYONE,
     "GET /v1/handoffs": STAFF,
     "POST /v1/handoffs/resolve": STAFF,
@@ -28,6 +30,7 @@ ALLOWED = {
 }
 BODIES = {
     "POST /v1/runs": job(),
+    "POST /v1/runs/{id}/messages": {"text": "approve it"},
     "POST /v1/handoffs/resolve": {"resolution": "close"},
     "POST /v1/handoffs/{id}/resolve": {"resolution": "approve"},
 }

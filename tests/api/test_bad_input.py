@@ -49,7 +49,7 @@ def unfinished_post(caller, framing):
 
 
 def test_odd_values_in_a_job(acme):
-    fields = ("agent", "prompt", "tenant", "data", "limits", "priority", "\ud800")
+    fields = ("agent", "prompt", "tenant", "data", "limits", "priority", "attachments", "\ud800")
     with acme.service.caller("submit") as anyone:
         for body in with_odd_values(job(tenant=acme.tenant), *fields):
             assert_no_crash(anyone.post("/v1/runs", content=body, headers=JSON))
@@ -75,10 +75,19 @@ def test_odd_values_in_a_resolution(acme, resolution, fields):
         packet = None if response.is_success else packet
 
 
+def test_odd_values_in_a_message_or_a_file(acme):
+    id = acme.ended(REVIEW).run_id
+    for body in with_odd_values({}, "text"):
+        assert_no_crash(acme.post(f"/v1/runs/{id}/messages", content=body, headers=JSON))
+    for file in with_odd_values({"data": "AAAA"}, "data", "name"):
+        body = json.dumps(job(attachments=["FILE"])).replace('"FILE"', file)
+        assert_no_crash(acme.post("/v1/runs", content=body, headers=JSON))
+
+
 def test_odd_values_in_a_bulk_resolve(acme, admin):
     acme.ended(LOOK, limits=ONE_ROUND)
     base = {"resolution": "resume", "dry_run": True, "tenant": acme.tenant}
-    for body in with_odd_values(base, "agent", "tenant", "group", "limits"):
+    for body in with_odd_values(base, "agent", "tenant", "group", "limits", "ids"):
         assert_no_crash(admin.post("/v1/handoffs/resolve", content=body, headers=JSON))
 
 

@@ -52,6 +52,23 @@ def test_it_resumes_exactly_from_every_cursor_even_across_endings(service, acme)
     assert read(acme, packet.run_id, whole[-1]["id"]) == (204, [])
 
 
+def test_a_childs_events_come_under_names_of_their_own(acme):
+    id = acme.submit(REVIEW, agent="boss")
+    with follow(acme, id) as response:
+        streamed = []
+        for event in events_in(response.iter_lines()):
+            streamed.append(event)
+            if event["event"] == "child.done" and not (ending := event["data"]["data"])["final"]:
+                path = f"/v1/handoffs/{ending['packet_id']}/resolve"
+                acme.post(path, json={"resolution": "approve"}).raise_for_status()
+
+    endings = [event["event"] for event in streamed if event["data"]["type"] == "done"]
+    assert endings == ["child.done", "child.done", "done"]
+    assert all((e["data"]["run_id"] != id) == e["event"].startswith("child.") for e in streamed)
+    middle = len(streamed) // 2
+    assert read(acme, id, streamed[middle - 1]["id"]) == (200, streamed[middle:])
+
+
 def test_a_claim_after_the_end_does_not_keep_a_browser_reconnecting(acme):
     packet = acme.ended(REVIEW)
     _, whole = read(acme, packet.run_id)

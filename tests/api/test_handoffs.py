@@ -83,6 +83,15 @@ def test_a_bulk_resolve_can_be_tried_first(service, acme):
     assert service.client.packet(stopped[0].id).resolved_by == acme.name
 
 
+def test_a_bulk_resolve_keeps_to_the_ids_that_it_is_given(acme, admin):
+    seen, unseen, theirs = acme.ended(REVIEW), acme.ended(REVIEW), admin.ended(REVIEW)
+    for ids, resolved in [([], []), ([seen.id, theirs.id, seen.id], [seen.id])]:
+        done = acme.post("/v1/handoffs/resolve", json={"resolution": "close", "ids": ids}).json()
+        assert done["resolved"] == resolved
+    assert list(done["skipped"]) == [theirs.id]
+    assert acme.ids("/v1/handoffs") == [unseen.id]
+
+
 def test_a_slip_in_a_bulk_resolve_does_not_widen_it(acme):
     packet = acme.ended(REVIEW)
     for slip in ({"agent": ""}, {"agnet": "x"}, {"dry_run": "yes"}, {"resolution": "approve"}):

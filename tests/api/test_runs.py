@@ -21,11 +21,11 @@ def test_a_live_run_has_no_packet_and_is_cancelled_in_the_tokens_name(service, a
     assert problem(acme.get(f"/v1/runs/{id}/packet")) == (409, "not_ended")
     assert acme.ids("/v1/runs", state="live") == [id]
 
-    response = acme.post(f"/v1/runs/{id}/cancel", json={"by": "someone else"})
+    response = acme.post(f"/v1/runs/{id}/cancel", json={"by": "someone else", "note": "a slip"})
     assert (response.status_code, response.json()) == (202, {"id": id, "cancelled": True})
     packet = service.client.run(id).wait(PATIENCE_S)
     assert packet.reason == "user_cancel"
-    assert acme.name in packet.detail
+    assert f"{acme.name} (a slip)" in packet.detail
     assert acme.post(f"/v1/runs/{id}/cancel").json()["cancelled"] is False
 
 

@@ -4,8 +4,15 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import chdir
 from pathlib import Path
+from unittest.mock import patch
 
+import pytest
+from typer.testing import CliRunner
+
+from roundsman_kit.cli import main
+from roundsman_kit.cli.terminal import Screen, err, out
 from tests.support.processes import PATIENCE_S, until
 
 APP = str(Path(__file__).with_name("shop.py"))
@@ -45,7 +52,7 @@ class Shell:
 
     def up(self, app=APP, **env):
         process = self.start("up", app, "--port", "0", ROUNDSMAN_LOG_LEVEL="error", **env)
-        read_until(process.stderr, "Serving")
+        process.link = read_until(process.stderr, "Console: ").split()[-1]
         return process
 
     def json(self, *arguments, **options):
@@ -58,6 +65,27 @@ class Shell:
 
     def await_file(self, name):
         until((self.folder / name).exists, name)
+
+
+class QuickShell(Shell):
+    """Runs verbs in this process, which spares each the second that a start takes."""
+
+    def __call__(self, *arguments, stdin="", **env):
+        if arguments[0] == "run":
+            return super().__call__(*arguments, stdin=stdin, **env)
+        with (
+            chdir(self.folder),
+            CliRunner().isolation(stdin, self.env | env) as (stdout, stderr, _),
+            patch.object(sys, "argv", ["roundsman", *arguments]),
+            patch.dict(vars(out), vars(Screen())),  # a screen measures itself when it is made
+            patch.dict(vars(err), vars(Screen(stderr=True))),
+            pytest.raises(SystemExit) as exit,
+        ):
+            try:
+                main()
+            finally:
+                printed = [stream.getvalue().decode() for stream in (stdout, stderr)]
+        return subprocess.CompletedProcess(arguments, exit.value.code or 0, *printed)
 
 
 def finished(process, stdin=None):

@@ -1,4 +1,4 @@
-"""The APP of the commands' tests. Its one agent does what the prompt's first word says."""
+"""The APP of the commands' tests. The shop does what the prompt's first word says."""
 
 from __future__ import annotations
 
@@ -70,3 +70,10 @@ shop = Agent(
     tools=[look, refund, charge, hold, crash],
     limits=Limits(max_cost_usd=1),
 )
+
+
+def hand_on(run):
+    return Say("The shop saw to it.") if run.actions else Call("shop", task=run.prompt)
+
+
+boss = Agent("boss", model=Scripted(hand_on), tools=[shop])

@@ -5,11 +5,13 @@ import json
 import re
 import shlex
 
+import httpx2
 import pytest
+from PIL import Image
 
 from roundsman import Client
 from roundsman.settings import Settings
-from tests.commands.shell import APP, Shell, assert_one_line, finished
+from tests.commands.shell import APP, QuickShell, assert_one_line, finished, read_until
 
 pytestmark = pytest.mark.xdist_group("verbs")
 
@@ -18,8 +20,9 @@ HOSTILE = "[red]x[/] :smile:\x1b[2J\x1b]0;title\x07\x9b2J\r\u202egnp.exe"
 
 @pytest.fixture(scope="module")
 def shell(tmp_path_factory):
-    with Shell(tmp_path_factory.mktemp("verbs")) as shell:
+    with QuickShell(tmp_path_factory.mktemp("verbs")) as shell:
         up = shell.up()
+        shell.link = up.link
         yield shell
         up.terminate()
         assert finished(up).returncode == 0
@@ -92,6 +95,75 @@ def test_a_live_run_is_shown_and_cancelled(shell, client):
     assert shell.json("cancel", run.id) == {"id": run.id, "cancelled": True}
     assert run.wait(30).reason == "user_cancel"
     assert f"{run.id}  shop   user_cancel" in shell("runs", COLUMNS="20").stdout
+
+
+def test_the_link_that_up_prints_signs_in_once(shell):
+    with httpx2.Client(follow_redirects=True, trust_env=False) as browser:
+        assert shell.link.startswith("http://127.0.0.1:")
+        assert "Sign out" in browser.get(shell.link).text
+        browser.cookies.clear()
+        assert browser.get(shell.link).status_code == 403
+
+
+def test_many_are_resolved_at_once_after_a_dry_run(shell, client):
+    job = {"tenant": "bulk", "limits": {"max_rounds": 1}}
+    free, claimed = (client.submit("shop", "look pen", **job).wait(30) for _ in range(2))
+    other = client.submit("shop", "refund all", tenant="bulk").wait(30)
+    client.claim(claimed.id, by="day-shift")
+    every = ["resolve", "--all", "--reason=max_rounds", "--tenant=bulk", "--limit=max_rounds=5"]
+
+    dry = shell(*every, "--dry-run")
+    assert dry.stdout == f"{free.id}\n"
+    assert f"Skipped {claimed.id}: day-shift" in dry.stderr
+    assert len(client.handoffs(tenant="bulk")) == 3
+    assert shell.json(*every)["resolved"] == [free.id]
+    assert client.run(free.run_id).wait(30).ok
+    assert [packet.id for packet in client.handoffs(tenant="bulk")] == [claimed.id, other.id]
+    assert_one_line(shell("resolve", "--all"), "--reason")
+
+
+def test_a_message_reopens_a_run_or_waits_behind_its_review(shell, client):
+    done = client.submit("shop", "look pen").wait(30)
+    result = shell("send", done.run_id, "-", "--wait", stdin="\ufeffsay it again")
+    assert (result.returncode, result.stdout) == (0, f"{done.output}\n")
+    assert client.run(done.run_id).packet().rounds == done.rounds + 1
+    trace = shell("trace", done.run_id, COLUMNS="200").stdout
+    assert re.search(rf"message from {getpass.getuser()} +say it again", trace)
+
+    review = client.submit("shop", "refund all").wait(30)
+    assert shell.json("send", review.id, "hurry") == {"id": review.run_id, "waits_on": review.id}
+
+
+def test_a_file_is_attached(shell, client):
+    Image.new("RGB", (3, 2)).save(shell.folder / "my box.png")
+    run_id = shell("submit", "shop", "look pen", "--attach", "my box.png").stdout.strip()
+    (file,) = client.run(run_id).log(limit=1)[0].data["attachments"]
+    assert (file["name"], file["width"]) == ("my box.png", 3)
+    assert_one_line(shell("run", APP, "shop", "look pen", "--attach", "gone.png"), "gone.png")
+
+
+def test_run_shows_a_child_and_says_when_it_waits_for_a_person(shell, client):
+    process = shell.start("run", APP, "boss", "refund all", "--tenant", "tree")
+    shown = read_until(process.stdout, "another terminal")
+    assert '  [shop 1] > refund(note="all")' in shown
+    (child,) = client.handoffs(tenant="tree")
+    assert re.search(rf"Waits on +{child.id}", shell("show", child.parent_id).stdout)
+    shell(*offered(shown, "approve"))
+
+    rest = finished(process)
+    assert rest.returncode == 0
+    assert "  [shop 1] Done: refunded all\n" in rest.stdout
+    assert "\nThe shop saw to it.\n" in rest.stdout
+    trace = shell("trace", child.parent_id).stdout
+    assert re.search(r"^\| 1 +refund all", trace, re.M)
+    assert f"roundsman trace {child.run_id}" in trace
+
+
+def test_waiting_on_a_root_tells_of_its_childs_handoff(shell, client):
+    process = shell.start("submit", "boss", "refund all", "--wait", "--json")
+    packet_id = offered(read_until(process.stderr, "another terminal"), "reject")[1]
+    client.resolve(packet_id, "reject", by="day-shift")
+    assert json.loads(finished(process).stdout)["agent"] == "boss"
 
 
 def test_what_does_not_exist(shell):

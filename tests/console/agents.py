@@ -55,6 +55,10 @@ def follow_data(run):
 
 support = Agent("support", model=Scripted(follow_data), tools=[echo, refund, ship, check_stock])
 
+boss = Agent(
+    "boss", model=Scripted([Call("support", task="See to it"), Say("all done")]), tools=[support]
+)
+
 terms = {"price": Price(input=1, output=2), "context_window": 100_000}
 writer = Agent("writer", model=Model("openai-chat:test", base_url=f"{provider_url}/v1", **terms))
 
@@ -64,4 +68,4 @@ unheard = Agent(
     on_end=[Webhook(f"{provider_url}/hook", "A_SECRET_THAT_IS_NOT_SET")],
 )
 
-__all__ = ["northstar", "support", "unheard", "writer"]
+__all__ = ["boss", "northstar", "support", "unheard", "writer"]

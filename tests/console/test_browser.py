@@ -117,14 +117,16 @@ def test_an_outage_is_one_row_and_one_click(desk, open_page, world):
     assert len(desk.client.handoffs(tenant=desk.tenant)) == 1
 
 
-def test_closing_many_is_previewed_first(desk, open_page):
+def test_closing_many_keeps_to_what_was_previewed(desk, open_page):
     packet = desk.stopped(REFUND)
     page = open_page("/?reason=review_required")
     page.get_by_text("Close all that match").click()
     page.locator("#close-all").get_by_label("Why").fill("a drill")
     press(page, "Preview")
     assert not desk.client.packet(packet.id).final
+    unseen = desk.stopped(REFUND)
     press(page, "Close 1 handoff")
+    assert not desk.client.packet(unseen.id).final
     assert desk.client.run(packet.run_id).trace()[-1].result == f"by {page.name}: a drill"
 
 
@@ -133,9 +135,37 @@ def test_a_run_shows_its_text_as_it_comes_and_can_be_stopped(desk, open_page, pr
     run = desk.submit(agent="writer")
     page = open_page(f"/runs/{run.id}")
     expect(page.locator(".live")).to_contain_text(f"{MARKUP} Dear")
+    page.get_by_label("Why stop it").fill("wrong customer")
     press(page, "Stop")
-    expect(page.locator("tr.ending")).to_contain_text(page.name)
+    expect(page.locator("tr.ending")).to_contain_text(f"{page.name} (wrong customer)")
     assert run.wait(PATIENCE_S).reason == "user_cancel"
+
+
+def test_a_message_reopens_a_run_and_joins_its_trace(desk, open_page):
+    page = open_page(f"/runs/{desk.stopped().run_id}", "submit")
+    page.get_by_label("Message to the agent").fill(MARKUP)
+    press(page, "Send")
+    expect(page.locator("tr.ending")).to_have_count(2)
+    expect(page.locator("tr.message")).to_contain_text(f"Message from {page.name} {MARKUP}")
+    expect(page.locator("#talk")).not_to_contain_text("not yet read")
+
+
+def test_a_parents_page_follows_its_child_and_leads_to_its_handoff(desk, open_page):
+    run = desk.submit(REFUND, agent="boss")
+    parent = open_page(f"/runs/{run.id}")
+    expect(parent.locator("tr.below.ending")).to_contain_text("review_required")
+    link = parent.get_by_role("link", name="Open its handoff")
+    child = open_page(link.get_attribute("href").removeprefix("/console"))
+    expect(child.get_by_role("link", name="Parent run")).to_have_attribute(
+        "href", f"/console/runs/{run.id}"
+    )
+    press(child, "Approve")
+
+    expect(parent.locator("tr.ending:not(.below)")).to_contain_text("end_turn")
+    expect(link).to_have_count(0)
+    parent.get_by_role("link", name="Sub-agent's run").click()
+    expect(parent.locator("h1")).to_have_text("See to it")
+    expect(parent.locator("#talk")).to_have_count(0)
 
 
 def test_a_revoked_token_stops_the_updates(desk, open_page):

@@ -79,6 +79,30 @@ def test_a_denied_call_can_be_allowed_without_loosening_the_policy(desk):
     assert {action.id: action.attempts for action in run.wait(PATIENCE_S).actions}[denied] == 1
 
 
+def test_a_groups_button_resumes_only_those_that_it_counted(desk):
+    down, visitor = ("check_stock", {"gate": "never"}), desk.visitor()
+    counted = [desk.stopped(down) for _ in range(2)]
+    page = visitor.get("/").text
+    later = desk.stopped(down)
+    path = html.unescape(re.search(r'action="/console(/handoffs[^"]+)', page)[1])
+    form = dict(re.findall(r'type="hidden" name="(\w+)" value="([^"]+)', page))
+    assert "Resumed 2 handoffs" in visitor.post(path, data=form).text
+    assert [desk.client.packet(p.id).final for p in [*counted, later]] == [True, True, False]
+
+
+def test_a_message_sent_twice_waits_once_behind_a_review(desk):
+    path, visitor = f"/runs/{desk.stopped(REFUND).run_id}", desk.visitor()
+    for _ in range(2):
+        visitor.send_form(f"{path}/messages", text="by bank transfer", number=1)
+    page = visitor.get(path).text
+    assert page.count("by bank transfer") == 1
+    assert "once its handoff is resolved" in page
+
+    refused = visitor.send_form(f"{path}/messages", text="x" * 5_000_001)
+    assert "over the limit" in refused.text
+    assert "x" * 5_000_001 in refused.text
+
+
 def test_a_long_trace_comes_in_pages(desk):
     calls = [("echo", {"text": str(n)}) for n in range(TRACE_ROWS)]
     visitor, packet = desk.visitor(), desk.stopped(*calls)

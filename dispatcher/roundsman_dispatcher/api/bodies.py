@@ -7,13 +7,18 @@ from fastapi import HTTPException, Request
 from pydantic import BaseModel, ConfigDict
 
 MAX_BODY_BYTES = 12_000_000
-"""Room for a prompt and its data, each at the default `max_payload_bytes`."""
+"""Room for a prompt and an attachment in base64, each at the default `max_payload_bytes`."""
 
 _JSON = re.compile(r"application/([\w.-]+\+)?json\s*(;|$)", re.IGNORECASE)
 
 
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, use_attribute_docstrings=True)
+
+
+class Signed(Body):
+    by: str | None = None
+    """Ignored: the record always has the token's name."""
 
 
 class BoundedRequest(Request):

@@ -10,8 +10,7 @@ import anyio
 from fastapi import APIRouter, Depends, Header, HTTPException
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
-from roundsman import Event, Rejected
-from roundsman.core.errors import StoreUnavailable
+from roundsman import Event, Rejected, RoundsmanError
 from roundsman_dispatcher.api.access import Caller, VisibleRun
 from roundsman_dispatcher.api.guard import GuardedRoute, needs
 
@@ -32,6 +31,8 @@ LastEventId = Annotated[
 
 async def _resume_point(run: VisibleRun, caller: Caller, cursor: LastEventId = "") -> str | None:
     """Judged here, since a stream that has begun can no longer change its status."""
+    if run.archived:
+        await caller.store.runs.thaw(run.id)
     if not cursor:
         return None
     if int(cursor.partition("-")[0]) > run.version:
@@ -52,13 +53,17 @@ async def _resume_point(run: VisibleRun, caller: Caller, cursor: LastEventId = "
 async def follow_run(
     run: VisibleRun, caller: Caller, after: Annotated[str | None, Depends(_resume_point)]
 ) -> AsyncIterator[ServerSentEvent]:
-    """Replay the run's events, then follow it to its ending. Each `data` is one event, as JSON."""
+    """Replay the run's events, then follow it to its ending. Each `data` is one event, as JSON.
+
+    The name of a sub-agent's event starts with `child.`, so `done` is always the run's own.
+    """
     events = caller.client.run(run.id).events(after=after)
-    with suppress(StoreUnavailable):  # the caller reconnects, and is told then
+    with suppress(RoundsmanError):  # the caller reconnects, and is told then
         async with aclosing(_with_beats(events)) as beating:
             async for event in beating:
                 if event:
-                    yield ServerSentEvent(id=event.cursor, event=event.type, data=event)
+                    name = event.type if event.run_id == run.id else f"child.{event.type}"
+                    yield ServerSentEvent(id=event.cursor, event=name, data=event)
                 # Shielded, or a caller who leaves could cut the connection's return to its pool.
                 elif await asyncio.shield(caller.store.tokens.by_hash(caller.token.hash)):
                     yield ServerSentEvent(comment="keep-alive")

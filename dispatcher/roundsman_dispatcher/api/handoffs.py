@@ -10,7 +10,7 @@ from roundsman.core.cards import Card
 from roundsman.core.states import Reason, Resolution
 from roundsman.core.values import Json
 from roundsman_dispatcher.api.access import Caller, VisiblePacket
-from roundsman_dispatcher.api.bodies import Body
+from roundsman_dispatcher.api.bodies import Signed
 from roundsman_dispatcher.api.guard import GuardedRoute, needs
 from roundsman_dispatcher.api.paging import DEFAULT_LIMIT, Cursor, Limit, Name, Page
 
@@ -19,17 +19,12 @@ router = APIRouter(
 )
 
 
-class _Signed(Body):
-    by: str | None = None
-    """Ignored: the record always has the token's name."""
-
-
-class Claim(_Signed):
+class Claim(Signed):
     take_over: bool = False
     """Take it even if someone else has claimed it."""
 
 
-class _Details(_Signed):
+class _Details(Signed):
     note: str | None = None
     """For the record."""
     message: str | None = None
@@ -59,6 +54,8 @@ class BulkDecision(_Details):
     agent: Name | None = None
     tenant: Name | None = None
     group: Name | None = None
+    ids: list[str] | None = None
+    """Only these packets, such as those that a dry run listed."""
     dry_run: bool = False
     """Say what would be resolved, and change nothing."""
 

@@ -9,8 +9,17 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
-from roundsman.core.errors import MAX_PROBLEMS_TOLD, Rejected, StoreFull, StoreUnavailable
+from roundsman.core.errors import (
+    MAX_PROBLEMS_TOLD,
+    ArchiveUnavailable,
+    Rejected,
+    StoreFull,
+    StoreUnavailable,
+)
 from roundsman.core.values import encodable, one_line
+from roundsman.logs import get_logger
+
+logger = get_logger(__name__)
 
 MEDIA_TYPE = "application/problem+json"
 MAX_DETAIL_CHARS = 1000
@@ -33,6 +42,7 @@ _STATUSES = {
     "inbox_full": 429,
     "queue_full": 429,
     "internal_error": 500,
+    "archive_unavailable": 503,
     "store_evicts": 503,
     "store_full": 503,
     "store_unavailable": 503,
@@ -102,6 +112,11 @@ async def _unavailable(_: Request, error: StoreUnavailable) -> Response:
     return _refusal("store_unavailable", "The store is unavailable.")
 
 
+async def _archive_away(_: Request, error: ArchiveUnavailable) -> Response:
+    logger.warning("archive unavailable", error=str(error))
+    return _refusal("archive_unavailable", "The run is archived, and the archive is unavailable.")
+
+
 async def _crashed(_: Request, error: Exception) -> Response:
     return _refusal("internal_error", "Something went wrong: the dispatcher's log says what.")
 
@@ -112,11 +127,15 @@ HANDLERS: dict[Any, Any] = {
     HTTPStatus.METHOD_NOT_ALLOWED: _wrong_method,
     HTTPException: _cut_short,
     StoreUnavailable: _unavailable,
+    ArchiveUnavailable: _archive_away,
     Exception: _crashed,
 }
 
 _CONTENT = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
 RESPONSES: dict[int | str, dict[str, Any]] = {
     "4XX": {"description": "Refused, and nothing was stored.", "content": _CONTENT},
-    503: {"description": "The store is away or full: try again.", "content": _CONTENT},
+    503: {
+        "description": "The store or the archive is away, or full: try again.",
+        "content": _CONTENT,
+    },
 }

@@ -1,16 +1,18 @@
-"""Submitting, reading and cancelling runs."""
+"""Submitting, reading, steering and cancelling runs."""
 
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Header, Response
-from pydantic import BaseModel, Field
+from fastapi import APIRouter, Header, Query, Response
+from pydantic import Base64Bytes, BaseModel, Field
 
-from roundsman import Packet, Rejected, RunInfo
+from roundsman import Attachment, LogEntry, Packet, Rejected, RunInfo
+from roundsman.client.attachments import MAX_FILES
 from roundsman.client.jobs import MAX_PRIORITY
 from roundsman.core.states import Live, Reason
 from roundsman.core.values import Json
+from roundsman.store.runs import PAGE
 from roundsman_dispatcher.api.access import Caller, VisibleRun
-from roundsman_dispatcher.api.bodies import Body
+from roundsman_dispatcher.api.bodies import Body, Signed
 from roundsman_dispatcher.api.guard import GuardedRoute, needs
 from roundsman_dispatcher.api.paging import DEFAULT_LIMIT, Cursor, Limit, Name, Page
 
@@ -18,8 +20,14 @@ router = APIRouter(prefix="/runs", tags=["runs"], route_class=GuardedRoute)
 
 IdempotencyKey = Annotated[
     str | None,
-    Header(alias="Idempotency-Key", description="The same key and job give the same run."),
+    Header(alias="Idempotency-Key", description="A repeat of the request stores nothing new."),
 ]
+
+
+class File(Body):
+    data: Annotated[Base64Bytes, Field(strict=False)]
+    """A PNG, JPEG, GIF, WebP or PDF, in base64."""
+    name: str = "attachment"
 
 
 class Job(Body):
@@ -33,10 +41,26 @@ class Job(Body):
     """Fields of `Limits`. They can only tighten the agent's."""
     priority: int = Field(0, ge=-MAX_PRIORITY, le=MAX_PRIORITY)
     """Higher goes first."""
+    attachments: list[File] = Field([], max_length=MAX_FILES)
+
+
+class Message(Body):
+    text: str
+
+
+class Cancel(Signed):
+    note: str | None = None
+    """For the record."""
 
 
 class Accepted(BaseModel):
     id: str
+
+
+class Receipt(Accepted):
+    waits_on: str | None = Field(
+        description="A packet that a person must resolve before the run can read the message."
+    )
 
 
 class Cancellation(Accepted):
@@ -48,7 +72,8 @@ async def submit_run(
     job: Job, caller: Caller, response: Response, key: IdempotencyKey = None
 ) -> Accepted:
     """Store a job. `Location` is the path of its run."""
-    fields: dict[str, Json] = dict(job, tenant=caller.tenant(job.tenant))
+    files = [Attachment(file.data, file.name) for file in job.attachments]
+    fields: dict[str, Json] = dict(job, tenant=caller.tenant(job.tenant), attachments=files)
     run = await caller.client.submit(**fields, idempotency_key=key)
     response.headers["Location"] = f"/v1/runs/{run.id}"
     return Accepted(id=run.id)
@@ -83,8 +108,43 @@ async def get_packet(run: VisibleRun, caller: Caller) -> Packet:
     raise Rejected("not_ended", f"Run {run.id} is still live, so it has no packet.")
 
 
+@router.get("/{id}/log", dependencies=needs("read"))
+async def read_log(
+    run: VisibleRun,
+    caller: Caller,
+    cursor: Annotated[Name | None, Query(description="Start after the entry with it.")] = None,
+    last: Annotated[int | None, Query(ge=1, le=PAGE, description="Only the last N.")] = None,
+    before: Annotated[Name | None, Query(description="End before this action.")] = None,
+    limit: Limit = DEFAULT_LIMIT,
+) -> Page[LogEntry]:
+    """The log's entries, oldest first. With `last` or `before`, there is one page."""
+    most = limit if last or before else limit + 1
+    found = await caller.client.run(run.id).log(after=cursor, last=last, before=before, limit=most)
+    entries = [_without_terms(entry) for entry in found[: last or limit]]
+    return Page(items=entries, next_cursor=entries[-1].cursor if found[len(entries) :] else None)
+
+
+def _without_terms(entry: LogEntry) -> LogEntry:
+    """Instructions are the agent's author's, and a model's options may hold a credential."""
+    if entry.kind != "started":
+        return entry
+    kept = {name: entry.data[name] for name in entry.data if name not in ("instructions", "models")}
+    return entry.model_copy(update={"data": kept})
+
+
+@router.post("/{id}/messages", status_code=202, dependencies=needs("send"))
+async def send_message(
+    run: VisibleRun, message: Message, caller: Caller, key: IdempotencyKey = None
+) -> Receipt:
+    """Steer a live run at its next round, or reopen a finished one."""
+    await caller.client.run(run.id).send(message.text, by=caller.token.name, idempotency_key=key)
+    return Receipt(id=run.id, waits_on=run.packet_id if run.deaf else None)
+
+
 @router.post("/{id}/cancel", status_code=202, dependencies=needs("cancel"))
-async def cancel_run(run: VisibleRun, caller: Caller) -> Cancellation:
-    """Ask the run to stop."""
-    asked = await caller.client.run(run.id).cancel(by=caller.token.name)
+async def cancel_run(run: VisibleRun, caller: Caller, why: Cancel | None = None) -> Cancellation:
+    """Ask the run, and its sub-agents, to stop."""
+    asked = await caller.client.run(run.id).cancel(
+        by=caller.token.name, note=why.note if why else None
+    )
     return Cancellation(id=run.id, cancelled=asked)

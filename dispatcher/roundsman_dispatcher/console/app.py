@@ -9,16 +9,25 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from roundsman.client import AsyncClient
-from roundsman.core.errors import Rejected, StoreUnavailable
+from roundsman.core.errors import ArchiveUnavailable, Rejected, StoreUnavailable
+from roundsman.logs import get_logger
 from roundsman.store.store import Store
 from roundsman_dispatcher.console import handoffs, overview, packets, runs, signing_in
 from roundsman_dispatcher.console.guard import SafeHeaders
 from roundsman_dispatcher.console.pages import ROOT, go_to, render, status_of
 from roundsman_dispatcher.console.visit import SignedOut
 
+logger = get_logger(__name__)
+
 
 def build_console(store: Store) -> FastAPI:
-    problems = (HTTPException, Rejected, RequestValidationError, StoreUnavailable)
+    problems = (
+        HTTPException,
+        Rejected,
+        RequestValidationError,
+        StoreUnavailable,
+        ArchiveUnavailable,
+    )
     console = FastAPI(
         openapi_url=None,
         exception_handlers={SignedOut: _ask_to_sign_in, **dict.fromkeys(problems, _explain)},
@@ -44,6 +53,9 @@ async def _explain(request: Request, error: Exception) -> Response:
             status, why = status_of(error), error.message
         case StoreUnavailable():
             status, why = 503, "The store is not answering. Try again in a moment."
+        case ArchiveUnavailable():
+            logger.warning("archive unavailable", error=str(error))
+            status, why = 503, "This run is archived, and the archive is not answering."
         case _:
             status, why = 400, "The address is not one that the console made."
     visit = getattr(request.state, "visit", None)

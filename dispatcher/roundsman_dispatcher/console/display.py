@@ -39,6 +39,7 @@ _TONES: dict[str, str] = {
     **dict.fromkeys(("ready", "deciding", "executing", "waiting", "planned"), "info"),
     "user_cancel": "plain",
 }
+_SENDERS = {"person": "a person", "code": "Roundsman", "harness": "the harness"}
 _UNITS = (("d", 86_400), ("h", 3600), ("min", 60))
 
 _JSON_WRAPPING = re.compile(r'[{}"]|\[(?!])|(?<!\[)]')
@@ -108,6 +109,7 @@ def _replace_hidden(text: str, spell: Callable[[str], str]) -> str:
 _NAMED = (as_datetime, brief, gist, pretty, revealed, editable, usd, number, duration, counted)
 FILTERS: dict[str, Callable[..., Any]] = {
     "headline": HEADLINES.get,
+    "sender": lambda by: _SENDERS.get(by, by),
     "tone": lambda state: _TONES.get(state, "plain"),
     **{each.__name__: each for each in _NAMED},
 }

@@ -1,19 +1,23 @@
 """The open handoffs, and what can be done to many of them at once."""
 
 from dataclasses import asdict, dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Response
+from fastapi import APIRouter, Depends, HTTPException, Response
+from pydantic import AwareDatetime, TypeAdapter, ValidationError
 
 from roundsman.core.errors import Rejected
 from roundsman.logs import get_logger
 from roundsman.store.lists import Group, Page
 from roundsman_dispatcher.console.decisions import details_in
+from roundsman_dispatcher.console.guard import Form
 from roundsman_dispatcher.console.pages import go_to, status_of
 from roundsman_dispatcher.console.visit import SignedIn, Visit
 
 router = APIRouter()
 logger = get_logger(__name__)
+
+_MOMENT = TypeAdapter(AwareDatetime)
 
 
 @dataclass(frozen=True)
@@ -23,7 +27,7 @@ class Filters:
     tenant: str = ""
     group: str = ""
 
-    def within(self, visit: Visit) -> dict[str, str | None]:
+    def within(self, visit: Visit) -> dict[str, Any]:
         given = {name: value or None for name, value in asdict(self).items()}
         return given | {"tenant": visit.tenant(self.tenant)}
 
@@ -49,6 +53,7 @@ async def resolve_many(visit: SignedIn, filters: Filtered) -> Response:
             by=visit.token.name,
             dry_run=dry_run,
             **filters.within(visit),
+            **({} if dry_run else _as_shown(visit.form)),
             **details_in(visit.form),
         )
     except Rejected as refusal:
@@ -59,6 +64,16 @@ async def resolve_many(visit: SignedIn, filters: Filtered) -> Response:
     return visit.page(
         "bulk", resolution=resolution, result=result, dry_run=dry_run, filters=asdict(filters)
     )
+
+
+def _as_shown(form: Form) -> dict[str, Any]:
+    """A group's row says when it was drawn, and a preview names each packet."""
+    if "shown_at" not in form:
+        return {"ids": form.get("ids", "").split()}
+    try:
+        return {"ended_by": _MOMENT.validate_python(form["shown_at"])}
+    except ValidationError:
+        raise HTTPException(400, "The form is not one that the console made.") from None
 
 
 async def _list(

@@ -4,6 +4,7 @@ from fastapi import APIRouter, Response
 
 from roundsman.core.errors import Rejected
 from roundsman.core.packet import Packet
+from roundsman.core.trace import TraceRow
 from roundsman.core.values import digest
 from roundsman.logs import get_logger
 from roundsman.store.replies import Header
@@ -60,11 +61,16 @@ async def _show(
         packet=packet,
         offered=packet.options if may_act else [],
         suggested=suggested_limits(packet),
-        history=[row for row in trace if row.kind in ("ending", "person", "message")],
+        history=[row for row in trace if _is_history(row)],
         stamp=_stamp(visit, header, packet),
         whole=whole,
         refusal=refusal,
     )
+
+
+def _is_history(row: TraceRow) -> bool:
+    told = row.kind == "message" and row.action != "compaction"
+    return row.depth == 0 and (told or row.kind in ("ending", "person"))
 
 
 def _stamp(visit: Visit, header: Header, packet: Packet) -> str:

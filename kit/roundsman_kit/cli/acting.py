@@ -1,16 +1,21 @@
 """The verbs that change a run."""
 
-from typing import Annotated
+from contextlib import suppress
+from typing import Annotated, NoReturn
 
 import typer
 
-from roundsman import Rejected
+from roundsman import Packet, Rejected, RunHandle
 from roundsman.client.handoffs import BulkResult
 from roundsman.core.states import REASONS, RESOLUTIONS
+from roundsman.store.connection import finish
 from roundsman_kit.cli import options
-from roundsman_kit.cli.packets import print_ending
-from roundsman_kit.cli.session import open_session
+from roundsman_kit.cli.packets import print_child_handoff, print_ending
+from roundsman_kit.cli.session import Session, open_session
 from roundsman_kit.cli.terminal import err, out, print_json
+from roundsman_kit.cli.wording import whole
+
+LOOK_BELOW_EVERY_S = 2
 
 
 def submit(
@@ -23,7 +28,8 @@ def submit(
         str | None, typer.Option(help="The same key and job give the same run.")
     ] = None,
     priority: Annotated[int, typer.Option(help="From -100 to 100; higher goes first.")] = 0,
-    wait: Annotated[bool, typer.Option("--wait", help="Wait for the ending.")] = False,
+    attach: options.Attach = None,
+    wait: options.Wait = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Submit a job, and print the id of its run."""
@@ -38,23 +44,75 @@ def submit(
             limits=limits,
             idempotency_key=idempotency_key,
             priority=priority,
+            attachments=attach or (),
         )
         if not as_json:
             out.line(run.id)
         session.warn_if_no_fleet(agent)
-        packet = run.wait() if wait else None
+        if wait:
+            _exit_with(_await_ending(session, run), as_json)
         if as_json:
-            print_json(packet or run.info())
-    if packet:
-        print_ending(err, packet)
-        raise typer.Exit(0 if packet.ok else options.NOT_A_SUCCESS)
+            print_json(run.info())
 
 
-def cancel(id: options.RunId, as_json: options.AsJson = False) -> None:
-    """Ask a run to stop."""
+def send(
+    id: options.RunId,
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="- reads standard input.")],
+    by: options.By = None,
+    idempotency_key: Annotated[
+        str | None, typer.Option(help="The same key and text are sent once.")
+    ] = None,
+    wait: options.Wait = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Steer a live run at its next round, or reopen a finished one."""
+    text = options.read_prompt(text, "TEXT")
     with open_session() as session:
         run = session.run(id)
-        asked = run.cancel(by=options.login())
+        run.send(text, by=by or options.login(), idempotency_key=idempotency_key)
+        header = finish(session.store.runs.header(run.id))
+        waits_on = header.packet_id if header.deaf else None
+        if waits_on:
+            err.line(f"The run reads it once a person has resolved {waits_on}.")
+        session.warn_if_no_fleet(header.agent)
+        if wait:
+            packet = _await_ending(session, run)
+            if packet.ok and packet.output is not None and not as_json:
+                out.line(whole(packet.output))
+            _exit_with(packet, as_json)
+        if as_json:
+            print_json({"id": run.id, "waits_on": waits_on})
+        else:
+            out.line(f"Sent to {run.id}.")
+
+
+def _await_ending(session: Session, run: RunHandle) -> Packet:
+    told: set[str | None] = set()
+    while True:
+        with suppress(TimeoutError):
+            return run.wait(LOOK_BELOW_EVERY_S)
+        for child in finish(session.store.lists.handoffs_below(run.id)):
+            if child.packet_id not in told and (packet := session.packet(child.id)):
+                told.add(packet.id)
+                print_child_handoff(err, packet)
+
+
+def _exit_with(packet: Packet, as_json: bool) -> NoReturn:
+    if as_json:
+        print_json(packet)
+    print_ending(err, packet)
+    raise typer.Exit(0 if packet.ok else options.NOT_A_SUCCESS)
+
+
+def cancel(
+    id: options.RunId,
+    note: Annotated[str | None, typer.Option(help="Why, for the record.")] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Ask a run, and its sub-agents, to stop."""
+    with open_session() as session:
+        run = session.run(id)
+        asked = run.cancel(by=options.login(), note=note)
         if as_json:
             print_json({"id": run.id, "cancelled": asked})
         else:
@@ -75,7 +133,7 @@ def resolve(
     agent: Annotated[str | None, typer.Option(help="With --all.")] = None,
     tenant: Annotated[str | None, typer.Option(help="With --all.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="With --all: only list.")] = False,
-    by: Annotated[str | None, typer.Option(help="Who decides. By default, your login.")] = None,
+    by: options.By = None,
     note: Annotated[str | None, typer.Option(help="For the record.")] = None,
     message: Annotated[str | None, typer.Option(help="For the model.")] = None,
     limit: options.Limit = None,
@@ -143,9 +201,3 @@ def _print_bulk(result: BulkResult, resolution: str, dry_run: bool, as_json: boo
         err.line(f"Skipped {id}: {why}")
     did = f"Would {resolution}" if dry_run else f"{resolution.capitalize()}d"
     err.line(f"{did} {len(result.resolved)}, and left {len(result.skipped)} alone.")
-
-
-def send(run: options.RunId, text: options.Prompt) -> None:
-    """Steer a live run, or reopen a finished one."""
-    with open_session() as session:
-        session.run(run).send(options.read_prompt(text), by=options.login())

@@ -5,6 +5,7 @@ import json
 import os
 import sys
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -27,6 +28,18 @@ Limit = Annotated[
     list[str] | None,
     typer.Option("--limit", metavar="NAME=VALUE", help="Such as max_rounds=10. May be repeated."),
 ]
+Attach = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--attach",
+        metavar="FILE",
+        exists=True,
+        dir_okay=False,
+        help="An image or a PDF for the model. May be repeated.",
+    ),
+]
+Wait = Annotated[bool, typer.Option("--wait", help="Wait for the ending.")]
+By = Annotated[str | None, typer.Option(help="For the record. By default, your login.")]
 
 NOT_A_SUCCESS = 3
 INTERRUPTED = 130
@@ -45,13 +58,13 @@ def login() -> str:
         return f"uid {os.getuid()}"
 
 
-def read_prompt(prompt: str) -> str:
+def read_prompt(prompt: str, argument: str = "PROMPT") -> str:
     if prompt != "-":
         return prompt
     try:
         return sys.stdin.buffer.read().decode("utf-8-sig")
     except UnicodeDecodeError:
-        raise typer.BadParameter("standard input is not UTF-8.", param_hint="PROMPT") from None
+        raise typer.BadParameter("standard input is not UTF-8.", param_hint=argument) from None
 
 
 def read_json(text: str | None, option: str) -> Json:

@@ -23,6 +23,15 @@ def print_ending(screen: Screen, packet: Packet) -> None:
     _print_next_steps(screen, packet)
 
 
+def print_child_handoff(screen: Screen, packet: Packet) -> None:
+    """For someone who waits on the root, which cannot end before this is resolved."""
+    screen.line()
+    screen.line((f"The sub-agent {packet.agent} waits for a person: {packet.reason}.", "yellow"))
+    screen.paragraph(packet.detail)
+    _print_next_steps(screen, packet)
+    screen.line("Type one in another terminal, or use the console, and the run goes on.")
+
+
 def print_packet(screen: Screen, packet: Packet) -> None:
     print_fields(screen, list(_fields(packet)))
     if packet.actions:
@@ -39,6 +48,8 @@ def _fields(packet: Packet) -> Iterator[tuple[str, Span]]:
     spend, left = packet.spend, packet.remaining
     yield "Packet", packet.id
     yield "Run", packet.run_id
+    yield "Parent", packet.parent_id or ""
+    yield "Children", "\n".join(f"{a.child_id} ({a.tool})" for a in packet.actions if a.child_id)
     yield "Agent", f"{packet.agent} (version {packet.versions.agent}, {packet.versions.model})"
     yield "Tenant", packet.tenant
     yield "Prompt", brief(packet.prompt, MAX_PROMPT_CHARS)

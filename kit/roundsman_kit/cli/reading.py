@@ -7,9 +7,10 @@ import typer
 from roundsman import RunInfo
 from roundsman.core.states import MOVES, REASONS
 from roundsman.core.tenants import DEFAULT_TENANT
+from roundsman.store.connection import finish
 from roundsman_kit.cli.options import AnyId, AsJson, RunId
 from roundsman_kit.cli.packets import print_fields, print_packet
-from roundsman_kit.cli.session import open_session
+from roundsman_kit.cli.session import Session, open_session
 from roundsman_kit.cli.terminal import Span, err, out, print_json
 from roundsman_kit.cli.traces import print_trace
 from roundsman_kit.cli.wording import age, coloured, moment, usd
@@ -20,12 +21,12 @@ Filter = Annotated[str | None, typer.Option(help="Only those that match.")]
 def runs(
     agent: Filter = None,
     tenant: Filter = None,
-    state: Annotated[str | None, typer.Option(help="A live state, or a reason.")] = None,
+    state: Annotated[str | None, typer.Option(help="A live state, a reason, or live.")] = None,
     limit: Annotated[int, typer.Option(min=1, help="How many to list.")] = 50,
     as_json: AsJson = False,
 ) -> None:
     """List runs, newest first."""
-    _check_choice(state, list(MOVES), "--state")
+    _check_choice(state, ["live", *MOVES], "--state")
     with open_session() as session:
         found = session.client.runs(agent=agent, tenant=tenant, state=state, limit=limit)
     if as_json:
@@ -35,6 +36,8 @@ def runs(
         for r in found
     ]
     head = ["RUN", "AGENT", "STATE", "ROUNDS", "SPENT", "AGE"]
+    if any(notes := [_note_on(run) for run in found]):
+        head, rows = [*head, "NOTE"], [[*row, note] for row, note in zip(rows, notes, strict=True)]
     return _print_list("runs", head, rows, [r.tenant for r in found])
 
 
@@ -58,24 +61,29 @@ def show(id: AnyId, as_json: AsJson = False) -> None:
     """Show a packet and its options, or a live run's state."""
     with open_session() as session:
         found = session.packet(id) or session.run(id).info()
-    if as_json:
-        print_json(found)
-    elif isinstance(found, RunInfo):
-        _print_live(found)
-    else:
-        print_packet(out, found)
+        if as_json:
+            print_json(found)
+        elif isinstance(found, RunInfo):
+            _print_live(session, found)
+        else:
+            print_packet(out, found)
 
 
 def trace(id: RunId, as_json: AsJson = False) -> None:
     """Show each step of a run, with its verdict and its cost."""
     with open_session() as session:
-        rows = session.run(id).trace()
+        rows, parent_id = session.run(id).trace(), session.run(id).info().parent_id
     if as_json:
         print_json(rows)
     elif rows:
-        print_trace(out, rows)
+        print_trace(out, rows, parent_id)
     else:
         err.line("The run has taken no step yet.")
+
+
+def _note_on(run: RunInfo) -> str:
+    notes = {"sub-agent": run.parent_id, "archived": run.archived}
+    return ", ".join(note for note, applies in notes.items() if applies)
 
 
 def _check_choice(value: str | None, choices: list[str], option: str) -> None:
@@ -93,12 +101,17 @@ def _print_list(what: str, head: list[str], rows: list[list[Span]], tenants: lis
         out.table(rows, head=[*head, "TENANT"])
 
 
-def _print_live(run: RunInfo) -> None:
+def _print_live(session: Session, run: RunInfo) -> None:
+    calls = [row for row in session.run(run.id).trace() if row.child_id and not row.depth]
+    below = finish(session.store.lists.handoffs_below(run.id))
     fields: list[tuple[str, Span]] = [
         ("Run", run.id),
+        ("Parent", run.parent_id or ""),
+        ("Children", "\n".join(f"{row.child_id} ({row.action})" for row in calls)),
         ("Agent", run.agent),
         ("Tenant", run.tenant),
         ("State", run.state),
+        ("Waits on", "\n".join(f"{child.packet_id} ({child.state})" for child in below)),
         ("Submitted", moment(run.created_at)),
         ("Rounds", str(run.rounds)),
         ("Spent", usd(run.spend_usd)),

@@ -20,6 +20,7 @@ def run(
     tenant: options.Tenant = None,
     data: options.JobData = None,
     limit: options.Limit = None,
+    attach: options.Attach = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Run one job on the embedded fleet, and watch it."""
@@ -28,7 +29,9 @@ def run(
     prompt = options.read_prompt(prompt)
     fleet = Fleet(Plan(app, agent), settings, err.line)
     with fleet.running(), Client(settings.store_url) as client:
-        job = client.submit(agent, prompt, tenant=tenant, data=job_data, limits=limits)
+        job = client.submit(
+            agent, prompt, tenant=tenant, data=job_data, limits=limits, attachments=attach or ()
+        )
         packet, interrupted = _see_through(fleet, job, LiveView(settings, job.id, screen))
         screen.line()
         print_ending(screen, packet)

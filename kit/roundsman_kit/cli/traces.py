@@ -8,19 +8,26 @@ from roundsman_kit.cli.terminal import Screen, Span
 from roundsman_kit.cli.wording import brief, coloured, usd
 
 HEAD = ("#", "ACTION", "VERDICT", "RESULT", "GAINED", "COST", "LEFT")
+BELOW = "| "
+SENDERS = {"person": "a person", "code": "Roundsman", "harness": "the harness"}
 MAX_ARGUMENT_CHARS = 22
 MAX_RESULT_CHARS = 40
 MAX_REASON_CHARS = 200
 
 
-def print_trace(screen: Screen, rows: Sequence[TraceRow]) -> None:
+def print_trace(screen: Screen, rows: Sequence[TraceRow], parent_id: str | None = None) -> None:
     screen.table([_cells(row) for row in rows], head=HEAD, wrap={1: 3, 3: 3, 4: 1})
+    family = {parent_id: "Parent"} if parent_id else {}
+    family |= {row.child_id: f"{BELOW * row.depth}{row.action}" for row in rows if row.child_id}
+    if family:
+        screen.line()
+        screen.table([[who, (f"roundsman trace {id}", "cyan")] for id, who in family.items()])
 
 
 def _cells(row: TraceRow) -> list[Span]:
     verdict, _, why = (row.verdict or "").partition(": ")
     return [
-        str(row.round),
+        f"{BELOW * row.depth}{row.round}",
         _action(row),
         (verdict, "" if verdict == "allow" else "yellow"),
         _result(row, why),
@@ -39,13 +46,17 @@ def _action(row: TraceRow) -> Span:
             return "model", "dim"
         case "ending":
             return coloured(row.action)
+        case "message" if row.action == "compaction":
+            return "compaction", "dim"
         case "message":
-            return f"message from {row.action}"
+            return f"message from {SENDERS.get(row.action, row.action)}"
     return f"{row.action} {row.action_id or ''}".strip()
 
 
 def _result(row: TraceRow, why: str) -> str:
     tries = f"{row.attempts} attempts" if row.attempts > 1 else None
+    if row.status == "summary":
+        return "wrote a summary of old rounds"
     if row.status in ("succeeded", "whole"):
         parts = [tries, brief(row.result, MAX_RESULT_CHARS)]
     else:

@@ -1,7 +1,8 @@
 """The part of a client that on-call staff use."""
 
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from roundsman.client.jobs import check_edit, scrubbed
 from roundsman.core import claims, resolutions
@@ -10,7 +11,7 @@ from roundsman.core.errors import Rejected
 from roundsman.core.log import Approved, Entry
 from roundsman.core.packet import Packet
 from roundsman.core.run import Run
-from roundsman.core.values import Json
+from roundsman.core.values import Json, encodable
 from roundsman.scrubbing import Scrubber
 from roundsman.store.journal import Fenced, Journal
 from roundsman.store.runs import PAGE
@@ -76,25 +77,36 @@ class HandoffDesk:
         agent: str | None = None,
         tenant: str | None = None,
         group: str | None = None,
+        ids: Collection[str] | None = None,
+        ended_by: datetime | None = None,
         dry_run: bool = False,
         **details: Json,
     ) -> BulkResult:
-        """Resume or close every matching handoff that is open now. Admission paces the runs."""
+        """Resume or close every matching handoff that is open now. Admission paces the runs.
+
+        `ids` and `ended_by` keep to what a person was shown, while more may be coming in.
+        """
         if resolution not in ("resume", "close"):
             raise Rejected("not_an_option", "Only resume and close can be done in bulk.")
         if details.get("allow") is not None:
             raise Rejected("invalid_resolution", "A denied call must be allowed one at a time.")
         decision, result = resolutions.read_decision(resolution, by, details), BulkResult()
         # Listed first, so that a run which fails again meanwhile is not resumed twice.
-        cards = self._cards(reason=reason, agent=agent, tenant=tenant, group=group)
-        for card in [card async for card in cards]:
+        cards = {
+            card.id: card
+            async for card in self._cards(reason=reason, agent=agent, tenant=tenant, group=group)
+            if ended_by is None or card.ended_at <= ended_by
+        }
+        for id in cards if ids is None else dict.fromkeys(map(encodable, ids)):
             try:
-                if "settle" in card.options:
+                if id not in cards:
+                    raise Rejected("handoff_closed", "It is no longer open, or does not match.")
+                if "settle" in cards[id].options:
                     raise Rejected("not_an_option", "An effect is unknown, and needs its own look.")
-                await self._decide(card.id, decision, dry_run)
-                result.resolved.append(card.id)
+                await self._decide(id, decision, dry_run)
+                result.resolved.append(id)
             except Rejected as refusal:
-                result.skipped[card.id] = str(refusal)
+                result.skipped[id] = str(refusal)
         return result
 
     async def _decide(

@@ -108,6 +108,16 @@ class Lists:
         index = self.link.key("handoffs", f"{scope_of(tenant)}:{facet}")
         return int(await self.link.connection.call("ZCARD", index))
 
+    async def handoffs_below(self, run_id: str) -> list[Header]:
+        """The descendants that keep a run waiting until a person decides."""
+        call, found, parents = self.link.connection.call, [], [run_id]
+        for parent in parents:
+            if children := await call("SMEMBERS", self.link.key("children", parent)):
+                headers = await Runs(self.link).headers(children)
+                found += [header for header in headers if header.handoff and not header.is_over]
+                parents += [header.id for header in headers if header.state == "waiting"]
+        return sorted(found, key=lambda header: header.serial)
+
     async def _cards(
         self, tenant: str | None, facet: str, cursor: str | None, most: int
     ) -> list[tuple[str, Group]]:

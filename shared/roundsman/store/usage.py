@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from roundsman.core.counters import Series
@@ -10,8 +11,12 @@ from roundsman.core.money import in_usd
 from roundsman.core.values import Data
 from roundsman.store.keys import SERIES_SEPARATOR, scope_of
 from roundsman.store.link import Link, pairs
+from roundsman.store.runs import PAGE
 
 MONTH = re.compile(r"[0-9]{4}-(0[1-9]|1[0-2])")
+
+Account = tuple[str, str]
+"""A month and a tenant."""
 
 
 class UsageRow(Data):
@@ -39,17 +44,29 @@ class Usage:
         """For one UTC month, as in 2026-12, or for all time."""
         if month is not None and not MONTH.fullmatch(month):
             raise Rejected("invalid_month", f"{month!r} is not a month: write it as 2026-12.")
-        call, key = self.link.connection.call, self.link.key
         totals: dict[tuple[str, str], Counter[Series]] = defaultdict(Counter)
-        for each in [month] if month else await call("SMEMBERS", key("months")):
-            tenants = await call("SMEMBERS", key("spenders", each)) if tenant is None else [tenant]
-            for name in tenants:
-                stored = await call("HGETALL", key("usage", f"{each}:{scope_of(name)}"))
-                for series, total in pairs(stored).items():
-                    counter, its_agent, *labels = series.split(SERIES_SEPARATOR)
-                    if agent in (None, its_agent):
-                        totals[name, its_agent][counter, *labels] += int(total)
+        async for name, stored in self._totals(await self._accounts(tenant, month)):
+            for series, total in stored.items():
+                counter, its_agent, *labels = series.split(SERIES_SEPARATOR)
+                if agent in (None, its_agent):
+                    totals[name, its_agent][counter, *labels] += int(total)
         return [_row(*whose, totals[whose]) for whose in sorted(totals)]
+
+    async def _accounts(self, tenant: str | None, month: str | None) -> list[Account]:
+        call, key = self.link.connection.call, self.link.key
+        months = [month] if month else await call("SMEMBERS", key("months"))
+        if tenant is not None:
+            return [(each, tenant) for each in months]
+        return [(m, name) for m in months for name in await call("SMEMBERS", key("spenders", m))]
+
+    async def _totals(self, accounts: list[Account]) -> AsyncIterator[tuple[str, dict[str, str]]]:
+        """A page at a time, so that Redis is never held for long."""
+        for start in range(0, len(accounts), PAGE):
+            page = accounts[start : start + PAGE]
+            names = [f"{month}:{scope_of(tenant)}" for month, tenant in page]
+            (hashes,) = await self.link.run("usage", names=names)
+            for (_, tenant), flat in zip(page, hashes, strict=True):
+                yield tenant, pairs(flat)
 
 
 def _row(tenant: str, agent: str, totals: Counter[Series]) -> UsageRow:

@@ -85,15 +85,17 @@ async function refresh() {
 let textPosition = 0;
 
 async function followRun() {
-  const news = await (await get(`${main.dataset.news}&position=${textPosition}`)).json();
-  if (news.stepped) {
-    await refresh();
+  const followed = main.dataset.news;
+  const news = await (await get(`${followed}&position=${textPosition}`)).json();
+  if (news.stepped) await refresh();
+  // A sub-agent's step adds a row, but leaves the run's own version, and so its text, as they were.
+  if (main.dataset.news !== followed) {
     textPosition = 0;
-  } else if (news.text) {
-    const live = main.querySelector(".live");
-    if (live) live.textContent = (live.textContent + news.text).slice(-LIVE_TEXT_CHARS);
+    return;
   }
-  textPosition = news.position ?? textPosition;
+  textPosition = news.position;
+  const live = main.querySelector(".live");
+  if (live && news.text) live.textContent = (live.textContent + news.text).slice(-LIVE_TEXT_CHARS);
 }
 
 async function stayLive() {
