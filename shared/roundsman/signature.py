@@ -76,7 +76,7 @@ class Signature:
         except ValidationError as error:
             raise BadArguments(in_one_line(error)) from None
         values = {name: getattr(parsed, f"field_{name}") for name in self._names}
-        return Arguments(values, _meaning(values))
+        return Arguments(values, meaning(values))
 
     def check_fits(
         self, hook: Callable[..., Any], role: str, *leading: str, some: bool = False
@@ -128,23 +128,23 @@ def _parameter_types(function: Callable[..., Any]) -> dict[str, Any]:
     return get_type_hints(SimpleNamespace(__annotations__=written), namespace, include_extras=True)
 
 
-def _meaning(value: Any) -> Json:
+def meaning(value: Any) -> Json:
     """Unlike a dump, this masks and excludes nothing, and gives a set no order."""
     match value:
         case SecretStr() | SecretBytes() | Secret():
-            return _meaning(value.get_secret_value())
+            return meaning(value.get_secret_value())
         case BaseModel():
-            return _meaning(dict(value))
+            return meaning(dict(value))
         case Mapping():
-            return {str(key): _meaning(item) for key, item in value.items()}
+            return {str(key): meaning(item) for key, item in value.items()}
         case Set():
-            return sorted(map(_meaning, value), key=digest)
+            return sorted(map(meaning, value), key=digest)
         case list() | tuple():
-            return [_meaning(item) for item in value]
+            return [meaning(item) for item in value]
         case float() if value.is_integer():
             return int(value)
     if is_dataclass(value):
-        return {field.name: _meaning(getattr(value, field.name)) for field in fields(value)}
+        return {field.name: meaning(getattr(value, field.name)) for field in fields(value)}
     return to_jsonable_python(value, bytes_mode="hex", fallback=repr)
 
 

@@ -1,0 +1,68 @@
+"""Connections are few and short-lived, and no child outlives its worker."""
+
+import subprocess
+import threading
+from contextlib import suppress
+
+import psutil
+
+from roundsman import MCP, Call
+from tests.mcp.credentials import ACME
+from tests.mcp.plain_server import text
+from tests.support.processes import ROUNDSMAN, Fleet, until
+
+
+def is_running(pid):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def test_the_longest_idle_connection_makes_room(fleet_of, plain):
+    fleet = fleet_of([Call("plain_do")], plain(max_connections=2))
+    for tenant in "abac":
+        fleet.run("Go.", tenant=tenant)
+    a, b, a_again, c = plain.calls()
+    assert a == a_again
+    assert [is_running(pid) for pid in (a, b, c)] == [True, False, True]
+    fleet.close()
+    assert not any(map(is_running, (a, c)))
+
+
+def test_an_idle_connection_closes_and_the_next_call_opens_another(fleet_of, plain, site):
+    steps = [Call("plain_do"), Call("s_do")]
+    fleet = fleet_of(steps, plain(idle_s=0.2), MCP("s", url=site.url, idle_s=0.2))
+    fleet.run("Go.")
+    until(lambda: not is_running(plain.calls()[0]) and not site.sessions, "them to close")
+    assert [(a.status, a.attempts) for a in fleet.run("Go.").actions] == [("succeeded", 1)] * 2
+
+
+def test_reads_share_a_connection_and_run_together(play, site):
+    everyone = threading.Barrier(4, timeout=30)
+    site.call = lambda arguments: text(str(everyone.wait() * 0 + arguments["n"]))
+    declared = MCP("s", url=site.url, effect="read", max_connections=1)
+    packet = play([[Call("s_look", n=n) for n in range(4)]], declared)
+    assert [action.result for action in packet.actions] == ["0", "1", "2", "3"]
+    assert len(site.asked("initialize")) == 1
+
+
+def test_a_worker_killed_in_mid_call(server, tmp_path, plain):
+    with Fleet(server, tmp_path, app="tests.mcp.app", lease_s=2) as fleet:
+        fleet.env["CALLS"] = str(tmp_path / "calls")
+        command = [*ROUNDSMAN, "vault", "set", "acme", "plain"]
+        subprocess.run(command, input=ACME.encode(), env=fleet.env, check=True)
+        workers = fleet.start(workers=2)
+        run = fleet.client.submit("clerk", "Go.", tenant="acme")
+        child = psutil.Process(until(plain.calls, "the call")[0])
+        (grandchild,) = until(child.children, "the server's own child")
+
+        next(worker for worker in workers if worker.popen.pid == child.ppid()).kill()
+        until(lambda: not is_running(child.pid) and not is_running(grandchild.pid), "their death")
+        packet = run.wait(60)
+        assert (packet.reason, plain.calls()) == ("effect_unknown", [child.pid])
+
+        fleet.client.resolve(packet.id, "settle", by="dana", happened=True)
+        assert run.wait(60).reason == "end_turn"
+        assert next(worker for worker in workers if worker.alive).stop() == 0
+        assert not is_running(plain.calls()[1])
+    assert "sEcReT" not in server.stored_text() + "".join(worker.log for worker in workers)

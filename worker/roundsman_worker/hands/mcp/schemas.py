@@ -1,0 +1,91 @@
+"""A server's JSON schema, in the place of a function's annotations."""
+
+import json
+from collections.abc import Callable, Iterator
+from functools import cache, lru_cache
+from typing import Any
+
+from jsonschema import Draft202012Validator, SchemaError, ValidationError, validators
+from jsonschema.exceptions import best_match
+from pydantic_core import SchemaError as PatternError
+from pydantic_core import SchemaValidator, core_schema
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT202012
+
+from roundsman.core.secret_places import has_secrets, leaves
+from roundsman.core.values import Json, one_line
+from roundsman.signature import Arguments, BadArguments, Signature, meaning
+from roundsman_worker.hands.inside import Inside
+
+CONTEXT = "\0context"
+"""The name under which the context is passed beside the arguments."""
+MAX_WHY_CHARS = 300
+
+_NOTHING_REMOTE: Registry[Any] = Registry()
+
+
+class SchemaSignature(Signature):
+    def __init__(self, description: str, schema: dict[str, Json]) -> None:
+        self.context_parameter, self.context_type = CONTEXT, Inside
+        self.description = description
+        dialect = _linear(_dialect(schema))
+        # Some providers refuse an object with no `properties`, and some refuse `$schema`.
+        self.schema = {"properties": {}} | {k: v for k, v in schema.items() if k != "$schema"}
+        self.has_secrets = has_secrets(self.schema)
+        self._validator = dialect(self.schema, registry=_NOTHING_REMOTE)
+
+    def read(self, arguments: dict[str, Json]) -> Arguments:
+        if error := best_match(self._validator.iter_errors(arguments)):
+            place = ".".join(map(str, error.absolute_path))
+            why = error.message
+            if self.has_secrets or len(why) > MAX_WHY_CHARS:  # it quotes the value
+                why = one_line(f"breaks {error.validator}: {error.validator_value}", MAX_WHY_CHARS)
+            raise BadArguments(f"{place}: {why}" if place else why)
+        return Arguments(dict(arguments), meaning(arguments))
+
+    def check_fits(
+        self, hook: Callable[..., Any], role: str, *leading: str, some: bool = False
+    ) -> None:
+        """A server may change its tools at any time. A rule that then fails asks for a review."""
+
+
+@lru_cache(maxsize=1024)
+def flaw_in(written: str) -> str | None:
+    """Why a schema cannot be used. Every run asks, and mostly of the same ones."""
+    schema = json.loads(written)
+    try:
+        _dialect(schema).check_schema(schema, format_checker=None)
+        resolver = _NOTHING_REMOTE.resolver_with_root(DRAFT202012.create_resource(schema))
+        for path, value in leaves(schema):
+            if path and path[-1] == "$ref" and isinstance(value, str):
+                resolver.lookup(value)
+    except Unresolvable:
+        return "its schema refers to something outside itself"
+    except (SchemaError, TypeError, ValueError, AttributeError):
+        return "its schema is not valid"
+    return None
+
+
+def _dialect(schema: Json) -> Any:
+    return validators.validator_for(schema, default=Draft202012Validator)
+
+
+@cache
+def _linear(dialect: Any) -> Any:
+    """A pattern that backtracks would stop the event loop, so they are not given to `re`."""
+    return validators.extend(dialect, {"pattern": _match})  # type: ignore[no-untyped-call]
+
+
+def _match(_validator: Any, pattern: str, value: Json, _schema: Json) -> Iterator[ValidationError]:
+    matcher = _matcher(pattern)
+    if matcher and isinstance(value, str) and not matcher.isinstance_python(value):
+        yield ValidationError(f"does not match {pattern!r}")
+
+
+@lru_cache(maxsize=1024)
+def _matcher(pattern: str) -> SchemaValidator | None:
+    try:
+        return SchemaValidator(core_schema.str_schema(pattern=pattern))
+    except PatternError:
+        return None  # such as a look-ahead, which is left for the server to check
