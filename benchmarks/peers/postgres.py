@@ -29,7 +29,10 @@ SETTINGS = {
     "autovacuum": "off",
     "jit": "off",
 }
-TABLES_SIZE = "SELECT coalesce(sum(pg_total_relation_size(relid)), 0) FROM pg_stat_user_tables"
+SQUEEZE_AND_WEIGH = r"""
+SELECT 'VACUUM FULL ' || relid::regclass FROM pg_stat_user_tables \gexec
+SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables;
+"""
 
 
 @dataclass(frozen=True)
@@ -39,8 +42,8 @@ class Postgres:
 
     def stored_bytes(self) -> int:
         """Tables with their indexes, once dead rows and free space are squeezed out."""
-        asked = [program("psql"), self.url, "-XqAt", "-c", "VACUUM FULL", "-c", TABLES_SIZE]
-        return int(subprocess.check_output(asked))
+        psql = [program("psql"), "-XqAt", "-v", "ON_ERROR_STOP=1", self.url]
+        return int(subprocess.check_output(psql, input=SQUEEZE_AND_WEIGH, text=True))
 
 
 def program(name: str) -> str:

@@ -19,7 +19,7 @@ TUNING = {
 FINALISTS = {
     ("dbos", "burst"): ["", "style=call", "style=async,threads=8"],
     ("dbos", "alone"): ["style=call"],
-    ("dbos", "crowd"): [""],
+    ("dbos", "crowd"): ["", "style=async,threads=8"],
     ("langgraph", "alone"): ["pool=none", "pool=none,style=call"],
 }
 """Changes to a peer's tuning for one trial. Of several, all run and the best counts."""
