@@ -63,7 +63,7 @@ class PlanFirst:
         self._research = [*_names(research, "PlanFirst(research=)"), confirm_plan.name]
 
     async def propose(self, run: RunView) -> Proposal:
-        if any(a.tool == confirm_plan.name and a.status == "succeeded" for a in run.actions):
+        if run.successes(confirm_plan.name):
             return Ask()
         if run.draft is not None:
             return Call(confirm_plan.name, plan=run.draft)

@@ -95,9 +95,14 @@ def _pdf(data: bytes) -> dict[str, Any]:
 def _image(data: bytes) -> dict[str, Any]:
     from PIL import Image
 
-    with Image.open(io.BytesIO(data), formats=IMAGE_FORMATS) as image:
+    too_large = Rejected("too_large", f"An image may have {MAX_PIXELS} pixels at most.")
+    try:
+        image = Image.open(io.BytesIO(data), formats=IMAGE_FORMATS)
+    except Image.DecompressionBombError:
+        raise too_large from None
+    with image:
         if image.width * image.height > MAX_PIXELS:
-            raise Rejected("too_large", f"An image may have {MAX_PIXELS} pixels at most.")
+            raise too_large
         kind = str(image.format).lower().replace("mpo", "jpeg")  # as phones save them
         measures = {"media_type": f"image/{kind}", "width": image.width, "height": image.height}
         # A file that was cut short has a sound header, so all of it is read, as cheaply as can be.

@@ -24,7 +24,7 @@ class LogEntry(Data):
 
 
 async def entries_after(runs: Runs, run_id: str, cursor: str | None, most: int) -> list[LogEntry]:
-    if not (match := _CURSOR.fullmatch(cursor or "0.0")):
+    if not (match := _CURSOR.fullmatch(str(cursor or "0.0"))):
         raise Rejected("invalid_cursor", f"{cursor!r} is not the cursor of a log entry.")
     version, index = int(match[1]), int(match[2])
     found: list[LogEntry] = []

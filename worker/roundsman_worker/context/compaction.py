@@ -4,18 +4,20 @@
 5. Keep only the instructions, the prompt, progress as code states it, and the last round.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from roundsman.core.log import Compacted
 from roundsman.core.run import Run
-from roundsman_worker.context.progress import stand_in
+from roundsman_worker.context.progress import stand_in, standing_orders
 from roundsman_worker.context.window import WHOLE, Viewer
 
 REFILL_SHARE = 0.35
 """A compaction breaks the provider's cache, so it leaves only this share of the room in use."""
 RESULT_SHARE = 0.25
 SUMMARY_SHARE = 0.2
+NOTE_SHARE = 0.125
 ROUNDS_KEPT = (8, 4, 2, 1)
 SMALLEST_CAP_CHARS = 100
 POINTER_CHARS = 100
@@ -34,13 +36,15 @@ class Compactor:
     viewer: Viewer
     limit_chars: int
     """For the messages, when the instructions and tools have had their share."""
+    harness_tools: Sequence[str]
 
     def plan(self, may_summarise: bool) -> Compacted | Summarise:
         """The first level that is enough; or else the smallest layout that there is."""
         if not self._run.steps:
             return self._current
         capped = self._capped(self._current, 1, self._cap_chars)
-        if self.size(capped) <= self.limit_chars:
+        # Capping only what was never sent edits no history, and so drops no bound thinking.
+        if self.viewer.see(capped, self._run.edited_through).chars <= self.limit_chars:
             return capped
 
         layout = _changed(capped, 2, thinking_from=max(self._run.rounds, capped.thinking_from))
@@ -83,7 +87,8 @@ class Compactor:
 
     def _from_round(self, layout: Compacted, level: int, first: int) -> Compacted:
         """Cuts fall between rounds, so no call is parted from its result."""
-        note = stand_in(self._run, first, self.viewer.recall, self._room_chars // 8)
+        note = stand_in(self._run, first, self.viewer.recall, int(self._room_chars * NOTE_SHARE))
+        note += standing_orders(self._run, first, self.harness_tools, self._cap_chars)
         caps = {id: cap for id, cap in layout.caps.items() if self._run.actions[id].round >= first}
         return _changed(layout, level, kept_from=first, note=note, caps=caps)
 

@@ -1,5 +1,7 @@
 """What stands in for rounds that were cut: facts that code knows, and a model's summary."""
 
+from collections.abc import Sequence
+
 from roundsman.core.run import Run
 from roundsman.core.values import as_text, one_line
 from roundsman_worker.context.recall import round_as_text
@@ -35,6 +37,16 @@ def stand_in(run: Run, first_kept: int, recall: str, max_chars: int) -> str:
     for heading, items in sections.items():
         lines.append(f"{heading}: {_as_many_as_fit(items, max_chars // len(sections))}")
     return "\n".join(lines)
+
+
+def standing_orders(run: Run, first_kept: int, tools: Sequence[str], max_chars: int) -> str:
+    """The latest result of each of the harness's own tools, such as a confirmed plan."""
+    text = ""
+    for tool in filter(run.successes.get, tools):
+        last = next(a for a in reversed(run.ledger) if (a.tool, a.status) == (tool, "succeeded"))
+        if last.round < first_kept:
+            text += f"\nResult {last.id}, of {tool}: {as_text(last.result)}"
+    return text[:max_chars]
 
 
 def summary_request(run: Run, first_kept: int, max_chars: int) -> str:

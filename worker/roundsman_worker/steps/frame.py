@@ -65,7 +65,8 @@ class _Framer:
         refused = self._estimate.refused_chars
         self.limit_chars = int(min(limit, refused * SHRINK_AFTER_OVERFLOW if refused else limit))
         preamble_chars = len(self._instructions) + round.toolbox(recalling=True).chars
-        self.compactor = Compactor(self._viewer, self.limit_chars - preamble_chars)
+        harness_tools = [tool.name for tool in served.harness_tools]
+        self.compactor = Compactor(self._viewer, self.limit_chars - preamble_chars, harness_tools)
 
     def conversation(self) -> Question:
         run = self._round.run
