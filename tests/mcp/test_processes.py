@@ -1,5 +1,6 @@
 """Connections are few and short-lived, and no child outlives its worker."""
 
+import asyncio
 import subprocess
 import threading
 from contextlib import suppress
@@ -7,6 +8,11 @@ from contextlib import suppress
 import psutil
 
 from roundsman import MCP, Call
+from roundsman.settings import Settings
+from roundsman.store.store import Store
+from roundsman_worker.hands.keyring import Keyring
+from roundsman_worker.hands.mcp.catalogue import read_pages
+from roundsman_worker.hands.mcp.server import Server
 from tests.mcp.credentials import ACME
 from tests.mcp.plain_server import text
 from tests.support.processes import ROUNDSMAN, Fleet, until
@@ -37,13 +43,45 @@ def test_an_idle_connection_closes_and_the_next_call_opens_another(fleet_of, pla
     assert [(a.status, a.attempts) for a in fleet.run("Go.").actions] == [("succeeded", 1)] * 2
 
 
+def test_a_command_that_died_while_idle_leaves_no_doubt(fleet_of, plain):
+    steps = [Call("plain_look"), Call("plain_do")]
+    fleet = fleet_of(steps, plain(rules={"do": {"approval": True}}))
+    packet = fleet.run("Go.")
+    psutil.Process(pid := plain.calls()[0]).kill()
+    until(lambda: not psutil.pid_exists(pid), "its death")
+    assert fleet.resolve(packet, "approve").actions[1].status == "succeeded"
+
+
 def test_reads_share_a_connection_and_run_together(play, site):
     everyone = threading.Barrier(4, timeout=30)
-    site.call = lambda arguments: text(str(everyone.wait() * 0 + arguments["n"]))
+
+    def answer(arguments):
+        everyone.wait()
+        return text(str(arguments["n"]))
+
+    site.call = answer
     declared = MCP("s", url=site.url, effect="read", max_connections=1)
     packet = play([[Call("s_look", n=n) for n in range(4)]], declared)
     assert [action.result for action in packet.actions] == ["0", "1", "2", "3"]
     assert len(site.asked("initialize")) == 1
+
+
+def test_more_tenants_than_connections_take_turns(site, server):
+    async def crowd():
+        store = Store.open(settings)
+        shop = Server(MCP("s", url=site.url, max_connections=3), Keyring(store, settings), ())
+        try:
+            return await asyncio.gather(*(shop.ask(t, read_pages, reach_s=60) for t in tenants))
+        finally:
+            await shop.close()
+            await store.close()
+
+    tenants = "abcdefghij"
+    settings, open_at_once = Settings(redis_url=server.url), []
+    site.before = lambda seen: open_at_once.append(len(site.sessions))
+    assert [len(tools) for tools in asyncio.run(crowd())] == [2] * 10
+    assert max(open_at_once) <= 3
+    assert (len(site.asked("initialize")), site.sessions) == (10, set())
 
 
 def test_a_worker_killed_in_mid_call(server, tmp_path, plain):
