@@ -24,6 +24,7 @@ def main():
         ("faults", 100, "kills, pauses and drains"),
         ("seconds", 170, "over which both are spread"),
         ("workers", 4, "processes"),
+        ("far-workers", 2, "processes that serve only remote tools"),
         ("dispatchers", 2, "processes"),
     ):
         parser.add_argument(

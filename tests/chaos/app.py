@@ -2,29 +2,32 @@
 
 import json
 import os
+import sys
 import time
 
 from roundsman import Agent, Call, Model, Say, Scripted, ToolContext, tool
-from tests.chaos.jobs import MAX_OUTPUT_TOKENS, PRICE, TOOL_USD
+from tests.chaos.jobs import EFFECTS, FAR, MAX_OUTPUT_TOKENS, PRICE, TOOL_USD
 from tests.support.fleet_app import look_up, world
 
 
 def work(ctx, step, seconds):
     """The effect lands half-way, so that a fault is as likely before it as after."""
     facts = {"key": ctx.idempotency_key, "step": step, "attempt": ctx.attempt}
-    world.record("began", ctx.run_id, **facts)
+    world.record("began", ctx.run_id, far=FAR in sys.argv, **facts)
     time.sleep(seconds / 2)
     world.record("effect", ctx.run_id, **facts)
     time.sleep(seconds / 2)
     return ctx.attempt
 
 
-def declare(name, **rules):
+def declare(name, effect):
     def call(ctx: ToolContext, step: int, seconds: float):
         return work(ctx, step, seconds)
 
     call.__name__ = name
-    return tool(cost_usd=TOOL_USD, **rules)(call)
+    reconcile = look_up if "checked" in name else None
+    queue = FAR if name.endswith(FAR) else None
+    return tool(effect, cost_usd=TOOL_USD, reconcile=reconcile, queue=queue)(call)
 
 
 def follow_prompt(run):
@@ -35,12 +38,12 @@ def follow_prompt(run):
     return Call(name, **arguments)
 
 
-TOOLS = [
-    declare("look", effect="read"),
-    declare("put", effect="idempotent"),
-    declare("pay", effect="unsafe"),
-    declare("pay_checked", effect="unsafe", reconcile=look_up),
-]
+def hand_out(run):
+    calls = [Call(name, **arguments) for name, arguments in json.loads(run.prompt)["calls"]]
+    return Say("finished") if run.rounds else calls
+
+
+TOOLS = [declare(name, effect) for name, effect in EFFECTS.items()]
 MODEL = Model(
     "openai-chat:test-model",
     base_url=f"{os.environ['PROVIDER_URL']}/v1",
@@ -51,3 +54,4 @@ MODEL = Model(
 
 scripted = Agent("scripted", model=Scripted(follow_prompt), tools=TOOLS)
 hosted = Agent("hosted", model=MODEL, tools=TOOLS)
+lead = Agent("lead", model=Scripted(hand_out), tools=[scripted, hosted])

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 
+from roundsman.store.connection import finish
 from tests.chaos.jobs import EFFECTS, TOOL_USD
 from tests.support.processes import until
 
@@ -14,28 +15,41 @@ KINDS = LOST, REPEATED, OVERSPENT, MISCOUNTED = (
 HALF_A_MICRO = 5e-7
 
 
-def audit(fleet, ports, world, jobs, histories):
+def audit(fleet, store, ports, world, jobs, histories):
     """The endings by reason, and a list of sentences for each kind of violation."""
-    stored = {run.id for run in fleet.client.runs(limit=10**9)}
     found = {kind: [] for kind in KINDS}
-    found[REPEATED] += [f"{id}: a second run of one job" for id in stored - histories.keys()]
     began, landed = (_grouped(world.seen(what), "run_id") for what in ("began", "effect"))
-    bills, packets = _grouped(world.seen("billed"), "job"), []
-    for job in jobs:
-        id = job.run_id
-        if id not in stored or (packet := fleet.client.run(id).packet()) is None:
+    bills, packets, billed_by_tenant = _grouped(world.seen("billed"), "job"), {}, Counter()
+    started = {history[0]["prompt"]: id for id, history in histories.items()}
+
+    def look_at(job, root):
+        """Return what the world billed for the job, with its children."""
+        id = job.run_id if job is root else started.get(job.prompt)
+        if id not in histories or (packet := fleet.client.run(id).packet()) is None:
             found[LOST].append(f"{id or job.key}: no ending")
-            continue
-        packets.append(packet)
+            return 0
+        packets[id] = packet
         billed_usd = len(began[id]) * TOOL_USD + sum(bill["usd"] for bill in bills[job.key])
+        billed_usd += sum(look_at(child, root) for child in job.children)
+        below = [packets.get(started.get(child.prompt)) for child in job.children]
         for kind, faults in (
             (REPEATED, repeats(packet, began[id], landed[id])),
             (OVERSPENT, overruns(job, packet, billed_usd)),
-            (MISCOUNTED, untruths(job, packet, landed[id], histories[id])),
+            (MISCOUNTED, untruths(job, packet, landed[id], histories[id], root)),
+            (MISCOUNTED, misreports(packet, below) if below else ()),
         ):
             found[kind] += [f"{id}: {fault}" for fault in faults]
-    found[MISCOUNTED] += _miscounts(fleet, ports, packets)
-    return Counter(packet.reason for packet in packets), found
+        return billed_usd
+
+    for job in jobs:
+        billed_by_tenant[job.tenant] += look_at(job, job)
+    prompts = Counter(history[0]["prompt"] for history in histories.values())
+    found[REPEATED] += [
+        f"{started[p]}: a second run of one job" for p, n in prompts.items() if n > 1
+    ]
+    found[OVERSPENT] += _tenants_overruns(store, billed_by_tenant)
+    found[MISCOUNTED] += [*_leftovers(store), *_miscounts(fleet, ports, packets.values())]
+    return Counter(packet.reason for packet in packets.values()), found
 
 
 def repeats(packet, began, landed):
@@ -63,24 +77,44 @@ def overruns(job, packet, billed_usd):
         yield f"took {packet.rounds} of {limits.max_rounds} rounds"
 
 
-def untruths(job, packet, landed, history):
+def misreports(parent, children):
+    truth = ["succeeded" if child and child.ok else "failed" for child in children]
+    if (told := [action.status for action in parent.actions]) != truth:
+        yield f"was told {told} of children that were {truth}"
+
+
+def untruths(job, packet, landed, history, root):
     keys, statuses = {effect["key"] for effect in landed}, [a.status for a in packet.actions]
     if (endings := sum(entry["kind"] == "ended" for entry in history)) != 1:
         yield f"ended {endings} times"
-    for action in packet.actions:
+    for action in () if job.children else packet.actions:
         has_landed, is_write = action.idempotency_key in keys, EFFECTS[action.tool] != "read"
         if action.status == "succeeded" and not has_landed:
             yield f"{action.id} succeeded, and never landed"
         if is_write and has_landed and action.status not in ("succeeded", "unknown"):
             yield f"{action.id} landed, and is {action.status}"
     true_reasons = {
-        "end_turn": statuses == ["succeeded"] * len(job.calls),
+        "end_turn": job.children or statuses == ["succeeded"] * len(job.calls),
         "effect_unknown": "unknown" in statuses,
-        "budget_exhausted": "max_cost_usd" in job.limits,
+        "budget_exhausted": "max_cost_usd" in root.limits or job.tenant == "thrifty",
         "max_rounds": packet.rounds == job.limits.get("max_rounds"),
     }
     if not true_reasons.get(packet.reason):
         yield f"ended as {packet.reason} with no cause: {packet.detail}"
+
+
+def _tenants_overruns(store, billed_usd):
+    months = finish(store.link.connection.call("SCARD", store.link.key("months")))
+    for info in finish(store.tenants.all()):
+        cap_usd, billed = info.monthly_usd, billed_usd[info.tenant]
+        if cap_usd is not None and max(billed / months, info.spent_usd) > cap_usd + HALF_A_MICRO:
+            yield f"{info.tenant} was billed {billed:.6f} under a cap of {cap_usd}"
+
+
+def _leftovers(store):
+    for info in finish(store.tenants.all()):
+        if info.held_usd or info.running or info.queued:
+            yield f"a tenant is left with {info}"
 
 
 def _miscounts(fleet, ports, packets):
@@ -91,7 +125,7 @@ def _miscounts(fleet, ports, packets):
         ("runs_ended_total", {}, len(packets)),
         ("handoffs_open", {}, sum(not packet.final for packet in packets)),
         ("rounds_total", {}, sum(packet.rounds for packet in packets)),
-        ("spend_usd_total", {}, sum(packet.spend.usd for packet in packets)),
+        ("spend_usd_total", {}, sum(p.spend.usd for p in packets if not p.parent_id)),
     ]:
         counted = fleet.metric(f"roundsman_{name}", *ports, **labels)
         if abs(counted - expected) > HALF_A_MICRO:

@@ -44,6 +44,7 @@ def plan_faults(count, random):
 class Member:
     role: str
     process: object
+    queue: str | None = None
     state: str = "starting"
     """Or "up", "paused" or "down"."""
     back_at: float = 0
@@ -64,7 +65,7 @@ class Supervisor:
         self.crashes = []
         """The logs of processes that were up, and then ended with no help."""
         self.uptime = []
-        """Each time that it looked, and the roles that had a process up."""
+        """Each time that it looked, and the roles and queues that had a process up."""
 
     def up(self, role):
         return [m for m in self.members if (m.role, m.state) == (role, "up")]
@@ -91,7 +92,9 @@ class Supervisor:
         self._note_uptime()
 
     def _note_uptime(self):
-        self.uptime.append((time.time(), {m.role for m in self.members if m.state == "up"}))
+        self.uptime.append(
+            (time.time(), {m.queue or m.role for m in self.members if m.state == "up"})
+        )
 
     def _tend(self, member):
         process = member.process

@@ -14,7 +14,9 @@ class Report:
     seed: int
     seconds: float
     runs: int
+    children: int
     calls: int
+    far_calls: int
     blows: list
     planned_faults: int
     crashes: list
@@ -41,7 +43,8 @@ class Report:
 
     def lines(self):
         yield (
-            f"Seed {self.seed}: {self.runs} runs, {self.calls} tool calls and "
+            f"Seed {self.seed}: {self.runs} runs ({self.children} of them children), "
+            f"{self.calls} tool calls ({self.far_calls} remote) and "
             f"{len(self.blows)} faults in {self.seconds:.0f} s"
         )
         yield "\nFaults"
@@ -52,7 +55,7 @@ class Report:
         yield f"\n{'Seconds from kill to next step':<36}   runs    p50    p95    max"
         yield _spread("all kills", self.takeovers)
         fleet_up = [takeover for takeover in self.takeovers if takeover.fleet_was_up]
-        yield _spread("store, dispatcher and a worker up", fleet_up)
+        yield _spread("a process of every role up", fleet_up)
         yield "\nViolations"
         for kind, found in self.findings.items():
             yield _row(kind, len(found))

@@ -6,9 +6,12 @@ from contextlib import ExitStack
 from random import Random
 from threading import Event
 
+from roundsman.settings import Settings
+from roundsman.store.connection import finish
+from roundsman.store.store import Store
 from tests.chaos.audit import audit
 from tests.chaos.faults import Member, Supervisor, plan_faults
-from tests.chaos.jobs import billing_model, make_job, submit
+from tests.chaos.jobs import FAR, billing_model, caps_for, make_job, submit
 from tests.chaos.report import Report
 from tests.chaos.takeovers import time_takeovers
 from tests.support.processes import Fleet, RedisServer
@@ -23,14 +26,19 @@ SETTLE_S = 90
 """How long after the last fault a run may take to end, before it counts as lost."""
 
 
-def run_storm(folder, *, runs, faults, seconds, seed, workers=4, dispatchers=2):
+def run_storm(folder, *, runs, faults, seconds, seed, workers=4, far_workers=2, dispatchers=2):
     random, world, began = Random(seed), World(folder), time.monotonic()
     jobs, plan = [make_job(number, random) for number in range(runs)], plan_faults(faults, random)
     with ExitStack() as stack:
         provider = stack.enter_context(Provider(billing_model(world)))
         server = stack.enter_context(RedisServer(folder / "redis"))
         fleet = stack.enter_context(Fleet(server, folder, app="tests.chaos.app"))
-        supervisor = _start(fleet, workers, dispatchers, provider.url)
+        store = Store.open(Settings(redis_url=server.url, prefix=fleet.prefix), blocking=True)
+        stack.callback(lambda: finish(store.close()))
+        for tenant, caps in caps_for(jobs).items():
+            finish(store.tenants.set(tenant, **caps))
+        queues = ["default"] * workers + [FAR] * far_workers
+        supervisor = _start(fleet, queues, dispatchers, provider.url)
 
         given_up = Event()
         backend = stack.enter_context(ThreadPoolExecutor(1))
@@ -46,14 +54,17 @@ def run_storm(folder, *, runs, faults, seconds, seed, workers=4, dispatchers=2):
 
         for worker in supervisor.up("worker"):  # so that no straggling effect is missed
             worker.process.stop()
-        histories = {job.run_id: fleet.history(job.run_id) for job in jobs if job.run_id}
+        stored = fleet.client.runs(limit=10**9)
+        histories = {run.id: fleet.history(run.id) for run in stored}
         ports = [dispatcher.port for dispatcher in supervisor.up("dispatcher")]
-        endings, violations = audit(fleet, ports, world, jobs, histories)
+        endings, violations = audit(fleet, store, ports, world, jobs, histories)
         return Report(
             seed=seed,
             seconds=time.monotonic() - began,
             runs=len(histories),
+            children=sum(run.parent_id is not None for run in stored),
             calls=len(world.seen("began")),
+            far_calls=sum(call["far"] for call in world.seen("began")),
             blows=supervisor.blows,
             planned_faults=faults,
             crashes=supervisor.crashes,
@@ -63,13 +74,13 @@ def run_storm(folder, *, runs, faults, seconds, seed, workers=4, dispatchers=2):
         )
 
 
-def _start(fleet, workers, dispatchers, provider_url):
+def _start(fleet, queues, dispatchers, provider_url):
     members = [Member("store", fleet.server)]
     for _ in range(dispatchers):
         members.append(Member("dispatcher", fleet.spawn("dispatcher", "--port", "0")))
-    for _ in range(workers):
-        worker = fleet.spawn("worker", fleet.app, PROVIDER_URL=provider_url)
-        members.append(Member("worker", worker))
+    for queue in queues:
+        worker = fleet.spawn("worker", fleet.app, "--queues", queue, PROVIDER_URL=provider_url)
+        members.append(Member("worker", worker, queue))
     for member in members[1:]:
         member.process.await_log(f"{member.role} ready")
     supervisor = Supervisor(members)
@@ -100,6 +111,9 @@ def _settle(supervisor, fleet, last_submit):
     while time.monotonic() < deadline:
         supervisor.tend()
         ready = supervisor.all_up and last_submit.done()
+        for packet in fleet.client.handoffs() if ready else ():
+            if packet.parent_id:  # its parent waits for on-call
+                fleet.client.resolve(packet.id, "close", by="on-call")
         if ready and all(run.packet_id for run in fleet.client.runs(limit=10**9)):
             return
         time.sleep(10 * TICK_S if ready else TICK_S)

@@ -2,16 +2,18 @@ from random import Random
 
 from roundsman import Agent, Call, Say, Scripted, tool
 from roundsman_kit import TestFleet
-from tests.chaos.audit import KINDS, overruns, repeats, untruths
+from tests.chaos.audit import KINDS, misreports, overruns, repeats, untruths
 from tests.chaos.faults import SHARES, plan_faults
 from tests.chaos.jobs import Job
 from tests.chaos.storm import run_storm
 
 
 def test_a_small_storm_breaks_no_promise(tmp_path):
-    report = run_storm(tmp_path, runs=40, faults=4, seconds=5, seed=1, workers=2, dispatchers=1)
+    sizes = {"workers": 2, "far_workers": 1, "dispatchers": 1}
+    report = run_storm(tmp_path, runs=32, faults=4, seconds=5, seed=1, **sizes)
     assert (report.violations, report.crashes) == ({kind: [] for kind in KINDS}, [])
-    assert (report.endings.total(), len(report.blows)) == (40, 4)
+    assert (report.endings.total(), len(report.blows)) == (32 + report.children, 4)
+    assert report.children >= 8 and report.far_calls > 0
     assert report.endings["end_turn"] > 0
     assert "  runs lost                               0" in report.lines()
 
@@ -30,12 +32,13 @@ def test_the_audit_notices_each_broken_promise():
     once = [{"key": packet.actions[0].idempotency_key, "step": 0, "attempt": 1}]
     ended = [{"kind": "ended"}]
     assert not [*repeats(packet, once, once), *overruns(job, packet, 0.01)]
-    assert not [*untruths(job, packet, once, ended)]
+    assert not [*untruths(job, packet, once, ended, job)]
 
     assert [*repeats(packet, once * 2, once)] == ["step 0 ran with no intent of its own"]
     assert [*repeats(packet, once, once * 2)] == ["step 0 is unsafe, and landed more than once"]
     assert [*overruns(job, packet, 0.02)] == ["was billed 0.020000, and counted only 0.01"]
-    assert [*untruths(job, packet, once, ended * 2)] == ["ended 2 times"]
-    assert "never landed" in next(untruths(job, packet, [], ended))
+    assert [*untruths(job, packet, once, ended * 2, job)] == ["ended 2 times"]
+    assert "never landed" in next(untruths(job, packet, [], ended, job))
+    assert "was told ['succeeded']" in next(misreports(packet, [None]))
     job.limits["max_cost_usd"] = 0.005
     assert [*overruns(job, packet, 0.01)] == ["spent 0.01 under a cap of 0.005"]

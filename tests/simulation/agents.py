@@ -1,14 +1,16 @@
-"""The agents under test: a tool of each effect class, a policy, and priced models."""
+"""The agents under test: each effect class, near and far; a policy; sub-agents; priced models."""
 
 from roundsman import Agent, Allow, Deny, Limits, Model, Price, Progress, ToolContext, tool
-from roundsman_worker.roster import Served
+from roundsman.settings import Settings
+from roundsman_worker.roster import Roster
 from tests.simulation.world import TOOL_MICROS, TOOL_TIMEOUT_S
 
 NEEDS_APPROVAL_USD = 100
 FORBIDDEN_USD = 1000
+FAR = "far"
 
 
-def _service(name, effect, reconcile=None):
+def _service(name, effect, reconcile=None, queue=None):
     @tool(
         effect,
         name=name,
@@ -16,6 +18,7 @@ def _service(name, effect, reconcile=None):
         timeout_s=TOOL_TIMEOUT_S,
         cost_usd=TOOL_MICROS / 1e6,
         reconcile=reconcile,
+        queue=queue,
     )
     async def call(ctx: ToolContext, item: str, usd: int) -> dict:
         """Act on an item."""
@@ -24,8 +27,8 @@ def _service(name, effect, reconcile=None):
     return call
 
 
-def _model(name, **price):
-    terms = {"context_window": 100_000, "max_output_tokens": 400, "price": Price(**price)}
+def _model(name, price, **terms):
+    terms |= {"context_window": 100_000, "max_output_tokens": 400, "price": price}
     return Model(f"openai-chat:{name}", base_url="https://models.invalid/v1", **terms)
 
 
@@ -34,31 +37,41 @@ async def _look_it_up(ctx, item, usd):
 
 
 def _within_reason(call, run):
-    return Deny("That is too much.") if call.arguments["usd"] >= FORBIDDEN_USD else Allow()
+    return Deny("That is too much.") if call.arguments.get("usd", 0) >= FORBIDDEN_USD else Allow()
 
 
 def _every_item_done(run):
-    done = {action.arguments["item"] for action in run.actions if action.status == "succeeded"}
+    succeeded = (action.arguments for action in run.actions if action.status == "succeeded")
+    done = {arguments.get("item") or arguments["task"] for arguments in succeeded}
     return Progress(
         covered={item: True for item in run.data["items"] if item in done},
         missing=[item for item in run.data["items"] if item not in done],
     )
 
 
-TOOLS = (
-    _service("look", "read"),
-    _service("save", "idempotent"),
-    _service("pay", "unsafe"),
-    _service("ship", "unsafe", reconcile=_look_it_up),
-)
-_SHARED = {
-    "model": _model("large", input=3, output=15),
-    "tools": TOOLS,
-    "policy": _within_reason,
-    "limits": Limits(max_rounds=8, max_cost_usd=1, review_ttl_s=15, max_outage_s=20),
-}
-clerk = Agent(
-    "clerk", fallback=[_model("small", input=1, output=5)], done_when=_every_item_done, **_SHARED
-)
-talker = Agent("talker", **_SHARED)
-ROSTER = (Served(clerk), Served(talker))
+def _services(suffix="", queue=None):
+    return (
+        _service(f"look{suffix}", "read", queue=queue),
+        _service(f"save{suffix}", "idempotent", queue=queue),
+        _service(f"pay{suffix}", "unsafe", queue=queue),
+        _service(f"ship{suffix}", "unsafe", reconcile=_look_it_up, queue=queue),
+    )
+
+
+def _agent(name, model, *sub_agents, **terms):
+    limits = Limits(max_rounds=8, max_cost_usd=1, review_ttl_s=15, max_outage_s=20)
+    tools = (*NEAR_TOOLS, *FAR_TOOLS, *sub_agents)
+    return Agent(name, model=model, tools=tools, policy=_within_reason, limits=limits, **terms)
+
+
+NEAR_TOOLS, FAR_TOOLS = _services(), _services("_far", FAR)
+LARGE = _model("large", Price(input=3, output=15))
+SMALL = _model("small", Price(input=1, output=5))
+PACED = _model("paced", LARGE.price, requests_per_minute=6, tokens_per_minute=3000)
+
+intern = _agent("intern", LARGE)
+deputy = _agent("deputy", PACED, intern)
+clerk = _agent("clerk", LARGE, deputy, fallback=[SMALL], done_when=_every_item_done)
+talker = _agent("talker", LARGE, deputy)
+SUB_AGENT_OF = {clerk.name: deputy.name, talker.name: deputy.name, deputy.name: intern.name}
+HOME_ROSTER, FAR_ROSTER = (Roster([clerk, talker], Settings.load(), q) for q in ([], [FAR]))

@@ -8,7 +8,7 @@ from tests.simulation.agents import FORBIDDEN_USD, NEEDS_APPROVAL_USD, clerk
 from tests.simulation.evidence import Stored, micros
 from tests.simulation.people import People
 from tests.simulation.provider import Provider
-from tests.simulation.scenario import Job
+from tests.simulation.scenario import Scenario
 from tests.simulation.world import SECRET, World
 
 CHECKS = []
@@ -21,16 +21,28 @@ def check(function):
 
 @dataclass(frozen=True)
 class Aftermath:
-    jobs: list[Job]
+    scenario: Scenario
     world: World
     provider: Provider
     people: People
     commands: list
     stored: Stored
+    most_running: Counter
+    queues_of: dict
+
+    @property
+    def jobs(self):
+        return self.scenario.jobs
+
+    def root_of(self, job):
+        return next(root for root in self.jobs if root.includes(job.name))
+
+    def billed_micros(self, job):
+        return sum(self.world.billed_micros[each.name] for each in job.tree)
 
     def ended(self):
         """Each job whose run has ended, with that run and its last packet."""
-        jobs = {job.name: job for job in self.jobs}
+        jobs = {job.name: job for root in self.jobs for job in root.tree}
         for run in self.stored.runs:
             if run.header.at_rest and run.packets:
                 yield jobs[run.replayed.job.prompt], run, run.packets[-1]
@@ -45,8 +57,9 @@ class Aftermath:
 @check
 def every_job_has_one_run_and_it_ends(after):
     ended = sorted((job.name, run.header.id) for job, run, _ in after.ended())
+    roots = [(name, id) for name, id in ended if "/" not in name]
     accepted = [(job.name, after.people.run_ids.get(job.name)) for job in after.jobs]
-    if ended != accepted or len(after.stored.runs) != len(accepted):
+    if roots != accepted or len(after.stored.runs) != len(ended):
         yield f"accepted {accepted}, stored {len(after.stored.runs)}, ended {ended}"
 
 
@@ -55,6 +68,17 @@ def nothing_is_left_scheduled(after):
     for name, members in after.stored.scheduled.items():
         if members:
             yield f"{name} holds {members}"
+
+
+@check
+def every_message_is_heard_once_and_in_order(after):
+    for job, run, last in after.ended():
+        if (heard := [entry.text for entry in run.logged("heard")]) != list(job.messages):
+            yield f"{job.name} was sent {list(job.messages)}, and heard {heard}"
+        asked = (m for m in after.provider.heard if m[0].text == job.name)
+        told = {getattr(message, "text", None) for request in asked for message in request}
+        if last.ok and not job.messages.keys() <= told:
+            yield f"{job.name} succeeded, and its model never saw a message"
 
 
 @check
@@ -157,7 +181,7 @@ def _approves(decision, visit):
 @check
 def every_bill_is_recorded(after):
     for job, _, packet in after.ended():
-        billed, recorded = after.world.billed_micros[job.name], micros(packet.spend.usd)
+        billed, recorded = after.billed_micros(job), micros(packet.spend.usd)
         if billed > recorded:
             yield f"{job.name} was billed {billed} micro-dollars, and recorded {recorded}"
 
@@ -188,6 +212,7 @@ def no_hold_outlives_its_round(after):
 @check
 def the_world_agrees_with_each_success(after):
     served = {v.item for v in after.world.visits if v.landed or v.effect == "read"}
+    served |= {job.name for job, _, packet in after.ended() if packet.ok}
     for job, _, packet in after.ended():
         undone = [order.item for order in job.orders if order.item not in served]
         if packet.ok and job.agent == clerk.name and undone:
@@ -200,7 +225,7 @@ def the_world_agrees_with_each_success(after):
 def the_world_agrees_with_each_write(after):
     for _, run, last in after.ended():
         for packet in run.packets:
-            for action in packet.actions:
+            for action in (action for action in packet.actions if "task" not in action.arguments):
                 landed = after.world.has_landed(action.idempotency_key)
                 may_land_later = packet is not last and action.status not in ("failed", "cancelled")
                 if landed and action.status not in ("succeeded", "unknown") and not may_land_later:
@@ -211,13 +236,15 @@ def the_world_agrees_with_each_write(after):
 
 @check
 def a_cancel_is_obeyed_and_never_invented(after):
-    for job, _, packet in after.ended():
-        cancelled, asked = packet.reason == "user_cancel", after.people.cancels.get(job.name)
-        over_anyway = packet.ok or packet.resolution in ("close", "expire")
-        if cancelled and asked is None:
+    cancels = after.people.cancels
+    for job, run, last in after.ended():
+        packets = run.packets if job.messages else [last]  # a message reopens a cancelled run
+        cancelled = any(packet.reason == "user_cancel" for packet in packets)
+        over_anyway = any(p.ok or p.resolution in ("close", "expire") for p in packets)
+        if cancelled and after.root_of(job).name not in cancels:
             yield f"nobody cancelled {job.name}"
-        if asked and not (cancelled or over_anyway):
-            yield f"{job.name} was cancelled, and ended with {packet.reason}"
+        if cancels.get(job.name) and not (cancelled or over_anyway):
+            yield f"{job.name} was cancelled, and ended with {last.reason}"
 
 
 @check
@@ -226,7 +253,8 @@ def each_ending_has_one_packet_event_and_count(after):
     for job, run, _ in after.ended():
         logged = [(entry.packet_id, entry.reason) for entry in run.logged("ended")]
         packets = [(packet.id, packet.reason) for packet in run.packets]
-        events = [(e.data["packet_id"], e.data["reason"]) for e in run.events if e.type == "done"]
+        done = (e.data for e in run.events if (e.type, e.run_id) == ("done", run.header.id))
+        events = [(data["packet_id"], data["reason"]) for data in done]
         if not logged == packets == events:
             yield f"the log has {logged}, the packets {packets}, the events {events}"
         endings.update((job.agent, reason) for _, reason in logged)
@@ -250,7 +278,8 @@ def the_log_read_afresh_gives_the_packet(after):
         afresh, header = Packet.of(run.replayed), run.header
         if differing := [k for k, v in afresh if v != getattr(packet, k) and k != "late_results"]:
             yield f"{packet.id} differs from its log in {differing}"
-        if (header.state, header.spent_micros) != (packet.reason, micros(packet.spend.usd)):
+        spent = header.spent_micros + header.spent_below_micros
+        if (header.state, spent) != (packet.reason, micros(packet.spend.usd)):
             yield f"{packet.id} differs from its run's header"
     spent = sum(run.header.spent_micros for run in after.stored.runs)
     if (counted := sum(after.stored.counted("spend_micros").values())) != spent:

@@ -19,23 +19,27 @@ from roundsman_worker.workplace import OUTAGE_PAUSE_S, Workplace, through_outage
 from tests.simulation.broker import Broker
 from tests.simulation.faults import LEASE_S
 from tests.simulation.network import Network
-from tests.simulation.timeline import Timeline, here, nap
+from tests.simulation.timeline import DAY_S, Timeline, here, nap
 from tests.simulation.world import SECRET
 
 RENEWAL_S = LEASE_S / 4
 IDLE_S = 10
 AGENT_GRACE_MS = 3_600_000
+KEEPS = (("leased", "ok"), ("sent", "sent"))
+"""A commit's place and answer, if its run keeps its slot."""
 
 
 class Cluster:
-    def __init__(self, connection, faults, *, one_machine):
+    def __init__(self, connection, faults, *, one_machine, month_left_s=DAY_S):
         """Only on one machine can a worker tell that another is dead, and not just paused."""
         self.faults, self.one_machine = faults, one_machine
-        self.timeline = Timeline()
+        self.timeline = Timeline(month_left_s)
         self.network = Network(connection, self.timeline, faults)
         self.broker = Broker(self.timeline, faults)
         self.sound_store = Store(Link(connection, f"sim-{secrets.token_hex(6)}", self.timeline))
         """For looking on: it meets no fault, and leaves no trace in the history."""
+        self.queues_of = {}
+        """By a worker's process."""
         self.client = AsyncClient(store=self.connect())
 
     @contextmanager
@@ -99,8 +103,8 @@ class Cluster:
 class Worker:
     def __init__(self, cluster, roster, deps, provider, slots):
         self._cluster, self._slots = cluster, slots
-        self._manifests = [served.manifest for served in roster]
-        self._roster = {served.agent.name: copy.copy(served) for served in roster}
+        self._manifests, self._queues = roster.manifests, roster.queues
+        self._roster = {name: copy.copy(served) for name, served in roster.items()}
         for served in self._roster.values():
             served.deps = deps
         self._provider = provider
@@ -113,13 +117,13 @@ class Worker:
             store=cluster.connect(),
             roster=self._roster,
             providers=self._provider,
-            leases=Leases(process.name, LEASE_S * 1000, ["default"], self._manifests),
+            leases=Leases(process.name, LEASE_S * 1000, self._queues, self._manifests),
             scrubber=Scrubber([SECRET]),
             send=cluster.broker.send,
             is_known_dead=cluster.is_known_dead,
         )
-        process.on_sigterm = self._begin_drain
-        await through_outage(lambda: place.store.fleet.offer(self._manifests))
+        process.on_sigterm, cluster.queues_of[process] = self._begin_drain, self._queues
+        await through_outage(lambda: place.leases.offer(place.store))
         process.spawn(self._beat())
         await self._consume()
 
@@ -130,10 +134,10 @@ class Worker:
         await process.exit()
 
     async def _consume(self):
-        waiting = self._cluster.broker.waiting
+        broker = self._cluster.broker
         while not self._place.draining:
-            if waiting and len(self._rounds) < self._slots:
-                run_id, version, _ = waiting.popleft()
+            if len(self._rounds) < self._slots and (message := broker.take(self._queues)):
+                run_id, version, _ = message
                 self._rounds.add(task := here().spawn(play_round(self._place, run_id, version)))
                 task.add_done_callback(self._free_slot)
             else:
@@ -165,8 +169,10 @@ class Worker:
 
 
 def _frees_work(command):
-    left_its_slot = command.args.get("place") in ("queued", "waiting", "ended")
-    return left_its_slot or command.name in ("submit", "cancel", "put_back")
+    left_its_slot = (
+        command.name == "commit" and (command.args["place"], command.answer) not in KEEPS
+    )
+    return left_its_slot or command.name in ("submit", "cancel", "put_back", "send", "tenant_set")
 
 
 @contextmanager

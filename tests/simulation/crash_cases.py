@@ -5,8 +5,18 @@ from dataclasses import dataclass, field, replace
 from roundsman import Agent, Call, Say, Scripted
 from roundsman_kit.northstar import CASES as NORTHSTAR_JOBS
 from roundsman_kit.northstar import northstar
-from tests.simulation.agents import NEEDS_APPROVAL_USD, talker
-from tests.simulation.forecast import DECISION, NEXT, RESULT, SUBMIT, WAIT, Record, end
+from tests.simulation.agents import NEEDS_APPROVAL_USD, deputy, talker
+from tests.simulation.forecast import (
+    DECISION,
+    DELEGATE,
+    HOP,
+    NEXT,
+    RESULT,
+    SUBMIT,
+    WAIT,
+    Record,
+    end,
+)
 from tests.simulation.scenario import Job, Order
 from tests.simulation.world import TOOL_MICROS
 
@@ -25,6 +35,11 @@ class CrashCase:
     on_review: str | None = None
     """approve, cancel, or nothing, so that it expires."""
     faults: list[str] = field(default_factory=list)
+    caps: dict | None = None
+    """The tenant's."""
+    follow_up: str | None = None
+    """A message that is sent after the first ending."""
+    goes_far: bool = False
     one_machine: bool = False
     first_worker_drains: bool = False
     has_no_time_to_recover: bool = False
@@ -118,6 +133,40 @@ def _reviewed(on_review, then):
     )
 
 
+def _remote(tool, **terms):
+    return _one_call(
+        f"{tool}_far",
+        priced=False,
+        goes_far=True,
+        then=lambda attempt, finish: [HOP, *attempt, HOP, *finish],
+        **terms,
+    )
+
+
+def _capped_and_reopened():
+    again = [DECISION, replace(ASK, micros=1350), end("end_turn")]
+    return _one_call(
+        "save",
+        caps={"monthly_usd": 1, "max_running": 1, "max_queued": 1},
+        follow_up="One more thing.",
+        then=lambda attempt, finish: [*attempt, *finish, *again],
+    )
+
+
+def _delegated():
+    """The child's model is rate limited, and its call is reviewed."""
+    child = _one_call(
+        "save",
+        usd=NEEDS_APPROVAL_USD,
+        on_review="approve",
+        then=lambda attempt, finish: [end("review_required"), DECISION, *attempt, *finish],
+    )
+    _, first, *_, second, ending = child.records
+    order = Order(deputy.name, child.job.name, child=replace(child.job, agent=deputy.name))
+    records = [SUBMIT, first, DELEGATE, SUBMIT, WAIT, *child.records[1:], NEXT, second, ending]
+    return replace(child, prompt="root", job=Job("root", talker.name, [[order]]), records=records)
+
+
 EFFECT_CLASSES = {
     "read": {"tool": "look"},
     "idempotent": {"tool": "save"},
@@ -128,7 +177,7 @@ EFFECT_CLASSES = {
 
 CASES = {
     **{f"northstar_{job.name}": _northstar(job) for job in NORTHSTAR_JOBS},
-    **{f"scripted_{name}": _one_call(**t, priced=False) for name, t in EFFECT_CLASSES.items()},
+    **{f"remote_{name}": _remote(**terms) for name, terms in EFFECT_CLASSES.items()},
     **{f"priced_{name}": _one_call(**terms) for name, terms in EFFECT_CLASSES.items()},
     "review_approved": _reviewed("approve", lambda rest: [DECISION, *rest]),
     "review_cancelled": _reviewed("cancel", lambda rest: [end("user_cancel")]),
@@ -139,5 +188,7 @@ CASES = {
         faults=["tool lands after its time-out"],
         then=lambda attempt, finish: [*attempt, end("effect_unknown")],
     ),
+    "capped_and_reopened": _capped_and_reopened(),
+    "delegated": _delegated(),
     "drained_worker": _one_call("save", first_worker_drains=True),
 }

@@ -5,11 +5,13 @@ import copy
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from roundsman import Scripted
+from roundsman import Agent, Scripted
+from roundsman.settings import Settings
 from roundsman.store.connection import finish
 from roundsman_kit.northstar import northstar
 from roundsman_kit.northstar.world import Library
-from roundsman_worker.roster import Served
+from roundsman_worker.roster import Roster
+from tests.simulation.agents import FAR
 from tests.simulation.cluster import Cluster
 from tests.simulation.evidence import Stored, micros
 from tests.simulation.faults import Calm
@@ -45,11 +47,12 @@ class OneCrash(Calm):
 
     def _locate(self, process, side, command):
         commits = [c for c in self.carried if c.name == "commit"]
+        submits = {c.args.get("claim", c.args["id"]) for c in self.carried if c.name == "submit"}
         own = [c for c in self.carried if c.sender == process.name]
         on_lease = [c for c in own if c.name in ("lease", "commit", "put_back") and c.args]
         return Crash(
             process.role,
-            records=any(c.name == "submit" for c in self.carried) + len(commits),
+            records=len(submits) + len(commits),
             held_micros=commits[-1].args["held"] if commits else 0,
             leased=bool(on_lease) and _leaves_it_leased(on_lease[-1]),
             straight_after_a_record=(side, command.name) == ("after", "commit"),
@@ -75,10 +78,8 @@ class Sweep:
     def __init__(self, connection, case):
         self._connection, self._case = connection, case
         self._attempts, self._scripted_turns = [], []
-        agent = replace(case.agent, tools=[self._watched_tool(tool) for tool in case.agent.tools])
-        if isinstance(agent.model, Scripted):
-            agent = replace(agent, model=self._watched_script(agent.model.steps))
-        self._roster = [Served(agent)]
+        agent, queues = self._watched(case.agent), ["default", *[FAR] * case.goes_far]
+        self._rosters = [Roster([agent], Settings.load(), [queue]) for queue in queues]
 
     def play(self, crash_at=None):
         case, faults = self._case, OneCrash(self._case, crash_at)
@@ -88,7 +89,8 @@ class Sweep:
             world = World(timeline, faults)
             provider = Provider(world, faults, [case.job] if case.job else [])
             deps = Library() if case.agent is northstar else world
-            cluster.add_worker(self._roster, deps=deps, provider=provider)
+            for roster in self._rosters:
+                cluster.add_worker(roster, deps=deps, provider=provider)
             cluster.add_dispatcher()
             cluster.supervise("client", lambda: self._backend(cluster))
 
@@ -106,10 +108,17 @@ class Sweep:
     async def _backend(self, cluster):
         """It keeps nothing, so after a crash it starts again from the top."""
         case, client = self._case, cluster.client
+        if case.caps:
+            await cluster.connect().tenants.set("*", **case.caps)
         run = await submit(client, case.agent.name, case.prompt, data=case.data, limits=case.limits)
-        bell = ending_bell(cluster, run)
+        bell = ending_bell(cluster)
         while not self._seen_through:
             packet = await run.packet()
+            if packet and case.follow_up:
+                await run.send(case.follow_up, idempotency_key="once")
+                packet = await run.packet()
+            if packet is None and case.job and case.job.tree[1:]:
+                packet = next(iter(await client.handoffs()), None)
             if packet and "approve" not in packet.options:
                 self._seen_through = True
             elif packet and case.on_review == "approve":
@@ -120,19 +129,30 @@ class Sweep:
                 await nap(bell, LOOK_AGAIN_S)
 
     def _outcome(self, stored, provider, history):
-        (run,) = stored.runs
+        (run,) = (run for run in stored.runs if not run.header.parent_id)
+        packets = sum(len(each.packets) for each in stored.runs)
         done = sum(event.type == "done" for event in run.events)
-        assert done == sum(stored.counted("runs_ended").values()) == len(run.packets), history
+        assert done == sum(stored.counted("runs_ended").values()) == packets, history
         assert not any(stored.scheduled.values()) and not run.replayed.meter.held_micros, history
+        assert not stored.still_counted(), history
         return Outcome(
             reason=run.packets[-1].reason,
-            version=run.header.version,
-            packets=len(run.packets),
+            version=sum(each.header.version for each in stored.runs),
+            packets=packets,
             spend_micros=micros(run.packets[-1].spend.usd),
             model_calls=len(self._scripted_turns) + provider.requests.total(),
             tool_calls=Counter(tool for tool, _ in self._attempts),
             keys=len({key for _, key in self._attempts}),
         )
+
+    def _watched(self, agent):
+        tools = [
+            self._watched(each) if isinstance(each, Agent) else self._watched_tool(each)
+            for each in agent.tools
+        ]
+        if isinstance(agent.model, Scripted):
+            agent = replace(agent, model=self._watched_script(agent.model.steps))
+        return replace(agent, tools=tools)
 
     def _watched_tool(self, tool):
         async def watched(ctx, **arguments):

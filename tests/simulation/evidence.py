@@ -1,5 +1,6 @@
 """What the store says once it is all over, read afresh."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 from roundsman import AsyncRunHandle, Event, Packet
@@ -7,10 +8,13 @@ from roundsman.core.log import Record
 from roundsman.core.money import MICROS_PER_USD
 from roundsman.core.run import Run
 from roundsman.scrubbing import Scrubber
+from roundsman.store.connection import finish
 from roundsman.store.formats import parse
 from roundsman.store.journal import read_run
 from roundsman.store.link import pairs
 from roundsman.store.replies import Header
+
+SCHEDULED = ("queued", "turns", "parked", "admitted", "children")
 
 
 def micros(usd):
@@ -51,26 +55,66 @@ class Stored:
     counters: dict[tuple, int]
     handoffs: list[str]
     scheduled: dict[str, list[str]]
-    """The members of the due, queued and admitted sets."""
+    """The members of each set that holds live runs, or turns for them."""
+    tenants: dict[str, dict[str, str]]
+    """Each one's hash, by scope."""
+    held_below: dict[str, int]
 
     @classmethod
-    async def read(cls, store):
+    async def read(cls, store, with_runs=True):
         call, key = store.link.connection.call, store.link.key
         counters = pairs(await call("HGETALL", key("counters")))
+        names = sorted(await call("KEYS", f"{store.link.prefix}:*"))
+
+        def ids_of(kind):
+            start = key(kind, "")
+            return [name.removeprefix(start) for name in names if name.startswith(start)]
+
+        async def members(name):
+            is_set = await call("TYPE", name) == "set"
+            return sorted(await (call("SMEMBERS", name) if is_set else call("ZRANGE", name, 0, -1)))
+
+        scheduled = [key(kind, id) for kind in SCHEDULED for id in ids_of(kind)]
         return cls(
-            runs=[await StoredRun.read(store, id) for id in await _ids(store, "run")],
+            runs=[await StoredRun.read(store, id) for id in ids_of("run") if with_runs],
             counters={tuple(series.split("|")): int(n) for series, n in counters.items()},
             handoffs=await call("ZRANGE", key("handoffs", "*:all"), 0, -1),
-            scheduled={
-                "due": await call("ZRANGE", key("due"), 0, -1),
-                "queued": await call("ZRANGE", key("turns", "default"), 0, -1),
-                "admitted": sorted(await call("SMEMBERS", key("admitted", "default"))),
+            scheduled={name: await members(name) for name in (key("due"), *scheduled)},
+            tenants={s: pairs(await call("HGETALL", key("tenant", s))) for s in ids_of("tenant")},
+            held_below={
+                id: int(await call("HGET", key("run", id), "held_below") or 0)
+                for id in ids_of("run")
             },
         )
+
+    def still_counted(self):
+        """What tenants and parents are left holding, running or queueing."""
+        left = {
+            f"{name} of {scope}": int(fields.get(name, 0))
+            for scope, fields in self.tenants.items()
+            for name in ("held", "running", "queued")
+        }
+        left |= {f"held below {id}": total for id, total in self.held_below.items()}
+        return {what: total for what, total in left.items() if total}
 
     def counted(self, name):
         """A counter's totals that are not zero, by their labels."""
         return {series[1:]: n for series, n in self.counters.items() if series[0] == name and n}
+
+
+class Headcount:
+    """The most runs of each tenant that ever had a slot at once, by the runs' own headers."""
+
+    def __init__(self, cluster):
+        self.most = Counter()
+        self._runs, self._ids = cluster.sound_store.runs, set()
+        cluster.network.watch(self._look)
+
+    def _look(self, command):
+        if command.name == "lease" and command.answer:
+            self._ids.add(command.args["id"])
+            headers = finish(self._runs.headers(sorted(self._ids))) if len(self._ids) > 1 else []
+            self.most |= Counter(h.tenant for h in headers if h.place in ("sent", "leased"))
 
 
 async def _ids(store, name, start=""):

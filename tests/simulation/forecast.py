@@ -11,10 +11,10 @@ CAP_MICROS = 1_000_000
 
 @dataclass(frozen=True)
 class Record:
-    """One record of a run's log."""
+    """One record of a run's log, or of its child's."""
 
     kind: str
-    """submit, ask, intent, result, wait, next, takeover, decision or end."""
+    """submit, ask, intent, result, wait, hop, delegate, next, takeover, decision or end."""
     name: str = ""
     """The tool of an intent, or the reason of an end."""
     micros: int = 0
@@ -26,6 +26,7 @@ class Record:
 
 SUBMIT, RESULT, WAIT, NEXT = Record("submit"), Record("result"), Record("wait"), Record("next")
 TAKEOVER, DECISION = Record("takeover"), Record("decision")
+HOP, DELEGATE = Record("hop"), Record("delegate")
 
 
 def end(reason):
@@ -85,11 +86,11 @@ def _recovered(case, crash):
     if not crash.leased:
         return case.records
 
-    if last.kind == "ask":
+    if last.kind in ("ask", "delegate"):
         return [*stored, TAKEOVER, last, *rest]
     if last.kind == "intent":
         return [*stored, TAKEOVER, *_after_a_lost_attempt(case, last, made, rest)]
-    if rest[0] == WAIT:  # the back-off passed while the lease ran out
+    if rest[0] == WAIT:  # the back-off or the child ended while the lease ran out
         return [*stored, TAKEOVER, *rest[1:]]
     return [*stored, TAKEOVER, *rest]
 

@@ -48,6 +48,16 @@ def _reservation():
     return patch.object(budget, "Quote", Free)
 
 
+def _shared_holds():
+    """A run takes no notice of the money that others hold under its caps."""
+    return _edit_lua("reserve", "grant > unheld", "false")
+
+
+def _cascade():
+    """A cancel stops the run that it names, and none below it."""
+    return _edit_lua("cancel", "do cancel(child) end", "do end")
+
+
 def _approval():
     async def allow(round, call):
         return validate.ALLOW
@@ -63,6 +73,8 @@ SAFEGUARDS = {
     "fence": _fence,
     "intent": _stored_intent,
     "reservation": _reservation,
+    "sharing": _shared_holds,
+    "cascade": _cascade,
     "approval": _approval,
     "scrubbing": _scrubbing,
 }

@@ -58,15 +58,23 @@ class Command:
     args: dict
     answer: object = None
 
+    @property
+    def entries(self):
+        """Those that a commit carried, as JSON."""
+        record = json.loads(self.words[6]) if self.name == "commit" else {"entries": []}
+        return [entry for _, entry in record["entries"]]
+
     def __str__(self):
         facts = [
             f"{key}={self.args[key]}"
-            for key in ("id", "version", "place", "state", "spent", "held")
+            for key in ("id", "version", "place", "queue", "state", "spent", "held")
             if key in self.args
         ]
         if self.name == "commit":
-            facts += [entry["kind"] for _, entry in json.loads(self.words[6])["entries"]]
+            facts += [entry["kind"] for entry in self.entries]
             facts.append(f"#{digest(self.words[5:])[:6]} -> {self.answer}")
+        elif self.name in ("reserve", "submit", "cancel"):
+            facts.append(f"-> {self.answer}")
         elif self.name == "lease":
             facts.append("-> granted" if self.answer else "-> stale")
         return " ".join([self.name, *facts])
@@ -84,8 +92,13 @@ class Network:
 
     def bell(self, rings_for):
         """An event that such commands set. It stands in for a read that would block."""
-        self._listeners.append((rings_for, asyncio.Event()))
-        return self._listeners[-1][1]
+        bell = asyncio.Event()
+        self.watch(lambda command: rings_for(command) and bell.set())
+        return bell
+
+    def watch(self, listener):
+        """Call this straight after each command, before anything else can happen."""
+        self._listeners.append(listener)
 
     async def call(self, *words):
         faults, command = self._faults, self._read(words)
@@ -138,7 +151,6 @@ class Network:
             command.answer = reply[1]
         self.carried.append(command)
         self._timeline.note(command)
-        for rings_for, bell in self._listeners:
-            if rings_for(command):
-                bell.set()
+        for listener in self._listeners:
+            listener(command)
         return reply

@@ -1,7 +1,8 @@
-"""The backend that submits and cancels a job, and the people on call, with a record of each act."""
+"""The backend that submits, steers and cancels, and the people on call, and what each did."""
 
 import asyncio
 from dataclasses import dataclass
+from functools import partial
 
 from roundsman import Packet, Rejected, StoreUnavailable
 from roundsman_worker.workplace import through_outage
@@ -34,15 +35,13 @@ async def submit(client, agent, prompt, **terms):
                 lambda: client.submit(agent, prompt, idempotency_key=prompt, **terms)
             )
         except Rejected as refusal:
-            if refusal.code != "no_such_agent":
+            if refusal.code not in ("no_such_agent", "queue_full"):
                 raise
             await asyncio.sleep(1)
 
 
-def ending_bell(cluster, run):
-    return cluster.network.bell(
-        lambda command: command.args.get("id") == run.id and command.args.get("place") == "ended"
-    )
+def ending_bell(cluster):
+    return cluster.network.bell(lambda command: command.args.get("place") == "ended")
 
 
 class People:
@@ -55,8 +54,9 @@ class People:
         self._cluster, self._world, self._dice = cluster, world, cluster.faults.dice
         self._errands = []
 
-    async def see_through(self, jobs):
-        for job in jobs:
+    async def see_through(self, scenario):
+        await _until_done([self._start(self._set_caps(scenario.caps))])
+        for job in scenario.jobs:
             self._start(self._own(job))
         await _until_done(self._errands)
 
@@ -64,27 +64,51 @@ class People:
         self._errands.append(self._cluster.timeline.new_process("client").spawn(errand))
         return self._errands[-1]
 
+    async def _set_caps(self, caps):
+        tenants = self._cluster.connect().tenants
+        for tenant, its_caps in caps.items():
+            if its_caps:
+                await through_outage(partial(tenants.set, tenant, **its_caps))
+
     async def _own(self, job):
         await asyncio.sleep(job.submit_at_s)
-        client = self._cluster.client
-        run = await submit(client, job.agent, job.name, data=job.data, limits=job.limits)
+        terms = {name: getattr(job, name) for name in ("data", "limits", "tenant", "priority")}
+        run = await submit(self._cluster.client, job.agent, job.name, **terms)
         self.run_ids[job.name] = run.id
         if job.cancel_after_s is not None:
             self._start(self._cancel(job, run, job.cancel_after_s))
 
-        bell, handled = ending_bell(self._cluster, run), 0
+        sender = self._start(self._send(job, run))
+
+        bell, handled = ending_bell(self._cluster), 0
         while True:
-            packet = await through_outage(run.packet)
-            if packet is None:
+            all_sent = sender.done()
+            packet = await through_outage(run.packet) or await self._handoff_below(job)
+            if packet is None or (packet.final and not all_sent):
                 await nap(bell, LOOK_AGAIN_S)
-            elif packet.final or self._dice.random() < 0.1:  # some handoffs are never taken up
+            elif packet.final or self._is_left_alone(job, packet):
                 return
+            elif not all_sent and "resume" in packet.options and self._dice.random() < 0.5:
+                await _until_done([sender])  # a message sends it on instead
             else:
                 handled += 1
                 if self._dice.random() < 0.1:
                     self._start(self._cancel(job, run, self._dice.uniform(0.5, 1.5)))
                 weary, racers = handled > MOST_HANDOFFS_SENT_ON, self._dice.choice((1, 1, 2))
                 await _until_done([self._start(self._decide(packet, weary)) for _ in range(racers)])
+
+    async def _handoff_below(self, job):
+        listed = await through_outage(self._cluster.client.handoffs) if job.tree[1:] else []
+        return next((p for p in listed if p.parent_id and job.includes(p.prompt)), None)
+
+    def _is_left_alone(self, job, packet):
+        """Some handoffs are never taken up, of those that nothing else waits behind."""
+        return not (packet.parent_id or job.messages) and self._dice.random() < 0.1
+
+    async def _send(self, job, run):
+        for text, pause_s in job.messages.items():
+            await asyncio.sleep(pause_s)
+            await through_outage(partial(run.send, text, idempotency_key=text))
 
     async def _cancel(self, job, run, after_s):
         await asyncio.sleep(after_s)

@@ -20,7 +20,7 @@ class Provider:
         """The jobs to which it gave a whole final answer."""
         self.heard = []
         self._world, self._faults = world, faults
-        self._jobs = {job.name: job for job in jobs}
+        self._jobs = {job.name: job for root in jobs for job in root.tree}
         self._down_until_s = Counter()
 
     async def ask(self, request, on_delta):
@@ -71,13 +71,15 @@ class Provider:
 
 
 def _next_calls(job, messages):
-    """The plan, then once more whatever it was told had failed, then a claim to be done."""
+    """The plan, then once more each tool that it was told had failed, then a claim to be done."""
     turns = [message for message in messages if isinstance(message, Turn)]
     if len(turns) < len(job.plan):
         wanted = [(order.tool, order.arguments) for order in job.plan[len(turns)]]
     elif len(turns) == len(job.plan):
-        failed = {m.call_id for m in messages if isinstance(m, ToolResult) and m.is_error}
-        wanted = [(c.name, c.arguments) for turn in turns for c in turn.calls if c.id in failed]
+        errors = (m for m in messages if isinstance(m, ToolResult) and m.is_error)
+        failed = {error.call_id for error in errors if "do not make it again" not in error.text}
+        calls = (call for turn in turns for call in turn.calls if "task" not in call.arguments)
+        wanted = [(call.name, call.arguments) for call in calls if call.id in failed]
     else:
         wanted = []
     return [

@@ -1,8 +1,11 @@
 """What a seed asks of the fleet, and the size of that fleet."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from tests.simulation.agents import FORBIDDEN_USD, NEEDS_APPROVAL_USD, ROSTER, TOOLS
+from tests.simulation import agents
+from tests.simulation.timeline import DAY_S
+
+TENANTS = ("acme", "globex")
 
 
 @dataclass(frozen=True)
@@ -12,21 +15,28 @@ class Order:
     tool: str
     item: str
     usd: int = 1
+    child: "Job | None" = None
+    """The plan of the sub-agent that this calls. Its name is the item."""
 
     @property
     def arguments(self):
-        return {"item": self.item, "usd": self.usd}
+        return {"task": self.item} if self.child else {"item": self.item, "usd": self.usd}
 
 
 @dataclass(frozen=True)
 class Job:
     name: str
+    """A path: it begins with its parent's name, as each of its items begins with its own."""
     agent: str
     plan: list[list[Order]]
     """The calls of each turn."""
     limits: dict = field(default_factory=dict)
+    tenant: str = TENANTS[0]
+    priority: int = 0
     submit_at_s: float = 0
     cancel_after_s: float | None = None
+    messages: dict[str, float] = field(default_factory=dict)
+    """Each text, and the pause before it is sent."""
 
     @property
     def orders(self):
@@ -34,46 +44,93 @@ class Job:
 
     @property
     def data(self):
-        return {"job": self.name, "items": [order.item for order in self.orders]}
+        return {"items": [order.item for order in self.orders]}
+
+    @property
+    def tree(self):
+        """This job, and all those below it."""
+        return [self, *(job for order in self.orders if order.child for job in order.child.tree)]
+
+    def includes(self, name):
+        return f"{name}/".startswith(f"{self.name}/")
 
 
 @dataclass(frozen=True)
 class Scenario:
     jobs: list[Job]
+    caps: dict[str, dict]
+    """By tenant."""
     worker_slots: list[int]
+    far_slots: list[int]
     dispatchers: int
     one_machine: bool
+    month_left_s: float
 
     @classmethod
     def draw(cls, dice):
+        jobs = [_root(dice, f"job{n}") for n in range(dice.choice((1, 1, 2, 2, 3)))]
+        far = {tool.name for tool in agents.FAR_TOOLS}
+        goes_far = any(o.tool in far for root in jobs for job in root.tree for o in job.orders)
         return cls(
-            jobs=[_job(dice, f"job{n}") for n in range(dice.randint(1, 3))],
-            worker_slots=[dice.randint(1, 3) for _ in range(dice.randint(2, 3))],
+            jobs=jobs,
+            caps={tenant: _caps(dice) for tenant in TENANTS},
+            worker_slots=[dice.randint(1, 3) for _ in range(dice.randint(1, 3))],
+            far_slots=[dice.randint(1, 2) for _ in range(goes_far * dice.randint(1, 2))],
             dispatchers=dice.randint(1, 2),
             one_machine=dice.random() < 0.5,
+            month_left_s=dice.uniform(0, 30) if dice.random() < 0.2 else DAY_S,
         )
 
 
-def _job(dice, name):
-    plan = [
-        [_order(dice, f"{name}/{turn}.{n}") for n in range(dice.choice((1, 1, 2, 3)))]
-        for turn in range(dice.randint(1, 2))
-    ]
-    tight = {
-        "max_cost_usd": (0.35, dice.randint(8, 30) / 1000),
-        "max_seconds": (0.15, dice.randint(1, 40)),
-        "max_rounds": (0.1, dice.randint(1, 2)),
-    }
-    return Job(
-        name,
-        agent=dice.choice(ROSTER).agent.name,
-        plan=plan,
-        limits={limit: total for limit, (chance, total) in tight.items() if dice.random() < chance},
-        submit_at_s=dice.uniform(0, 3),
-        cancel_after_s=dice.uniform(0, dice.choice((3, 30))) if dice.random() < 0.2 else None,
+def _some_of(dice, **chances_and_values):
+    return {name: v for name, (chance, v) in chances_and_values.items() if dice.random() < chance}
+
+
+def _caps(dice):
+    return _some_of(
+        dice,
+        monthly_usd=(0.3, dice.randint(18, 50) / 1000),
+        max_running=(0.3, dice.randint(1, 2)),
+        max_queued=(0.2, 1),
     )
 
 
+def _root(dice, name):
+    sends = dice.choice((0, 0, 0, 0, 0, 1, 2))
+    return replace(
+        _job(dice, name, dice.choice((agents.clerk.name, agents.talker.name)), most_turns=2),
+        limits=_some_of(
+            dice,
+            max_cost_usd=(0.35, dice.randint(14, 36) / 1000),
+            max_seconds=(0.15, dice.randint(1, 40)),
+            max_rounds=(0.1, dice.randint(1, 2)),
+        ),
+        tenant=dice.choices(TENANTS, weights=(3, 1))[0],
+        priority=dice.randint(-1, 1),
+        submit_at_s=dice.uniform(0, 3),
+        cancel_after_s=dice.uniform(0, dice.choice((3, 30))) if dice.random() < 0.2 else None,
+        messages={f"{name} note {n}": dice.uniform(0, dice.choice((3, 30))) for n in range(sends)},
+    )
+
+
+def _job(dice, name, agent, most_turns):
+    turns = range(dice.randint(1, most_turns))
+    return Job(name, agent, [_turn(dice, f"{name}/{turn}", agent) for turn in turns])
+
+
+def _turn(dice, name, agent):
+    """Sub-agents come in company, since that is when they run side by side."""
+    below = agents.SUB_AGENT_OF.get(agent) if dice.random() < 0.22 else None
+    return [
+        Order(below, item, child=_job(dice, item, below, most_turns=1))
+        if below and dice.random() < 0.8
+        else _order(dice, item)
+        for item in (f"{name}.{n}" for n in range(dice.choice((1, 1, 2, 3))))
+    ]
+
+
 def _order(dice, item):
-    (usd,) = dice.choices((1, NEEDS_APPROVAL_USD, FORBIDDEN_USD), weights=(84, 13, 3))
-    return Order(dice.choice(TOOLS).name, item, usd)
+    amounts = 1, agents.NEEDS_APPROVAL_USD, agents.FORBIDDEN_USD
+    (usd,) = dice.choices(amounts, weights=(84, 13, 3))
+    tools = agents.FAR_TOOLS if dice.random() < 0.2 else agents.NEAR_TOOLS
+    return Order(dice.choice(tools).name, item, usd)

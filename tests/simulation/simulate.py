@@ -7,10 +7,11 @@ from collections import Counter
 from dataclasses import dataclass
 
 from roundsman.store.connection import finish
-from tests.simulation.agents import ROSTER
+from tests.simulation import sharing_checks  # noqa: F401 (it registers them)
+from tests.simulation.agents import FAR, FAR_ROSTER, HOME_ROSTER
 from tests.simulation.checks import Aftermath
 from tests.simulation.cluster import Cluster
-from tests.simulation.evidence import Stored
+from tests.simulation.evidence import Headcount, Stored
 from tests.simulation.faults import Storm
 from tests.simulation.network import LATEST_ARRIVAL_S
 from tests.simulation.people import People
@@ -33,17 +34,20 @@ class Result:
 def simulate(connection, seed):
     dice = random.Random(seed)
     scenario, storm = Scenario.draw(dice), Storm(dice)
-    with Cluster(connection, storm, one_machine=scenario.one_machine).running() as cluster:
-        timeline = cluster.timeline
+    terms = {"one_machine": scenario.one_machine, "month_left_s": scenario.month_left_s}
+    with Cluster(connection, storm, **terms).running() as cluster:
+        timeline, headcount = cluster.timeline, Headcount(cluster)
         world = World(timeline, storm)
         provider, people = Provider(world, storm, scenario.jobs), People(cluster, world)
         for slots in scenario.worker_slots:
-            cluster.add_worker(ROSTER, deps=world, provider=provider, slots=slots)
+            cluster.add_worker(HOME_ROSTER, deps=world, provider=provider, slots=slots)
+        for slots in scenario.far_slots:
+            cluster.add_worker(FAR_ROSTER, deps=world, slots=slots)
         for _ in range(scenario.dispatchers):
             cluster.add_dispatcher()
 
         async def play():
-            await people.see_through(scenario.jobs)
+            await people.see_through(scenario)
             storm.stop()
             while not world.is_settled():
                 await asyncio.sleep(1)
@@ -55,7 +59,8 @@ def simulate(connection, seed):
         if not came_to_rest:
             violations.append(("the_fleet_comes_to_rest", f"still busy after {HORIZON_S} s"))
         stored = finish(Stored.read(cluster.sound_store))
-        after = Aftermath(scenario.jobs, world, provider, people, cluster.network.carried, stored)
+        seen = cluster.network.carried, stored, headcount.most, cluster.queues_of
+        after = Aftermath(scenario, world, provider, people, *seen)
         violations += after.violations()
         return Result(seed, [str(scenario), *timeline.history], violations, _tally(after, storm))
 
@@ -66,6 +71,8 @@ def _tally(after, storm):
     entries = [entry for run in runs for entry in run.entries]
     kinds = Counter(entry.kind for entry in entries)
     sent = Counter((command.name, command.answer == "fenced") for command in after.commands)
+    answers = Counter((c.name, c.answer) for c in after.commands if c.name == "reserve")
+    limits_hit = Counter(packet.limit_hit for packet in packets)
     return {
         "work": Counter(
             {
@@ -73,6 +80,24 @@ def _tally(after, storm):
                 "model calls": after.provider.requests.total(),
                 "tool calls": len(after.world.visits),
                 "writes landed": sum(visit.landed for visit in after.world.visits),
+            }
+        ),
+        "sharing": Counter(
+            {
+                "children": sum(run.header.parent_id is not None for run in runs),
+                "grandchildren": sum(len(run.replayed.job.ancestors) > 1 for run in runs),
+                "children's handoffs": sum(bool(p.parent_id and p.resolution) for p in packets),
+                "children cancelled": sum(
+                    bool(p.parent_id) and p.reason == "user_cancel" for p in packets
+                ),
+                "remote calls": sum(FAR in after.queues_of[v.process] for v in after.world.visits),
+                "messages": kinds["heard"],
+                "waits for held money": answers["reserve", "held"],
+                "stops at a parent's cap": limits_hit["parent_cost_usd"],
+                "stops at a tenant's cap": limits_hit["monthly_usd"],
+                "waits for a rate limit": sum(
+                    command.name == "pace" and bool(command.answer) for command in after.commands
+                ),
             }
         ),
         "faults": Counter(storm.struck),

@@ -16,10 +16,15 @@ NOT_SWEPT = {
     "token_create",
     "token_revoke",
     "note",
-    "pace",
-    "reserve",
-    "send",
-    "tenant_set",
+    "vault_put",
+    "vault_remove",
+    "vault_claim",
+    "vault_release",
+    "archive_take",
+    "archive_evict",
+    "thaw",
+    "import",
+    "erase",
 }
 
 

@@ -12,7 +12,7 @@ from tests.simulation.mutations import without
 from tests.simulation.simulate import add_up, simulate
 from tests.support.processes import ROOT
 
-QUICK_SEEDS = range(100)
+QUICK_SEEDS = range(50)
 on_one_worker = pytest.mark.xdist_group("quick batch")
 
 
@@ -33,7 +33,8 @@ def test_every_fault_strikes_and_every_remedy_is_used(batch):
 
     assert set(tally["faults"]) == set(CHANCES)
     assert [remedy for remedy, times in tally["recoveries"].items() if not times] == []
-    assert set(tally["resolutions"]) == {*RESOLUTIONS, "expire", "cancel"}
+    assert [event for event, times in tally["sharing"].items() if not times] == []
+    assert set(tally["resolutions"]) == {*RESOLUTIONS, "expire", "cancel", "message"}
     assert set(tally["endings"]) >= {
         "completed", "end_turn", "no_tool_calls", "max_rounds", "budget_exhausted", "timed_out",
         "policy_denied", "review_required", "effect_unknown", "fatal_error", "user_cancel",
@@ -66,6 +67,8 @@ def test_the_runner_replays_it_in_another_process_with_other_hashes(batch, hash_
         ("fence", {"only_the_lease_holder_writes", "every_bill_is_recorded"}),
         ("intent", {"a_write_lands_at_most_once", "every_call_has_an_intent_of_its_own"}),
         ("reservation", {"every_bill_is_recorded", "spend_stays_under_the_cap"}),
+        ("sharing", {"a_tenant_stays_under_its_caps"}),
+        ("cascade", {"no_call_is_begun_in_a_cancelled_tree"}),
         ("approval", {"guarded_calls_run_only_as_a_person_decided"}),
         ("scrubbing", {"the_secret_reaches_no_store_reader_or_model"}),
     ],

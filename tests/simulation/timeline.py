@@ -12,7 +12,8 @@ from collections import Counter
 
 from roundsman.store.clock import Clock
 
-EPOCH_MS = 1_800_000_000_000
+NEW_MONTH_MS = 1_801_440_000_000
+DAY_S = 86_400
 
 
 class Step:
@@ -34,7 +35,8 @@ class Step:
 class Timeline(Clock):
     """Runs one step at a time, and jumps to the next. It is also the store's clock."""
 
-    def __init__(self):
+    def __init__(self, month_left_s=DAY_S):
+        self._epoch_ms = NEW_MONTH_MS - round(month_left_s * 1000)
         self.elapsed_ms = 0
         self.history = []
         self.failures = []
@@ -48,7 +50,7 @@ class Timeline(Clock):
         self.outside = self.new_process("world")
 
     def now_ms(self):
-        return EPOCH_MS + self.elapsed_ms
+        return self._epoch_ms + self.elapsed_ms
 
     def observe(self, store_ms):
         pass

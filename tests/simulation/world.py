@@ -51,7 +51,7 @@ class World:
         return not any(busy) and not any(paused)
 
     async def serve(self, ctx, effect, item, usd):
-        job, key, now_ms = ctx.data["job"], ctx.idempotency_key, self._timeline.now_ms()
+        job, key, now_ms = item.rpartition("/")[0], ctx.idempotency_key, self._timeline.now_ms()
         visit = Visit(job, key, ctx.attempt, effect, item, usd, now_ms, here())
         self.visits.append(visit)
         self.billed_micros[job] += TOOL_MICROS

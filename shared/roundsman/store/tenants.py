@@ -76,15 +76,12 @@ class Tenants:
 
     async def reserve(self, lease: Header, *, committed: int, least: int, most: int) -> Grant:
         asked = {"committed": committed, "least": least, "most": most}
+        month = self.link.month()
         found = await self.link.run(
-            "reserve",
-            replicated=False,
-            id=lease.id,
-            token=lease.token,
-            month=self.link.month(),
-            **asked,
+            "reserve", replicated=False, id=lease.id, token=lease.token, month=month, **asked
         )
-        return Grant(*found)
+        # If the month ended on the way, the answer was about the wrong month's cap.
+        return Grant(*found) if month == self.link.month() else await self.reserve(lease, **asked)
 
 
 def _scope(tenant: str) -> str:
