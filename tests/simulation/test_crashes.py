@@ -8,7 +8,7 @@ from tests.simulation.forecast import Outcome, forecast
 from tests.simulation.mutations import without
 from tests.simulation.network import SCRIPTS, is_write
 
-# No run goes through these. A new script belongs in a case, or else here.
+# No agent in the cases goes through these. A new script belongs in a case, or else here.
 NOT_SWEPT = {
     "outbox_take",
     "outbox_report",
@@ -25,6 +25,8 @@ NOT_SWEPT = {
     "thaw",
     "import",
     "erase",
+    "workspace_place",
+    "workspace_use",
 }
 
 

@@ -69,7 +69,8 @@ class Served:
         if doubled := [name for name, count in names.items() if count > 1]:
             raise SetupError(f"two tools are named {doubled[0]}.")
         self.recall = tool("read", name="recall_log" if names["recall"] else "recall")(recall)
-        self.has_secret_arguments = any(each.signature.has_secrets for each in self.tools)
+        declared = any(each.signature.has_secrets for each in self.tools)
+        self.has_secret_arguments = declared or bool(self.listers)  # a server may yet list some
         self._toolboxes: dict[tuple[object, ...], Toolbox] = {}
 
     def toolbox(self, listings: Mapping[str, Listed], *, recalling: bool) -> Toolbox:

@@ -105,7 +105,8 @@ async def _retry(round: Round, action: ActionState) -> Valid | Pause | None:
 
 async def _elsewhere(round: Round, call: Valid) -> Hop | None:
     tool, home = call.tool, round.served.agent.queue
-    queue = await round.ask_hands(tool.where) if tool.where else tool.rules.queue
+    where = None if round.served.tools_only else tool.where  # its hands are alive only at home
+    queue = await round.ask_hands(where) if where else tool.rules.queue
     return None if (queue or home) in round.place.leases.queues else Hop(queue or home)
 
 

@@ -4,6 +4,9 @@ local LOOK_IN_MS = 600000
 local RESEND_MS = 3000
 local MAX_RESEND_MS = 60000
 
+-- A host's own queue has workers for only as long as that host lives.
+local HOST_QUEUE, HOST_LOOK_IN_MS = '^host%.', 2000
+
 -- Nobody holds a run that is not leased, so the dispatcher must see its deadline and its cancel.
 local function set_due(id, run, at)
   if run.cancel then at = now end
@@ -25,7 +28,8 @@ end
 
 local function count_queued(run, change)
   redis.call('HINCRBY', key.tenant(run.scope), 'queued', change)
-  redis.call('HINCRBY', key.queues, run.queue, change)
+  local left = redis.call('HINCRBY', key.queues, run.queue, change)
+  if left == 0 and string.find(run.queue, HOST_QUEUE) then redis.call('HDEL', key.queues, run.queue) end
 end
 
 local function vacate(id, run, place)
@@ -42,9 +46,6 @@ local function vacate(id, run, place)
     end
   end
 end
-
--- A host's own queue has workers for only as long as that host lives.
-local HOST_QUEUE, HOST_LOOK_IN_MS = '^host%.', 2000
 
 local function enqueue(id, run, queue)
   vacate(id, run, 'queued')
