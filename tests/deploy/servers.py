@@ -2,26 +2,19 @@
 
 import os
 import re
-import shutil
 from contextlib import ExitStack
 from urllib.parse import quote
 
 import kombu
-import pytest
 import redis
 
+from tests.deploy.programs import program
 from tests.support.processes import ROOT, Process, RedisServer, free_port, until
 
 MANUAL = ROOT / "docs/deploying.md"
 PASSWORD = "p@ss;w/rd:+ %7e"
 LOGIN = f"roundsman:{quote(PASSWORD, safe='')}"
 SERVICE, SENTINEL_PASSWORD = "fleet", "watchword-1"
-
-
-def program(name, *folders):
-    if found := shutil.which(name, path=os.pathsep.join([*folders, os.environ["PATH"]])):
-        return found
-    return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
 
 
 def documented_acl(prefix):
@@ -49,7 +42,7 @@ class GuardedRedis(RedisServer):
 
 
 class Sentinels(ExitStack):
-    """A primary, two replicas and three Sentinels, set up as the manual says."""
+    """A primary, its replicas and three Sentinels, set up as the manual says."""
 
     def __init__(self, folder, certificates):
         super().__init__()
@@ -59,30 +52,31 @@ class Sentinels(ExitStack):
         query = f"ssl_ca_certs={certificates.ca}&sentinel_password={SENTINEL_PASSWORD}"
         self.url = f"rediss+sentinel://{LOGIN}@{hosts}/{SERVICE}/0?{query}"
 
-    def start(self):
+    def start(self, replicas=2):
         first = self._add_server()
-        for _ in range(2):
+        for _ in range(replicas):
             self._add_server("--replicaof", "127.0.0.1", str(first.tls_port))
-        self.await_replicas(2)
+        until(lambda: self.redis.info("replication")["min_slaves_good_slaves"] == replicas)
         self.watchers = [self._add_sentinel(port) for port in self._ports]
         until(lambda: all(map(self._knows_the_others, self._ports)), "the Sentinels to meet")
         return self
 
     @property
     def primary(self):
-        """The last to be promoted, while two think that they are."""
-        claims = [s for s in self.servers if s.alive and s.redis.role()[0] == b"master"]
-        return claims[-1] if claims else None
+        """Until a failover."""
+        return self.servers[0]
 
     @property
     def redis(self):
         return self.primary.redis
 
-    def await_replicas(self, count):
-        def in_step():
-            return self.redis.info("replication")["min_slaves_good_slaves"] == count
+    def primary_address(self):
+        return self.ask("SENTINEL", "GET-MASTER-ADDR-BY-NAME", SERVICE)
 
-        until(lambda: self.primary and in_step(), "replicas")
+    def ask(self, *command, port=None):
+        url = f"rediss://:{SENTINEL_PASSWORD}@127.0.0.1:{port or self._ports[-1]}"
+        with redis.Redis.from_url(url, protocol=2, ssl_ca_certs=self._certificates.ca) as sentinel:
+            return sentinel.execute_command(*command)
 
     def _add_server(self, *options):
         folder = self._folder / f"redis-{len(self.servers)}"
@@ -107,13 +101,11 @@ class Sentinels(ExitStack):
         return self.enter_context(Process(command, path.with_suffix(".log")))
 
     def _knows_the_others(self, port):
-        options = {"password": SENTINEL_PASSWORD, "ssl_ca_certs": str(self._certificates.ca)}
         try:
-            with redis.Redis.from_url(f"rediss://127.0.0.1:{port}", protocol=2, **options) as asked:
-                state = asked.sentinel_master(SERVICE)
+            state = self.ask("SENTINEL MASTER", SERVICE, port=port)
         except redis.ConnectionError:
             return False
-        return (state["num-other-sentinels"], state["num-slaves"]) == (2, 2)
+        return (state["num-other-sentinels"], state["num-slaves"]) == (2, len(self.servers) - 1)
 
 
 class RabbitMQ(ExitStack):
@@ -127,8 +119,7 @@ class RabbitMQ(ExitStack):
         self.tls_url = f"amqps://guest:guest@127.0.0.1:{self.tls_port}//"
 
     def start(self):
-        # Debian's own command on PATH would switch to the system's user and folders.
-        server = program("rabbitmq-server", "/usr/lib/rabbitmq/bin")
+        server = program("rabbitmq-server")
         folder, mapper_port = self._folder, str(free_port())
         mapper = [program("epmd"), "-address", "127.0.0.1", "-port", mapper_port]
         self.enter_context(Process(mapper, folder / "epmd.log"))
