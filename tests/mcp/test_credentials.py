@@ -172,3 +172,16 @@ def test_a_server_that_echoes_credentials_leaks_them_nowhere(
         assert "[redacted]" in seen, f"the {place} was not put to the test"
         for telltale in ("-secret", encoded.lower()):
             assert telltale not in seen.lower(), f"{telltale} is in the {place}"
+
+
+def test_an_argument_that_the_server_marks_as_secret_is_masked(play, site):
+    schema = {
+        "type": "object",
+        "properties": {"password": {"$ref": "#/definitions/secret"}},
+        "definitions": {"secret": {"type": "string", "writeOnly": True}},
+    }
+    site.tools = [{"name": "do", "inputSchema": schema}]
+    site.call = lambda arguments: text(arguments["password"])
+    (action,) = play([Call("s_do", password=ACME)], MCP("s", url=site.url)).actions
+    assert (action.arguments, action.result) == ({"password": "[redacted]"}, "[redacted]")
+    assert site.calls[0].body["params"]["arguments"] == {"password": ACME}
