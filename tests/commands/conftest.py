@@ -1,7 +1,7 @@
 import pytest
 
 from roundsman_kit.embedded.server import find_server
-from tests.commands.shell import Shell
+from tests.commands.shell import QuickShell
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -12,5 +12,5 @@ def server_program():
 
 @pytest.fixture
 def shell(tmp_path):
-    with Shell(tmp_path) as shell:
+    with QuickShell(tmp_path) as shell:
         yield shell

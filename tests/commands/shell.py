@@ -71,7 +71,7 @@ class QuickShell(Shell):
     """Runs verbs in this process, which spares each the second that a start takes."""
 
     def __call__(self, *arguments, stdin="", **env):
-        if arguments[0] == "run":
+        if arguments[0] in ("demo", "run", "up", "worker", "dispatcher"):
             return super().__call__(*arguments, stdin=stdin, **env)
         with (
             chdir(self.folder),

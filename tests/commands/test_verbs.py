@@ -92,8 +92,9 @@ def test_a_live_run_is_shown_and_cancelled(shell, client):
     run = client.submit("shop", "hold live")
     shell.await_file("live.held")
     assert re.search(r"State +executing", shell("show", run.id).stdout)
-    assert shell.json("cancel", run.id) == {"id": run.id, "cancelled": True}
-    assert run.wait(30).reason == "user_cancel"
+    assert "under way" in shell("trace", run.id).stdout
+    assert shell.json("cancel", run.id, "--note", "a drill") == {"id": run.id, "cancelled": True}
+    assert "(a drill)" in run.wait(30).detail
     assert f"{run.id}  shop   user_cancel" in shell("runs", COLUMNS="20").stdout
 
 
@@ -132,6 +133,8 @@ def test_a_message_reopens_a_run_or_waits_behind_its_review(shell, client):
 
     review = client.submit("shop", "refund all").wait(30)
     assert shell.json("send", review.id, "hurry") == {"id": review.run_id, "waits_on": review.id}
+    assert re.search(r"Unread +from \S+: hurry", shell("show", review.id).stdout)
+    assert "goes on" in shell("resolve", review.id, "close").stdout
 
 
 def test_a_file_is_attached(shell, client):
@@ -139,14 +142,16 @@ def test_a_file_is_attached(shell, client):
     run_id = shell("submit", "shop", "look pen", "--attach", "my box.png").stdout.strip()
     (file,) = client.run(run_id).log(limit=1)[0].data["attachments"]
     assert (file["name"], file["width"]) == ("my box.png", 3)
-    assert_one_line(shell("run", APP, "shop", "look pen", "--attach", "gone.png"), "gone.png")
+    assert_one_line(shell("submit", "shop", "look pen", "--attach", "gone.png"), "gone.png")
 
 
 def test_run_shows_a_child_and_says_when_it_waits_for_a_person(shell, client):
-    process = shell.start("run", APP, "boss", "refund all", "--tenant", "tree")
+    Image.new("RGB", (3, 2)).save(shell.folder / "a.png")
+    process = shell.start("run", APP, "boss", "refund all", "--tenant=tree", "--attach=a.png")
     shown = read_until(process.stdout, "another terminal")
     assert '  [shop 1] > refund(note="all")' in shown
     (child,) = client.handoffs(tenant="tree")
+    assert client.run(child.parent_id).log(limit=1)[0].data["attachments"]
     assert re.search(rf"Waits on +{child.id}", shell("show", child.parent_id).stdout)
     shell(*offered(shown, "approve"))
 

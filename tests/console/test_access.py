@@ -10,7 +10,8 @@ def test_every_page_asks_a_stranger_to_sign_in(desk):
     packet, stranger = desk.stopped(REFUND), desk.stranger()
     run, handoff = f"/runs/{packet.run_id}", f"/packets/{packet.id}"
     pages = ["/", "/runs", "/overview", run, f"{run}/news", handoff, f"{handoff}/json"]
-    forms = ["/handoffs", handoff, f"{run}/stop", "/receivers/any/discard"]
+    pages.append(f"{run}/files/any")
+    forms = ["/handoffs", handoff, f"{run}/stop", f"{run}/messages", "/receivers/any/discard"]
     for reply in [*map(stranger.get, pages), *map(stranger.post, forms)]:
         assert reply.headers["location"].startswith("/console/sign-in")
     assert stranger.get(desk.url.removesuffix("console")).headers["location"] == "/console/"

@@ -1,14 +1,16 @@
 """What pages show of awkward runs, and what they cost."""
 
 import html
+import io
 import json
 import re
 
 import pytest
 from fastapi import FastAPI
 from fastapi.testclient import TestClient
+from PIL import Image
 
-from roundsman import Agent, Call, Scripted
+from roundsman import Agent, Attachment, Call, Scripted
 from roundsman.store.connection import finish
 from roundsman_dispatcher.console import mount_console
 from roundsman_dispatcher.console.runs import TRACE_ROWS
@@ -91,16 +93,36 @@ def test_a_groups_button_resumes_only_those_that_it_counted(desk):
 
 
 def test_a_message_sent_twice_waits_once_behind_a_review(desk):
-    path, visitor = f"/runs/{desk.stopped(REFUND).run_id}", desk.visitor()
+    packet, visitor = desk.stopped(REFUND), desk.visitor()
+    path = f"/runs/{packet.run_id}"
     for _ in range(2):
         visitor.send_form(f"{path}/messages", text="by bank transfer", number=1)
     page = visitor.get(path).text
     assert page.count("by bank transfer") == 1
     assert "once its handoff is resolved" in page
+    assert "by bank transfer" in visitor.get(f"/packets/{packet.id}").text
 
     refused = visitor.send_form(f"{path}/messages", text="x" * 5_000_001)
     assert "over the limit" in refused.text
     assert "x" * 5_000_001 in refused.text
+
+
+def test_a_reviewer_can_open_the_jobs_attachments_and_no_other_tenant_can(desk):
+    files = {kind: io.BytesIO() for kind in ("PNG", "PDF")}
+    for kind, file in files.items():
+        Image.new("RGB", (3, 2)).save(file, kind)
+    attached = [Attachment(file.getvalue(), f"<b>{kind}") for kind, file in files.items()]
+    packet, visitor = desk.stopped(REFUND, attachments=attached), desk.visitor()
+    page = visitor.get(f"/packets/{packet.id}").text
+    links = re.findall(r'/console([^"]+/files/\w+)">&lt;b&gt;', page)
+    replies = [visitor.get(link) for link in links]
+    assert [reply.content for reply in replies] == [each.data for each in attached]
+    how = [reply.headers["content-disposition"].partition(";")[0] for reply in replies]
+    assert how == ["inline", "attachment"]
+
+    desk.tenant = "another"
+    assert desk.visitor().get(links[0]).status_code == 404
+    assert desk.visitor().send_form(f"/runs/{packet.run_id}/messages", text="hi").status_code == 404
 
 
 def test_a_long_trace_comes_in_pages(desk):

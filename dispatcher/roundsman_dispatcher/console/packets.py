@@ -59,6 +59,8 @@ async def _show(
         status_of(refusal) if refusal else 200,
         run=header,
         packet=packet,
+        job=await visit.job(header),
+        unread=[] if packet.final else await visit.unread(header),
         offered=packet.options if may_act else [],
         suggested=suggested_limits(packet),
         history=[row for row in trace if _is_history(row)],
@@ -75,4 +77,4 @@ def _is_history(row: TraceRow) -> bool:
 
 def _stamp(visit: Visit, header: Header, packet: Packet) -> str:
     """Changes when the page would, so that an open tab does not have the log read again."""
-    return digest([header.version, len(packet.late_results), f"{visit.now:%H:%M}"])
+    return digest([header.version, header.sent, len(packet.late_results), f"{visit.now:%H:%M}"])

@@ -1,8 +1,9 @@
 """The list of runs, and each run's trace as it grows."""
 
+from base64 import b64decode
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, HTTPException, Query, Response
 from fastapi.responses import JSONResponse, RedirectResponse
 
 from roundsman import Rejected, RunInfo
@@ -63,6 +64,19 @@ async def news(visit: SignedIn, id: str, version: Count, position: Count) -> Res
     return JSONResponse({"stepped": stepped, "text": text, "position": position})
 
 
+@router.get("/{id}/files/{file_id}")
+async def attachment(visit: SignedIn, id: str, file_id: str) -> Response:
+    """An image is shown. A PDF can hold scripts, so it is only downloaded."""
+    for file in (await visit.job(await visit.header(id))).attachments:
+        if file.digest == file_id:
+            data = b64decode((await visit.store.runs.files(id))[file_id])
+            how = "attachment" if file.pages else "inline"
+            name = f"{file_id}.{file.media_type.partition('/')[2]}"
+            headers = {"Content-Disposition": f"{how}; filename={name}"}
+            return Response(data, media_type=file.media_type, headers=headers)
+    raise HTTPException(404, "The run has no such attachment.")
+
+
 @router.post("/{id}/messages")
 async def send(visit: SignedIn, id: str) -> Response:
     visit.require("send")
@@ -100,6 +114,7 @@ async def _show(
         steps=steps[: before or None][-TRACE_ROWS:],
         before=before,
         below=await visit.store.lists.handoffs_below(id),
-        unread=(await visit.store.runs.inbox(id, header.heard)).before_cancel,
+        job=await visit.job(header),
+        unread=await visit.unread(header),
         refusal=refusal,
     )

@@ -8,6 +8,7 @@ from typing import Annotated
 from fastapi import Depends, HTTPException, Request, Response
 
 from roundsman.client import AsyncClient
+from roundsman.core.log import Heard, Submitted
 from roundsman.core.packet import Packet
 from roundsman.core.view import as_datetime
 from roundsman.store.replies import Census, Header
@@ -64,6 +65,13 @@ class Visit:
 
     async def packet(self, packet_id: str) -> tuple[Header, Packet]:
         return await self.header(run_id_of(packet_id)), await self.client.packet(packet_id)
+
+    async def job(self, header: Header) -> Submitted:
+        (first,) = await self.client.run(header.id).log(limit=1)
+        return Submitted.model_validate(first.data)
+
+    async def unread(self, header: Header) -> list[Heard]:
+        return (await self.store.runs.inbox(header.id, header.heard)).before_cancel
 
     async def census(self) -> Census | None:
         return await self.store.fleet.census() if self.sees_fleet else None

@@ -179,8 +179,9 @@ def resolve(
             return
         if (packet := session.packet(id)) is None:
             raise Rejected("handoff_closed", f"Run {id} is still live, so it has no handoff.")
+        reopens = bool(session.unread(packet.run_id))
         packet = session.client.resolve(packet.id, resolution, by=by or options.login(), **details)
-        goes_on = packet.final and not packet.is_last_word
+        goes_on = packet.final and (reopens or not packet.is_last_word)
         if as_json:
             print_json(packet)
         elif not packet.final:

@@ -1,8 +1,9 @@
 """A packet, laid out so that a person can act on it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from roundsman import Action, Packet
+from roundsman.core.log import Heard
 from roundsman.core.resolutions import LIMITS_THAT_MUST_RISE
 from roundsman_kit.cli.terminal import Screen, Span
 from roundsman_kit.cli.wording import brief, call, coloured, count, moment, usd, whole
@@ -32,8 +33,9 @@ def print_child_handoff(screen: Screen, packet: Packet) -> None:
     screen.line("Type one in another terminal, or use the console, and the run goes on.")
 
 
-def print_packet(screen: Screen, packet: Packet) -> None:
-    print_fields(screen, list(_fields(packet)))
+def print_packet(screen: Screen, packet: Packet, unread: Sequence[Heard] = ()) -> None:
+    messages = (f"from {each.by}: {brief(each.text, MAX_PROMPT_CHARS)}" for each in unread)
+    print_fields(screen, [*_fields(packet), ("Unread", "\n".join(messages))])
     if packet.actions:
         screen.line()
         _print_actions(screen, packet.actions)

@@ -66,7 +66,7 @@ def show(id: AnyId, as_json: AsJson = False) -> None:
         elif isinstance(found, RunInfo):
             _print_live(session, found)
         else:
-            print_packet(out, found)
+            print_packet(out, found, [] if found.final else session.unread(found.run_id))
 
 
 def trace(id: RunId, as_json: AsJson = False) -> None:

@@ -57,6 +57,8 @@ def _result(row: TraceRow, why: str) -> str:
     tries = f"{row.attempts} attempts" if row.attempts > 1 else None
     if row.status == "summary":
         return "wrote a summary of old rounds"
+    if row.status == "planned" and (row.attempts or row.child_id):
+        return ": ".join(filter(None, ["delegated" if row.child_id else "under way", tries]))
     if row.status in ("succeeded", "whole"):
         parts = [tries, brief(row.result, MAX_RESULT_CHARS)]
     else:

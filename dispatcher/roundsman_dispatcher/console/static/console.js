@@ -87,7 +87,11 @@ let textPosition = 0;
 async function followRun() {
   const followed = main.dataset.news;
   const news = await (await get(`${followed}&position=${textPosition}`)).json();
-  if (news.stepped) await refresh();
+  if (news.stepped) {
+    const began = performance.now();
+    await refresh();
+    await pause(performance.now() - began); // a long trace must not keep the dispatcher busy
+  }
   // A sub-agent's step adds a row, but leaves the run's own version, and so its text, as they were.
   if (main.dataset.news !== followed) {
     textPosition = 0;
