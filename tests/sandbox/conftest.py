@@ -19,12 +19,11 @@ def _programs():
 
 
 @pytest.fixture
-def fleet_of(tmp_path, monkeypatch):
+def fleet_of():
     """`fleet_of(tools, *steps)`. A step is a call, a shell command, or a function of the run."""
     with ExitStack() as stack:
 
         def build(tools, *steps):
-            monkeypatch.setenv("ROUNDSMAN_HOME", tempfile.mkdtemp(dir=tmp_path))
             model = Scripted(script_of(*steps, Say("Done.")))
             tools = tools if isinstance(tools, list) else [tools]
             agent = Agent("coder", model=model, tools=tools, limits=Limits(max_tool_errors=20))

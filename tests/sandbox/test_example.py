@@ -21,7 +21,6 @@ def practice(tmp_path, monkeypatch, capsys):
     with GitServer(tmp_path / "server", TOKEN, source=folder) as origin:
         shutil.rmtree(folder)
         monkeypatch.setenv("CODER_REPOSITORY", origin.url)
-        monkeypatch.setenv("ROUNDSMAN_HOME", str(tmp_path / "home"))
         monkeypatch.setenv("CODER_TOKEN", TOKEN)
         yield origin
 

@@ -85,7 +85,7 @@ def test_memory_is_bounded_over_all_processes_together(play):
     one, many = play(
         sandbox(memory_mb=64, timeout_s=30),
         f"{hold} | sleep 0.3; echo fits",
-        f"for i in 1 2 3 4; do {hold} | sleep 60 & done; wait",
+        f"for i in 1 2 3 4; do ({hold} | sleep 60 &); done; sleep 60",
     )
     assert one == printed("fits\n")
     assert many["stopped"] == "It was stopped, since it used over 64 MB of memory."

@@ -1,6 +1,8 @@
 """When a sandbox is made, lost and removed."""
 
+import asyncio
 import shutil
+import subprocess
 
 import pytest
 
@@ -9,6 +11,7 @@ from roundsman.store.connection import finish
 from roundsman.toolsets.sandbox import Driver, SandboxLost
 from roundsman_worker.hands import sandbox
 from roundsman_worker.hands.sandbox.custody import LOST
+from roundsman_worker.hands.sandbox.processes import remove_tree
 from tests.sandbox.props import printed, script_of
 from tests.support.processes import until
 
@@ -114,3 +117,12 @@ def test_parent_and_child_are_each_told_of_a_lent_sandboxs_loss(play, noted):
     told = play([box, child], "work", lose, "look", "anew")
     assert told_child == told[2:] == [LOST, printed("anew")]
     assert len(noted.had("provision")) == 2
+
+
+def test_whatever_a_model_leaves_is_removed_and_nothing_that_it_links_to(tmp_path):
+    (tmp_path / "outside").write_text("kept")
+    deep = "left/" + "d/" * 1500
+    mess = f"mkdir -p {deep} left/shut/in; ln -s $PWD left/link; chmod 0 left/shut"
+    subprocess.run(mess, shell=True, cwd=tmp_path, check=True)
+    asyncio.run(remove_tree(tmp_path / "left"))
+    assert [each.name for each in tmp_path.iterdir()] == ["outside"]

@@ -7,7 +7,8 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 from roundsman.agent import Agent
-from roundsman.core.errors import SetupError, StoreUnavailable
+from roundsman.core.errors import SetupError
+from roundsman.logs import get_logger
 from roundsman.settings import Settings
 from roundsman.store.store import Store
 from roundsman.store.workspaces import host_queue
@@ -17,6 +18,8 @@ from roundsman_worker.hands.sandbox.custody import Custody
 from roundsman_worker.hands.sandbox.tools import sandbox_tools
 
 SWEEP_EVERY_S = 2
+
+logger = get_logger(__name__)
 
 
 class SandboxHands(Hands):
@@ -65,8 +68,10 @@ class SandboxHands(Hands):
             with suppress(TimeoutError):
                 await asyncio.wait_for(closing.wait(), SWEEP_EVERY_S)
             last = closing.is_set()
-            with suppress(StoreUnavailable):
+            try:
                 await custody.host.sweep(store, custody.driver_name, custody.workspace_in)
+            except Exception as error:  # nothing else would start it again
+                logger.warning("workspaces not swept", error=repr(error))
 
 
 def _check_loans(own: Sandbox, agent: Agent) -> None:

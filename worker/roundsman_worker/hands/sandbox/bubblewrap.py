@@ -1,7 +1,6 @@
 """The default driver: each command runs in new namespaces, over folders that last."""
 
 import asyncio
-import json
 import os
 import shutil
 import tempfile
@@ -14,7 +13,7 @@ from roundsman.core.values import one_line
 from roundsman.toolsets.sandbox import Driver, Resources, SandboxLost, SandboxUnavailable
 from roundsman_worker.hands.sandbox.mounts import host_mounts
 from roundsman_worker.hands.sandbox.processes import running
-from roundsman_worker.hands.sandbox.watch import MB, Watch
+from roundsman_worker.hands.sandbox.watch import MB, Watch, can_watch
 
 WRITABLE = {"work": "/workspace", "home": "/home/agent", "tmp": "/tmp"}
 ETC = {
@@ -45,6 +44,8 @@ class Bubblewrap(Driver):
         with Path(os.devnull).open("rb") as nothing:
             if await self.execute("true", resources, nothing, said.append):
                 raise _unavailable(b"".join(said))
+        if not can_watch():
+            raise SandboxUnavailable("memory cannot be bounded: Linux lacks CONFIG_PROC_CHILDREN.")
 
     async def provision(self, resources: Resources) -> None:
         self.folder.chmod(0o755)  # the folder above keeps other users out
@@ -82,11 +83,11 @@ class Bubblewrap(Driver):
                 pipe.close()
                 # Bubblewrap holds the pipe itself, so the output ends only when the command does.
                 while not (await asyncio.wait([passing], timeout=WATCH_EVERY_S))[0]:
-                    if first_pid := _reported(status, "child-pid"):
-                        await asyncio.to_thread(watch.look, first_pid)
+                    await asyncio.to_thread(watch.look, process.pid)
                 passing.result()
                 code = await process.wait()
-            if code > 0 and _reported(status, "exit-code") is None:
+            # It reports one only if the command was started: otherwise the failure is its own.
+            if code > 0 and b'"exit-code"' not in os.pread(status, CHUNK_BYTES, 0):
                 raise _unavailable(bytes(said))
         return code if code >= 0 else 128 - code
 
@@ -153,12 +154,6 @@ class Bubblewrap(Driver):
             *("sh", self.folder, STAGE),
             *("setpriv", f"--reuid={UNPRIVILEGED}", f"--regid={UNPRIVILEGED}", "--clear-groups"),
         ]
-
-
-def _reported(status: int, fact: str) -> int | None:
-    """Bubblewrap writes a line of JSON as the sandbox starts, and one if its command has run."""
-    lines = os.pread(status, CHUNK_BYTES, 0).split(b"\n")[:-1]
-    return next((report[fact] for report in map(json.loads, lines) if fact in report), None)
 
 
 def _unavailable(said: bytes) -> SandboxUnavailable:

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,27 +24,45 @@ class Watch:
     def look(self, first_pid: int) -> None:
         if shutil.disk_usage(self._folder).free < self._disk_floor:
             raise LimitReached("the host's disk is nearly full")
-        processes, most = _processes_beside(first_pid), self._memory_mb * MB
+        processes, most_kb = list(_family_of(first_pid)), self._memory_mb * 1024
         # The first sum is cheap, but counts a page once for each process that shares it.
-        if (
-            _sum(processes, "status", "Rss") > most
-            and _sum(processes, "smaps_rollup", "Pss_") > most
-        ):
+        if all(sum(map(measure, processes)) > most_kb for measure in (_resident_kb, _share_kb)):
             raise LimitReached(f"it used over {self._memory_mb} MB of memory")
 
 
-def _processes_beside(first_pid: int) -> list[Path]:
-    """From the sandbox's own /proc. Until that is mounted, the path leads to the host's."""
-    with suppress(OSError):
-        proc = Path(f"/proc/{first_pid}/root/proc")
-        if proc.stat().st_dev != Path("/proc").stat().st_dev:
-            return [entry for entry in proc.iterdir() if entry.name.isdigit()]
-    return []
+def can_watch() -> bool:
+    return Path("/proc/thread-self/children").exists()
 
 
-def _sum(processes: list[Path], file: str, measure: str) -> int:
-    pattern, total_kb = re.compile(rf"^{measure}(?:Anon|Shmem):\s+(\d+)".encode(), re.MULTILINE), 0
-    for process in processes:
+def _family_of(first_pid: int) -> Iterator[list[Path]]:
+    """Each process's threads. An orphan goes to the sandbox's own init, so none is missed."""
+    waiting = [str(first_pid)]
+    while waiting:
+        threads: list[Path] = []
         with suppress(OSError):  # it has ended
-            total_kb += sum(map(int, pattern.findall((process / file).read_bytes())))
-    return total_kb * 1024
+            threads += Path("/proc", waiting.pop(), "task").iterdir()
+        waiting += [pid.decode() for each in threads for pid in _read(each / "children").split()]
+        yield threads
+
+
+def _resident_kb(threads: list[Path]) -> int:
+    return _first_sum(threads, "status", rb"(?m)^Rss(?:Anon|Shmem):\s+(\d+)")
+
+
+def _share_kb(threads: list[Path]) -> int:
+    """A process can hide this figure, and then counts in full."""
+    share = _first_sum(threads, "smaps_rollup", rb"(?m)^Pss_(?:Anon|Shmem):\s+(\d+)")
+    return share or _resident_kb(threads)
+
+
+def _first_sum(threads: list[Path], file: str, pattern: bytes) -> int:
+    """Any thread speaks for its process, unless it has ended."""
+    sums = (sum(map(int, re.findall(pattern, _read(thread / file)))) for thread in threads)
+    return next(filter(None, sums), 0)
+
+
+def _read(file: Path) -> bytes:
+    try:
+        return file.read_bytes()
+    except OSError:
+        return b""
