@@ -15,7 +15,7 @@ chaos: $(READY)
 
 bench: $(READY)
 	$(BIN)/uv pip install -q --python $(BIN)/python --compile-bytecode -c constraints.txt --group bench
-	$(BIN)/python -m benchmarks.peers --json dist/performance.json $(ARGS)
+	$(BIN)/python -m benchmarks.peers $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -14,6 +14,9 @@ from benchmarks.peers.report import Samples, best_finalists, print_report
 from benchmarks.peers.sides import TUNING, Entrant
 from benchmarks.peers.trials import TRIALS, Trial
 
+WHOLE_RUN = ["--json", "dist/performance.json", "--plot", "docs/images/performance.png"]
+"""With no options. A smaller run leaves these files alone."""
+
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.peers", description=__doc__)
@@ -32,7 +35,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--model-s", type=float, help="the model's delay")
     parser.add_argument("--json", type=Path, help="write every sample here")
     parser.add_argument("--plot", type=Path, help="draw a PNG here")
-    return parser.parse_args()
+    return parser.parse_args(sys.argv[1:] or WHOLE_RUN)
 
 
 def resized(trial: Trial, options: argparse.Namespace) -> Trial:

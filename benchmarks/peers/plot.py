@@ -20,7 +20,7 @@ def draw(samples: Samples, sides: list[str], loads: dict[str, Load], path: Path)
     measures = [each for each in MEASURES if each.aim is not None and each.name in samples]
     rows = -(-len(measures) // COLUMNS)
     sheet = Figure(figsize=(11, rows * (0.9 + 0.4 * len(sides)) + 0.3), layout="constrained")
-    sheet.get_layout_engine().set(hspace=0.12, wspace=0.06)
+    sheet.get_layout_engine().set(hspace=0.12, wspace=0.06, h_pad=0.1, w_pad=0.12)
     for place, measure in enumerate(measures, 1):
         axes = sheet.add_subplot(rows, COLUMNS, place)
         title, better = measure.title(loads), "more" if measure.more_is_better else "less"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from benchmarks.gauges import figure, print_table, with_spread
 from benchmarks.peers.sides import OURS, Entrant
+from benchmarks.peers.trials import TRIALS
 from benchmarks.work import Load
 
 Samples = dict[str, dict[str, list[float]]]
@@ -97,10 +98,11 @@ def _rows(samples: Samples, sides: list[str], loads: dict[str, Load]) -> Iterato
     for measure in MEASURES:
         if by_side := samples.get(measure.name):
             ratio = measure.ratio(by_side)
+            applies = not measure.absolute or loads[measure.trial] == TRIALS[measure.trial].load
             yield [
                 measure.title(loads),
                 *(with_spread(by_side[side]) for side in sides),
                 "" if ratio is None else f"{figure(ratio)}x",
-                measure.verdict(measure.must, by_side),
-                measure.verdict(measure.aim, by_side),
+                measure.verdict(measure.must, by_side) if applies else "",
+                measure.verdict(measure.aim, by_side) if applies else "",
             ]

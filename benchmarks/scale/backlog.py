@@ -29,7 +29,7 @@ class Backlog:
     def __init__(self, rig: Rig, desk: Desk, web: httpx2.AsyncClient) -> None:
         self._rig, self._desk, self._web = rig, desk, web
         self._endless: list[AsyncRunHandle] = []
-        self._broker, self._longest_broker = broker_queue(rig.settings, "default"), 0
+        self._broker, self._longest_broker = broker_queue(rig.settings, "default").name, 0
         rig.redis.config_set("notify-keyspace-events", "Kl")
         self._broker_events = rig.redis.pubsub()
         self._broker_events.subscribe(f"__keyspace@0__:{self._broker}")
