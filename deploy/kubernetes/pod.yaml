@@ -15,7 +15,7 @@ spec:
       containers:
         - name: roundsman
           image: roundsman
-          env:
+          env:  # named, so that no pod starts without them
             - name: ROUNDSMAN_REDIS_URL
               valueFrom: {secretKeyRef: {name: roundsman, key: ROUNDSMAN_REDIS_URL}}
             - name: ROUNDSMAN_SECRET_KEY

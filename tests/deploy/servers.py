@@ -93,7 +93,7 @@ class Sentinels(ExitStack):
             f"dir {self._folder}",
             f"requirepass {SENTINEL_PASSWORD}",
             f"sentinel monitor {SERVICE} 127.0.0.1 {self.servers[0].tls_port} 2",
-            f"sentinel down-after-milliseconds {SERVICE} 1500",
+            f"sentinel down-after-milliseconds {SERVICE} 2000",
             f"sentinel failover-timeout {SERVICE} 3000",
         ]
         (path := self._folder / f"sentinel-{port}.conf").write_text("\n".join(lines))

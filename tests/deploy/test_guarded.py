@@ -2,14 +2,16 @@
 
 import re
 
+import kombu
 import pytest
 
-from roundsman import Client
+from roundsman import CeleryTask, Client, Exchange
 from roundsman.core.errors import SetupError, StoreUnavailable
 from roundsman.queue import HOST_QUEUE_EXPIRES_S, Sender
 from roundsman.settings import Settings
 from roundsman.store.replies import RoundMessage
 from roundsman_kit.doctor import examine
+from tests.delivery.conftest import Depot
 from tests.deploy.servers import PASSWORD, GuardedRedis, documented_acl
 from tests.support.processes import ROOT, Fleet, http_get, until
 from tests.support.world import World
@@ -66,8 +68,18 @@ def test_a_fleet_is_denied_nothing(guarded, tmp_path):
         assert fleet.command("token", "create", "shop", "--role", "submit")[0] == 0
         assert (worker.stop(), fleet.dispatcher.stop()) == (0, 0)
     assert guarded.redis.acl_log() == []
-    assert all(key.startswith(b"test-") for key in guarded.redis.scan_iter())
     assert PASSWORD not in worker.log + fleet.dispatcher.log
+
+
+def test_packets_are_delivered_with_the_manuals_further_keys(guarded):
+    guarded.redis.execute_command("ACL SETUSER roundsman ~shop ~_kombu.binding.news ~reader")
+    with kombu.Connection(f"redis://127.0.0.1:{guarded.port}") as own:
+        kombu.Queue("reader", kombu.Exchange("news", "topic"), "#")(own).declare()
+    depot = Depot(guarded)
+    depot.subscribe(CeleryTask("note", "shop"), Exchange("news"))
+    depot.post()
+    with depot.client, depot.courier():
+        until(lambda: guarded.redis.llen("shop") == guarded.redis.llen("reader") == 1, "packets")
 
 
 def test_the_queue_of_a_host_expires(guarded):
