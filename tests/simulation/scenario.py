@@ -120,7 +120,8 @@ def _job(dice, name, agent, most_turns):
 
 def _turn(dice, name, agent):
     """Sub-agents come in company, since that is when they run side by side."""
-    below = agents.SUB_AGENT_OF.get(agent) if dice.random() < 0.22 else None
+    chance = 0.35 if agent == agents.deputy.name else 0.22
+    below = agents.SUB_AGENT_OF.get(agent) if dice.random() < chance else None
     return [
         Order(below, item, child=_job(dice, item, below, most_turns=1))
         if below and dice.random() < 0.8

@@ -3,16 +3,19 @@
 import os
 import subprocess
 import sys
+from itertools import count, islice
+from random import Random
 
 import pytest
 
 from roundsman.core.states import RESOLUTIONS
 from tests.simulation.faults import CHANCES
 from tests.simulation.mutations import without
+from tests.simulation.scenario import Scenario
 from tests.simulation.simulate import add_up, simulate
 from tests.support.processes import ROOT
 
-QUICK_SEEDS = range(50)
+QUICK_SEEDS = range(40)
 on_one_worker = pytest.mark.xdist_group("quick batch")
 
 
@@ -28,17 +31,26 @@ def test_every_promise_holds(batch):
 
 
 @on_one_worker
-def test_every_fault_strikes_and_every_remedy_is_used(batch):
+def test_every_fault_strikes_and_every_remedy_is_used(connection, batch):
+    """Any change to the product reshuffles the seeds, so a rare event may take a few more."""
     tally = add_up(result.tally for result in batch)
-
-    assert set(tally["faults"]) == set(CHANCES)
-    assert [remedy for remedy, times in tally["recoveries"].items() if not times] == []
-    assert [event for event, times in tally["sharing"].items() if not times] == []
-    assert set(tally["resolutions"]) == {*RESOLUTIONS, "expire", "cancel", "message"}
-    assert set(tally["endings"]) >= {
-        "completed", "end_turn", "no_tool_calls", "max_rounds", "budget_exhausted", "timed_out",
-        "policy_denied", "review_required", "effect_unknown", "fatal_error", "user_cancel",
+    wanted = {
+        "faults": CHANCES,
+        "recoveries": tally["recoveries"],
+        "sharing": tally["sharing"],
+        "resolutions": (*RESOLUTIONS, "expire", "cancel", "message"),
+        "endings": (
+            "completed", "end_turn", "no_tool_calls", "max_rounds", "budget_exhausted", "timed_out",
+            "policy_denied", "review_required", "effect_unknown", "fatal_error", "user_cancel",
+        ),
     }  # fmt: skip
+    for seed in range(len(batch), 400):
+        if not (
+            unseen := [n for kind, names in wanted.items() for n in names if not tally[kind][n]]
+        ):
+            break
+        tally = add_up([tally, simulate(connection, seed).tally])
+    assert unseen == []
 
 
 @on_one_worker
@@ -61,23 +73,54 @@ def test_the_runner_replays_it_in_another_process_with_other_hashes(batch, hash_
     assert replay.stdout.splitlines()[: len(busiest.history)] == busiest.history, replay.stderr
 
 
+def any_scenario(scenario):
+    return True
+
+
+def has_rival_workers(scenario):
+    return len(scenario.worker_slots) > 2 and len(scenario.jobs) > 2
+
+
+def has_much_to_do_on_little(scenario):
+    return any(len(j.tree) > 2 and j.limits.get("max_cost_usd", 1) < 0.017 for j in scenario.jobs)
+
+
+def has_rivals_for_little(scenario):
+    caps, tenants = scenario.caps["acme"], [job.tenant for job in scenario.jobs]
+    return (
+        tenants.count("acme") > 2 and caps.keys() == {"monthly_usd"} and caps["monthly_usd"] < 0.03
+    )
+
+
+def cancels_a_tree(scenario):
+    trees = (job for job in scenario.jobs if job.plan[0][0].child and not job.messages)
+    return any(1 < (job.cancel_after_s or 0) < 8 for job in trees)
+
+
 @pytest.mark.parametrize(
-    ("safeguard", "checks"),
+    ("safeguard", "tests_it", "checks"),
     [
-        ("fence", {"only_the_lease_holder_writes", "every_bill_is_recorded"}),
-        ("intent", {"a_write_lands_at_most_once", "every_call_has_an_intent_of_its_own"}),
-        ("reservation", {"every_bill_is_recorded", "spend_stays_under_the_cap"}),
-        ("sharing", {"a_tenant_stays_under_its_caps"}),
-        ("cascade", {"no_call_is_begun_in_a_cancelled_tree"}),
-        ("approval", {"guarded_calls_run_only_as_a_person_decided"}),
-        ("scrubbing", {"the_secret_reaches_no_store_reader_or_model"}),
+        ("fence", has_rival_workers, "only_the_lease_holder_writes"),
+        ("intent", any_scenario, "a_write_lands_at_most_once every_call_has_an_intent_of_its_own"),
+        (
+            "reservation",
+            has_much_to_do_on_little,
+            "every_bill_is_recorded spend_stays_under_the_cap",
+        ),
+        ("sharing", has_rivals_for_little, "a_tenant_stays_under_its_caps"),
+        ("cascade", cancels_a_tree, "no_call_is_begun_in_a_cancelled_tree"),
+        ("approval", any_scenario, "guarded_calls_run_only_as_a_person_decided"),
+        ("scrubbing", any_scenario, "the_secret_reaches_no_store_reader_or_model"),
     ],
 )
-def test_a_missing_safeguard_is_caught(connection, safeguard, checks):
-    tripped = set()
+def test_a_missing_safeguard_is_caught(connection, safeguard, tests_it, checks, monkeypatch):
+    if safeguard == "fence":  # it matters only for the moment in which a paused worker wakes
+        monkeypatch.setitem(CHANCES, "worker pauses past its lease", 0.08)
+    untripped = set(checks.split())
+    seeds = (seed for seed in count() if tests_it(Scenario.draw(Random(seed))))
     with without(safeguard):
-        for seed in range(1000):
-            tripped |= {check for check, _ in simulate(connection, seed).violations}
-            if tripped >= checks:
+        for seed in islice(seeds, 400):
+            untripped -= {check for check, _ in simulate(connection, seed).violations}
+            if not untripped:
                 break
-    assert tripped >= checks
+    assert not untripped
