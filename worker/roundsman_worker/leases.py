@@ -41,7 +41,7 @@ class Leases:
         """A worker that runs only an agent's tools has no say in what that agent is."""
         await store.fleet.offer(self._manifests, only_if_new=self._tools_only)
 
-    async def renew(self, store: Store, slots: int) -> None:
+    async def renew(self, store: Store, slots: int, *, is_broker: bool = False) -> None:
         """Renew them all in one script. Any thread may call this, with a store of its own."""
         held = self.held.copy()
         renewal = await store.fleet.renew(
@@ -51,6 +51,7 @@ class Leases:
             queues=self.queues,
             agents=[manifest.name for manifest in self._manifests],
             slots=slots,
+            is_broker=is_broker,
             tools_only=self._tools_only,
         )
         for token in (*renewal.cancelled, *renewal.lost):

@@ -132,7 +132,7 @@ async def _persist(round: Round, pause: Pause | None) -> None:
         logger.info("run ended", agent=run.job.agent, reason=run.state, rounds=run.rounds)
         return
 
-    keeps_slot, home = False, round.served.agent.queue
+    must_send, home = False, round.served.agent.queue
     match pause:
         case ForChildren():
             round.move("waiting", "for its sub-agents")
@@ -146,9 +146,9 @@ async def _persist(round: Round, pause: Pause | None) -> None:
         case _:
             round.move("ready", "next round")
             at_home = round.lease.header.queue == home
-            keeps_slot = await round.release("sent" if at_home else "queued", queue=home)
+            must_send = await round.release("sent" if at_home else "queued", queue=home)
     place.replicas.keep(round.journal.replica)
-    if keeps_slot:
+    if must_send:
         place.send(RoundMessage(run.id, run.version, home))
 
 

@@ -140,7 +140,9 @@ class Service:
             now = time.monotonic()
             try:
                 if now >= renew_at:
-                    finish(self._leases.renew(store, self._slots if self._has_room() else 0))
+                    slots = self._slots if self._has_room() else 0
+                    is_broker = self._settings.broker_url is None
+                    finish(self._leases.renew(store, slots, is_broker=is_broker))
                     self._store_seen = now
                     renew_at = now + self._settings.lease_s / RENEWALS_PER_LEASE
                 if finish(store.fleet.await_nudge(self._leases.worker, renew_at - now)):

@@ -80,6 +80,8 @@ class Round:
         self.run = journal.run
         self.scrubber = place.scrubber
         self.began_ms = self.now_ms
+        self.if_unsaved: Callable[[], None] | None = None
+        """Called if the next write is fenced out."""
         self._writing = asyncio.Lock()
         self.learn_secrets(map(place.sealer.open, self.run.sealed[self.run.unsealed :]))
         self.run.unsealed = len(self.run.sealed)
@@ -157,7 +159,7 @@ class Round:
     async def release(
         self, place: Place, due_ms: int | None = None, queue: str | None = None
     ) -> bool:
-        """Save, and give up the lease. Return whether the run keeps its slot."""
+        """Save, and give up the lease. Return whether its next message is ours to send."""
         return await self._commit(self.journal.seal(place, due_ms, queue))
 
     async def save_intents(self, *, replicated: bool) -> None:
@@ -171,12 +173,15 @@ class Round:
                     return
 
     async def _commit(self, write: Write, replicated: bool = False) -> bool:
+        if_unsaved, self.if_unsaved = self.if_unsaved, None
         try:
             if self.lease.lost:
                 raise Fenced(self.run.id)
             committed = await through_outage(lambda: self.journal.send(write, replicated))
         except Fenced:
             self.lease.note(lost=True)
+            if if_unsaved:
+                if_unsaved()
             raise
         self.lease.note(committed.cancelled_by)
-        return committed.keeps_slot
+        return committed.must_send

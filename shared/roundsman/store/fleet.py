@@ -60,6 +60,7 @@ class Fleet:
         agents: Sequence[str],
         slots: int,
         tools_only: Collection[str] = (),
+        is_broker: bool = False,
     ) -> Renewal:
         """`leases` maps each token to its run."""
         lost, cancelled, known = await self.link.run(
@@ -71,6 +72,7 @@ class Fleet:
             agents=agents,
             whole={agent: True for agent in agents if agent not in tools_only},
             slots=slots,
+            is_broker=is_broker,
             busy=len(leases),
         )
         return Renewal(lost, dict(cancelled), bool(known))

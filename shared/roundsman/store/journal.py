@@ -148,7 +148,7 @@ class Journal:
             raise Fenced(self.run.id)
         if answer == "over_budget":
             raise OverBudget(self.run.id)
-        return Committed(keeps_slot=answer == "sent", cancelled_by=cancelled)
+        return Committed(must_send=answer == "sent", cancelled_by=cancelled)
 
     async def stream(self, position: int, deltas: log.Deltas) -> None:
         await self._store.link.run(

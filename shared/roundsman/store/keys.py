@@ -1,5 +1,7 @@
 """Every key in the store. Python and Lua both build theirs from this table."""
 
+from collections.abc import Iterable
+
 from roundsman.core.values import digest
 
 KEYS = {
@@ -33,6 +35,7 @@ KEYS = {
     "capped": "capped",  # set: the tenants that were given caps
     # The fleet
     "workers": "workers",  # hash: worker -> its latest heartbeat
+    "is_broker": "is_broker",  # string: set while workers take their messages from this Redis
     "manifests": "manifests",  # hash: agent -> manifest
     "offered": "offered",  # sorted set: when a worker last offered each agent
     "reporter": "reporter",  # hash: the dispatcher that reports the fleet's metrics
@@ -86,12 +89,12 @@ def key(prefix: str, name: str, *ids: str) -> str:
     return f"{prefix}:{KEYS[name] % ids}"
 
 
-def lua_table() -> str:
+def lua_table(names: Iterable[str]) -> str:
     """The Lua for a table `key`, in which `key.due` is a string and `key.run` a function."""
     fields = [
-        f"{name} = function(id) return prefix .. ':{pattern[:-2]}' .. id end"
-        if pattern.endswith("%s")
-        else f"{name} = prefix .. ':{pattern}'"
-        for name, pattern in KEYS.items()
+        f"{name} = function(id) return prefix .. ':{KEYS[name][:-2]}' .. id end"
+        if KEYS[name].endswith("%s")
+        else f"{name} = prefix .. ':{KEYS[name]}'"
+        for name in names
     ]
     return f"local prefix = ARGV[1] local key = {{{', '.join(fields)}}}"

@@ -87,8 +87,8 @@ class Grant(NamedTuple):
 
 
 class Committed(NamedTuple):
-    keeps_slot: bool
-    """The worker is to send the run's next message."""
+    must_send: bool
+    """The run keeps its slot, and the worker is to send its next message."""
     cancelled_by: str | None
 
 

@@ -10,6 +10,7 @@ from roundsman.core.values import FORMAT
 from roundsman.store.keys import lua_table
 
 _USES = re.compile(r"^-- Uses (\w+)\.lua\.$", re.MULTILINE)
+_KEY = re.compile(r"\bkey\.(\w+)")
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ def script(name: str, *, with_flags: bool) -> Script:
     flags, _, body = (folder / f"{name}.lua").read_text("utf-8").partition("\n")
     used = ["_shared", *_USES.findall(body)]
     shared = "\n".join((folder / f"{part}.lua").read_text("utf-8") for part in used)
-    constants = f"{lua_table()} local FORMAT = {FORMAT}"
+    keys = sorted(set(_KEY.findall(shared + body)))  # the table is built anew in every call
+    constants = f"{lua_table(keys)} local FORMAT = {FORMAT}"
     source = "\n".join([flags if with_flags else "", constants, shared, body])
     return Script(source, hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest())

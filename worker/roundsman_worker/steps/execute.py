@@ -4,7 +4,6 @@ import asyncio
 from functools import partial
 
 from roundsman.core import effects, endings, log
-from roundsman.store.journal import Fenced
 from roundsman.tools import Happened, NotHappened, ToolContext
 from roundsman.tracing import mark_failed
 from roundsman_worker.hands.calling import Raised, Running
@@ -64,12 +63,15 @@ async def _attempt(round: Round, call: Valid) -> None:
         if not is_read:
             attempt.when_late(keep_late)
 
-    try:
+    if report and not is_read:
+        round.if_unsaved = partial(keep_late, report)
+    if not (report and _only_our_code_follows(round)):
         await round.save()
-    except Fenced:
-        if report and not is_read:
-            keep_late(report)
-        raise
+
+
+def _only_our_code_follows(round: Round) -> bool:
+    """The round's last write is then a moment away, and can carry this result."""
+    return not round.run.open_actions and round.served.agent.done_when is None
 
 
 async def reconcile(round: Round, call: Valid) -> None:

@@ -65,6 +65,7 @@ class LiveText:
             if held := scrubber.unsettled_tail(text):
                 pieces[-1], self._pending = (kind, text[:-held]), [(kind, [text[-held:]])]
         if pieces := [piece for piece in pieces if piece[1]]:
+            await self._round.save()  # so that a takeover knows to reset this text
             self._position += 1
             deltas = Deltas(pieces=tuple(pieces))
             await through_outage(lambda: self._round.journal.stream(self._position, deltas))

@@ -19,6 +19,7 @@ from roundsman_worker.steps.reserve import Granted, reserve_shared
 from roundsman_worker.steps.tidy import tidy
 from roundsman_worker.workplace import Round, through_outage
 
+QUICK_SCRIPT_S = 0.05
 FAILURES_TO_RULE_OUT = 10
 """In a row, with the breaker closed: the model answers other runs, but never this request."""
 
@@ -43,7 +44,8 @@ async def ask_model(
         return wait
     round.move("deciding", "summarising" if question.summary else "asking the model")
     round.add(asked)
-    await round.save()
+    if isinstance(source, Hosted):
+        await round.save()
     if round.lease.interrupt.done():
         round.add(log.AskFailed(trouble="interrupted", message="never sent", cost_micros=0))
         return None
@@ -127,6 +129,10 @@ async def _stream(
     else:
         call = asyncio.create_task(source.ask(round.run, on_delta))
     try:
+        if not isinstance(source, Hosted):  # it holds no money, so only a slow one is worth a write
+            await first_of(call, None, QUICK_SCRIPT_S)
+            if not call.done():
+                await round.save()
         await first_of(call, round.lease.interrupt, round.seconds_left)
         if call.done():
             reply = replace(call.result(), turn=tidy(round, call.result().turn))

@@ -6,6 +6,7 @@
 -- Uses _handoffs.lua.
 -- Uses _queues.lua.
 -- Uses _money.lua.
+-- Uses _broker.lua.
 
 local id, version = args.id, args.version + 1
 local run = read_hash(key.run(id))
@@ -29,9 +30,15 @@ pass_up(run, args.spent - run.spent, args.held - run.held)
 redis.call('HSET', key.run(id), 'format', FORMAT, 'version', version, 'op', args.op,
   'state', args.state, 'rounds', args.rounds, 'spent', args.spent, 'held', args.held,
   'cap', args.cap)
-redis.call('HDEL', key.run(id), 'lost_by', 'sends', 'deadline', 'packet', 'handoff', 'deaf')
+if run.lost_by or run.sends or run.packet then
+  redis.call('HDEL', key.run(id), 'lost_by', 'sends', 'packet', 'handoff', 'deaf')
+end
+if not args.deadline then
+  redis.call('HDEL', key.run(id), 'deadline')
+elseif args.deadline ~= tonumber(run.deadline) then
+  redis.call('HSET', key.run(id), 'deadline', args.deadline)
+end
 run.deadline = args.deadline
-if args.deadline then redis.call('HSET', key.run(id), 'deadline', args.deadline) end
 
 if args.heard > tonumber(run.heard or 0) then
   for number = (run.heard or 0) + 1, args.heard do redis.call('HDEL', key.inbox(id), number) end
@@ -65,12 +72,14 @@ end
 
 if args.place == 'leased' then return {now, 'ok', run.cancel or false} end
 
-redis.call('HDEL', key.run(id), 'crashes')
+if run.crashes then redis.call('HDEL', key.run(id), 'crashes') end
 if args.place == 'sent' and not must_give_way(run) then
   redis.call('HDEL', key.run(id), 'token', 'owner')
   redis.call('HSET', key.run(id), 'ready', now)
   mark_sent(id, run)
-  return {now, 'sent', run.cancel or false}
+  if not is_broker() then return {now, 'sent', run.cancel or false} end
+  send_message(id, version, run.queue)
+  return {now, 'ok', run.cancel or false}
 end
 
 if args.place == 'sent' or args.place == 'queued' then

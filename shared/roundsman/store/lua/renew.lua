@@ -21,6 +21,8 @@ redis.call('HSET', key.workers, args.worker, cjson.encode({
   slots = args.slots, busy = args.busy, expires_ms = now + args.lease_ms,
 }))
 
+if args.is_broker then redis.call('SET', key.is_broker, 1) else redis.call('DEL', key.is_broker) end
+
 local known = true
 for _, agent in ipairs(args.agents) do
   if args.whole[agent] then redis.call('ZADD', key.offered, now, agent) end

@@ -2,7 +2,9 @@
 -- Accepts a job.
 -- Payloads: the log's first record; the run's title; then a digest and a file for each attachment.
 -- Uses _indexes.lua.
+-- Uses _fleet.lua.
 -- Uses _queues.lua.
+-- Uses _broker.lua.
 
 local WATERMARK_PERCENT = 80  -- the rest is for accepted runs to finish in
 
@@ -58,6 +60,21 @@ redis.call('HSET', key.run(args.id),
 redis.call('XADD', key.log(args.id), '1-0', 'record', ARGV[4], 'op', args.op)
 list_run(args, 'live', 'ZADD', serial, args.id)
 for i = 6, #ARGV, 2 do redis.call('HSET', key.files(args.id), ARGV[i], ARGV[i + 1]) end
-enqueue(args.id, run)
-signal(key.wake)
+
+local function has_free_slot()
+  local others_wait = redis.call('EXISTS', key.turns(run.queue), key.parked(run.scope)) > 0
+  return not others_wait and room_to_run(run.scope) > 0
+    and redis.call('SCARD', key.admitted(run.queue)) < (capacity()[run.queue] or 0)
+end
+
+if is_broker() and has_free_slot() then
+  redis.call('HSET', key.run(args.id), 'queue', run.queue, 'ready', now)
+  redis.call('HINCRBY', key.tenant(run.scope), 'running', 1)
+  redis.call('SADD', key.admitted(run.queue), args.id)
+  mark_sent(args.id, run)
+  send_message(args.id, 1, run.queue)
+else
+  enqueue(args.id, run)
+  signal(key.wake)
+end
 return {now, 'ok', args.id}
