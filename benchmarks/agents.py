@@ -20,7 +20,7 @@ def act_in_thread(turn: int, at: float) -> str:
     return random_text()
 
 
-def all_rounds_played(run: RunView) -> Progress:
+async def all_rounds_played(run: RunView) -> Progress:
     return Progress(missing=["More rounds."] if run.rounds < run.data["rounds"] else [])
 
 

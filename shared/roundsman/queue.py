@@ -13,7 +13,6 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 from kombu import Producer, Queue
 
-from roundsman.broker import TRANSPORT_OPTIONS as TRANSPORT_OPTIONS
 from roundsman.broker import Broker
 from roundsman.logs import get_logger
 from roundsman.settings import Settings

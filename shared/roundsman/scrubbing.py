@@ -18,7 +18,7 @@ SHORTEST_SECRET_ARGUMENT = 4
 
 _KEY_SHAPED = re.compile(r"[A-Za-z0-9_-]{16,}")
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE)$", re.IGNORECASE)
-_URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/\s]+)@|[?&]password=([^&\s]+)")
+_URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/\s]+)@|[?&]\w*password=([^&\s]+)")
 _PLAIN_WORD_OR_PATH = re.compile(r"[A-Za-z]{1,15}|[0-9]{1,15}|~?(/[\w.-]+){2,}")
 
 

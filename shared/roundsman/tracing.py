@@ -3,13 +3,13 @@
 Without an OpenTelemetry SDK in the process, all of this does nothing.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 
 from opentelemetry import trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 _TRACER = trace.get_tracer("roundsman")
+_NO_SPAN = nullcontext(trace.INVALID_SPAN)
 _W3C = TraceContextTextMapPropagator()
 
 
@@ -20,7 +20,6 @@ def traceparent() -> str | None:
     return carrier.get("traceparent")
 
 
-@contextmanager
 def span(
     operation: str,
     subject: str,
@@ -28,8 +27,10 @@ def span(
     *,
     parent: str | None = None,
     kind: trace.SpanKind = trace.SpanKind.INTERNAL,
-) -> Iterator[trace.Span]:
-    with _TRACER.start_as_current_span(
+) -> AbstractContextManager[trace.Span]:
+    if not parent and isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+        return _NO_SPAN
+    return _TRACER.start_as_current_span(
         f"{operation} {subject}",
         context=_W3C.extract({"traceparent": parent}) if parent else None,
         kind=kind,
@@ -37,8 +38,7 @@ def span(
         # An exception's message may hold content, or a secret.
         record_exception=False,
         set_status_on_exception=False,
-    ) as current:
-        yield current
+    )
 
 
 def mark_failed(current: trace.Span, error_type: str) -> None:

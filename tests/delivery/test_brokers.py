@@ -79,7 +79,7 @@ def test_a_task_reaches_its_own_broker_once_that_is_back(depot, own_server, monk
         ("", "SHOP_BROKER is not set on the dispatcher"),
         ("redis://:hunter2@127.0.0.1:{port}", "Connection refused"),
         ("amqp://shop:hunter2@127.0.0.1:{port}", "Connection refused"),
-        ("redis://127.0.0.1:hunter2", "ValueError"),
+        ("redis://127.0.0.1:hunter2", "The Redis URL is not valid"),
     ],
 )
 def test_a_broker_that_cannot_be_used_is_told_of_without_its_password(
@@ -89,7 +89,7 @@ def test_a_broker_that_cannot_be_used_is_told_of_without_its_password(
     depot.subscribe(sink := CeleryTask("shop.note", broker_url_env="SHOP_BROKER"))
     depot.post()
     with depot.courier():
-        assert depot.error_of(sink) == told
+        assert depot.error_of(sink).startswith(told)
     assert "hunter2" not in str([vars(record) for record in caplog.records])
 
 

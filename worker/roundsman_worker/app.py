@@ -1,8 +1,11 @@
 """The Celery app, and the worker process around it."""
 
+import gc
 import os
+import resource
 import signal
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from celery import Celery, signals
@@ -24,6 +27,8 @@ from roundsman_worker.service import Service
 
 DEFAULT_CONCURRENCY = 256
 AMQP_HEARTBEAT_S = 10
+GC_ALLOCATIONS = 20_000
+MAX_OPEN_FILES = 65_536
 
 logger = get_logger(__name__)
 
@@ -49,6 +54,7 @@ def run_worker(
         service.begin_drain()
         state.should_stop = 0  # Celery's warm shutdown, with this exit code
 
+    _make_room()
     with service.running():
         if health_port is not None:
             listener = listen(health_host, health_port)
@@ -65,8 +71,18 @@ def run_worker(
             without_mingle=True,
             without_heartbeat=True,
         )
+        gc.freeze()  # what is loaded by now lives for ever, so collections need not walk it
         worker.start()
     return int(worker.exitcode or 0)
+
+
+def _make_room() -> None:
+    """Each round in flight may have a socket, and holds many objects that are no garbage."""
+    gc.set_threshold(GC_ALLOCATIONS)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        most = MAX_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, MAX_OPEN_FILES)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
 
 
 def _celery_app(settings: Settings, service: Service, queues: Sequence[str]) -> Any:
@@ -101,5 +117,6 @@ def _celery_app(settings: Settings, service: Service, queues: Sequence[str]) -> 
     async def round(run_id: str, version: int) -> None:
         await play_round(service.place, run_id, version)
 
-    app.task(name=TASK_NAME, shared=False, typing=False)(round)
+    strategy = "roundsman_worker.pool:strategy"
+    app.task(name=TASK_NAME, shared=False, typing=False, Strategy=strategy)(round)
     return app

@@ -1,25 +1,25 @@
 """Celery's consumer, quicker to reconnect."""
 
-import logging
 from typing import Any
 
 from celery.worker.consumer import Consumer
 from celery.worker.state import maybe_shutdown
 
 from roundsman.logs import get_logger
+from roundsman_worker.transport import take_many
 
 RECONNECT_S = 0.5
 
 logger = get_logger(__name__)
 
-# Celery calls it critical, for each round that outlives its connection. It does no harm here.
-logging.getLogger("celery.worker.request").addFilter(
-    lambda record: not str(record.msg).startswith("Couldn't ack")
-)
-
 
 class PromptConsumer(Consumer):  # type: ignore[misc]
     """Celery's own pauses grow to 30 s, which every run would sit out after the broker is back."""
+
+    def connect(self) -> Any:
+        connection = super().connect()
+        take_many(connection)
+        return connection
 
     def on_connection_error_after_connected(self, error: Exception) -> None:
         if self.task_consumer:  # kombu would save to a file the messages that it cannot put back

@@ -3,15 +3,17 @@
 Rounds mostly wait on a network, so one thread can hold thousands of them.
 """
 
-import os
-import time
+import logging
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from celery.concurrency.base import BasePool
-from kombu.serialization import loads
 
 from roundsman_worker.service import PULSE_S, Service
+
+# A round may outlive its connection. Its message then cannot be acknowledged, which does no harm.
+ACK_LOGGER = logging.Logger("acks", level=logging.CRITICAL + 1)
 
 
 class AsyncioPool(BasePool):  # type: ignore[misc]
@@ -29,30 +31,24 @@ class AsyncioPool(BasePool):  # type: ignore[misc]
         self._service.note_consuming()
         hub.call_repeatedly(PULSE_S, self._service.note_consuming)
 
-    def on_apply(
-        self,
-        target: object,
-        args: tuple[Any, ...],
-        kwargs: object,
-        *,
-        accept_callback: Callable[[int, float], None],
-        callback: Callable[[tuple[bool, None, float]], None],
-        **options: object,
-    ) -> None:
-        name, _id, _request, body, content_type, encoding = args
-        began = time.monotonic()
-        accept_callback(os.getpid(), began)
-
+    def run(self, task: Any, message: Any, acknowledge: Callable[[], None]) -> None:
         async def run_task() -> None:
             try:
-                task_args, task_kwargs, _ = loads(
-                    body, content_type, encoding, ["application/json"]
-                )
-                await self.app.tasks[name].run(*task_args, **task_kwargs)
+                args, kwargs, _ = message.decode()
+                await task.run(*args, **kwargs)
             finally:
-                callback((False, None, time.monotonic() - began))
+                acknowledge()
 
         self._service.submit(run_task)
 
     def on_stop(self) -> None:
         self._service.drain()
+
+
+def strategy(task: Any, app: Any, consumer: Any) -> Callable[..., None]:
+    """Hands a message straight to the pool. A round has no ETA, result, rate limit or revoke."""
+
+    def handle(message: Any, _body: object, ack: Callable[..., None], *_: object) -> None:
+        consumer.pool.run(task, message, partial(ack, ACK_LOGGER, consumer.connection_errors))
+
+    return handle

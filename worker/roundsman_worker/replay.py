@@ -45,7 +45,7 @@ class Replays:
         leases = Leases("replay", 0, (), ())
         self.agents = list(roster)
         self._place = Workplace(store, roster, Providers(), leases, roster.scrubber, lambda _: None)
-        if any(served.has_secret_arguments or served.listers for served in roster.values()):
+        if any(served.has_secret_arguments for served in roster.values()):
             self._place.sealer = Sealer.of_fleet(settings)
 
     async def changes(self, run_id: str) -> list[Change]:

@@ -49,7 +49,10 @@ class Service:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        with start_blocking_portal() as portal, portal.wrap_async_context_manager(self._open()):
+        with (
+            start_blocking_portal(backend_options={"use_uvloop": True}) as portal,
+            portal.wrap_async_context_manager(self._open()),
+        ):
             try:
                 yield
             finally:
@@ -121,7 +124,7 @@ class Service:
             stack.callback(sender.close)
             self.place = Workplace(store, roster, providers, self._leases, scrubber, sender.send)
             self.place.snapshots = Snapshots.of(self._settings)
-            if any(served.has_secret_arguments or served.listers for served in roster.values()):
+            if any(served.has_secret_arguments for served in roster.values()):
                 self.place.sealer = Sealer.of_fleet(self._settings)
             await self._leases.offer(store)
             yield

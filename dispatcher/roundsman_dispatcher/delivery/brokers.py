@@ -10,16 +10,15 @@ import kombu
 from kombu.exceptions import ChannelError
 from kombu.transport import virtual
 
+from roundsman.broker import Broker
+from roundsman.core.errors import SetupError
 from roundsman.core.sinks import CeleryTask, Exchange
-from roundsman.queue import TRANSPORT_OPTIONS
 from roundsman.store.outbox import Parcel
 from roundsman_dispatcher.delivery.failures import Undelivered, required_variable
 
 SILENCE_S = 5
 NO_ROUTE = 312
 _OPTIONS = {
-    **TRANSPORT_OPTIONS,
-    "max_retries": 0,  # the outbox retries
     "confirm_publish": True,
     "read_timeout": SILENCE_S,
     "write_timeout": SILENCE_S,
@@ -38,7 +37,10 @@ class BrokerCarrier:
     def __init__(self, sink: CeleryTask | Exchange, fleet_broker_url: str) -> None:
         variable = sink.broker_url_env
         self._sink = sink
-        self._url = required_variable(variable) if variable else fleet_broker_url
+        try:
+            self._broker = Broker.at(required_variable(variable) if variable else fleet_broker_url)
+        except SetupError as error:
+            raise Undelivered(str(error)) from None
         self._connection = self._unopened()
         self._thread = ThreadPoolExecutor(1, "roundsman-delivery")
 
@@ -50,7 +52,7 @@ class BrokerCarrier:
         self._thread.shutdown(wait=False)
 
     def _unopened(self) -> Any:
-        return kombu.Connection(self._url, transport_options=_OPTIONS, connect_timeout=SILENCE_S)
+        return self._broker.connection(**_OPTIONS)
 
     def _publish(self, parcel: Parcel) -> None:
         try:

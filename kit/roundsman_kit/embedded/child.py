@@ -98,12 +98,11 @@ class Child:
 
 def _check_broker(settings: Settings) -> None:
     """A worker would wait for its broker for ever, and the command for the worker."""
-    import kombu
-
-    from roundsman.queue import TRANSPORT_OPTIONS, broker_url
+    from roundsman.broker import Broker
+    from roundsman.queue import broker_url
 
     if settings.broker_url:
-        with kombu.Connection(broker_url(settings), transport_options=TRANSPORT_OPTIONS) as broker:
+        with Broker.at(broker_url(settings)).connection() as broker:
             try:
                 broker.connect()
             except Exception as error:  # each transport has errors of its own

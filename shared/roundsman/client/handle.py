@@ -38,7 +38,6 @@ MAX_NOTE_CHARS = 300
 OUTAGE_PATIENCE_S = 60
 """How long a follower rides out a store that went away while it was following."""
 CURSOR = re.compile(r"([0-9]{1,15})-([0-9]{1,15})-([0-9]{1,15})")
-_LAST_POSITION = 2**63
 
 
 class AsyncRunHandle:
@@ -122,7 +121,8 @@ class AsyncRunHandle:
                 return packet
             if time.monotonic() >= deadline:
                 raise TimeoutError(f"Run {self.id} is still {header.state} after {timeout:g} s.")
-            header = await self._next_header(header.version, _LAST_POSITION, deadline)
+            ending = partial(self._store.runs.await_ending, self.id, header.version)
+            header = await self._header_after(ending, deadline)
 
     async def events(self, *, after: str | None = None) -> AsyncGenerator[Event, None]:
         """Replay the run's events, or those after a cursor, then follow it to its ending."""
@@ -144,7 +144,8 @@ class AsyncRunHandle:
                 header = await self._through_outage(self._header)
             if header.at_rest and header.version <= version:
                 return
-            header = await self._next_header(version, max(0, position - 1), math.inf)
+            news = partial(runs.await_line, self.id, version, max(0, position - 1))
+            header = await self._header_after(news, math.inf)
 
     async def trace(self) -> list[TraceRow]:
         """A row for each step so far."""
@@ -188,12 +189,11 @@ class AsyncRunHandle:
             return found[0]
         raise no_such_run(self.id)
 
-    async def _next_header(self, version: int, position: int, deadline: float) -> Header:
-        """The header, once the log has gone past the given place or a moment has passed."""
-
+    async def _header_after(
+        self, waiting: Callable[[float], Awaitable[None]], deadline: float
+    ) -> Header:
         async def look() -> Header:
-            seconds = deadline - time.monotonic()
-            await self._store.runs.await_line(self.id, version, position, seconds)
+            await waiting(deadline - time.monotonic())
             return await self._header()
 
         return await self._through_outage(look, deadline)

@@ -42,5 +42,5 @@ def _model_spend(
     agent: str, kind: str, cost_micros: int, usage: Usage | None
 ) -> Iterator[tuple[Series, int]]:
     yield ("spend_micros", agent, kind), cost_micros
-    for tokens_of, count in usage or ():
+    for tokens_of, count in vars(usage).items() if usage else ():
         yield ("tokens", agent, tokens_of.removesuffix("_tokens")), count

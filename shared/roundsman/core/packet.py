@@ -17,6 +17,8 @@ from roundsman.core.values import FORMAT, Data, Json, as_text, cut
 from roundsman.core.view import Action, Spend, as_datetime
 
 BRIEF_BYTES = 1000
+RECENT_ACTIONS = 25
+OLDER_BRIEF_BYTES = 100
 
 T = TypeVar("T")
 
@@ -124,7 +126,7 @@ class Packet(Data):
             rounds=run.rounds,
             covered=run.covered,
             missing=list(run.missing or ()),
-            actions=[Action.of(a, cut(a.result, BRIEF_BYTES)) for a in run.actions.values()],
+            actions=_brief_actions(run),
             call_counts=dict(+run.calls),
             late_results=[],
             errors=[cut(error, BRIEF_BYTES) for error in run.errors],
@@ -141,6 +143,15 @@ class Packet(Data):
             claimed_by=run.claimed_by if run.handoff_open else None,
             runbook=ADVICE[ending.reason],
         )
+
+
+def _brief_actions(run: Run) -> list[Action]:
+    """A long run's packet would otherwise be a second copy of its log."""
+    older = len(run.ledger) - RECENT_ACTIONS
+    return [
+        Action.of(action, cut(action.result, OLDER_BRIEF_BYTES if place < older else BRIEF_BYTES))
+        for place, action in enumerate(run.ledger)
+    ]
 
 
 def options(run: Run) -> list[Resolution]:

@@ -168,7 +168,7 @@ class Run:
 
     @property
     def latest_actions(self) -> tuple[ActionState, ...]:
-        return self.step.actions if self.step else ()
+        return self.steps[-1].actions if self.steps else ()
 
     @property
     def delegations(self) -> list[ActionState]:

@@ -104,4 +104,5 @@ class Usage(Data):
     reasoning_tokens: int = 0
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(**{kind: count + getattr(other, kind) for kind, count in self})
+        more = vars(other)
+        return Usage(**{kind: count + more[kind] for kind, count in vars(self).items()})

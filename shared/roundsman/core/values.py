@@ -17,6 +17,9 @@ MAX_DEPTH = 64
 MAX_INTEGER_BITS = 4096
 CUT_MARK = "… [cut at {} bytes]"
 
+_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
+_READABLE = json.JSONEncoder(ensure_ascii=False)
+
 
 class Data(BaseModel):
     """Base of every stored record."""
@@ -52,7 +55,7 @@ def storable(value: Json, depth: int = 0) -> Json:
 
 
 def as_text(value: Json) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return value if isinstance(value, str) else _READABLE.encode(value)
 
 
 def size_bytes(value: Json) -> int:
@@ -70,8 +73,7 @@ def cut(value: Json, max_bytes: int) -> Json:
 
 def digest(value: Json) -> str:
     """A short name that equal values share, whatever the order of their keys."""
-    canonical = json.dumps(value, sort_keys=True, separators=(",", ":"))
-    return hashlib.blake2b(canonical.encode(), digest_size=12).hexdigest()
+    return hashlib.blake2b(_CANONICAL.encode(value).encode(), digest_size=12).hexdigest()
 
 
 def one_line(text: str, max_chars: int) -> str:

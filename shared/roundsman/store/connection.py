@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from typing import Any, Protocol, Self, TypeVar
 
 import redis
@@ -13,14 +13,13 @@ from redis.backoff import ExponentialWithJitterBackoff
 from redis.retry import Retry
 
 from roundsman.core.errors import SetupError, StoreFull, StoreUnavailable
-from roundsman.store.endpoint import Endpoint
-from roundsman.store.endpoint import address as address
+from roundsman.store.batching import CONNECTIONS, TIMEOUT_S, Batcher
+from roundsman.store.endpoint import Endpoint, address
 
 T = TypeVar("T")
 
 MAX_BLOCK_S = 1.0
 """A command that waits must come back well within the socket's time-out."""
-COMMAND_CONNECTIONS = 32
 WAITING_CONNECTIONS = 10_000
 RETRIES = 3
 REPLICA_WAIT_MS = 1000
@@ -28,11 +27,12 @@ REPLICA_WAIT_MS = 1000
 _OPTIONS: dict[str, Any] = {
     "protocol": 2,
     "decode_responses": True,
-    "socket_timeout": 5,
+    "socket_timeout": TIMEOUT_S,
     "socket_connect_timeout": 3,
     "timeout": 30,
 }
 _BACKOFF = ExponentialWithJitterBackoff(base=0.02, cap=0.5)
+_LOST = (redis.ConnectionError, redis.TimeoutError, redis.ReadOnlyError)
 _PASSING_ERRORS = ("BUSY", "MISCONF", "READONLY", "MASTERDOWN", "NOREPLICAS", "UNBLOCKED")
 _DENIALS_IN_SCRIPTS = ("The user executing the script", "ACL failure in script")
 
@@ -60,7 +60,8 @@ class AsyncConnection:
     def __init__(self, url: str) -> None:
         self._endpoint = Endpoint.parse(url)
         # Waiters have a pool of their own, so that no number of them can hold up a command.
-        self._commands = self._open(COMMAND_CONNECTIONS)
+        self._commands = self._open(CONNECTIONS)
+        self._batcher = Batcher(self._commands.connection_pool)
         self._waiters = self._open(WAITING_CONNECTIONS)
 
     def _open(self, size: int) -> Any:
@@ -69,30 +70,25 @@ class AsyncConnection:
         return _unparsed(redis.asyncio.Redis.from_pool(pool))
 
     async def call(self, *command: str | float) -> Any:
-        return await self._reply(self._commands.execute_command(*command))
+        return await self._reply(self._batcher.send(command))
 
     async def wait(self, *command: str | float) -> Any:
-        return await self._reply(self._waiters.execute_command(*command))
+        return await self._reply(_cancellable(self._waiters.execute_command(*command)))
 
     async def call_replicated(self, *command: str | float) -> Any:
-        replies = await self._reply(_then_wait(self._waiters, command).execute())
+        replies = await self._reply(_cancellable(_then_wait(self._waiters, command).execute()))
         return _confirmed(self._endpoint, *replies)
 
     async def _reply(self, request: Awaitable[Any]) -> Any:
-        task = asyncio.current_task()
-        assert task is not None
-        cancels = task.cancelling()
         try:
-            with _plain_errors(self._endpoint.url):
-                reply = await request
-        except StoreUnavailable:  # new connections may lead to a new primary
+            return await request
+        except redis.RedisError as error:
+            plain = _plain(error, self._endpoint.url)
+        if isinstance(plain, StoreUnavailable):  # new connections may lead to a new primary
             for client in (self._commands, self._waiters):
                 with suppress(redis.RedisError):
                     await client.connection_pool.disconnect(inuse_connections=False)
-            raise
-        if task.cancelling() > cancels:  # redis-py swallows a cancel that comes as it sends
-            raise asyncio.CancelledError
-        return reply
+        raise plain
 
     async def pause(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
@@ -125,11 +121,12 @@ class BlockingConnection:
 
     def _reply(self, request: Callable[..., Any], *arguments: str | float) -> Any:
         try:
-            with _plain_errors(self._endpoint.url):
-                return request(*arguments)
-        except StoreUnavailable:  # new connections may lead to a new primary
+            return request(*arguments)
+        except redis.RedisError as error:
+            plain = _plain(error, self._endpoint.url)
+        if isinstance(plain, StoreUnavailable):  # new connections may lead to a new primary
             self._client.connection_pool.disconnect(inuse_connections=False)
-            raise
+        raise plain
 
     async def pause(self, seconds: float) -> None:
         time.sleep(seconds)
@@ -149,6 +146,16 @@ def finish(work: Coroutine[Any, Any, T]) -> T:
     raise RuntimeError("a blocking call tried to suspend")
 
 
+async def _cancellable(request: Awaitable[T]) -> T:
+    """redis-py swallows a cancel that comes as it sends."""
+    task = asyncio.current_task()
+    assert task is not None
+    cancels, reply = task.cancelling(), await request
+    if task.cancelling() > cancels:
+        raise asyncio.CancelledError
+    return reply
+
+
 def _then_wait(client: Any, command: tuple[str | float, ...]) -> Any:
     """WAIT covers only the writes of its own connection, so the two go in one pipeline."""
     pipeline = client.pipeline(transaction=False).execute_command(*command)
@@ -166,19 +173,15 @@ def _unparsed(client: Any) -> Any:
     return client
 
 
-@contextmanager
-def _plain_errors(url: str) -> Iterator[None]:
-    try:
-        yield
-    except redis.exceptions.OutOfMemoryError:
-        raise StoreFull(f"Redis at {address(url)} is out of memory.") from None
-    except redis.exceptions.NoPermissionError as error:
-        raise SetupError(f"The Redis user lacks a permission: {error}") from None
-    except (redis.ConnectionError, redis.TimeoutError, redis.ReadOnlyError) as error:
-        raise StoreUnavailable(f"Cannot use Redis at {address(url)}: {error}") from None
-    except redis.ResponseError as error:
-        if any(words in str(error) for words in _DENIALS_IN_SCRIPTS):
-            raise SetupError(f"The Redis user lacks a permission: {error}") from None
-        if any(word in str(error) for word in _PASSING_ERRORS):
-            raise StoreUnavailable(f"Cannot use Redis at {address(url)}: {error}") from None
-        raise
+def _plain(error: redis.RedisError, url: str) -> Exception:
+    if isinstance(error, redis.exceptions.OutOfMemoryError):
+        return StoreFull(f"Redis at {address(url)} is out of memory.")
+    if isinstance(error, redis.exceptions.NoPermissionError) or _says(error, _DENIALS_IN_SCRIPTS):
+        return SetupError(f"The Redis user lacks a permission: {error}")
+    if isinstance(error, _LOST) or _says(error, _PASSING_ERRORS):
+        return StoreUnavailable(f"Cannot use Redis at {address(url)}: {error}")
+    return error
+
+
+def _says(error: Exception, phrases: tuple[str, ...]) -> bool:
+    return any(phrase in str(error) for phrase in phrases)

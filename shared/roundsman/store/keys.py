@@ -13,6 +13,7 @@ KEYS = {
     "files": "files:%s",  # hash: digest -> an attachment in base64
     "children": "children:%s",  # set: those that the run still waits for
     "tree": "tree:%s",  # list: a root's descendants, in the order in which they began
+    "bell": "bell:%s",  # stream, for a few seconds: wakes those who wait for an ending
     "packet": "packet:%s",  # string: an ending, by packet id
     "idempotency": "idempotency:%s",  # hash: the run that a submitter's idempotency key names
     # Scheduling
@@ -36,6 +37,7 @@ KEYS = {
     # The fleet
     "workers": "workers",  # hash: worker -> its latest heartbeat
     "is_broker": "is_broker",  # string: set while workers take their messages from this Redis
+    "replicated": "replicated",  # string: how many writes have waited for a replica
     "manifests": "manifests",  # hash: agent -> manifest
     "offered": "offered",  # sorted set: when a worker last offered each agent
     "reporter": "reporter",  # hash: the dispatcher that reports the fleet's metrics

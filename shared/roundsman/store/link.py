@@ -5,6 +5,7 @@ import json
 import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeVar
 
 from redis.exceptions import NoScriptError
@@ -17,6 +18,7 @@ from roundsman.store.scripts import script
 
 T = TypeVar("T")
 
+DAY_MS = 86_400_000
 REPLICAS_RECHECK_MS = 5000
 
 
@@ -36,7 +38,7 @@ class Link:
         return key(self.prefix, name, *ids)
 
     def month(self) -> str:
-        return f"{as_datetime(self.clock.now_ms()):%Y-%m}"
+        return _month_of_day(self.clock.now_ms() // DAY_MS)
 
     def random_fraction(self) -> float:
         """Lua's own random numbers are the same in every script."""
@@ -48,8 +50,9 @@ class Link:
         """`replicated` is for a write that a failover must not lose."""
         lua = script(name, with_flags=self.real_server)
         given = {name: value for name, value in arguments.items() if value is not None}
+        if wait := replicated and await self._has_replicas():
+            given["replicated"] = True
         argv = ("0", self.prefix, self.clock.override(), json.dumps(given), *payloads)
-        wait = replicated and await self._has_replicas()
         call = self.connection.call_replicated if wait else self.connection.call
         try:
             reply = await call("EVALSHA", lua.sha, *argv)
@@ -70,6 +73,8 @@ class Link:
 
     async def _has_replicas(self) -> bool:
         if abs(self.clock.now_ms() - self._replicas_seen_ms) > REPLICAS_RECHECK_MS:
+            if self._replicas_seen_ms:  # the last answer will do for others meanwhile
+                self._replicas_seen_ms = self.clock.now_ms()
             self._replicas = int((await self.info("replication")).get("connected_slaves", 0))
             self._replicas_seen_ms = self.clock.now_ms()
         return self._replicas > 0
@@ -77,6 +82,11 @@ class Link:
     async def await_signal(self, list_key: str, seconds: float) -> bool:
         seconds = min(max(seconds, 0.01), MAX_BLOCK_S)  # to Redis, 0 means for ever
         return bool(await self.connection.wait("BLPOP", list_key, round(seconds, 3)))
+
+
+@cache
+def _month_of_day(day: int) -> str:
+    return f"{as_datetime(day * DAY_MS):%Y-%m}"
 
 
 def pairs(flat: Sequence[str]) -> dict[str, str]:

@@ -178,9 +178,16 @@ class Runs:
 
     async def await_line(self, run_id: str, version: int, position: int, seconds: float) -> None:
         """Come back when the log goes past the given place, or after a short while."""
+        await self._await(self.link.key("log", run_id), f"{version}-{position}", seconds)
+
+    async def await_ending(self, run_id: str, version: int, seconds: float) -> None:
+        """The same, for an ending after that version."""
+        await self._await(self.link.key("bell", run_id), f"{version}-0", seconds)
+
+    async def _await(self, stream: str, after: str, seconds: float) -> None:
         block_ms = max(1, round(min(seconds, MAX_BLOCK_S) * 1000))
-        stream = ("STREAMS", self.link.key("log", run_id), f"{version}-{position}")
-        await self.link.connection.wait("XREAD", "COUNT", 1, "BLOCK", block_ms, *stream)
+        command = ("XREAD", "COUNT", 1, "BLOCK", block_ms, "STREAMS", stream, after)
+        await self.link.connection.wait(*command)
 
     async def packets(self, ids: list[str]) -> list[Packet]:
         """Those of the packets that exist."""

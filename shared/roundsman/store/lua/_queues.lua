@@ -3,6 +3,8 @@
 local LOOK_IN_MS = 600000
 local RESEND_MS = 3000
 local MAX_RESEND_MS = 60000
+-- A host's own queue has workers for only as long as that host lives.
+local HOST_QUEUE, HOST_LOOK_IN_MS = '^host%.', 2000
 
 -- A host's own queue has workers for only as long as that host lives.
 local HOST_QUEUE, HOST_LOOK_IN_MS = '^host%.', 2000

@@ -32,6 +32,9 @@ if not now then
   now = time[1] * 1000 + math.floor(time[2] / 1000)
 end
 
+-- WAIT covers only what its connection wrote, and a script that is sent again may write nothing.
+if args.replicated then redis.call('INCR', key.replicated) end
+
 local function read_hash(name)
   local flat, hash = redis.call('HGETALL', name), {}
   for i = 1, #flat, 2 do hash[flat[i]] = flat[i + 1] end

@@ -18,7 +18,7 @@ local function packets_of(id, run)
 end
 
 local function drop_content(id, run)
-  redis.call('UNLINK', key.log(id), key.files(id), key.late(id), key.workspaces(id))
+  redis.call('UNLINK', key.log(id), key.files(id), key.late(id), key.bell(id), key.workspaces(id))
   for _, packet in ipairs(packets_of(id, run)) do redis.call('UNLINK', key.packet(packet)) end
   redis.call('ZREM', key.resting, id)
   redis.call('ZREM', key.thawed, id)

@@ -8,6 +8,8 @@
 -- Uses _money.lua.
 -- Uses _broker.lua.
 
+local BELL_MS = 2000
+
 local id, version = args.id, args.version + 1
 local run = read_hash(key.run(id))
 
@@ -92,6 +94,8 @@ elseif args.place == 'waiting' then
 else
   vacate(id, run, 'ended')
   redis.call('HSET', key.run(id), 'packet', args.packet)
+  redis.call('XADD', key.bell(id), version .. '-0', 'rung', 1)
+  redis.call('PEXPIRE', key.bell(id), BELL_MS)
   if args.handoff then redis.call('HSET', key.run(id), 'handoff', 1) end
   if args.deaf then redis.call('HSET', key.run(id), 'deaf', 1) end
   -- A cancel that lost the race with this ending still stands, if there is anything left to stop.
@@ -117,5 +121,7 @@ else
     end
   end
 end
-signal(key.wake)
+
+local others_wait = redis.call('EXISTS', key.turns(run.queue)) == 1 or tenant_cap(run.scope, 'max_running')
+if others_wait or run.ancestors or redis.call('ZSCORE', key.due, id) then signal(key.wake) end
 return {now, 'ok', run.cancel or false}

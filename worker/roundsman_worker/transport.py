@@ -1,0 +1,50 @@
+"""kombu's Redis transports, taking all the messages that there is room for in one command.
+
+One at a time, each would wait for an fsync of its own, and that would cap the worker's speed.
+"""
+
+from queue import Empty
+from time import monotonic
+from typing import Any
+
+from kombu.transport import redis
+from kombu.utils.json import loads
+
+MAX_MESSAGES = 64
+
+
+class _TakesMany(redis.Channel):  # type: ignore[misc]
+    def _brpop_start(self, timeout: float | None = None) -> None:
+        if queues := self._queue_cycle.consume(len(self.active_queues)):
+            self._in_poll, self._brpop_sent_at = self.client.connection, monotonic()
+            most = min(MAX_MESSAGES, self.qos.can_consume_max_estimate() or 1)
+            lists = (len(queues), *queues, "RIGHT", "COUNT", most)
+            self._in_poll.send_command("BLMPOP", timeout or self.brpop_timeout, *lists)
+
+    def _brpop_read(self, **options: Any) -> bool:
+        try:
+            popped = self.client.connection.read_response()
+        except self.connection_errors:
+            self.client.connection.disconnect()
+            raise
+        finally:
+            self._in_poll = None
+        if not popped:
+            raise Empty
+        queue = popped[0].decode()
+        self._queue_cycle.rotate(queue)
+        for message in popped[1]:
+            self.connection._deliver(loads(message), queue)
+        return True
+
+
+class _SentinelTakesMany(_TakesMany, redis.SentinelChannel):  # type: ignore[misc]
+    pass
+
+
+def take_many(connection: Any) -> None:
+    transport = connection.transport
+    if isinstance(transport, redis.Transport):
+        is_sentinel = isinstance(transport, redis.SentinelTransport)
+        transport.Channel = _SentinelTakesMany if is_sentinel else _TakesMany
+        connection.channel().close()  # the one that it opened to connect
