@@ -45,7 +45,8 @@ def fleet(server, tmp_path_factory):
     with Fleet(server, tmp_path_factory.mktemp("fleet")) as fleet:
         fleet.relay = Relay(fleet)
         dispatcher = fleet.spawn("dispatcher", "--port", "0", ROUNDSMAN_BROKER_URL=fleet.relay.url)
-        fleet.add_worker("--concurrency", str(SLOTS))
+        as_if_another = fleet.server.url.removesuffix("/0")  # or scripts would send the messages
+        fleet.add_worker("--concurrency", str(SLOTS), ROUNDSMAN_BROKER_URL=as_if_another)
         fleet.port = dispatcher.await_log("dispatcher ready")["port"]
         yield fleet
 
@@ -83,6 +84,16 @@ def test_a_dropped_message_is_sent_again_and_does_no_harm_if_it_turns_up_late(fl
     fleet.relay.deliver(dropped, fleet.relay.take(behind_it))
     assert behind_it.wait(timeout=30).ok
     assert (outcome(fleet, world, run), run.info().version) == (("end_turn", [1, 2], 1, 1), version)
+
+
+def test_a_message_that_a_script_sent_is_sent_again_if_it_is_lost(new_fleet, tmp_path):
+    (worker,), queue = new_fleet.start(ROUNDSMAN_LEASE_S="20"), f"{new_fleet.prefix}.rounds.default"
+    assert new_fleet.submit().wait(timeout=30).ok
+    worker.kill()
+    run = new_fleet.submit(["pay", {}])
+    until(lambda: new_fleet.server.redis.delete(queue), "a message")
+    new_fleet.add_worker()
+    assert outcome(new_fleet, World(tmp_path), run) == ("end_turn", [1, 2], 1, 1)
 
 
 def test_a_worker_takes_no_more_than_its_concurrency_however_long_the_queue(fleet, world):

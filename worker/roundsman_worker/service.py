@@ -144,7 +144,7 @@ class Service:
             try:
                 if now >= renew_at:
                     slots = self._slots if self._has_room() else 0
-                    is_broker = self._settings.broker_url is None
+                    is_broker = self._settings.broker_url in (None, self._settings.redis_url)
                     finish(self._leases.renew(store, slots, is_broker=is_broker))
                     self._store_seen = now
                     renew_at = now + self._settings.lease_s / RENEWALS_PER_LEASE
