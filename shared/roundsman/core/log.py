@@ -12,7 +12,7 @@ from roundsman.core.model import Model
 from roundsman.core.states import Closing, Effect, Reason, State, Status
 from roundsman.core.transcript import Turn, Usage
 from roundsman.core.trouble import Trouble
-from roundsman.core.values import FORMAT, Data, Json, digest
+from roundsman.core.values import FORMAT, Data, Json, always, digest
 
 SpendKind = Literal["model", "tool", "retry"]
 Verdict = Literal[
@@ -43,7 +43,7 @@ class Ancestor(Data):
 
 
 class Submitted(Data):
-    kind: Literal["submitted"] = "submitted"
+    kind: Literal["submitted"] = always("submitted")
     run_id: str
     agent: str
     queue: str
@@ -63,7 +63,7 @@ class Submitted(Data):
 class Started(Data):
     """The terms that the run keeps through later deploys."""
 
-    kind: Literal["started"] = "started"
+    kind: Literal["started"] = always("started")
     instructions: str
     models: tuple[Model, ...]
     """The model and then its fallbacks; none for a scripted agent."""
@@ -73,7 +73,7 @@ class Started(Data):
 
 
 class Moved(Data):
-    kind: Literal["moved"] = "moved"
+    kind: Literal["moved"] = always("moved")
     source: State
     target: State
     why: str
@@ -81,7 +81,7 @@ class Moved(Data):
 
 
 class TakenOver(Data):
-    kind: Literal["taken_over"] = "taken_over"
+    kind: Literal["taken_over"] = always("taken_over")
     worker: str
     """The one that lost the lease."""
 
@@ -89,11 +89,11 @@ class TakenOver(Data):
 class Isolated(Data):
     """No other run's code is running on this worker, so a crash now is this run's doing."""
 
-    kind: Literal["isolated"] = "isolated"
+    kind: Literal["isolated"] = always("isolated")
 
 
 class Told(Data):
-    kind: Literal["told"] = "told"
+    kind: Literal["told"] = always("told")
     text: str
     by: Literal["person", "code", "harness"]
 
@@ -101,7 +101,7 @@ class Told(Data):
 class Heard(Data):
     """A message that was sent to the run."""
 
-    kind: Literal["heard"] = "heard"
+    kind: Literal["heard"] = always("heard")
     text: str
     by: str
 
@@ -109,7 +109,7 @@ class Heard(Data):
 class Compacted(Data):
     """How the log is laid out for the model from now on. The log itself loses nothing."""
 
-    kind: Literal["compacted"] = "compacted"
+    kind: Literal["compacted"] = always("compacted")
     level: int
     caps: dict[str, int] = Field(default_factory=dict)
     """How many characters are shown of each result that is cut."""
@@ -132,7 +132,7 @@ class RequestSize(Data):
 class Asked(Data):
     """A model call is about to be sent, and its worst case is held."""
 
-    kind: Literal["asked"] = "asked"
+    kind: Literal["asked"] = always("asked")
     origin: str
     size: RequestSize
     hold_micros: int
@@ -153,7 +153,7 @@ class Bill(Data):
 
 
 class Replied(Data):
-    kind: Literal["replied"] = "replied"
+    kind: Literal["replied"] = always("replied")
     round: int
     turn: Turn
     bill: Bill | None = None
@@ -164,12 +164,12 @@ class Replied(Data):
 
 
 class Summarised(Data):
-    kind: Literal["summarised"] = "summarised"
+    kind: Literal["summarised"] = always("summarised")
     bill: Bill
 
 
 class AskFailed(Data):
-    kind: Literal["ask_failed"] = "ask_failed"
+    kind: Literal["ask_failed"] = always("ask_failed")
     trouble: Trouble | Literal["interrupted"]
     message: str
     usage: Usage | None = None
@@ -179,18 +179,18 @@ class AskFailed(Data):
 class Outage(Data):
     """Every model that the run can use is behind an open breaker."""
 
-    kind: Literal["outage"] = "outage"
+    kind: Literal["outage"] = always("outage")
 
 
 class RuledOut(Data):
     """Asking this model again would not help."""
 
-    kind: Literal["ruled_out"] = "ruled_out"
+    kind: Literal["ruled_out"] = always("ruled_out")
     origin: str
 
 
 class Judged(Data):
-    kind: Literal["judged"] = "judged"
+    kind: Literal["judged"] = always("judged")
     action_id: str
     verdict: Verdict
     why: str = ""
@@ -204,14 +204,14 @@ class Judged(Data):
 class Attempted(Data):
     """The intent: stored, with its cost held, before the tool is called."""
 
-    kind: Literal["attempted"] = "attempted"
+    kind: Literal["attempted"] = always("attempted")
     action_id: str
     effect: Effect
     hold_micros: int
 
 
 class AttemptEnded(Data):
-    kind: Literal["attempt_ended"] = "attempt_ended"
+    kind: Literal["attempt_ended"] = always("attempt_ended")
     action_id: str
     outcome: Outcome
     error: str | None = None
@@ -221,14 +221,14 @@ class AttemptEnded(Data):
 class Delegated(Data):
     """The intent to start a child run. The run's own clock stops until its children are back."""
 
-    kind: Literal["delegated"] = "delegated"
+    kind: Literal["delegated"] = always("delegated")
     action_id: str
 
 
 class Rejoined(Data):
     """A child is over. What it and its own children used is now this run's."""
 
-    kind: Literal["rejoined"] = "rejoined"
+    kind: Literal["rejoined"] = always("rejoined")
     action_id: str
     micros: dict[SpendKind, int] = Field(default_factory=dict)
     usage: Usage = Field(default_factory=Usage)
@@ -238,7 +238,7 @@ class Rejoined(Data):
 class Listed(Data):
     """The tools that a server named, which the run keeps."""
 
-    kind: Literal["listed"] = "listed"
+    kind: Literal["listed"] = always("listed")
     source: str
     tools: Json = None
 
@@ -248,13 +248,13 @@ class Listed(Data):
 
 
 class ListingFailed(Data):
-    kind: Literal["listing_failed"] = "listing_failed"
+    kind: Literal["listing_failed"] = always("listing_failed")
     source: str
     error: str
 
 
 class Reconciled(Data):
-    kind: Literal["reconciled"] = "reconciled"
+    kind: Literal["reconciled"] = always("reconciled")
     action_id: str
     finding: Literal["happened", "not_happened", "unknown"]
 
@@ -262,7 +262,7 @@ class Reconciled(Data):
 class Closed(Data):
     """An action's last word: what the model will be told."""
 
-    kind: Literal["closed"] = "closed"
+    kind: Literal["closed"] = always("closed")
     action_id: str
     tool: str
     status: Status
@@ -273,7 +273,7 @@ class Closed(Data):
 class Answered(Data):
     """The model's turn had no calls. Without a `fault`, it is a whole final answer."""
 
-    kind: Literal["answered"] = "answered"
+    kind: Literal["answered"] = always("answered")
     fault: str | None = None
     typed: bool = False
     output: Json = None
@@ -283,7 +283,7 @@ class Answered(Data):
 class Assessed(Data):
     """What `done_when` found, as a change from what it found before."""
 
-    kind: Literal["assessed"] = "assessed"
+    kind: Literal["assessed"] = always("assessed")
     covered: dict[str, Json] = Field(default_factory=dict)
     uncovered: tuple[str, ...] = ()
     missing: tuple[str, ...] | None = None
@@ -292,7 +292,7 @@ class Assessed(Data):
 class Stop(Data):
     """A cause to end, stored with what gave rise to it so that a crash cannot lose it."""
 
-    kind: Literal["stop"] = "stop"
+    kind: Literal["stop"] = always("stop")
     reason: Reason
     detail: str
     limit_hit: str | None = None
@@ -301,7 +301,7 @@ class Stop(Data):
 
 
 class Ended(Data):
-    kind: Literal["ended"] = "ended"
+    kind: Literal["ended"] = always("ended")
     packet_id: str
     reason: Reason
     detail: str
@@ -313,20 +313,20 @@ class Ended(Data):
 
 
 class Claimed(Data):
-    kind: Literal["claimed"] = "claimed"
+    kind: Literal["claimed"] = always("claimed")
     by: str
     released: bool = False
 
 
 class Approved(Data):
-    kind: Literal["approved"] = "approved"
+    kind: Literal["approved"] = always("approved")
     action_id: str
     arguments: dict[str, Json] | None = None
     """Set if the reviewer edited them."""
 
 
 class Resolved(Data):
-    kind: Literal["resolved"] = "resolved"
+    kind: Literal["resolved"] = always("resolved")
     resolution: Closing
     by: str
     note: str | None = None
@@ -337,14 +337,14 @@ class Resolved(Data):
 class Imported(Data):
     """The run came from another store. Its clock has stood still since it was copied."""
 
-    kind: Literal["imported"] = "imported"
+    kind: Literal["imported"] = always("imported")
     copied_at_ms: int
 
 
 class Inherited(Data):
     """What follows, up to `Forked`, is a copy of that run's first rounds."""
 
-    kind: Literal["inherited"] = "inherited"
+    kind: Literal["inherited"] = always("inherited")
     source: str
 
 
@@ -359,14 +359,14 @@ class Standing(Data):
 class Forked(Data):
     """The run is its own from here, with fresh money, rounds and time."""
 
-    kind: Literal["forked"] = "forked"
+    kind: Literal["forked"] = always("forked")
     run_id: str
     source: str
     standing: tuple[Standing, ...] = ()
 
 
 class Resumed(Data):
-    kind: Literal["resumed"] = "resumed"
+    kind: Literal["resumed"] = always("resumed")
     limits: Limits | None = None
     allow: str | None = None
     afresh: bool = False
@@ -415,7 +415,7 @@ Entry = Annotated[
 class Record(Data):
     """The entries of one atomic write, each with its time in milliseconds."""
 
-    format: int = FORMAT
+    format: int = always(FORMAT)
     entries: tuple[tuple[int, Entry], ...]
 
 

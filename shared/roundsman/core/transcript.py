@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
-from roundsman.core.values import Data, Json, storable
+from roundsman.core.values import Data, Json, always, storable
 
 
 class Part(Data):
@@ -14,19 +14,19 @@ class Part(Data):
 
 
 class Text(Part):
-    kind: Literal["text"] = "text"
+    kind: Literal["text"] = always("text")
     text: str
     commentary: bool = False
     """Narration on the way to an answer, and no part of it."""
 
 
 class Thinking(Part):
-    kind: Literal["thinking"] = "thinking"
+    kind: Literal["thinking"] = always("thinking")
     text: str
 
 
 class ToolCall(Part):
-    kind: Literal["call"] = "call"
+    kind: Literal["call"] = always("call")
     id: str
     name: str
     arguments: dict[str, Json]

@@ -5,7 +5,7 @@ import json
 import math
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 Json = Any
 """What `json.loads` returns, once it has passed through `storable`."""
@@ -25,6 +25,11 @@ class Data(BaseModel):
     """Base of every stored record."""
 
     model_config = ConfigDict(frozen=True)
+
+
+def always(value: object) -> Any:
+    """A default that is stored all the same. Other defaults are left out of a log."""
+    return Field(default_factory=lambda _fields: value)
 
 
 def encodable(text: str) -> str:

@@ -20,8 +20,8 @@ class NewerFormat(RoundsmanError):
 
 
 def dump(record: Data) -> str:
-    # Whatever may be None in a log entry defaults to None, so leaving it out loses nothing.
-    return record.model_dump_json(exclude_none=isinstance(record, Record))
+    """A log leaves out defaults, which makes those of its entries part of the stored format."""
+    return record.model_dump_json(exclude_defaults=isinstance(record, Record))
 
 
 def parse(type_: type[D], json: str) -> D:

@@ -6,9 +6,6 @@ local MAX_RESEND_MS = 60000
 -- A host's own queue has workers for only as long as that host lives.
 local HOST_QUEUE, HOST_LOOK_IN_MS = '^host%.', 2000
 
--- A host's own queue has workers for only as long as that host lives.
-local HOST_QUEUE, HOST_LOOK_IN_MS = '^host%.', 2000
-
 -- Nobody holds a run that is not leased, so the dispatcher must see its deadline and its cancel.
 local function set_due(id, run, at)
   if run.cancel then at = now end
