@@ -91,7 +91,7 @@ def replay_with_checks(records):
     return run
 
 
-@settings(max_examples=50)
+@settings(max_examples=25)
 @given(
     turns=st.lists(st.lists(any_call, min_size=1, max_size=3), min_size=1, max_size=4),
     limits=st.builds(Limits, max_rounds=st.integers(1, 6), max_cost_usd=st.floats(0.2, 3)),

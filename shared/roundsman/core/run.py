@@ -31,6 +31,8 @@ class Step:
     """In the timeline."""
     only: tuple[str, ...] | None
     draft: bool
+    fingerprints: set[str | None] = field(default_factory=set)
+    """Of the calls that were judged so far."""
     seen_as: dict[tuple[bool, bool], tuple[Turn, int, int]] = field(default_factory=dict)
     """A cache, for whoever lays out the window."""
 
@@ -370,6 +372,7 @@ class Run:
     def _on_judged(self, entry: log.Judged) -> None:
         action = self.actions[entry.action_id]
         action.fingerprint, action.cleared = entry.fingerprint, entry.verdict == "allow"
+        self.steps[-1].fingerprints.add(entry.fingerprint)
         if entry.verdict == "review":
             action.status = "awaiting_review"
         elif entry.verdict == "inherit":

@@ -71,7 +71,8 @@ async def _attempt(round: Round, call: Valid) -> None:
 
 def _only_our_code_follows(round: Round) -> bool:
     """The round's last write is then a moment away, and can carry this result."""
-    return not round.run.open_actions and round.served.agent.done_when is None
+    more_calls = any(action.is_open for action in reversed(round.run.latest_actions))
+    return not more_calls and round.served.agent.done_when is None
 
 
 async def reconcile(round: Round, call: Valid) -> None:

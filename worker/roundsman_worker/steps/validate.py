@@ -8,6 +8,7 @@ from roundsman.agent import Allow, Deny, Review
 from roundsman.core import delegation
 from roundsman.core.ledger import ActionState
 from roundsman.core.log import Verdict
+from roundsman.core.run import Run
 from roundsman.core.values import Json, digest, encodable, one_line
 from roundsman.scripted import Call
 from roundsman.signature import Arguments, BadArguments, wanted_by
@@ -84,15 +85,17 @@ async def judge(round: Round, call: Valid) -> Ruling:
 
 def equal_read(round: Round, call: Valid) -> ActionState | None:
     """An equal call earlier in this turn, with only reads since."""
-    found = None
-    for action in round.run.latest_actions:
+    found, step = None, round.run.steps[-1]
+    if call.tool.rules.effect != "read" or call.fingerprint not in step.fingerprints:
+        return None
+    for action in step.actions:
         if action is call.action:
             break
         if action.effect not in (None, "read"):
             found = None
         elif action.fingerprint == call.fingerprint and (action.attempts or action.cleared):
             found = action
-    return found if call.tool.rules.effect == "read" else None
+    return found
 
 
 def _check_history(round: Round, call: Valid) -> Ruling | None:
@@ -103,12 +106,14 @@ def _check_history(round: Round, call: Valid) -> Ruling | None:
         return Ruling("block", "This call gave the same result twice, and nothing is new since.")
     if not (rules.polls or rules.repeatable) and run.repetition.last_write == call.fingerprint:
         return Ruling("refuse", "This very call has just succeeded, so it was not made again.")
-    on_their_way = sum(
-        a.tool == rules.name and a.cleared and not a.attempts for a in run.open_actions
-    )
-    if rules.max_calls is not None and run.calls[rules.name] + on_their_way >= rules.max_calls:
+    if rules.max_calls is not None and _calls_so_far(run, rules.name) >= rules.max_calls:
         return Ruling("refuse", f"{rules.name} has had all its {rules.max_calls} calls.")
     return _check_delegation(round, call) if call.tool.delegates else None
+
+
+def _calls_so_far(run: Run, tool: str) -> int:
+    on_their_way = (a.tool == tool and a.cleared and not a.attempts for a in run.open_actions)
+    return run.calls[tool] + sum(on_their_way)
 
 
 def _check_delegation(round: Round, call: Valid) -> Ruling | None:
