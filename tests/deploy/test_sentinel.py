@@ -4,9 +4,11 @@ import signal
 
 import pytest
 
+from roundsman import CeleryTask
 from roundsman.core.errors import StoreUnavailable
 from roundsman.settings import Settings
 from roundsman_kit.doctor import examine
+from tests.delivery.conftest import Depot
 from tests.deploy.failovers import SUBMITTERS, fail_over
 from tests.deploy.servers import PASSWORD, SENTINEL_PASSWORD, Sentinels
 from tests.support.processes import Fleet, until
@@ -35,6 +37,14 @@ def world(fleet):
 
 def findings(sentinels, fleet):
     return {f.check: f for f in examine(Settings(redis_url=sentinels.url, prefix=fleet.prefix))}
+
+
+def test_a_packet_reaches_a_celery_task_through_the_sentinels(sentinels):
+    depot = Depot(sentinels)
+    depot.subscribe(CeleryTask("note", queue := f"{depot.settings.prefix}.rounds.shop"))
+    depot.post()
+    with depot.client, depot.courier():
+        until(lambda: sentinels.redis.llen(queue) == 1, "the packet")
 
 
 def test_the_doctor_checks_the_sentinels_and_the_guard_against_two_primaries(sentinels, fleet):

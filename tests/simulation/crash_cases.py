@@ -10,8 +10,11 @@ from tests.simulation.forecast import (
     DECISION,
     DELEGATE,
     HOP,
+    LAST_RESULT,
     NEXT,
+    QUICK_ASK,
     RESULT,
+    SPOKEN_ASK,
     SUBMIT,
     WAIT,
     Record,
@@ -54,7 +57,7 @@ def _rounds(*intents):
     return [
         record
         for call, intent in enumerate(intents, 1)
-        for record in (ASK, replace(intent, call=call), RESULT, NEXT)
+        for record in (QUICK_ASK, replace(intent, call=call), RESULT, NEXT)
     ]
 
 
@@ -63,7 +66,7 @@ def _ending_in(reason, *intents):
 
 
 def _stopped_at_next_call(reason, *intents):
-    return [*_rounds(*intents), ASK, end(reason)]
+    return [*_rounds(*intents), QUICK_ASK, end(reason)]
 
 
 NORTHSTAR_RECORDS = {
@@ -78,7 +81,7 @@ NORTHSTAR_RECORDS = {
     "out_of_time": _ending_in("timed_out", SEARCH, READ, READ, SEARCH),
     "search_down": [
         *_rounds(SEARCH, READ, READ),
-        ASK,
+        QUICK_ASK,
         *[SEARCH, RESULT, WAIT] * 2,
         *[SEARCH, RESULT, end("tool_exhausted")],
     ],
@@ -87,7 +90,7 @@ NORTHSTAR_RECORDS = {
     "licensed_source": [
         *_stopped_at_next_call("review_required", SEARCH, READ),
         *[DECISION, replace(READ, call=3), RESULT, NEXT],
-        *[ASK, replace(SEARCH, call=4), RESULT, end("completed")],
+        *[QUICK_ASK, replace(SEARCH, call=4), RESULT, end("completed")],
     ],
 }
 
@@ -110,8 +113,9 @@ def _one_call(tool, *, priced=True, usd=1, then=None, **terms):
     job = Job("one call", talker.name, [[order]])
     script = Scripted([Call(tool, **order.arguments), Say("Done.")])
     # 220 and then 260 tokens in at USD 3 a million, and 30 out at USD 15.
-    first, second = (replace(ASK, micros=micros * priced) for micros in (1110, 1230))
-    attempt = [Record("intent", tool, TOOL_MICROS), RESULT]
+    asks = (replace(ASK, micros=micros) for micros in (1110, 1230))
+    first, second = asks if priced else (QUICK_ASK, SPOKEN_ASK)
+    attempt = [Record("intent", tool, TOOL_MICROS), LAST_RESULT]
     finish = [NEXT, second, end("end_turn")]
     return CrashCase(
         agent=talker if priced else replace(talker, model=script),
@@ -186,7 +190,7 @@ CASES = {
         "pay",
         recovery="hand over",
         faults=["tool lands after its time-out"],
-        then=lambda attempt, finish: [*attempt, end("effect_unknown")],
+        then=lambda attempt, finish: [attempt[0], RESULT, end("effect_unknown")],
     ),
     "capped_and_reopened": _capped_and_reopened(),
     "delegated": _delegated(),

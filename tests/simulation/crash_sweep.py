@@ -56,6 +56,7 @@ class OneCrash(Calm):
             held_micros=commits[-1].args["held"] if commits else 0,
             leased=bool(on_lease) and _leaves_it_leased(on_lease[-1]),
             straight_after_a_record=(side, command.name) == ("after", "commit"),
+            straight_after_the_lease=command.name == "lease",
         )
 
 

@@ -22,11 +22,17 @@ class Record:
     """Attempts of one call share it."""
     made: bool = True
     """False if the worker died between storing this and making the call."""
+    alone: bool = True
+    """False if it is stored only together with the next."""
 
 
 SUBMIT, RESULT, WAIT, NEXT = Record("submit"), Record("result"), Record("wait"), Record("next")
 TAKEOVER, DECISION = Record("takeover"), Record("decision")
 HOP, DELEGATE = Record("hop"), Record("delegate")
+# A script holds no money, so its ask is stored only afterwards: by itself, if there is text to show.
+QUICK_ASK, SPOKEN_ASK = Record("ask", "script", alone=False), Record("ask", "script")
+LAST_RESULT = Record("result", alone=False)
+"""Of an agent with no `done_when`."""
 
 
 def end(reason):
@@ -41,6 +47,7 @@ class Crash:
     held_micros: int
     leased: bool
     straight_after_a_record: bool
+    straight_after_the_lease: bool
 
 
 @dataclass(frozen=True)
@@ -59,7 +66,7 @@ class Outcome:
         attempts = [record for record in records if record.kind == "intent" and record.made]
         return cls(
             reason=endings[-1],
-            version=len(records),
+            version=sum(record.alone for record in records),
             packets=len(endings),
             spend_micros=sum(record.micros for record in records),
             model_calls=sum(record.kind == "ask" and record.made for record in records),
@@ -73,14 +80,17 @@ def forecast(case, crash):
 
 
 def _recovered(case, crash):
-    stored, rest = case.records[: crash.records], case.records[crash.records :]
+    ends = [0, *(place for place, record in enumerate(case.records, 1) if record.alone)]
+    stored, rest = case.records[: ends[crash.records]], case.records[ends[crash.records] :]
     if crash.role != "worker" or not rest:
         return case.records
 
     last = stored[-1] if stored else SUBMIT
-    made = not crash.straight_after_a_record
+    made = last == SPOKEN_ASK or not crash.straight_after_a_record
     if last.kind in ("ask", "intent"):  # its hold counts in full, made or not
         stored[-1] = replace(last, made=made, micros=crash.held_micros)
+    if crash.leased and rest[0] in (QUICK_ASK, SPOKEN_ASK) and not crash.straight_after_the_lease:
+        stored.append(QUICK_ASK)  # made, and lost with its worker
     if case.has_no_time_to_recover and last != SUBMIT:
         return [*stored, end("timed_out")]
     if not crash.leased:

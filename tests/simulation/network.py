@@ -122,8 +122,6 @@ class Network:
             return await self.call(*words)
         return reply
 
-    call_replicated = call
-
     def _read(self, words):
         if words[0] == "EVALSHA":
             return Command(here().name, words, self._scripts[words[1]], json.loads(words[5]))

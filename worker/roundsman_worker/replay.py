@@ -24,8 +24,6 @@ from roundsman_worker.steps.assess import ask_done_when
 from roundsman_worker.steps.validate import Ruling, judge, parse_call
 from roundsman_worker.workplace import Round, Workplace
 
-NO_QUEUE = ""
-
 
 @dataclass(frozen=True)
 class Change:
@@ -41,7 +39,7 @@ class Change:
 
 class Replays:
     def __init__(self, store: Store, agents: Sequence[Agent], settings: Settings) -> None:
-        roster = Roster(agents, settings, queues=[NO_QUEUE])  # so that it needs no model's key
+        roster = Roster(agents, settings, queues=None)  # so that it needs no model's key
         leases = Leases("replay", 0, (), ())
         self.agents = list(roster)
         self._place = Workplace(store, roster, Providers(), leases, roster.scrubber, lambda _: None)

@@ -127,11 +127,11 @@ class Roster(dict[str, Served]):
     """The given agents and their sub-agents, by name, and the queues to serve them on."""
 
     def __init__(
-        self, agents: Iterable[Agent], settings: Settings, queues: Sequence[str] = ()
+        self, agents: Iterable[Agent], settings: Settings, queues: Sequence[str] | None = ()
     ) -> None:
-        """By default those are the agents' own queues. `*` adds those of their tools."""
+        """By default the agents' own queues. `*` adds those of their tools, and None has none."""
         every = with_sub_agents(agents)
-        wanted = set(queues) or {agent.queue for agent in every}
+        wanted = set() if queues is None else set(queues) or {agent.queue for agent in every}
         known = {queue for agent in every for queue in queues_of(agent)}
         if "*" in wanted:
             wanted = known

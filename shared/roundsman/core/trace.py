@@ -69,7 +69,8 @@ class _Tracer:
         limits_before = run.limits
         run.apply(entry, at_ms)
         if row := self._row_for(entry, as_datetime(at_ms), model, limits_before):
-            row.cost_usd = round(row.cost_usd + in_usd(run.meter.spent_micros - spent_before), 6)
+            cost = max(0, run.meter.spent_micros - spent_before)  # a fork starts from nothing
+            row.cost_usd = round(row.cost_usd + in_usd(cost), 6)
             row.left_usd = in_usd(max(0, run.free_micros + run.meter.held_micros))
 
     def _row_for(
@@ -105,6 +106,10 @@ class _Tracer:
             case log.Resumed(limits=Limits() as limits) if limits != limits_before:
                 raised = (f"{name}={n}" for name, n in limits if n != getattr(limits_before, name))
                 row = TraceRow("person", round, at, "limits", result=", ".join(raised))
+            case log.Forked():
+                row = TraceRow("person", round, at, "fork", result=f"from {entry.source}")
+            case log.Imported():
+                row = TraceRow("person", round, at, "import", result="from another store")
             case log.Claimed():
                 did = "release" if entry.released else "claim"
                 row = TraceRow("person", round, at, did, result=f"by {entry.by}")

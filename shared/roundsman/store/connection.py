@@ -44,11 +44,11 @@ class Connection(Protocol):
     async def wait(self, *command: str | float) -> Any:
         """The same, for a command that may block."""
 
-    async def call_replicated(self, *command: str | float) -> Any:
-        """The same as `call`, but also wait a while for a replica to have the write.
+    async def call_replicated(self, replicas: int, *command: str | float) -> Any:
+        """The same as `call`, but also wait a while for that many replicas to have the write.
 
-        Under Sentinel, a write that reached none raises `StoreUnavailable`: this server may be
-        cut off, and a replica about to take its place.
+        Under Sentinel, a write that reached fewer raises `StoreUnavailable`: the missing one may
+        be taking this server's place.
         """
 
     async def pause(self, seconds: float) -> None: ...
@@ -75,9 +75,9 @@ class AsyncConnection:
     async def wait(self, *command: str | float) -> Any:
         return await self._reply(_cancellable(self._waiters.execute_command(*command)))
 
-    async def call_replicated(self, *command: str | float) -> Any:
-        replies = await self._reply(_cancellable(_then_wait(self._waiters, command).execute()))
-        return _confirmed(self._endpoint, *replies)
+    async def call_replicated(self, replicas: int, *command: str | float) -> Any:
+        request = _then_wait(self._waiters, replicas, command).execute()
+        return _confirmed(self._endpoint, replicas, *await self._reply(_cancellable(request)))
 
     async def _reply(self, request: Awaitable[Any]) -> Any:
         try:
@@ -116,8 +116,9 @@ class BlockingConnection:
 
     wait = call
 
-    async def call_replicated(self, *command: str | float) -> Any:
-        return _confirmed(self._endpoint, *self._reply(_then_wait(self._client, command).execute))
+    async def call_replicated(self, replicas: int, *command: str | float) -> Any:
+        request = _then_wait(self._client, replicas, command).execute
+        return _confirmed(self._endpoint, replicas, *self._reply(request))
 
     def _reply(self, request: Callable[..., Any], *arguments: str | float) -> Any:
         try:
@@ -156,15 +157,15 @@ async def _cancellable(request: Awaitable[T]) -> T:
     return reply
 
 
-def _then_wait(client: Any, command: tuple[str | float, ...]) -> Any:
+def _then_wait(client: Any, replicas: int, command: tuple[str | float, ...]) -> Any:
     """WAIT covers only the writes of its own connection, so the two go in one pipeline."""
     pipeline = client.pipeline(transaction=False).execute_command(*command)
-    return pipeline.execute_command("WAIT", 1, REPLICA_WAIT_MS)
+    return pipeline.execute_command("WAIT", replicas, REPLICA_WAIT_MS)
 
 
-def _confirmed(endpoint: Endpoint, reply: Any, replicas: int) -> Any:
-    if endpoint.service and not replicas:
-        raise StoreUnavailable(f"No replica of {endpoint.service} confirmed a write.")
+def _confirmed(endpoint: Endpoint, wanted: int, reply: Any, confirmed: int) -> Any:
+    if endpoint.service and confirmed < wanted:
+        raise StoreUnavailable(f"A replica of {endpoint.service} did not confirm a write.")
     return reply
 
 

@@ -2,10 +2,11 @@
 
 import asyncio
 import json
+import re
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from redis.exceptions import NoScriptError
@@ -20,6 +21,9 @@ T = TypeVar("T")
 
 DAY_MS = 86_400_000
 REPLICAS_RECHECK_MS = 5000
+MAX_REPLICA_LAG_S = 10
+
+_REPLICA = re.compile(r"state=online,.*lag=(?P<lag>\d+)")
 
 
 @dataclass
@@ -31,7 +35,7 @@ class Link:
     """Ids are made by the caller, so that a script which is sent twice can tell."""
     real_server: bool = True
     """False for fakeredis."""
-    _replicas: int = 0
+    _replicas: tuple[int, int] = (0, 0)
     _replicas_seen_ms: int = 0
 
     def key(self, name: str, *ids: str) -> str:
@@ -50,10 +54,10 @@ class Link:
         """`replicated` is for a write that a failover must not lose."""
         lua = script(name, with_flags=self.real_server)
         given = {name: value for name, value in arguments.items() if value is not None}
-        if wait := replicated and await self._has_replicas():
-            given["replicated"] = True
+        call: Callable[..., Awaitable[Any]] = self.connection.call
+        if replicated and (replicas := await self._count_replicas()):
+            call, given["replicated"] = partial(self.connection.call_replicated, replicas), True
         argv = ("0", self.prefix, self.clock.override(), json.dumps(given), *payloads)
-        call = self.connection.call_replicated if wait else self.connection.call
         try:
             reply = await call("EVALSHA", lua.sha, *argv)
         except NoScriptError:
@@ -71,13 +75,16 @@ class Link:
         text = await self.connection.call("INFO", *sections) if self.real_server else ""
         return dict(line.split(":", 1) for line in text.splitlines() if ":" in line)
 
-    async def _has_replicas(self) -> bool:
+    async def _count_replicas(self) -> int:
+        """One that has just left still counts for a while, since it may have been promoted."""
         if abs(self.clock.now_ms() - self._replicas_seen_ms) > REPLICAS_RECHECK_MS:
             if self._replicas_seen_ms:  # the last answer will do for others meanwhile
                 self._replicas_seen_ms = self.clock.now_ms()
-            self._replicas = int((await self.info("replication")).get("connected_slaves", 0))
+            found = map(_REPLICA.search, (await self.info("replication")).values())
+            alive = sum(int(replica["lag"]) <= MAX_REPLICA_LAG_S for replica in found if replica)
+            self._replicas = self._replicas[1], alive
             self._replicas_seen_ms = self.clock.now_ms()
-        return self._replicas > 0
+        return max(self._replicas)
 
     async def await_signal(self, list_key: str, seconds: float) -> bool:
         seconds = min(max(seconds, 0.01), MAX_BLOCK_S)  # to Redis, 0 means for ever

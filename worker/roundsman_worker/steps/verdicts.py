@@ -7,6 +7,9 @@ from roundsman.core.money import cost_in_micros
 from roundsman_worker.steps.validate import Ruling, Valid, equal_read, judge, parse_call
 from roundsman_worker.workplace import Round
 
+COUNTED = ("allow", "refuse", "inherit")
+"""The verdicts whose outcomes count towards the repetition rule."""
+
 
 async def gather_reviews(round: Round) -> None:
     """Find the turn's other calls that need a person, so that one handoff covers them all."""
@@ -19,6 +22,7 @@ async def gather_reviews(round: Round) -> None:
 
 def record(round: Round, action: ActionState, ruling: Ruling, call: Valid | None) -> None:
     run, verdict, why = round.run, ruling.verdict, ruling.why
+    made = run.standing_write(call.fingerprint) if call else None  # the verdict uses it up
     round.add(
         log.Judged(
             action_id=action.id,
@@ -26,7 +30,7 @@ def record(round: Round, action: ActionState, ruling: Ruling, call: Valid | None
             why=why,
             estimate_micros=cost_in_micros(call.tool.rules.cost_usd) if call else 0,
             agent_version=round.served.manifest.versions.agent,
-            fingerprint=call.fingerprint if call and verdict in ("allow", "refuse") else None,
+            fingerprint=call.fingerprint if call and verdict in COUNTED else None,
             polls=bool(call and call.tool.rules.polls and verdict == "allow"),
         )
     )
@@ -50,5 +54,9 @@ def record(round: Round, action: ActionState, ruling: Ruling, call: Valid | None
             detail = f"The model proposed the same call to {action.tool} again, with nothing new."
             round.add(action.closed("blocked", error=why))
             round.add(log.Stop(reason="non_progress", detail=detail))
+        case "inherit" if made and made.status == "succeeded":
+            round.add(action.closed("succeeded", result=made.result))
+        case "inherit":
+            round.add(action.closed("blocked", error=f"{why} Nobody knows whether it took effect."))
         case "reuse" if call and (twin := equal_read(round, call)):
             round.add(action.closed(twin.status, result=twin.result, error=twin.error))
