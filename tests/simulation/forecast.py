@@ -29,7 +29,7 @@ class Record:
 SUBMIT, RESULT, WAIT, NEXT = Record("submit"), Record("result"), Record("wait"), Record("next")
 TAKEOVER, DECISION = Record("takeover"), Record("decision")
 HOP, DELEGATE = Record("hop"), Record("delegate")
-# A script holds no money, so its ask is stored only afterwards: by itself, if there is text to show.
+# A script holds no money, so its ask is stored afterwards: by itself, if there is text to show.
 QUICK_ASK, SPOKEN_ASK = Record("ask", "script", alone=False), Record("ask", "script")
 LAST_RESULT = Record("result", alone=False)
 """Of an agent with no `done_when`."""
