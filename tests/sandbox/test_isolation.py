@@ -152,3 +152,9 @@ def test_where_bubblewrap_fails_the_command_runs_nowhere(play, fleet_of, monkeyp
     assert not (open_folder / "ran").exists()
     with pytest.raises(SetupError, match="no namespaces"):
         fleet_of(Sandbox())
+
+
+def test_no_file_that_the_worker_has_open_is_left_to_a_command(play, tmp_path):
+    with (tmp_path / "log").open("w") as log:
+        os.set_inheritable(log.fileno(), True)
+        assert play(Sandbox(), "ls /proc/$$/fd; :") == [printed("0\n1\n2\n")]

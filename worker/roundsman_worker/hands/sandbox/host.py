@@ -15,7 +15,7 @@ from roundsman.logs import get_logger
 from roundsman.settings import Settings
 from roundsman.store.runs import PAGE
 from roundsman.store.store import Store
-from roundsman_worker.hands.sandbox.processes import locked, remove_tree
+from roundsman_worker.hands.sandbox.folders import locked, remove_tree
 from roundsman_worker.hands.sandbox.workspace import Workspace
 
 logger = get_logger(__name__)
