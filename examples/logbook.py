@@ -10,7 +10,7 @@ LOGBOOK_BASE_URL  your own server, which is taken to cost nothing
 import os
 import random
 
-from roundsman import Agent, Limits, Model, Price, ToolError, tool
+from roundsman import Agent, Ask, Limits, Model, Price, RunView, ToolError, tool
 
 PAGES = 16
 DAYS_PER_PAGE = 20
@@ -47,6 +47,14 @@ def entry(day: int) -> str:
     )
 
 
+class AskAgainAtTheEnd:
+    """A harness: by the last page, a small model has lost sight of the question."""
+
+    def propose(self, run: RunView) -> Ask:
+        at_the_end = run.actions and run.actions[-1].arguments == {"number": PAGES}
+        return Ask(say=run.prompt if at_the_end else None)
+
+
 def chosen_model() -> Model:
     base_url = os.environ.get("LOGBOOK_BASE_URL")
     return Model(
@@ -66,5 +74,6 @@ logbook = Agent(
         "until you have read the last page. Then answer in one sentence."
     ),
     tools=[read_page],
+    harness=AskAgainAtTheEnd(),
     limits=Limits(max_rounds=2 * PAGES, max_cost_usd=1),
 )

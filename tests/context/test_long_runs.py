@@ -71,4 +71,5 @@ def test_the_logbook_example_outgrows_its_window_and_answers(provider, tmp_path)
         packet = shell.json("run", example, "logbook", "What was lost?", **chosen)
     assert (packet["reason"], packet["rounds"]) == ("end_turn", 17)
     assert "brass bell" in packet["output"]
+    assert provider.requests[-1].history[-1].text == "What was lost?"
     assert "Day 1." not in str(provider.requests[-1].history)
