@@ -2,7 +2,8 @@
 
 import pytest
 
-from roundsman import Call, tool
+from roundsman import Call, CeleryTask, Packet, tool
+from roundsman.store.outbox import Outbox
 from roundsman_kit import TestFleet
 from tests.agents.props import statuses
 from tests.support.stage import agent, chore, tasks, working
@@ -28,6 +29,23 @@ def test_a_grandchilds_approval_reaches_on_call_and_that_wait_costs_the_tree_no_
     stage.resolve(review, "approve")
     packet = stage.wait(run)
     assert (packet.reason, round(packet.remaining.seconds), len(pay.begun)) == ("end_turn", 28, 1)
+
+
+def test_a_handoff_reaches_each_sink_above_once_and_other_endings_only_their_own(stage):
+    def heard():
+        for parcel in stage.do(Outbox(stage.cluster.connect().link).take(most=9, hold_ms=10**8)):
+            yield parcel.sink.name, Packet.model_validate_json(parcel.packet_json).agent
+
+    backend, audit = CeleryTask("backend"), CeleryTask("audit")
+    leaf = agent("leaf", working(0), chore("unsafe", approval=True))
+    child = agent("child", [tasks(leaf, 1)], leaf, on_end=[audit])
+    run = start(stage, agent("root", [tasks(child, 1)], child, on_end=[backend, audit]))
+    (review,) = stage.until(stage.client.handoffs)
+    assert sorted(heard()) == [("audit", "leaf"), ("backend", "leaf")]
+
+    stage.resolve(review, "close")
+    stage.wait(run)
+    assert sorted(heard()) == [("audit", "child"), ("audit", "root"), ("backend", "root")]
 
 
 @pytest.mark.parametrize("how", ["close", "expire"])

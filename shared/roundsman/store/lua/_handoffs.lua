@@ -35,8 +35,15 @@ local function file_handoff(run, packet, card)
 end
 
 -- Puts a copy of the packet, as it is now, in the outbox of each of the agent's sinks.
+-- An open handoff (it has a card) holds up every run above, so their agents' sinks get it too.
 local function post_packet(run, parcel_id, json)
-  for _, sink in ipairs(redis.call('SMEMBERS', key.subscribers(run.agent))) do
+  local audiences = {key.subscribers(run.agent)}
+  if redis.call('EXISTS', key.card(parcel_id)) == 1 then
+    for _, above in ipairs(ancestors_of(run)) do
+      audiences[#audiences + 1] = key.subscribers(redis.call('HGET', key.run(above), 'agent'))
+    end
+  end
+  for _, sink in ipairs(redis.call('SUNION', unpack(audiences))) do
     redis.call('HSET', key.parcels(sink), parcel_id, json)
     redis.call('ZADD', key.outbox(sink), now, parcel_id)
     redis.call('SADD', key.mail, sink)
