@@ -24,6 +24,6 @@ def script(run):
 
 
 repository = Repository(os.environ["ORIGIN"], token_env="GIT_PASS", approval=False)
-tools = [ask, Sandbox(repository=repository, host_grace_s=0.5)]
+tools = [ask, Sandbox(repository=repository, host_grace_s=0.5, keep_s=0)]
 doer = Agent("doer", model=Scripted(script), tools=tools)
-patient = Agent("patient", model=Scripted(script), tools=[ask, Sandbox(host_grace_s=600)])
+patient = Agent("patient", model=Scripted(script), tools=[ask, Sandbox(host_grace_s=600, keep_s=0)])

@@ -10,6 +10,7 @@ from roundsman import Agent, Call, Sandbox, Say, Scripted, tool
 from roundsman.store.connection import finish
 from roundsman.toolsets.sandbox import Driver, SandboxLost
 from roundsman_worker.hands import sandbox
+from roundsman_worker.hands.sandbox import host
 from roundsman_worker.hands.sandbox.custody import LOST
 from roundsman_worker.hands.sandbox.folders import remove_tree
 from tests.sandbox.props import printed, script_of
@@ -25,6 +26,7 @@ def ask() -> str:
 @pytest.fixture(autouse=True)
 def _sweep_often(monkeypatch):
     monkeypatch.setattr(sandbox, "SWEEP_EVERY_S", 0.02)
+    monkeypatch.setattr(host, "KEEPING_NEEDS_MB", 0)
 
 
 @pytest.fixture
@@ -63,7 +65,7 @@ def test_nothing_is_provisioned_until_it_is_used_and_then_once(play, noted):
 
 
 def test_a_workspace_outlives_a_handoff_and_goes_once_the_run_is_over(fleet_of, noted):
-    fleet = fleet_of([Sandbox(driver=noted), ask], "work", Call("ask"), "more")
+    fleet = fleet_of([Sandbox(driver=noted, keep_s=0), ask], "work", Call("ask"), "more")
     waiting, closed = fleet.run("Wait."), fleet.run("Be closed.")
     kept, first = noted.had("provision")
     fleet.resolve(closed, "close")
@@ -76,8 +78,8 @@ def test_a_workspace_outlives_a_handoff_and_goes_once_the_run_is_over(fleet_of, 
     assert noted.had("destroy") == noted.had("provision")[::-1]
 
 
-def test_keep_s_holds_it_for_a_message_but_not_once_the_run_has_left_the_store(fleet_of, noted):
-    brief, held = Sandbox("brief", driver=noted), Sandbox(driver=noted, keep_s=600)
+def test_it_is_kept_for_a_message_but_not_once_the_run_has_left_the_store(fleet_of, noted):
+    brief, held = Sandbox("brief", driver=noted, keep_s=0), Sandbox(driver=noted)
     first, again = [Call("shell", command="a"), Call("brief_shell", command="a")], Say("Done.")
     fleet = fleet_of([held, brief], first, again, first)
     packet = fleet.run("Go.")
@@ -89,6 +91,17 @@ def test_keep_s_holds_it_for_a_message_but_not_once_the_run_has_left_the_store(f
     link = fleet._store.link
     finish(link.connection.call("DEL", link.key("run", packet.run_id)))
     until(lambda: not kept.exists(), "the sweep")
+
+
+def test_none_is_kept_for_a_child_or_when_the_disk_is_short(play, noted, monkeypatch):
+    box = Sandbox(driver=noted)
+    child = Agent("helper", model=Scripted(script_of("work")), tools=[box])
+    play([box, child], "work", Call("helper", task="Work."))
+    roots, childs = noted.had("provision")
+    until(lambda: not childs.exists(), "the sweep")
+    assert roots.exists()
+    monkeypatch.setattr(host, "KEEPING_NEEDS_MB", 10**12)
+    until(lambda: not roots.exists(), "the sweep")
 
 
 def test_a_loss_that_the_driver_finds_is_told_once_and_a_failure_needs_no_person(play, noted):

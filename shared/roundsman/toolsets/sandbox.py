@@ -136,8 +136,8 @@ class Sandbox:
     repository: Repository | None = Field(None, kw_only=True)
     driver: type[Driver] | None = Field(None, kw_only=True)
     """By default, bubblewrap."""
-    keep_s: Seconds = Field(0, kw_only=True)
-    """How long after its last use it is kept for a message that may reopen the run."""
+    keep_s: Seconds = Field(900, kw_only=True)
+    """How long after its run is over it is kept, for a message that may reopen the run."""
     host_grace_s: Seconds = Field(30, kw_only=True)
     """How long a run waits for a host that has no live worker, before the sandbox is lost."""
     lender: str | None = Field(None, kw_only=True)

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,10 +14,15 @@ from urllib.parse import urlsplit
 from roundsman.core.values import digest
 from roundsman.logs import get_logger
 from roundsman.settings import Settings
+from roundsman.store.replies import Header
 from roundsman.store.runs import PAGE
 from roundsman.store.store import Store
 from roundsman_worker.hands.sandbox.folders import locked, remove_tree
+from roundsman_worker.hands.sandbox.watch import DISK_RESERVE_MB, MB
 from roundsman_worker.hands.sandbox.workspace import Workspace
+
+KEEPING_NEEDS_MB = 4 * DISK_RESERVE_MB
+"""With less of the disk free, finished runs make way for live ones."""
 
 logger = get_logger(__name__)
 
@@ -49,17 +55,14 @@ class Host:
         folders = iter(list(self._root.glob("*.*")))
         while page := list(islice(folders, PAGE)):
             headers = {h.id: h for h in await store.runs.headers([each.stem for each in page])}
+            has_room = shutil.disk_usage(self._root).free > KEEPING_NEEDS_MB * MB
             for folder in page:
-                header = headers.get(folder.stem)
-                if header is None or (header.is_over and header.at_rest):
-                    try:
-                        await _remove(open_(folder), driver, may_keep=header is not None)
-                    except FileNotFoundError:
-                        pass  # another worker has
-                    except Exception as error:  # the others must still go
-                        logger.warning(
-                            "workspace not removed", folder=folder.name, error=repr(error)
-                        )
+                try:
+                    await _tend(open_(folder), driver, headers.get(folder.stem), has_room)
+                except FileNotFoundError:
+                    pass  # another worker has removed it
+                except Exception as error:  # the others must still go
+                    logger.warning("workspace not removed", folder=folder.name, error=repr(error))
 
     def _create(self) -> None:
         self._top.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -68,10 +71,15 @@ class Host:
             (self._top / ".gitignore").write_text("*\n")
 
 
-async def _remove(workspace: Workspace, driver: str, *, may_keep: bool) -> None:
+async def _tend(workspace: Workspace, driver: str, run: Header | None, has_room: bool) -> None:
+    if run and not (run.is_over and run.at_rest):
+        os.utime(workspace.label_path)  # `keep_s` counts from the run's end
+        return
     if label := workspace.label:
-        idle_s = time.time() - workspace.label_path.stat().st_mtime
-        if label.driver != driver or (may_keep and label.id and idle_s < label.keep_s):
+        may_reopen = run is not None and run.parent_id is None  # a child refuses messages
+        over_s = time.time() - workspace.label_path.stat().st_mtime
+        is_kept = may_reopen and has_room and label.id and over_s < label.keep_s
+        if is_kept or label.driver != driver:
             return
     async with locked(workspace.lock_path):
         await workspace.clear()

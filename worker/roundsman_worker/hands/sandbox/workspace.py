@@ -19,7 +19,7 @@ MAX_PRINTED_BYTES = 100_000_000
 
 
 class Label(Data):
-    """What a sweep must know of a folder. Its file is touched at each use."""
+    """What a sweep must know of a folder. Its file is touched while its run is live."""
 
     format: int = FORMAT
     driver: str
