@@ -77,7 +77,7 @@ class Moved(Data):
     source: State
     target: State
     why: str
-    spent_micros: int
+    spent_micros: int = 0
 
 
 class TakenOver(Data):
@@ -134,10 +134,10 @@ class Asked(Data):
 
     kind: Literal["asked"] = always("asked")
     origin: str
-    size: RequestSize
-    hold_micros: int
+    size: RequestSize = RequestSize()
+    hold_micros: int = 0
     input_bound: int
-    max_output_tokens: int
+    max_output_tokens: int = 0
     summary: bool = False
 
     @property
@@ -146,10 +146,10 @@ class Asked(Data):
 
 
 class Bill(Data):
-    usage: Usage
-    counted: bool
+    usage: Usage = Usage()
+    counted: bool = False
     """False if the server reported no usage, so that this is the worst case."""
-    cost_micros: int
+    cost_micros: int = 0
 
 
 class Replied(Data):
@@ -173,7 +173,7 @@ class AskFailed(Data):
     trouble: Trouble | Literal["interrupted"]
     message: str
     usage: Usage | None = None
-    cost_micros: int
+    cost_micros: int = 0
 
 
 class Outage(Data):
@@ -207,7 +207,7 @@ class Attempted(Data):
     kind: Literal["attempted"] = always("attempted")
     action_id: str
     effect: Effect
-    hold_micros: int
+    hold_micros: int = 0
 
 
 class AttemptEnded(Data):

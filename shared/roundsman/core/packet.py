@@ -18,7 +18,7 @@ from roundsman.core.view import Action, Spend, as_datetime
 
 BRIEF_BYTES = 1000
 RECENT_ACTIONS = 25
-OLDER_BRIEF_BYTES = 100
+OLDER_BRIEF_BYTES = 64
 
 T = TypeVar("T")
 

@@ -87,7 +87,8 @@ class Journal:
     def time(self, histogram: Histogram, label: str, ms: int) -> None:
         """Counted with the next commit."""
         for series, amount in observed(histogram, label, ms):
-            self._timings[SERIES_SEPARATOR.join(series)] += amount
+            if amount:
+                self._timings[SERIES_SEPARATOR.join(series)] += amount
 
     def extend(self, entries: Iterable[log.Entry]) -> None:
         for entry in entries:
@@ -99,7 +100,8 @@ class Journal:
 
     def seal(self, place: Place, due_ms: int | None = None, queue: str | None = None) -> Write:
         run, packets = self.run, [(packet, Card.of(packet)) for packet in self._packets.values()]
-        self._op = self._store.link.random_hex(4)
+        # Who wrote this version: a lease's token is random already.
+        self._op = self._token[-8:] if self._token else self._store.link.random_hex(4)
         write = Write(
             [
                 dump(log.Record(entries=tuple(self._entries))),
@@ -141,9 +143,8 @@ class Journal:
         return {"id": packet.id, "open": not packet.final, **where, **parcel}
 
     async def send(self, write: Write, replicated: bool = False) -> Committed:
-        answer, cancelled = await self._store.link.run(
-            "commit", *write.payloads, replicated=replicated, **write.arguments
-        )
+        link = self._store.link
+        answer, cancelled = await link.call("commit", write.arguments, write.payloads, replicated)
         if answer == "fenced":
             raise Fenced(self.run.id)
         if answer == "over_budget":

@@ -1,14 +1,14 @@
 """Runs scripts on one fleet's keys."""
 
 import asyncio
-import json
 import re
 import secrets
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, TypeVar
 
+from pydantic_core import to_json
 from redis.exceptions import NoScriptError
 
 from roundsman.core.view import as_datetime
@@ -51,13 +51,18 @@ class Link:
     async def run(
         self, name: str, /, *payloads: str, replicated: bool = False, **arguments: Any
     ) -> list[Any]:
+        return await self.call(name, arguments, payloads, replicated)
+
+    async def call(
+        self, name: str, arguments: Mapping[str, Any], payloads: Sequence[str], replicated: bool
+    ) -> list[Any]:
         """`replicated` is for a write that a failover must not lose."""
         lua = script(name, with_flags=self.real_server)
         given = {name: value for name, value in arguments.items() if value is not None}
         call: Callable[..., Awaitable[Any]] = self.connection.call
         if replicated and (replicas := await self._count_replicas()):
             call, given["replicated"] = partial(self.connection.call_replicated, replicas), True
-        argv = ("0", self.prefix, self.clock.override(), json.dumps(given), *payloads)
+        argv = ("0", self.prefix, self.clock.override(), to_json(given).decode(), *payloads)
         try:
             reply = await call("EVALSHA", lua.sha, *argv)
         except NoScriptError:

@@ -71,7 +71,8 @@ def _guarded(call: Callable[[], Any], then: Callable[[Any], Any]) -> Returned | 
 async def first_of(
     work: asyncio.Future[Any], interrupt: asyncio.Future[None] | None, timeout_s: float
 ) -> None:
-    await asyncio.sleep(0)  # most work is over in one step, and then needs no timer
+    if not work.done():
+        await asyncio.sleep(0)  # most work is over in one step, and then needs no timer
     if not work.done():
         awaited = [work, interrupt] if interrupt else [work]
         await asyncio.wait(awaited, timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED)

@@ -2,7 +2,7 @@
 
 from roundsman.core import log
 from roundsman.core.values import encodable
-from roundsman.harness import Ask
+from roundsman.harness import Ask, Loop
 from roundsman.scripted import Call, Say
 from roundsman_worker.context.compaction import Summarise
 from roundsman_worker.context.reminders import reminder
@@ -32,6 +32,8 @@ async def decide(round: Round) -> Wait | None:
 
 async def _propose(round: Round) -> Ask | Wait | log.Stop | None:
     run, harness = round.run, round.served.agent.harness
+    if type(harness) is Loop:  # our own needs no task and no deadline
+        return await harness.propose(round.view())
     ending = await call_hook(harness.propose, round.view())
     try:
         if isinstance(ending, Raised):

@@ -19,7 +19,7 @@ from roundsman_worker.steps.reserve import Granted, reserve_shared
 from roundsman_worker.steps.tidy import tidy
 from roundsman_worker.workplace import Round, through_outage
 
-QUICK_SCRIPT_S = 0.05
+QUICK_SCRIPT_STEPS, QUICK_SCRIPT_S = 2, 0.05
 FAILURES_TO_RULE_OUT = 10
 """In a row, with the breaker closed: the model answers other runs, but never this request."""
 
@@ -130,6 +130,8 @@ async def _stream(
         call = asyncio.create_task(source.ask(round.run, on_delta))
     try:
         if not isinstance(source, Hosted):  # it holds no money, so only a slow one is worth a write
+            for _ in range(QUICK_SCRIPT_STEPS):  # a busy loop is no sign of a slow script
+                await asyncio.sleep(0)
             await first_of(call, None, QUICK_SCRIPT_S)
             if not call.done():
                 await round.save()

@@ -11,7 +11,8 @@
 local BELL_MS = 2000
 
 local id, version = args.id, args.version + 1
-local run = read_hash(key.run(id))
+local name = key.run(id)
+local run = read_hash(name)
 
 if tonumber(run.version) ~= args.version then
   local written = redis.call('XRANGE', key.log(id), version .. '-0', version .. '-0')[1]
@@ -29,23 +30,23 @@ end
 redis.call('XADD', key.log(id), version .. '-0', 'record', ARGV[4], 'op', args.op)
 show_above(id, run, version .. '-0')
 pass_up(run, args.spent - run.spent, args.held - run.held)
-redis.call('HSET', key.run(id), 'format', FORMAT, 'version', version, 'op', args.op,
+redis.call('HSET', name, 'format', FORMAT, 'version', version, 'op', args.op,
   'state', args.state, 'rounds', args.rounds, 'spent', args.spent, 'held', args.held,
   'cap', args.cap)
 if run.lost_by or run.sends or run.packet then
-  redis.call('HDEL', key.run(id), 'lost_by', 'sends', 'packet', 'handoff', 'deaf')
+  redis.call('HDEL', name, 'lost_by', 'sends', 'packet', 'handoff', 'deaf')
 end
 if not args.deadline then
-  redis.call('HDEL', key.run(id), 'deadline')
+  redis.call('HDEL', name, 'deadline')
 elseif args.deadline ~= tonumber(run.deadline) then
-  redis.call('HSET', key.run(id), 'deadline', args.deadline)
+  redis.call('HSET', name, 'deadline', args.deadline)
 end
 run.deadline = args.deadline
 
 if args.heard > tonumber(run.heard or 0) then
   for number = (run.heard or 0) + 1, args.heard do redis.call('HDEL', key.inbox(id), number) end
   run.heard = args.heard
-  redis.call('HSET', key.run(id), 'heard', run.heard)
+  redis.call('HSET', name, 'heard', run.heard)
 end
 
 for series, amount in pairs(args.counts) do count(series, amount) end
@@ -74,10 +75,10 @@ end
 
 if args.place == 'leased' then return {now, 'ok', run.cancel or false} end
 
-if run.crashes then redis.call('HDEL', key.run(id), 'crashes') end
+if run.crashes then redis.call('HDEL', name, 'crashes') end
 if args.place == 'sent' and not must_give_way(run) then
-  redis.call('HDEL', key.run(id), 'token', 'owner')
-  redis.call('HSET', key.run(id), 'ready', now)
+  redis.call('HDEL', name, 'token', 'owner')
+  redis.call('HSET', name, 'ready', now)
   mark_sent(id, run)
   if not is_broker() then return {now, 'sent', run.cancel or false} end
   send_message(id, version, run.queue)
@@ -93,16 +94,16 @@ elseif args.place == 'waiting' then
   set_due(id, run, args.due or (has_children and now + LOOK_IN_MS or now))
 else
   vacate(id, run, 'ended')
-  redis.call('HSET', key.run(id), 'packet', args.packet)
+  redis.call('HSET', name, 'packet', args.packet)
   redis.call('XADD', key.bell(id), version .. '-0', 'rung', 1)
   redis.call('PEXPIRE', key.bell(id), BELL_MS)
-  if args.handoff then redis.call('HSET', key.run(id), 'handoff', 1) end
-  if args.deaf then redis.call('HSET', key.run(id), 'deaf', 1) end
+  if args.handoff then redis.call('HSET', name, 'handoff', 1) end
+  if args.deaf then redis.call('HSET', name, 'deaf', 1) end
   -- A cancel that lost the race with this ending still stands, if there is anything left to stop.
   local to_stop = args.handoff and args.state ~= 'user_cancel'
   if run.cancel and not to_stop and args.heard >= tonumber(run.sent_before_cancel) then
     run.cancel = nil
-    redis.call('HDEL', key.run(id), 'cancel', 'sent_before_cancel')
+    redis.call('HDEL', name, 'cancel', 'sent_before_cancel')
   end
   if run.cancel or (has_mail(run) and not args.deaf) then
     redis.call('ZADD', key.due, now, id)
