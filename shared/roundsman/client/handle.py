@@ -25,7 +25,7 @@ from roundsman.core.run import Run
 from roundsman.core.trace import TraceRow, trace
 from roundsman.core.values import encodable, one_line
 from roundsman.scrubbing import Scrubber
-from roundsman.store.copying import take_snapshot
+from roundsman.store.copying import runs_below, take_snapshot
 from roundsman.store.files import encode, write_atomically
 from roundsman.store.formats import parse
 from roundsman.store.replies import Header, Line
@@ -79,7 +79,8 @@ class AsyncRunHandle:
             raise Rejected("no_such_agent", f"No worker has registered the agent {job.agent}.")
         today = {"queue": manifest.queue, "versions": manifest.versions, "traceparent": None}
         job = job.model_copy(update={"run_id": runs.new_id(), **today})
-        history = forks.history(source.records, round, job.run_id, now_ms)
+        below = await runs_below(runs, source.fold()[0])
+        history = forks.history(source.records, below, round, job.run_id, now_ms)
         if message is not None:
             history.append((now_ms, self._message(message, by, manifest)))
         fork_id = await runs.submit(job, None, source.files, history=history)

@@ -43,6 +43,7 @@ def child_job(run: Run, action: ActionState, child: Manifest, task: str) -> Subm
             "queue": child.queue,
             "prompt": task,
             "attachments": (),
+            "standing": tuple(run.standing),
             "ancestors": (Ancestor(run_id=run.id, agent=run.job.agent), *run.job.ancestors),
             "asked_limits": inherited,
             "limits": child.limits.tightest(inherited),

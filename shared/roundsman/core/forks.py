@@ -1,6 +1,6 @@
 """A fork: a new run that begins with a copy of another's first rounds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from roundsman.core import log
 from roundsman.core.errors import Rejected
@@ -17,7 +17,11 @@ Timed = tuple[int, log.Entry]
 
 
 def history(
-    records: Sequence[log.Record], round: int | None, fork_id: str, now_ms: int
+    records: Sequence[log.Record],
+    below: Mapping[str, Run],
+    round: int | None,
+    fork_id: str,
+    now_ms: int,
 ) -> list[Timed]:
     """What a fork's log holds after its own job. By default, every whole round."""
     source, entries = Run.begin(records[0]), [each for r in records for each in r.entries]
@@ -33,32 +37,36 @@ def history(
         message = f"Run {source.id} has no whole round {round}: its last is {max(ends)}."
         raise Rejected("no_such_round", message)
 
-    later = [action for action in source.ledger if action.round > round and _is_effect(action)]
-    standing = [
-        log.Standing(fingerprint=action.fingerprint, status=action.status, result=action.result)
-        for action in later
-        if action.fingerprint and action.status in ("succeeded", "unknown")
-    ]
-    forked = log.Forked(run_id=fork_id, source=source.id, standing=(*standing, *source.standing))
+    later = (action for action in source.ledger if action.round > round)
+    standing = (*source.standing, *_writes(later, below))
     return [
         (now_ms, log.Inherited(source=source.id)),
         *(each for each in entries[: ends[round]] if not isinstance(each[1], _NOT_INHERITED)),
-        (now_ms, forked),
-        *([(now_ms, _told_of(later))] if later else []),
+        (now_ms, log.Forked(run_id=fork_id, source=source.id, standing=standing)),
+        *([(now_ms, _told_of(standing))] if standing else []),
     ]
 
 
-def _is_effect(action: ActionState) -> bool:
-    """A sub-agent may have changed things, however it ended."""
-    landed = action.status in ("succeeded", "unknown")
-    return action.delegated or (landed and action.effect not in (None, "read"))
+def _writes(actions: Iterable[ActionState], below: Mapping[str, Run]) -> Iterator[log.Standing]:
+    """A sub-agent's count, however it ended. A sandbox's do not, since the fork gets a new one."""
+    for action in actions:
+        if action.delegated and action.child_id in below:
+            yield from _writes(below[action.child_id].ledger, below)
+        outside = action.effect not in (None, "read") and not action.contained
+        if outside and action.fingerprint and action.status in ("succeeded", "unknown"):
+            yield log.Standing(
+                fingerprint=action.fingerprint,
+                wording=action.wording,
+                in_brief=one_line(f"{action.tool}({as_text(action.arguments)})", 200),
+                status=action.status,
+                result=action.result,
+            )
 
 
-def _told_of(later: Sequence[ActionState]) -> log.Told:
+def _told_of(standing: Sequence[log.Standing]) -> log.Told:
     """Code stops an equal call. Only the model can avoid one that differs in its wording."""
-    lines = [
-        one_line(f"- {action.tool}({as_text(action.arguments)}): {action.status}", 200)
-        for action in later[-MAX_EFFECTS_TOLD:]
-    ]
+    lines = [f"- {made.in_brief}: {made.status}" for made in standing[-MAX_EFFECTS_TOLD:]]
+    if untold := len(standing) - len(lines):
+        lines.insert(0, f"- {untold} earlier ones")
     opening = "An earlier attempt went on from here, and made these changes. They still stand."
     return log.Told(text="\n".join([opening, *lines]), by="code")

@@ -35,6 +35,7 @@ class ActionState:
     fingerprint: str | None = None
 
     effect: Effect | None = None
+    contained: bool = False
     delegated: bool = False
     attempts: int = 0
     outcomes: Counter[Outcome] = field(default_factory=Counter)
@@ -60,6 +61,11 @@ class ActionState:
         return f"run_{digest(self.idempotency_key)[:20]}"
 
     @property
+    def wording(self) -> str | None:
+        """Names the call as it was written, so unlike its fingerprint it outlasts a deploy."""
+        return None if self.call.sealed else digest([self.tool, self.arguments])
+
+    @property
     def in_flight(self) -> bool:
         return self.hold_micros is not None
 
@@ -72,6 +78,7 @@ class ActionState:
 
     def on_attempted(self, entry: Attempted, at_ms: int) -> None:
         self.effect, self.hold_micros = entry.effect, entry.hold_micros
+        self.contained = entry.contained
         self.attempts += 1
         self.reconciled = False
         if self.attempts == 1:

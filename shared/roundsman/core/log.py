@@ -42,6 +42,16 @@ class Ancestor(Data):
     agent: str
 
 
+class Standing(Data):
+    """A write that a fork's source made after the point of the fork."""
+
+    fingerprint: str
+    wording: str | None = None
+    in_brief: str
+    status: Status
+    result: Json = None
+
+
 class Submitted(Data):
     kind: Literal["submitted"] = always("submitted")
     run_id: str
@@ -53,6 +63,8 @@ class Submitted(Data):
     attachments: tuple[Attached, ...] = ()
     ancestors: tuple[Ancestor, ...] = ()
     """Nearest first."""
+    standing: tuple[Standing, ...] = ()
+    """Handed down to the sub-agents of a fork."""
     priority: int = 0
     asked_limits: dict[str, Json]
     limits: Limits
@@ -208,6 +220,8 @@ class Attempted(Data):
     action_id: str
     effect: Effect
     hold_micros: int = 0
+    contained: bool = False
+    """It changes only the run's own sandbox."""
 
 
 class AttemptEnded(Data):
@@ -346,14 +360,6 @@ class Inherited(Data):
 
     kind: Literal["inherited"] = always("inherited")
     source: str
-
-
-class Standing(Data):
-    """A write that a fork's source made after the point of the fork."""
-
-    fingerprint: str
-    status: Status
-    result: Json = None
 
 
 class Forked(Data):

@@ -149,8 +149,13 @@ class Run:
                 self.apply(entry, at_ms)
             self.version += 1
 
-    def standing_write(self, fingerprint: str | None) -> log.Standing | None:
-        return next((each for each in self.standing if each.fingerprint == fingerprint), None)
+    def standing_write(self, action: ActionState, fingerprint: str | None) -> log.Standing | None:
+        if not self.standing:
+            return None
+        names = {fingerprint, action.wording} - {None}
+        return next(
+            (made for made in self.standing if names & {made.fingerprint, made.wording}), None
+        )
 
     @property
     def id(self) -> str:
@@ -212,6 +217,7 @@ class Run:
         match entry:
             case log.Submitted():
                 self._hear(entry.prompt)
+                self.standing = list(entry.standing)
                 # A child's wait for its first round is part of its parent's time.
                 self.ticking_since_ms = at_ms if entry.ancestors else None
             case log.Started():
@@ -376,7 +382,7 @@ class Run:
         if entry.verdict == "review":
             action.status = "awaiting_review"
         elif entry.verdict == "inherit":
-            action.effect, made = "unsafe", self.standing_write(entry.fingerprint)
+            action.effect, made = "unsafe", self.standing_write(action, entry.fingerprint)
             if made and made.status == "succeeded":  # one that is unknown stands for good
                 self.standing.remove(made)
         self.streaks.denials += entry.verdict == "deny"

@@ -2,6 +2,7 @@
 
 from roundsman.core.errors import Rejected
 from roundsman.core.log import Deltas, LateResult, Letter, Record
+from roundsman.core.run import Run
 from roundsman.core.snapshots import LogLine, RunCopy, Snapshot
 from roundsman.store.formats import parse
 from roundsman.store.link import pairs
@@ -54,3 +55,14 @@ def _parsed(line: Line) -> LogLine:
         deltas=parse(Deltas, line.text) if line.kind == "deltas" else None,
         child=line.text if line.kind == "child" else None,
     )
+
+
+async def runs_below(runs: Runs, run: Run) -> dict[str, Run]:
+    """All that worked for it. In the rounds that a fork kept, those are its source's."""
+    found = {}
+    for child_id in (action.child_id for action in run.ledger if action.delegated):
+        if records := [parse(Record, line.text) async for line in runs.records(child_id)]:
+            found[child_id] = child = Run.begin(records[0])
+            child.replay(records)
+            found |= await runs_below(runs, child)
+    return found

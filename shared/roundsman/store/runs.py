@@ -3,6 +3,7 @@
 import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from roundsman.core.cards import TITLE_CHARS
 from roundsman.core.errors import Rejected
@@ -141,8 +142,9 @@ class Runs:
         position = 0
         while True:
             page = await self.page(run_id, version, position)
-            if not page and await self.thaw(run_id):
-                continue
+            if not page:  # archived, though another reader may have just brought it back
+                await self.thaw(run_id)
+                page = await self.page(run_id, version, position)
             for line in page:
                 yield line
             if len(page) < PAGE:
@@ -156,9 +158,11 @@ class Runs:
     async def records_backwards(self, run_id: str) -> AsyncIterator[Line]:
         log_key, end = self.link.key("log", run_id), "+"
         while True:
-            items = await self.link.connection.call("XREVRANGE", log_key, end, "-", "COUNT", PAGE)
-            if not items and not await self.thaw(run_id):
-                return
+            read = partial(self.link.connection.call, "XREVRANGE", log_key, end, "-", "COUNT", PAGE)
+            if not (items := await read()):
+                await self.thaw(run_id)
+                if not (items := await read()):
+                    return
             for id, fields in items:
                 end = f"({id}"
                 if (line := _as_line(id, fields)).position == 0:
@@ -194,8 +198,10 @@ class Runs:
         wanted = [{"id": id, "run": run_id_of(id)} for id in map(_as_key, ids)]
         (found,) = await self.link.run("packets", packets=wanted)
         absent = [each["run"] for each, (json, _) in zip(wanted, found, strict=True) if not json]
-        if [run_id for run_id in absent if await self.thaw(run_id)]:
-            return await self.packets(ids)
+        for run_id in absent:
+            await self.thaw(run_id)
+        if absent:
+            (found,) = await self.link.run("packets", packets=wanted)
         return [
             parse(Packet, packet).model_copy(
                 update={"late_results": [parse(LateResult, json) for json in sorted(late)]}

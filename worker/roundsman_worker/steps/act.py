@@ -124,5 +124,12 @@ async def _reserve(round: Round, call: Valid) -> Valid | Pause | None:
     if call.tool.delegates:
         round.add(log.Delegated(action_id=action.id))
         return None
-    round.add(log.Attempted(action_id=action.id, effect=rules.effect, hold_micros=cost))
+    round.add(
+        log.Attempted(
+            action_id=action.id,
+            effect=rules.effect,
+            hold_micros=cost,
+            contained=call.tool.contained,
+        )
+    )
     return call

@@ -73,7 +73,7 @@ async def judge(round: Round, call: Valid) -> Ruling:
         and call.tool.name not in (*step.only, round.served.recall.name)
     ):
         return Ruling("refuse", f"{call.tool.name} may not be used at this step.")
-    if round.run.standing_write(call.fingerprint):
+    if round.run.standing_write(call.action, call.fingerprint):
         return Ruling("inherit", "The run that this one was forked from has made this very call.")
     policy = await _ask_policy(round, call)
     if policy.verdict == "deny" and not call.action.allowed_by_person:

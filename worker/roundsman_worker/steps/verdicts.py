@@ -22,7 +22,7 @@ async def gather_reviews(round: Round) -> None:
 
 def record(round: Round, action: ActionState, ruling: Ruling, call: Valid | None) -> None:
     run, verdict, why = round.run, ruling.verdict, ruling.why
-    made = run.standing_write(call.fingerprint) if call else None  # the verdict uses it up
+    made = run.standing_write(action, call.fingerprint) if call else None  # the verdict uses it up
     round.add(
         log.Judged(
             action_id=action.id,
