@@ -49,10 +49,7 @@ class Service:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        with (
-            start_blocking_portal(backend_options={"use_uvloop": True}) as portal,
-            portal.wrap_async_context_manager(self._open()),
-        ):
+        with start_blocking_portal() as portal, portal.wrap_async_context_manager(self._open()):
             try:
                 yield
             finally:
