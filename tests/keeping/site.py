@@ -3,23 +3,28 @@
 import os
 
 from roundsman.settings import Settings
+from roundsman.store.clock import SetClock
 from roundsman.store.connection import BlockingConnection, finish
 from roundsman.store.link import Link
 from roundsman.store.store import Store
 from roundsman_dispatcher.archivist import Archivist
 from roundsman_kit import TestFleet
+from roundsman_worker.sealing import Sealer
 
 WEEK_S = 604_800
+KEY = "a-key-for-tests-" + "0123456789" * 3
 
 
 class Site(TestFleet):
-    def __init__(self, agent, server, archive):
-        self.server, self.prefix = server, f"test-{os.urandom(4).hex()}"
+    def __init__(self, agent, server, archive, now_ms=None):
+        self.server, self.prefix, self._now_ms = server, f"test-{os.urandom(4).hex()}", now_ms
         super().__init__(agent)
-        self.store = self._store
+        self.store, self.place = self._store, self._place
+        self.place.sealer = Sealer(KEY)
         self.use_archive(archive)
 
     def _open_store(self):
+        self._clock = SetClock(self._now_ms)
         return Store(Link(BlockingConnection.to(self.server.url), self.prefix, self._clock))
 
     def use_archive(self, url):
@@ -39,8 +44,16 @@ class Site(TestFleet):
     def stored_keys(self):
         return self.server.redis.keys(f"{self.prefix}:*")
 
+    def lasting_keys(self):
+        """Signals expire by the server's own clock, at any moment."""
+        signals = (b"bell", b"wake", b"nudge", b"post")
+        return sorted(key for key in self.stored_keys() if key.split(b":")[1] not in signals)
+
     def stored_bytes(self):
-        return sum(self.server.redis.memory_usage(key, samples=0) for key in self.stored_keys())
+        sizes = self.server.redis.pipeline(transaction=False)
+        for key in self.lasting_keys():
+            sizes.memory_usage(key, samples=0)
+        return sum(sizes.execute())
 
     def stored_text(self):
         redis = self.server.redis
@@ -52,4 +65,4 @@ class Site(TestFleet):
             b"list": lambda key: redis.lrange(key, 0, -1),
             b"zset": lambda key: redis.zrange(key, 0, -1),
         }
-        return repr([(key, read[redis.type(key)](key)) for key in self.stored_keys()])
+        return repr([(key, read[redis.type(key)](key)) for key in self.lasting_keys()])
