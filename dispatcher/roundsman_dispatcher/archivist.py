@@ -44,10 +44,9 @@ class Archivist:
                 await asyncio.sleep(IDLE_S)
 
     async def move_some(self) -> int:
-        """Return how many were due."""
-        link = self.store.link
-        (due,) = await link.run("archive_take", retention_ms=self.retention_ms, most=BATCH)
-        await link.connection.call("SADD", link.key("archives"), self.archive.url)
+        """Return how many were dealt with, so that a failing archive is not hammered."""
+        link, url, failed = self.store.link, self.archive.url, 0
+        (due,) = await link.run("archive_take", url=url, retention_ms=self.retention_ms, most=BATCH)
         for run_id in due:
             try:
                 await self._move(run_id)
@@ -55,7 +54,8 @@ class Archivist:
                 pass  # it was erased or reopened meanwhile
             except Exception as error:  # each file system has errors of its own
                 logger.error("could not archive", run_id=run_id, error=str(error))
-        return len(due)
+                failed += 1
+        return len(due) - failed
 
     async def _move(self, run_id: str) -> None:
         link, runs = self.store.link, self.store.runs

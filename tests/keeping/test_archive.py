@@ -3,9 +3,11 @@ import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 from roundsman import Agent, ArchiveUnavailable, Call, Say, Scripted, SetupError
+from roundsman.core.log import LateResult
+from roundsman.store.connection import finish
 from roundsman.store.files import Archive
 from tests.agents.props import DONE, calls, spy
-from tests.keeping.site import WEEK_S
+from tests.keeping.site import WEEK_S, Site
 
 STEPS = [*calls(1, 2), DONE, Say("Again.")]
 
@@ -136,12 +138,50 @@ def test_an_archive_that_cannot_keep_runs_is_refused(site, url):
     assert "hunter22" not in str(refusal.value)
 
 
-def test_a_thousand_runs_past_their_retention_leave_only_their_entries_in_the_lists(site):
-    fleet = site([Say("Long. " * 2000)])
-    runs = [fleet.client.submit("clerk", f"Job {n}") for n in range(1000)]
+def test_a_thousand_runs_past_their_retention_leave_only_their_entries_in_the_lists(
+    site, monkeypatch
+):
+    monkeypatch.setattr("os.fsync", lambda descriptor: None)
+    fleet = site([])
+    runs = [fleet.client.submit("clerk", f"Job {n}", data="x" * 30_000) for n in range(1000)]
+    for run in runs:
+        run.cancel()  # the cheapest way to an ending
     fleet.wait(runs[-1].id)
     full = fleet.stored_bytes()
     fleet.archive_after()
     assert fleet.stored_bytes() < min(full / 20, 1500 * len(runs))
     assert [run.id for run in fleet.client.runs(limit=2000)] == [run.id for run in runs[::-1]]
     assert runs[500].wait().prompt == "Job 500"
+
+
+@pytest.mark.parametrize("old, new", [('"version":3,', '"version":1,'), ("run_", "run_0")])
+def test_a_damaged_file_in_the_archive_puts_nothing_into_redis(site, old, new):
+    fleet = site(STEPS, spy("read"))
+    run = fleet.client.run(fleet.run("Go.").run_id)
+    fleet.archive_after()
+    (file,), before = fleet.archive.rglob("*.json"), fleet.stored_text()
+    file.write_text(file.read_text().replace(old, new))
+    with pytest.raises(ArchiveUnavailable, match="damaged"):
+        run.trace()
+    assert fleet.stored_text() == before
+
+
+def test_a_result_that_comes_after_the_run_has_left_is_kept(site, tmp_path):
+    fleet = site(STEPS, spy("read"))
+    run = fleet.client.run(fleet.run("Go.").run_id)
+    fleet.archive_after()
+    late = LateResult(action_id="1-1", attempt=1, result="late")
+    finish(fleet.store.runs.keep_late(run.id, late))
+    run.export(tmp_path / "run.json")
+    assert site([]).client.import_run(tmp_path / "run.json").wait().late_results == [late]
+    fleet.archive_after()
+    assert run.wait().late_results == [late]
+
+
+def test_a_full_redis_can_still_be_emptied(own_server, tmp_path):
+    with Site(Agent("clerk", model=Scripted([DONE])), own_server, tmp_path / "archive") as fleet:
+        run = fleet.client.run(fleet.run("Go.").run_id)
+        fleet.advance(WEEK_S)
+        own_server.redis.config_set("maxmemory", 1)
+        assert finish(fleet.archivist.move_some()) == 1
+        assert run.info().archived

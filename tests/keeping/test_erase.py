@@ -1,8 +1,14 @@
+from concurrent.futures import ThreadPoolExecutor, wait
+
 import pytest
 
 from roundsman import Agent, Call, Memory, Say, Scripted, Webhook
+from roundsman.store.connection import finish
+from roundsman.store.files import SnapshotFolder
+from roundsman_worker.snapshots import Snapshots
 from tests.agents.props import DONE, calls, rejected, spy
 from tests.keeping.site import Site
+from tests.support.processes import until
 
 NOTE = Call("memory_write", title="PRIVATE title", text="PRIVATE note")
 
@@ -69,3 +75,29 @@ def test_the_servers_own_files_forget_it_too(own_server, tmp_path):
         assert b"PRIVATE" in on_disk()
         assert fleet.client.erase(run_id).remains == []
     assert b"PRIVATE" not in on_disk()
+
+
+def test_a_snapshot_that_is_being_written_and_a_dead_workers_draft_go_too(site, tmp_path):
+    fleet, folder = site([DONE]), SnapshotFolder(tmp_path / "snapshots")
+    fleet.place.snapshots = Snapshots(fleet.store, folder, every_round=True)
+    run_id = fleet.run("PRIVATE").run_id
+    (folder.path / f".{run_id}.json.draft").write_text("PRIVATE")
+    with ThreadPoolExecutor() as pool, folder.locked(run_id) as file:
+        erasure = pool.submit(fleet.client.erase, run_id)
+        until(lambda: not fleet.client.runs(), "the erasure in Redis")
+        assert not wait([erasure], timeout=0.2).done
+        file.write_text("PRIVATE")
+    assert erasure.result().runs == [run_id]
+    assert [path.name for path in folder.path.iterdir()] == [".locks"]
+
+
+def test_an_erasure_that_was_cut_short_spares_the_run_once_it_is_imported_again(site, tmp_path):
+    fleet, file = site([DONE]), tmp_path / "run.json"
+    packet, other = fleet.run("Go."), fleet.run("Go.")
+    fleet.client.run(packet.run_id).export(file)
+    finish(fleet.store.link.run("erase", id=packet.run_id))
+    run = fleet.client.import_run(file)
+    fleet.advance(1)
+    fleet.archive_after()
+    fleet.client.erase(other.run_id)
+    assert (run.info().archived, run.wait()) == (True, packet)

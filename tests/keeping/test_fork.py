@@ -1,5 +1,9 @@
-from roundsman import Call, Say
+import pytest
+
+from roundsman import Agent, Call, Say
 from tests.agents.props import DONE, calls, rejected, spy, statuses
+from tests.keeping.site import Site
+from tests.support import provider
 
 
 def fork_of(fleet, packet, **where):
@@ -58,3 +62,22 @@ def test_a_fork_has_fresh_rounds_and_needs_a_run_that_has_ended(site):
     source = fleet.resolve(fleet.wait(run.id), "close")
     fleet.archive_after()
     assert (fork_of(fleet, source).reason, run.info().archived) == ("end_turn", True)
+
+
+@pytest.mark.parametrize("protocol", provider.PROTOCOLS)
+def test_a_hosted_model_accepts_the_history_of_a_fork_at_any_round(server, tmp_path, protocol):
+    def answer(seen):
+        if not seen.tools:
+            return provider.Answer("A summary.")
+        n = 1 + max((s.arguments["n"] for s in seen.history if s.kind == "call"), default=0)
+        more = [provider.Call("work", {"n": n})] if n <= 8 else []
+        return provider.Answer("Going on. " * 60, "Signed thinking.", more)
+
+    work = spy("unsafe", "Long. " * 150)
+    with provider.Provider(answer, window=1500) as hosted:
+        agent = Agent("clerk", model=hosted.model(protocol, max_output_tokens=200), tools=[work])
+        with Site(agent, server, tmp_path) as fleet:
+            source = fleet.run("Go.")
+            assert "summary" in [row.status for row in fleet.client.run(source.run_id).trace()]
+            assert {fork_of(fleet, source, round=n).reason for n in (2, 7)} == {"end_turn"}
+    assert (hosted.refusals, work.seen) == ([], list(range(1, 9)))

@@ -1,10 +1,16 @@
 import json
+import re
 
 import pytest
 
 from roundsman import Agent, Call, Happened, Say, Scripted
+from roundsman.core.errors import StoreUnavailable
+from roundsman.store.files import SnapshotFolder
 from roundsman.store.formats import NewerFormat
+from roundsman_worker import snapshots
+from roundsman_worker.snapshots import Snapshots
 from tests.agents.props import DONE, calls, rejected, spy, statuses
+from tests.keeping.site import WEEK_S
 from tests.support.processes import Fleet, until
 
 
@@ -93,6 +99,13 @@ def test_a_file_that_an_editor_saved_reads_the_same(site, file, encoding):
         lambda text: "[" * 100_000,
         lambda text: '{"format": 1}',
         lambda text: text.replace('"version":2,', '"version":9,'),
+        lambda text: re.sub(r'"version":\d+,(?!.*"version")', '"version":999999999999,', text),
+        lambda text: text.replace('"priority":0', f'"priority":{10**400}'),
+        lambda text: text.replace('"hold_micros":0', f'"hold_micros":{10**30}'),
+        lambda text: re.sub(r"\[\[\d+", f"[[{10**18}", text, count=1),
+        lambda text: text.replace('"record":{"format":1', '"record":{"format":2'),
+        lambda text: text.replace('"target":"end_turn"', '"target":"executing"'),
+        lambda text: text.replace('"unheard":[]', '"unheard":[],"cancelled_by":""'),
         lambda text: text.replace('"action_id":"1-1"', '"action_id":"7-7"'),
         lambda text: text.replace('"run_id":"run_', '"run_id":"../'),
         lambda text: text.replace('"packet_id":"run_', '"packet_id":"run_0'),
@@ -102,10 +115,73 @@ def test_a_damaged_file_is_refused_and_nothing_is_stored(site, file, damage):
     source, target = site([*calls(1), DONE], spy("read")), site([])
     source.client.run(source.run("Go.").run_id).export(file)
     file.write_text(damage(file.read_text()))
-    before = sorted(target.stored_keys())
+    before = target.lasting_keys()
     with rejected("invalid_snapshot"):
         target.client.import_run(file)
-    assert sorted(target.stored_keys()) == before
+    assert target.lasting_keys() == before
+
+
+@pytest.mark.parametrize("cancel", [False, True])
+def test_a_waiting_tree_keeps_its_cancel_and_its_childs_expiry(site, file, cancel):
+    def tree():
+        child = Agent("helper", model=Scripted([*calls(1), DONE]), tools=[work])
+        return site([Call("helper", task="Look."), DONE], child)
+
+    work = spy("unsafe", approval=True)
+    source, target = tree(), tree()
+    run = source.client.run(source.run("Go.").parent_id)
+    if cancel:
+        run.cancel()
+    run.export(file)
+    target.client.import_run(file)
+    target.advance(WEEK_S + 60)
+    assert target.wait(run.id).reason == ("user_cancel" if cancel else "end_turn")
+    assert (work.seen, target.client.handoffs()) == ([], [])
+
+    whole = json.loads(file.read_text())
+    file.write_text(json.dumps(whole | {"runs": whole["runs"][:1]}))
+    with rejected("invalid_snapshot"):  # or the sub-agent would start again
+        tree().client.import_run(file)
+
+
+def test_a_backend_that_retries_on_the_new_store_repeats_nothing(site, file):
+    def ask(fleet):
+        run = fleet.client.submit("clerk", "Go.", idempotency_key="ticket")
+        run.send("Be brief.", idempotency_key="note")
+        return fleet.wait(run.id)
+
+    source, target = site([DONE]), site([DONE])
+    packet = ask(source)
+    source.client.run(packet.run_id).export(file)
+    target.client.import_run(file)
+    assert ask(target) == packet
+
+
+@pytest.mark.parametrize(
+    ("steps", "every_round", "written"),
+    [([*calls(1), DONE], False, True), ([DONE], False, False), ([DONE], True, True)],
+)
+def test_a_workers_last_snapshot_has_the_ending(site, tmp_path, steps, every_round, written):
+    fleet = site(steps, spy("read"))
+    fleet.place.snapshots = Snapshots(fleet.store, SnapshotFolder(tmp_path), every_round)
+    packet = fleet.run("Go.")
+    found = [site([]).client.import_run(file).packet() for file in tmp_path.glob("*.json")]
+    assert found == [packet] * written
+
+
+def test_an_outage_leaves_no_snapshot_ignorant_of_a_write(site, tmp_path, monkeypatch):
+    outages, take = [StoreUnavailable()], snapshots.take_snapshot
+
+    def flaky(*arguments):
+        if outages:
+            raise outages.pop()
+        return take(*arguments)
+
+    monkeypatch.setattr(snapshots, "take_snapshot", flaky)
+    pay = spy("unsafe", lambda: '"attempted"' in next(tmp_path.glob("*.json")).read_text())
+    fleet = site([*calls(1), DONE], pay)
+    fleet.place.snapshots = Snapshots(fleet.store, SnapshotFolder(tmp_path), every_round=False)
+    assert fleet.run("Go.").actions[0].result is True
 
 
 def test_a_newer_format_is_named(site, file):

@@ -74,7 +74,7 @@ class _Replayer:
                 await self._judge(entry)
             case log.Asked() | log.Replied(bill=None) | log.Attempted() | log.Delegated():
                 self._went_on(self._stop_before(entry) or endings.out_of_time(run, at_ms))
-            case log.Ended(limit_hit=str(limit)) if not self._stopped:
+            case log.Ended(limit_hit=str(limit), cap_of=None) if not self._stopped:
                 self._stopped_at(limit, entry)
         today = run.limits
         run.apply(entry, at_ms)
@@ -85,11 +85,24 @@ class _Replayer:
             case log.Resumed(limits=then) if then:
                 raised = {name: n for name, n in then if n != getattr(self._limits_then, name)}
                 self._limits_then, run.limits = then, today.changed(raised)
+            case log.Replied(turn=turn):  # so that no verdict's reason shows a secret
+                sealed = (call.sealed for call in turn.calls if call.sealed)
+                self._round.learn_secrets(map(self._round.place.sealer.open, sealed))
+            case log.Judged(verdict="deny") if (
+                run.limits.max_denials < run.streaks.denials <= self._limits_then.max_denials
+            ):
+                self._went_on(
+                    log.Stop(reason="policy_denied", detail=entry.why, limit_hit="max_denials")
+                )
             case log.Assessed():
                 await self._assess()
 
     async def _judge(self, stored: log.Judged) -> None:
         action = self._run.actions[stored.action_id]
+        if action.call.sealed and not self._round.place.sealer.open(action.call.sealed):
+            why = "Its secret arguments need the fleet's ROUNDSMAN_SECRET_KEY."
+            self._note("call", stored.verdict, "not judged", why, action.id, action.tool)
+            return
         call = parse_call(self._round, action)
         ruling = call if isinstance(call, Ruling) else await judge(self._round, call)
         if ruling.verdict != stored.verdict:

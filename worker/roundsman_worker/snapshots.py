@@ -1,21 +1,20 @@
 """Writes a run's snapshot as it works, so that it can go on elsewhere if the store is lost."""
 
 import asyncio
-import fcntl
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
-from roundsman.core.errors import SetupError
+from roundsman.core.errors import SetupError, StoreUnavailable
 from roundsman.core.run import Run
 from roundsman.logs import get_logger
 from roundsman.settings import Settings
 from roundsman.store.connection import finish
 from roundsman.store.copying import take_snapshot
-from roundsman.store.files import encode, write_atomically
+from roundsman.store.files import SnapshotFolder, encode, write_atomically
 from roundsman.store.store import Store
 
-LOCKS = ".locks"
+OUTAGE_PAUSE_S = 0.25
 
 logger = get_logger(__name__)
 
@@ -24,35 +23,46 @@ logger = get_logger(__name__)
 class Snapshots:
     store: Store
     """A blocking one, for use in threads."""
-    folder: Path
+    folder: SnapshotFolder
     every_round: bool
 
     @classmethod
     def of(cls, settings: Settings) -> Self | None:
         if settings.snapshot_dir is None or settings.snapshots == "manual":
             return None
-        folder = settings.snapshot_dir.expanduser().resolve()
+        folder = SnapshotFolder(settings.snapshot_dir.expanduser().resolve())
         try:
-            (folder / LOCKS).mkdir(mode=0o700, parents=True, exist_ok=True)
+            folder.make()
         except OSError as error:
             raise SetupError(f"Cannot use ROUNDSMAN_SNAPSHOT_DIR: {error}") from None
         return cls(Store.open(settings, blocking=True), folder, settings.snapshots == "every_round")
 
     async def after_round(self, run: Run) -> None:
-        if self.every_round or run.latest_actions:
-            await self.write(run)
+        # A file that lacked the ending would bring a finished run back to life.
+        if self.every_round or run.latest_actions or (run.ending and run.ledger):
+            await asyncio.to_thread(self._write, run)
 
     async def write(self, run: Run) -> None:
-        root_id = run.job.ancestors[-1].run_id if run.job.ancestors else run.id
-        await asyncio.to_thread(self._write, root_id)
+        """Before an effect, which waits for the store in any case."""
+        while True:
+            with suppress(StoreUnavailable):
+                return await asyncio.to_thread(self._write, run)
+            await asyncio.sleep(OUTAGE_PAUSE_S)
 
-    def _write(self, root_id: str) -> None:
-        path, link = self.folder / f"{root_id}.json", self.store.link
+    def _write(self, run: Run) -> None:
+        root_id, link = (
+            run.job.ancestors[-1].run_id if run.job.ancestors else run.id,
+            self.store.link,
+        )
         try:
-            # Whoever writes last must also have read last.
-            with (self.folder / LOCKS / root_id[-2:]).open("w") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
-                finish(link.connection.call("SADD", link.key("snapshot_dirs"), str(self.folder)))
-                write_atomically(path, encode(finish(take_snapshot(self.store.runs, root_id))))
+            known = link.key("snapshot_dirs"), str(self.folder.path)
+            if not finish(link.connection.call("SISMEMBER", *known)):  # a full Redis still reads
+                finish(link.connection.call("SADD", *known))
+            self.folder.make()  # someone may have cleared it
+            with self.folder.locked(root_id) as file:
+                write_atomically(file, encode(finish(take_snapshot(self.store.runs, root_id))))
+        except StoreUnavailable:
+            raise
         except Exception as error:
-            logger.error("snapshot not written", error=str(error))
+            if getattr(error, "code", None) != "no_such_run":  # it was erased as it ended
+                logger.error("snapshot not written", error=str(error))

@@ -1,5 +1,7 @@
 """A snapshot: a whole run and its sub-agents' runs, as one JSON document."""
 
+import base64
+import hashlib
 import re
 from collections.abc import Iterator
 from typing import Annotated, Self
@@ -15,6 +17,11 @@ from roundsman.core.values import FORMAT, Data
 
 _RUN_ID = re.compile(r"run_[0-9a-f]{20}")
 _NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
+_LAST_MS = 10**14
+_MOST_MICROS = 10**15
+_MOST_PRIORITY = 100
+
+_Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{1,64}$")]
 
 
 class LogLine(Data):
@@ -34,13 +41,23 @@ class LogLine(Data):
         return self
 
 
+class Claim(Data):
+    """The idempotency key that a run was submitted under, and the job that it stands for."""
+
+    key: _Digest
+    job: _Digest
+
+
 class RunCopy(Data):
     lines: Annotated[list[LogLine], Field(min_length=1)]
     files: dict[str, str] = Field(default_factory=dict)
     late: list[log.LateResult] = Field(default_factory=list)
     unheard: list[log.Heard] = Field(default_factory=list)
-    cancelled_by: str | None = None
-    unheard_before_cancel: Annotated[int, Field(ge=0)] = 0
+    cancelled_by: Annotated[str, Field(min_length=1)] | None = None
+    unheard_before_cancel: Annotated[int, Field(ge=0, le=10**6)] = 0
+    claim: Claim | None = None
+    sends: dict[_Digest, _Digest] = Field(default_factory=dict)
+    """The same, for its messages."""
 
     @property
     def records(self) -> list[log.Record]:
@@ -75,16 +92,18 @@ class RunCopy(Data):
 class Snapshot(Data):
     format: int = FORMAT
     run_id: str
-    taken_at_ms: int
+    taken_at_ms: Annotated[int, Field(ge=0, le=_LAST_MS)]
     runs: Annotated[list[RunCopy], Field(min_length=1)]
     """The run, and then its descendants, each after its parent."""
 
     def check(self) -> None:
         """For one that came from outside, which may have been cut or edited."""
         lineages: dict[str, list[str]] = {}
+        tenants = set()
         try:
             for copy in self.runs:
-                job = _checked_job(copy)
+                _check_lines(copy.lines)
+                job = _checked_job(copy.resumable(self.taken_at_ms, self.taken_at_ms))
                 above = [ancestor.run_id for ancestor in job.ancestors]
                 if lineages:
                     fits = above and above == [above[0], *lineages.get(above[0], [""])]
@@ -93,6 +112,13 @@ class Snapshot(Data):
                 if not fits or job.run_id in lineages:
                     raise ValueError(f"{job.run_id} is out of place among its runs")
                 lineages[job.run_id] = above
+                tenants.add(job.tenant)
+            if len(tenants) > 1:
+                raise ValueError("its runs belong to different tenants")
+            # A sub-agent whose run was left out would be started again.
+            pointers = (line.child for line in self.runs[0].lines if line.child)
+            if absent := {pointer.split()[0] for pointer in pointers} - set(lineages):
+                raise ValueError(f"{min(absent)} is missing")
         except Exception as error:  # entries out of order break the fold in any way at all
             why = error if type(error) is ValueError else "its entries do not follow one another"
             raise Rejected("invalid_snapshot", f"The snapshot is damaged: {why}.") from None
@@ -105,18 +131,36 @@ def _arrival(run: Run, copied_at_ms: int) -> Iterator[log.Entry]:
         yield run.moved("ready", "imported")
 
 
-def _checked_job(copy: RunCopy) -> log.Submitted:
-    places = [(line.version, line.position) for line in copy.lines]
+def _check_lines(lines: list[LogLine]) -> None:
+    places = [(line.version, line.position) for line in lines]
     versions = [version for version, position in places if position == 0]
-    if places != sorted(set(places)) or versions != list(range(1, places[-1][0] + 1)):
+    whole = versions == list(range(1, len(versions) + 1)) and places[-1][0] == len(versions)
+    if not whole or places != sorted(set(places)):
         raise ValueError("a record is missing or out of order")
+    records = [line.record for line in lines if line.record]
+    if not all(0 <= at_ms <= _LAST_MS for record in records for at_ms, _ in record.entries):
+        raise ValueError("an entry has a time that none can have")
+
+
+def _checked_job(copy: RunCopy) -> log.Submitted:
+    """A script that fails halfway keeps its earlier writes, so none may be given a bad value."""
     run, packets = copy.fold()
-    job = run.job
+    job, meter = run.job, run.meter
     checked_tenant(job.tenant)
     if not (_RUN_ID.fullmatch(run.id) and all(map(_NAME.fullmatch, (job.agent, job.queue)))):
         raise ValueError("a run, agent or queue has a name that none can have")
+    parts = [*(line.record or line.deltas for line in copy.lines), *copy.late]
+    if any(part.format > FORMAT for part in parts if part):
+        raise ValueError("a part of it has a newer format than the whole")
+    spent = 0 <= meter.children_micros <= meter.spent_micros <= _MOST_MICROS
+    if not spent or abs(job.priority) > _MOST_PRIORITY:
+        raise ValueError("a run has a cost or priority that none can have")
+    if run.ending and run.ending.reason != run.state:
+        raise ValueError("a run's ending and its state disagree")
     if [packet.id for packet in packets] != [f"{run.id}-p{n + 1}" for n in range(run.endings)]:
         raise ValueError("a packet belongs to another run")
-    if any(file.digest not in copy.files for file in job.attachments):
-        raise ValueError("an attachment is missing")
+    for file in job.attachments:
+        content = base64.b64decode(copy.files.get(file.digest, ""), validate=True)
+        if not hashlib.sha256(content).hexdigest().startswith(file.digest):
+            raise ValueError("an attachment is missing or changed")
     return job

@@ -3,7 +3,7 @@
 from roundsman.core.errors import Rejected
 from roundsman.core.log import Deltas, LateResult, Letter, Record
 from roundsman.core.run import Run
-from roundsman.core.snapshots import LogLine, RunCopy, Snapshot
+from roundsman.core.snapshots import Claim, LogLine, RunCopy, Snapshot
 from roundsman.store.formats import parse
 from roundsman.store.link import pairs
 from roundsman.store.replies import Header, Line
@@ -18,9 +18,11 @@ async def take_snapshot(runs: Runs, run_id: str) -> Snapshot:
         root = await runs.header(run_id)
         if root.parent_id:
             raise not_a_root(root)
-        if root.archived and root.at_rest:
-            return await read_archived(runs.link, root)
         tree = await runs.tree(run_id)
+        # A result that came after the run had left is only in Redis.
+        late = (runs.link.key("late", id) for id in tree)
+        if root.archived and root.at_rest and not await runs.link.connection.call("EXISTS", *late):
+            return await read_archived(runs.link, root)
         copies = [await _copy(runs, header) for header in await runs.headers(tree)]
         whole = [copy for copy in copies if copy]
         if len(whole) == len(tree) and tree == await runs.tree(run_id):
@@ -37,6 +39,8 @@ async def _copy(runs: Runs, header: Header) -> RunCopy | None:
     files, late = await runs.files(header.id), await call("HVALS", key("late", header.id))
     if None in letters or not await call("EXISTS", key("log", header.id)):
         return None
+    claim = await call("HGET", key("run", header.id), "claim")
+    job = claim and await call("HGET", key("idempotency", claim), "job")
     return RunCopy(
         lines=list(map(_parsed, lines)),
         files=files,
@@ -44,6 +48,8 @@ async def _copy(runs: Runs, header: Header) -> RunCopy | None:
         unheard=[parse(Letter, letter).message for letter in letters if letter],
         cancelled_by=header.cancelled_by,
         unheard_before_cancel=max(0, header.sent_before_cancel - header.heard),
+        claim=Claim(key=claim, job=job) if job else None,
+        sends={name[3:]: said for name, said in inbox.items() if name.startswith("op:")},
     )
 
 

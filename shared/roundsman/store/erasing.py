@@ -4,12 +4,14 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 from redis import ResponseError
 
 from roundsman.core.errors import ArchiveUnavailable, Rejected, SetupError
 from roundsman.core.tenants import checked_tenant
+from roundsman.store.files import SnapshotFolder
 from roundsman.store.keys import scope_of
 from roundsman.store.notes import Notes
 from roundsman.store.restoring import archives
@@ -76,18 +78,18 @@ async def _erase_notes(store: Store, tenant: str, written_by: Collection[str] | 
 async def _finish(store: Store, erased: Erased) -> Erased:
     """Also for any earlier erasure that was cut short."""
     link, call = store.link, store.link.connection.call
+    pending = set(await call("SMEMBERS", link.key("erasing")))
     folders = list(map(Path, await call("SMEMBERS", link.key("snapshot_dirs"))))
     places = await archives(link)
-    for run_id in await call("SMEMBERS", link.key("erasing")):
-        for archive in places:
-            try:
-                await link.offload(partial(archive.drop, run_id))
-            except Exception as error:  # each file system has errors of its own
-                message = f"Cannot delete {run_id} from {archive.url} ({error}): erase it again."
-                raise ArchiveUnavailable(message) from None
-        for folder in folders:
-            (folder / f"{run_id}.json").unlink(missing_ok=True)
-        await call("SREM", link.key("erasing"), run_id)
+    try:
+        for folder in filter(Path.is_dir, folders):
+            where = str(folder)
+            await link.offload(partial(SnapshotFolder(folder).drop, pending))
+        for archive, run_id in product(places, pending):
+            where = archive.url
+            await link.offload(partial(archive.drop, run_id))
+    except Exception as error:  # each file system has errors of its own
+        raise ArchiveUnavailable(f"Cannot delete from {where} ({error}): erase again.") from None
 
     folders += [Path(archive.url) for archive in places if archive.url.startswith("/")]
     erased.remains += [
@@ -97,6 +99,8 @@ async def _finish(store: Store, erased: Erased) -> Erased:
     ]
     if link.real_server and not await _rewrite_append_only_file(store):
         erased.remains.append("Redis's own files hold the content until they are next rewritten.")
+    for run_id in pending:
+        await call("SREM", link.key("erasing"), run_id)
     return erased
 
 

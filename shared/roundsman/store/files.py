@@ -1,10 +1,12 @@
 """Snapshots as files, on a disk or in an archive."""
 
+import fcntl
 import json
 import os
 import secrets
 import tempfile
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -65,6 +67,36 @@ def is_local(file_system: Any) -> bool:
 
 
 @dataclass(frozen=True)
+class SnapshotFolder:
+    """Where workers keep a file for each run."""
+
+    path: Path
+
+    def make(self) -> None:
+        (self.path / ".locks").mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    @contextmanager
+    def locked(self, run_id: str) -> Iterator[Path]:
+        """The run's file. Read the run inside the lock, so that whoever writes last read last."""
+        with self._lock_of(run_id).open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield self.path / f"{run_id}.json"
+
+    def drop(self, run_ids: Collection[str]) -> None:
+        """Also what a worker is just writing, and the drafts of one that was killed."""
+        for run_id in run_ids:
+            # A lock that another user made would shut the workers out.
+            with self.locked(run_id) if self._lock_of(run_id).exists() else nullcontext():
+                (self.path / f"{run_id}.json").unlink(missing_ok=True)
+        for draft in self.path.glob(".*.json.*"):
+            if draft.name.split(".")[1] in run_ids:
+                draft.unlink(missing_ok=True)
+
+    def _lock_of(self, run_id: str) -> Path:
+        return self.path / ".locks" / run_id[-2:]
+
+
+@dataclass(frozen=True)
 class Archive:
     """A folder for each run. A file's name is its version, so a slow writer spoils nothing."""
 
@@ -87,7 +119,11 @@ class Archive:
 
     def get(self, run_id: str, version: int) -> Snapshot:
         system, folder = self._folder(run_id)
-        return decode(system.cat_file(f"{folder}/{version}.json"))
+        snapshot = decode(system.cat_file(f"{folder}/{version}.json"))
+        snapshot.check()
+        if (snapshot.run_id, snapshot.runs[0].lines[-1].version) != (run_id, version):
+            raise ValueError("the file holds another run, or another version of it")
+        return snapshot
 
     def drop_before(self, run_id: str, version: int) -> None:
         system, folder = self._folder(run_id)

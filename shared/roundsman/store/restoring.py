@@ -74,12 +74,15 @@ class _Load:
         fields = _header_fields(copy, run).items()
         self._add("fields", [(name, str(value)) for name, value in fields if value is not None])
         numbered = enumerate(copy.unheard, len(run.messages) + 1)
-        self._add("unheard", [(str(n), dump(Letter(message=message))) for n, message in numbered])
+        letters = [(str(n), dump(Letter(message=message))) for n, message in numbered]
+        self._add("inbox", [*letters, *((f"op:{op}", said) for op, said in copy.sends.items())])
         going_on = run.ending is None or (run.handoff_open and run.state != "user_cancel")
         self.runs[-1] |= {
             "priority": run.job.priority,
             "awaited": bool(run.job.ancestors) and going_on,
         }
+        if copy.claim:
+            self.runs[-1]["claim"] = copy.claim.model_dump()
         if run.handoff_open:
             card = Card.of(packets[-1])
             series = SERIES_SEPARATOR.join(("handoffs_open", card.agent, card.reason))

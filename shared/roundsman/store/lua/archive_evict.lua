@@ -8,7 +8,7 @@ for _, id in ipairs(tree_of(args.id)) do
   if not run.place then return {now, 'missing'} end
   local same = copied and copied.version == tonumber(run.version)
     and copied.late >= redis.call('HLEN', key.late(id))
-  if not same or run.handoff or not is_at_rest(run) then return {now, 'changed'} end
+  if not same or run.archived or run.handoff or not is_at_rest(run) then return {now, 'changed'} end
   runs[id] = run
 end
 

@@ -3,6 +3,8 @@
 
 local HOLD_MS, THAWED_STAY_MS = 60000, 600000
 
+redis.call('SADD', key.archives, args.url)
+
 local taken = {}
 for index, before in pairs({[key.resting] = now - args.retention_ms, [key.thawed] = now - THAWED_STAY_MS}) do
   for _, id in ipairs(redis.call('ZRANGE', index, '-inf', before, 'BYSCORE', 'LIMIT', 0, args.most)) do

@@ -1,6 +1,6 @@
 #!lua
 -- Takes in a tree from another store. What it spent there counts in no total here.
--- Payloads, for each run: its content; its hash; its unheard messages; its card, if it has one.
+-- Payloads, for each run: its content; its hash; its inbox; its card, if it has one.
 -- Uses _indexes.lua.
 -- Uses _handoffs.lua.
 -- Uses _queues.lua.
@@ -27,9 +27,15 @@ for _, copy in ipairs(args.runs) do
   local id, serial = copy.id, redis.call('INCR', key.serial)
   write_content(copy, args.op)
   for _ = 1, copy.fields do redis.call('HSET', key.run(id), next_payload(), next_payload()) end
-  for _ = 1, copy.unheard do redis.call('HSET', key.inbox(id), next_payload(), next_payload()) end
+  for _ = 1, copy.inbox do redis.call('HSET', key.inbox(id), next_payload(), next_payload()) end
   redis.call('HSET', key.run(id), 'format', FORMAT, 'op', args.op, 'imported', args.op,
     'serial', serial, 'rank', rank_of(serial, copy.priority))
+  if copy.claim and redis.call('EXISTS', key.idempotency(copy.claim.key)) == 0 then
+    redis.call('HSET', key.idempotency(copy.claim.key), 'format', FORMAT, 'run', id, 'job', copy.claim.job)
+    redis.call('HSET', key.run(id), 'claim', copy.claim.key)
+  end
+  -- An erasure that was cut short must not go on to delete this run's new files.
+  redis.call('SREM', key.erasing, id)
 
   local run = read_hash(key.run(id))
   local ancestors = ancestors_of(run)
