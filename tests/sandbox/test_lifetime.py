@@ -12,7 +12,7 @@ from roundsman.toolsets.sandbox import Driver, SandboxLost
 from roundsman_worker.hands import sandbox
 from roundsman_worker.hands.sandbox import host
 from roundsman_worker.hands.sandbox.custody import LOST
-from roundsman_worker.hands.sandbox.folders import remove_tree
+from roundsman_worker.hands.sandbox.processes import remove_tree
 from tests.sandbox.props import printed, script_of
 from tests.support.processes import until
 

@@ -6,14 +6,13 @@ its standard error, unmasked, to the worker's.
 
 import asyncio
 import json
+from asyncio.subprocess import DEVNULL, PIPE, Process
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, closing, suppress
-from subprocess import DEVNULL, PIPE
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import anyio
 from anyio.abc import ObjectSendStream
-from anyio.streams.buffered import BufferedByteReceiveStream
 from mcp.client.stdio import get_default_environment
 from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
@@ -24,7 +23,6 @@ from roundsman.scrubbing import Scrubber
 from roundsman.tools import TransientError
 from roundsman.toolsets import MCP
 from roundsman_worker.hands.mcp import errors
-from roundsman_worker.hands.programs import Pipe, Program
 
 GRACE_S = 2
 STDERR_KEPT_BYTES = 100_000
@@ -41,7 +39,7 @@ async def over_stdio(server: MCP, env: Mapping[str, str], scrubber: Scrubber) ->
     assert server.command
     async with _watchdog() as watchdog:
         try:
-            child = Program(
+            child = await asyncio.create_subprocess_exec(
                 *server.command,
                 stdin=PIPE,
                 stdout=PIPE,
@@ -49,28 +47,29 @@ async def over_stdio(server: MCP, env: Mapping[str, str], scrubber: Scrubber) ->
                 env={**get_default_environment(), **env},
                 cwd=server.cwd,
                 process_group=watchdog.pid,
+                limit=errors.MAX_MESSAGE_BYTES,
             )
         except OSError as error:
             raise TransientError(f"The server's command did not start: {error.strerror}.") from None
+        assert child.stdin and child.stdout and watchdog.stdin
         exited = asyncio.create_task(_report_exit(child, server.name, scrubber))
         try:
             yield _messages(child.stdout), _Writer(child.stdin)
         finally:
-            discarding = asyncio.create_task(_discard(child.stdout))
-            with closing(child), anyio.CancelScope(shield=True):
+            ended = [exited, asyncio.create_task(_discard(child.stdout))]
+            with anyio.CancelScope(shield=True):
                 for pipe in (child.stdin, watchdog.stdin):  # the first asks, the second kills
                     pipe.close()
-                    await asyncio.wait([exited], timeout=GRACE_S)
-                exited.cancel()
-                discarding.cancel()
+                    await asyncio.wait(ended, timeout=GRACE_S)
 
 
 @asynccontextmanager
-async def _watchdog() -> AsyncIterator[Program]:
+async def _watchdog() -> AsyncIterator[Process]:
     """All that joins its process group is killed when the block ends, or the worker does."""
-    watchdog = Program(
+    watchdog = await asyncio.create_subprocess_exec(
         *_WATCHDOG, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, env={}, process_group=0
     )
+    assert watchdog.stdin
     try:
         yield watchdog
     finally:
@@ -79,28 +78,28 @@ async def _watchdog() -> AsyncIterator[Program]:
             await watchdog.wait()
 
 
-async def _report_exit(child: Program, name: str, scrubber: Scrubber) -> None:
+async def _report_exit(child: Process, name: str, scrubber: Scrubber) -> None:
+    assert child.stderr
     tail = b""
-    async for chunk in child.stderr:
+    while chunk := await child.stderr.read(STDERR_KEPT_BYTES):
         tail = (tail + chunk)[-STDERR_KEPT_BYTES:]
     if status := await child.wait():
         said = scrubber.text(tail.decode(errors="replace"))[-STDERR_LOGGED_CHARS:]
         logger.warning("MCP server exited", server=name, status=status, stderr=said)
 
 
-async def _discard(stdout: Pipe) -> None:
-    async for _ in stdout:
+async def _discard(stdout: asyncio.StreamReader) -> None:
+    while await stdout.read(STDERR_KEPT_BYTES):
         pass
 
 
-async def _messages(stdout: Pipe) -> AsyncIterator[SessionMessage]:
-    lines = BufferedByteReceiveStream(stdout)
+async def _messages(stdout: asyncio.StreamReader) -> AsyncIterator[SessionMessage]:
     while True:
         try:
-            line = await lines.receive_until(b"\n", errors.MAX_MESSAGE_BYTES)
-        except anyio.DelimiterNotFound:
+            line = await stdout.readline()
+        except ValueError:
             raise errors.too_large() from None
-        except anyio.IncompleteRead:
+        if not line:
             return
         with suppress(ValueError, RecursionError):  # many servers print other things too
             # By way of `json`, since the SDK's parser refuses a lone surrogate.
@@ -110,13 +109,14 @@ async def _messages(stdout: Pipe) -> AsyncIterator[SessionMessage]:
 
 
 class _Writer(ObjectSendStream[SessionMessage]):
-    def __init__(self, stdin: Pipe) -> None:
+    def __init__(self, stdin: asyncio.StreamWriter) -> None:
         self._stdin = stdin
 
     async def send(self, item: SessionMessage) -> None:
         line = item.message.model_dump_json(by_alias=True, exclude_unset=True)
         try:
-            await self._stdin.send(f"{line}\n".encode())
+            self._stdin.write(f"{line}\n".encode())
+            await self._stdin.drain()
         except OSError:
             raise anyio.BrokenResourceError from None
 

@@ -5,14 +5,14 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
 from typing import IO
 
 from roundsman.core.values import one_line
 from roundsman.toolsets.sandbox import Driver, Resources, SandboxLost, SandboxUnavailable
-from roundsman_worker.hands.programs import CHUNK_BYTES, Pipe, running
 from roundsman_worker.hands.sandbox.mounts import host_mounts
+from roundsman_worker.hands.sandbox.processes import running
 from roundsman_worker.hands.sandbox.watch import MB, Watch, can_watch
 
 WRITABLE = {"work": "/workspace", "home": "/home/agent", "tmp": "/tmp"}
@@ -29,6 +29,7 @@ UNPRIVILEGED = 65533
 STAGE = Path("/dev/shm")
 WATCH_EVERY_S = 0.1
 BACKSTOP_S = 5
+CHUNK_BYTES = 1 << 16
 
 
 class Bubblewrap(Driver):
@@ -66,14 +67,14 @@ class Bubblewrap(Driver):
             raise SandboxLost
         watch, said = Watch(self.folder, resources.memory_mb), bytearray()
 
-        async def pass_on(reader: Pipe) -> None:
-            async for chunk in reader:
+        async def pass_on(reader: asyncio.StreamReader) -> None:
+            while chunk := await reader.read(CHUNK_BYTES):
                 said.extend(chunk[: max(0, 1000 - len(said))])
                 output(chunk)
 
         with ExitStack() as stack:
             status = stack.enter_context(tempfile.TemporaryFile()).fileno()
-            reader, pipe = self._pipe(stack)
+            reader, pipe = await self._pipe(stack)
             passing = asyncio.create_task(pass_on(reader))
             stack.callback(passing.cancel)
             line = self._command_line(command, resources, status)
@@ -90,12 +91,15 @@ class Bubblewrap(Driver):
                 raise _unavailable(bytes(said))
         return code if code >= 0 else 128 - code
 
-    def _pipe(self, stack: ExitStack) -> tuple[Pipe, IO[bytes]]:
+    async def _pipe(self, stack: ExitStack) -> tuple[asyncio.StreamReader, IO[bytes]]:
         ours, theirs = os.pipe()
-        reader = stack.enter_context(closing(Pipe(os.fdopen(ours, "rb"))))
-        writer = stack.enter_context(os.fdopen(theirs, "wb"))
         self._hand_over(theirs)  # or it could not open /dev/stderr
-        return reader, writer
+        pipe, reader = stack.enter_context(os.fdopen(theirs, "wb")), asyncio.StreamReader()
+        transport, _ = await asyncio.get_running_loop().connect_read_pipe(
+            lambda: asyncio.StreamReaderProtocol(reader), os.fdopen(ours, "rb")
+        )
+        stack.callback(transport.close)
+        return reader, pipe
 
     def _hand_over(self, file: Path | int) -> None:
         if self._as_root:

@@ -88,9 +88,9 @@ class Checkout:
             script = with_values(_PACK, commit=commit)
             await workspace.take(script, pack, resources.file_mb * MB, self._timeout_s)
             pack.flush()
-            bound = f"{resources.memory_mb}m"
+            bound = {"GIT_ALLOC_LIMIT": f"{resources.memory_mb}m"}
             mirror, index = workspace.mirror_path, ("index-pack", "--strict", "--stdin")
-            await self._remote.git(mirror, *index, stdin=pack, GIT_ALLOC_LIMIT=bound)
+            await self._remote.git(mirror, *index, stdin=pack, stdout=None, **bound)
         if (await self._git("cat-file", "-t", commit)).strip() != "commit":
             raise ToolError(f"{commit} is not a commit.")
 
@@ -123,8 +123,7 @@ class Checkout:
         self, *arguments: str | Path, stdin: bytes = b"", stdout: IO[bytes] | None = None
     ) -> str:
         mirror = self._workspace.mirror_path
-        with self._workspace.scratch(stdin) as given:
-            return await self._remote.git(mirror, *arguments, stdin=given, stdout=stdout)
+        return await self._remote.git(mirror, *arguments, stdin=stdin, stdout=stdout)
 
     async def _inside(self, script: str, stdin: bytes | IO[bytes] = b"") -> None:
         await self._workspace.must(script, stdin, self._timeout_s)

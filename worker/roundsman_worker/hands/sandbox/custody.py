@@ -15,9 +15,9 @@ from roundsman.toolsets.sandbox import Driver, Sandbox, SandboxLost, SandboxUnav
 from roundsman_worker.hands.inside import Inside
 from roundsman_worker.hands.sandbox.bubblewrap import Bubblewrap
 from roundsman_worker.hands.sandbox.checkout import Checkout
-from roundsman_worker.hands.sandbox.folders import locked
 from roundsman_worker.hands.sandbox.host import Host
 from roundsman_worker.hands.sandbox.mounts import private_folders
+from roundsman_worker.hands.sandbox.processes import locked
 from roundsman_worker.hands.sandbox.remote import Remotes
 from roundsman_worker.hands.sandbox.workspace import Label, Workspace
 

@@ -17,7 +17,7 @@ from roundsman.settings import Settings
 from roundsman.store.replies import Header
 from roundsman.store.runs import PAGE
 from roundsman.store.store import Store
-from roundsman_worker.hands.sandbox.folders import locked, remove_tree
+from roundsman_worker.hands.sandbox.processes import locked, remove_tree
 from roundsman_worker.hands.sandbox.watch import DISK_RESERVE_MB, MB
 from roundsman_worker.hands.sandbox.workspace import Workspace
 

@@ -4,12 +4,10 @@ import asyncio
 import base64
 import os
 import shutil
-import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from subprocess import DEVNULL, PIPE
 from typing import IO
 
 from roundsman.core.errors import SetupError
@@ -19,8 +17,9 @@ from roundsman.store.store import Store
 from roundsman.tools import ToolError
 from roundsman.toolsets import Repository
 from roundsman_worker.hands.keyring import Keyring
-from roundsman_worker.hands.programs import running
+from roundsman_worker.hands.sandbox.processes import running
 
+PIPE = asyncio.subprocess.PIPE
 MAX_SAID_CHARS = 2000
 PASSED_ON = (
     *("PATH", "GIT_SSL_CAINFO", "GIT_SSL_CAPATH", "SSL_CERT_FILE"),
@@ -43,42 +42,34 @@ class Remote:
         self,
         folder: Path,
         *arguments: str | Path,
-        stdin: IO[bytes] | None = None,
+        stdin: bytes | IO[bytes] = b"",
         stdout: IO[bytes] | None = None,
-        max_bytes: int | None = None,
         **env: str,
     ) -> str:
-        """Run it on a bare repository of the host's own, and return what it printed.
-
-        It is stopped once that is over `max_bytes`.
-        """
-        command, printed = ("git", f"--git-dir={folder}", *arguments), bytearray()
-        with tempfile.TemporaryFile() as errors:
-            streams = {"stdin": stdin or DEVNULL, "stdout": stdout or PIPE, "stderr": errors}
-            try:
-                async with (
-                    asyncio.timeout(self.repository.timeout_s),
-                    running(*command, env=self._environment() | env, cwd="/", **streams) as git,
-                ):
-                    if stdout is None:
-                        async for chunk in git.stdout:
-                            printed += chunk
-                            if max_bytes and len(printed) > max_bytes:
-                                return printed.decode(errors="surrogateescape")
-                    failed = await git.wait()
-            except TimeoutError:
-                raise GitFailed(f"git took over {self.repository.timeout_s:g} s.") from None
-            text = printed.decode(errors="surrogateescape")
-            if failed:
-                errors.seek(0)
-                raise self._failure(errors.read().decode(errors="replace"), text)
+        """Run it on a bare repository of the host's own, and return what it printed."""
+        given = stdin if isinstance(stdin, bytes) else None
+        options = {
+            "stdin": stdin if given is None else PIPE,
+            "stdout": stdout or PIPE,
+            "stderr": PIPE,
+            "env": self._environment() | env,
+            "cwd": "/",
+        }
+        try:
+            async with (
+                asyncio.timeout(self.repository.timeout_s),
+                running("git", f"--git-dir={folder}", *arguments, **options) as process,
+            ):
+                printed, said = await process.communicate(given)
+        except TimeoutError:
+            raise GitFailed(f"git took over {self.repository.timeout_s:g} s.") from None
+        text = (printed or b"").decode(errors="surrogateescape")
+        if process.returncode and b"terminal prompts disabled" in said:
+            raise GitFailed(f"The server {'refused the' if self.token else 'wants a'} token.")
+        if process.returncode:
+            scrubber = Scrubber([self.token or "", self._login()])
+            raise GitFailed(scrubber.text(said.decode(errors="replace")), scrubber.text(text))
         return text
-
-    def _failure(self, said: str, printed: str) -> GitFailed:
-        if "terminal prompts disabled" in said:
-            return GitFailed(f"The server {'refused the' if self.token else 'wants a'} token.")
-        scrubber = Scrubber([self.token or "", self._login()])
-        return GitFailed(scrubber.text(said), scrubber.text(printed))
 
     def _login(self) -> str:
         login = f"{self.repository.username}:{self.token}" if self.token else ""

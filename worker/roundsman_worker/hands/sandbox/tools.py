@@ -12,7 +12,7 @@ from roundsman_worker.hands.inside import Inside
 from roundsman_worker.hands.sandbox import files
 from roundsman_worker.hands.sandbox.checkout import OBJECT_ID, Checkout, is_on_remote
 from roundsman_worker.hands.sandbox.custody import Custody
-from roundsman_worker.hands.sandbox.folders import locked
+from roundsman_worker.hands.sandbox.processes import locked
 from roundsman_worker.hands.sandbox.remote import Remotes
 
 MAX_COMMAND_BYTES = 100_000

@@ -12,7 +12,7 @@ from roundsman.core.values import FORMAT, Data
 from roundsman.store.formats import dump, parse
 from roundsman.tools import ToolError
 from roundsman.toolsets.sandbox import Driver, LimitReached, Resources
-from roundsman_worker.hands.sandbox.folders import remove_tree
+from roundsman_worker.hands.sandbox.processes import remove_tree
 
 MAX_PRINTED_BYTES = 100_000_000
 """A command that prints without end would keep the worker busy for all its time."""
@@ -96,7 +96,6 @@ class Workspace:
     def scratch(self, content: bytes = b"") -> IO[bytes]:
         file = tempfile.TemporaryFile(dir=self.folder)  # noqa: SIM115
         file.write(content)
-        file.seek(0)
         return file
 
     async def run(

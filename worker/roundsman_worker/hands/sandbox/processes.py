@@ -1,15 +1,29 @@
-"""Locking and removing folders on the host, without holding up the event loop."""
+"""Programs and locks on the host, in ways that leave nothing behind when a call is cancelled."""
 
 import asyncio
 import fcntl
+import os
+import signal
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from subprocess import DEVNULL
-
-from roundsman_worker.hands.programs import running
+from typing import Any
 
 LOCK_POLL_S = 0.02
+
+
+@asynccontextmanager
+async def running(
+    *command: str | Path, **options: Any
+) -> AsyncIterator[asyncio.subprocess.Process]:
+    process = await asyncio.create_subprocess_exec(*command, start_new_session=True, **options)
+    try:
+        yield process
+    finally:
+        if process.returncode is None:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            await process.wait()
 
 
 @asynccontextmanager
@@ -27,7 +41,7 @@ async def locked(path: Path) -> AsyncIterator[None]:
 
 async def remove_tree(folder: Path) -> None:
     """A model may leave folders that are read-only, or nested too deeply for `shutil`."""
-    quiet = dict.fromkeys(("stdin", "stdout", "stderr"), DEVNULL)
+    quiet = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.DEVNULL)
     for command in (("rm", "-rf"), ("chmod", "-R", "u+rwX"), ("rm", "-rf")):
         if folder.exists():
             async with running(*command, folder, **quiet) as process:
