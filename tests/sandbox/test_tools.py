@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from roundsman import Agent, Call, Repository, Resources, Sandbox, Scripted, SetupError
@@ -115,7 +117,8 @@ def test_a_loan_that_could_not_work_is_refused(fleet_of, lender, queue, cause):
         (lambda: Repository("https://me:hunter22@example.com/a.git"), "no user or password"),
         (lambda: Repository("http://example.com/a.git"), "https"),
         (lambda: Repository("git@example.com:a.git"), "https"),
-        (lambda: Repository("/a.git", branch="-f"), "branch"),
+        (lambda: Repository(Path("a.git")), "absolute path"),
+        (lambda: Repository(Path("/a.git"), branch="-f"), "branch"),
         (lambda: Repository("https://example.com/a", token_env="A", vault=True), "not both"),
     ],
 )

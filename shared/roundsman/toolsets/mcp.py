@@ -8,7 +8,6 @@ from typing import Annotated, Any, Self
 
 from pydantic import (
     BeforeValidator,
-    ConfigDict,
     Field,
     NonNegativeInt,
     PositiveFloat,
@@ -21,18 +20,17 @@ from typing_extensions import TypedDict
 
 from roundsman.core.states import Effect
 from roundsman.credentials import Url
-
-_CHECKED = ConfigDict(extra="forbid", allow_inf_nan=False, hide_input_in_errors=True)
+from roundsman.toolsets.checks import CHECKED, Variable, path_as_text
 
 
 def _words(command: Any) -> Any:
-    if isinstance(command, list | tuple):
-        return [str(word) if isinstance(word, Path) else word for word in command]
-    return shlex.split(command) if isinstance(command, str) else command
+    if isinstance(command, str):
+        return shlex.split(command)
+    words = [command] if isinstance(command, Path) else command
+    return list(map(path_as_text, words)) if isinstance(words, list | tuple) else words
 
 
 _Command = Annotated[Sequence[str], Field(min_length=1), BeforeValidator(_words)]
-_Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 _HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]
 _HeaderValue = Annotated[str, Field(pattern=r"^[!-~]([ -~]*[!-~])?$")]
 
@@ -50,7 +48,7 @@ class ToolRules(TypedDict, total=False):
     repeatable: bool
 
 
-@dataclass(frozen=True, config=_CHECKED)
+@dataclass(frozen=True, config=CHECKED)
 class MCP:
     """An MCP server, at a `url` or started by a `command`. Its tool `find` is `NAME_find`.
 
@@ -63,9 +61,9 @@ class MCP:
     url: Url | None = Field(None, repr=False)
     headers: dict[_HeaderName, _HeaderValue] = Field(default_factory=dict, repr=False)
     command: _Command | None = Field(None, repr=False)
-    env: dict[_Variable, str] = Field(default_factory=dict, repr=False)
+    env: dict[Variable, str] = Field(default_factory=dict, repr=False)
     cwd: Path | None = None
-    credential_env: _Variable | None = None
+    credential_env: Variable | None = None
     """The variable in which a command is given the tenant's credential."""
 
     allow: Annotated[list[str], Field(min_length=1)] | None = None

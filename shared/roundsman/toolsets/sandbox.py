@@ -6,13 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, Annotated
 
-from pydantic import AfterValidator, ConfigDict, Field, StrictBool
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool
 from pydantic.dataclasses import dataclass
 
 from roundsman.core.errors import RoundsmanError
 from roundsman.credentials import is_exposed, parsed_url
-
-_CHECKED = ConfigDict(extra="forbid", allow_inf_nan=False, hide_input_in_errors=True)
+from roundsman.toolsets.checks import CHECKED, Variable, path_as_text
 
 
 def _absolute(path: Path) -> Path:
@@ -22,8 +21,10 @@ def _absolute(path: Path) -> Path:
 
 
 def _remote(url: str) -> str:
-    if not url.startswith("/") and (parsed_url(url).query or is_exposed(url)):
-        raise ValueError("it must be a path, or a URL with no query, on https or on loopback")
+    if url.startswith("/"):
+        return url
+    if not url.lower().startswith("http") or parsed_url(url).query or is_exposed(url):
+        raise ValueError("it must be an absolute path, or a URL on https or loopback with no query")
     return url
 
 
@@ -35,11 +36,13 @@ def _branch(name: str) -> str:
 
 
 Branch = Annotated[str, Field(pattern=r"^[\w./+-]+$", max_length=200), AfterValidator(_branch)]
-Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+_Remote = Annotated[
+    str, Field(pattern=r"^[^\x00-\x1f]+$"), AfterValidator(_remote), BeforeValidator(path_as_text)
+]
 Seconds = Annotated[float, Field(ge=0, le=1e9)]
 
 
-@dataclass(frozen=True, kw_only=True, config=_CHECKED)
+@dataclass(frozen=True, kw_only=True, config=CHECKED)
 class Resources:
     """What each command may use."""
 
@@ -58,11 +61,11 @@ class Resources:
     """Variables to set. The model can read them."""
 
 
-@dataclass(frozen=True, config=_CHECKED)
+@dataclass(frozen=True, config=CHECKED)
 class Repository:
     """A Git repository to clone into the workspace. Its token stays on the host."""
 
-    url: Annotated[str, Field(pattern=r"^[^\x00-\x1f]+$"), AfterValidator(_remote)]
+    url: _Remote
     branch: Branch | None = Field(None, kw_only=True)
     """By default, the remote's own."""
     token_env: Variable | None = Field(None, kw_only=True)
@@ -127,7 +130,7 @@ class Driver(ABC):
         return
 
 
-@dataclass(frozen=True, config=_CHECKED)
+@dataclass(frozen=True, config=CHECKED)
 class Sandbox:
     """A shell and files for each run, made on first use. A `name` is its tools' prefix."""
 
