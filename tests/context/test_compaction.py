@@ -64,8 +64,8 @@ def test_4_old_rounds_are_summarised_and_paid_for(fleet_of, provider, protocol):
     summaries = [seen for seen in provider.requests if is_summary(seen)]
     assert "Page 1:" in summaries[0].texts("user")[0]
     assert not summaries[0].tools
-    prompt, note = provider.requests[-1].texts("user")
-    assert (prompt, note.splitlines()[-1]) == ("Read.", "The key is under the mat.")
+    prompt, *_, notes = "\n".join(provider.requests[-1].texts("user")).splitlines()
+    assert (prompt, notes) == ("Read.", "The key is under the mat.")
     assert packet.spend.input_tokens == sum(seen.tokens for seen in provider.requests)
     assert sum(asked["summary"] for asked in entries(fleet, packet, "asked")) == len(summaries)
     events = fleet.client.run(packet.run_id).events()

@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from roundsman.core.transcript import ToolCall, Turn, UserText
 from roundsman_worker.models.think_tags import ThinkTags
 from tests.models.asking import answered
 from tests.support.provider import Answer, Failure, Raw
@@ -126,3 +127,12 @@ def test_connections_are_reused_where_that_works(ask, provider, model, server, c
     for _ in range(4):
         ask(model)
     assert len({seen.client_port for seen in provider.requests}) == connections
+
+
+def test_roles_alternate_and_every_call_has_reasoning_if_the_server_sends_any(ask, provider, model):
+    provider.play([Raw([chunk(reasoning_content="Hmm."), call(), chunk("stop")]), Answer("Done.")])
+    harnesses = Turn(parts=(ToolCall(id="call_9", name="find", arguments={}),), origin="harness")
+    ask(model, UserText(text="Quickly."), *answered(ask(model).turn), *answered(harnesses))
+    _, asking, *rest = provider.requests[-1].body["messages"]
+    assert asking["content"] == "Where is order 7?\n\nQuickly."
+    assert [sent.get("reasoning_content") for sent in rest] == ["Hmm.", None, "", None]

@@ -65,7 +65,7 @@ def test_a_turn_of_thinking_alone_is_not_sent_back(ask, provider, protocol):
     provider.play([Answer(thinking="Hmm."), Answer("Done.")])
     model = provider.model(protocol)
     ask(model, ask(model).turn, UserText(text="Go on."))
-    assert [said.kind for said in provider.requests[1].history] == ["user", "user"]
+    assert {said.kind for said in provider.requests[1].history} == {"user"}
 
 
 def test_broken_arguments_never_go_back(ask, provider, protocol):
@@ -166,7 +166,8 @@ def test_any_history_is_valid_and_its_prefix_is_stable(ask, provider, protocol, 
     ask(provider.model(protocol), *history)
     ask(provider.model(protocol), *history, *last)
     before, after = (seen.history for seen in provider.requests[-2:])
-    assert after[: len(before)] == before
+    *whole, end = before  # on Chat Completions, a user's next message is joined to the last
+    assert after[: len(whole)] == whole and after[len(whole)].text.startswith(end.text)
     ids = {kind: [said.id for said in after if said.kind == kind] for kind in ("call", "result")}
     assert ids["call"] == ids["result"]
     assert len(ids["call"]) == sum(isinstance(m, ToolResult) for m in [*history, *last])

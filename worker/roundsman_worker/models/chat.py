@@ -1,6 +1,7 @@
 """OpenAI Chat Completions, and the many servers that imitate it."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from operator import itemgetter
@@ -60,7 +61,7 @@ class Chat(Exchange):
         request = self.request
         system = [{"role": "system", "content": request.instructions}] * bool(request.instructions)
         return {
-            "messages": system + [sent for message in self.history if (sent := _write(message))],
+            "messages": system + _write_all(self.history),
             "tools": [{"type": "function", "function": dict(tool)} for tool in request.tools],
             "max_completion_tokens" if self._new_cap else "max_tokens": request.max_output_tokens,
             "stream_options": {"include_usage": True},
@@ -152,6 +153,27 @@ class Chat(Exchange):
         if not self._reason:
             return "cut" if self._spent_the_cap() else "whole"
         return "whole" if self._reason in _FINISHED else "cut"
+
+
+def _write_all(history: Sequence[Message]) -> list[Object]:
+    """Many chat templates refuse two messages of the user's in a row."""
+    sent: list[Object] = []
+    for message in filter(None, map(_write, history)):
+        if sent and sent[-1]["role"] == message["role"] == "user":
+            sent[-1]["content"] = _joined(sent[-1]["content"], message["content"])
+        else:
+            sent.append(message)
+    # A server that sends its reasoning wants some with each call, also one that it did not write.
+    if any("reasoning_content" in message for message in sent):
+        for calling in (message for message in sent if "tool_calls" in message):
+            calling.setdefault("reasoning_content", "")
+    return sent
+
+
+def _joined(content: str | list[Object], text: str) -> str | list[Object]:
+    if isinstance(content, str):
+        return f"{content}\n\n{text}"
+    return [*content, {"type": "text", "text": text}]
 
 
 def _write(message: Message) -> Object | None:
