@@ -32,7 +32,16 @@ class Batcher:
     def _call_a_courier(self) -> None:
         if self._waiting and not self._setting_out and len(self._couriers) < CONNECTIONS:
             self._setting_out = True
-            self._couriers.add(asyncio.create_task(self._carry()))
+            courier = asyncio.create_task(self._carry())
+            courier.add_done_callback(self._replace_if_cancelled)
+            self._couriers.add(courier)
+
+    def _replace_if_cancelled(self, courier: asyncio.Task[None]) -> None:
+        """A loop that shuts down cancels every task, and their clean-up may still need Redis."""
+        if courier.cancelled():
+            self._couriers.discard(courier)
+            self._setting_out = False
+            self._call_a_courier()
 
     async def _carry(self) -> None:
         """It starts once the tasks that are ready have had their turn, and takes what they left."""

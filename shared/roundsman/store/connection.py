@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any, Protocol, Self, TypeVar
 
@@ -56,46 +56,79 @@ class Connection(Protocol):
     async def close(self) -> None: ...
 
 
-class AsyncConnection:
-    def __init__(self, url: str) -> None:
-        self._endpoint = Endpoint.parse(url)
+class _Pools:
+    """One event loop's sockets, which no other loop can use."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
         # Waiters have a pool of their own, so that no number of them can hold up a command.
         self._commands = self._open(CONNECTIONS)
-        self._batcher = Batcher(self._commands.connection_pool)
-        self._waiters = self._open(WAITING_CONNECTIONS)
+        self.batcher = Batcher(self._commands.connection_pool)
+        self.waiters = self._open(WAITING_CONNECTIONS)
 
     def _open(self, size: int) -> Any:
         retry = AsyncRetry(_BACKOFF, RETRIES)
         pool = self._endpoint.pool(blocking=False, max_connections=size, retry=retry, **_OPTIONS)
         return _unparsed(redis.asyncio.Redis.from_pool(pool))
 
-    async def call(self, *command: str | float) -> Any:
-        return await self._reply(self._batcher.send(command))
-
-    async def wait(self, *command: str | float) -> Any:
-        return await self._reply(_cancellable(self._waiters.execute_command(*command)))
-
-    async def call_replicated(self, replicas: int, *command: str | float) -> Any:
-        request = _then_wait(self._waiters, replicas, command).execute()
-        return _confirmed(self._endpoint, replicas, *await self._reply(_cancellable(request)))
-
-    async def _reply(self, request: Awaitable[Any]) -> Any:
+    async def reply(self, request: Awaitable[Any]) -> Any:
         try:
             return await request
         except redis.RedisError as error:
             plain = _plain(error, self._endpoint.url)
         if isinstance(plain, StoreUnavailable):  # new connections may lead to a new primary
-            for client in (self._commands, self._waiters):
+            for client in (self._commands, self.waiters):
                 with suppress(redis.RedisError):
                     await client.connection_pool.disconnect(inuse_connections=False)
         raise plain
+
+    async def close(self) -> None:
+        await self._commands.aclose()
+        await self.waiters.aclose()
+
+
+class AsyncConnection:
+    """Serves any event loop: a Django view or a Celery task may start a new one for each call."""
+
+    def __init__(self, url: str) -> None:
+        self._endpoint = Endpoint.parse(url)
+        self._by_loop: dict[object, tuple[_Pools, AsyncGenerator[None, None]]] = {}
+
+    async def call(self, *command: str | float) -> Any:
+        pools = await self._pools()
+        return await pools.reply(pools.batcher.send(command))
+
+    async def wait(self, *command: str | float) -> Any:
+        pools = await self._pools()
+        return await pools.reply(_cancellable(pools.waiters.execute_command(*command)))
+
+    async def call_replicated(self, replicas: int, *command: str | float) -> Any:
+        pools = await self._pools()
+        request = _then_wait(pools.waiters, replicas, command).execute()
+        return _confirmed(self._endpoint, replicas, *await pools.reply(_cancellable(request)))
 
     async def pause(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
     async def close(self) -> None:
-        await self._commands.aclose()
-        await self._waiters.aclose()
+        if found := self._by_loop.get(asyncio.get_running_loop()):
+            await found[1].aclose()
+
+    async def _pools(self) -> _Pools:
+        loop = asyncio.get_running_loop()
+        if loop not in self._by_loop:
+            closer = self._close_with(loop)
+            self._by_loop[loop] = _Pools(self._endpoint), closer
+            await anext(closer)
+        return self._by_loop[loop][0]
+
+    async def _close_with(self, loop: object) -> AsyncGenerator[None, None]:
+        """A generator, because a loop that shuts down closes those."""
+        try:
+            yield
+        finally:
+            pools, _ = self._by_loop.pop(loop)
+            await pools.close()
 
 
 class BlockingConnection:
