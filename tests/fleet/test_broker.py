@@ -74,6 +74,12 @@ def test_a_doubled_message_plays_its_round_once(fleet, world):
     assert outcome(fleet, world, run) == ("end_turn", [1, 2], 1, 1)
 
 
+def test_junk_in_the_queue_costs_neither_the_worker_nor_the_messages_behind_it(fleet, world):
+    run = fleet.submit(["pay", {}])
+    fleet.relay.deliver(b"junk", b"\xff", b"{}", b"[]", b"7", fleet.relay.take(run))
+    assert outcome(fleet, world, run) == ("end_turn", [1, 2], 1, 1)
+
+
 def test_a_dropped_message_is_sent_again_and_does_no_harm_if_it_turns_up_late(fleet, world):
     run = fleet.submit(["pay", {}])
     dropped = fleet.relay.take(run)

@@ -10,7 +10,11 @@ from typing import Any
 from kombu.transport import redis
 from kombu.utils.json import loads
 
+from roundsman.logs import get_logger
+
 MAX_MESSAGES = 64
+
+logger = get_logger(__name__)
 
 
 class _TakesMany(redis.Channel):  # type: ignore[misc]
@@ -34,8 +38,14 @@ class _TakesMany(redis.Channel):  # type: ignore[misc]
         queue = popped[0].decode()
         self._queue_cycle.rotate(queue)
         for message in popped[1]:
-            self.connection._deliver(loads(message), queue)
+            self._hand_over(message, queue)
         return True
+
+    def _hand_over(self, message: bytes, queue: str) -> None:
+        try:
+            self.connection._deliver(loads(message), queue)
+        except (ValueError, LookupError, TypeError) as error:
+            logger.warning("dropped what is no message", queue=queue, error=type(error).__name__)
 
 
 class _SentinelTakesMany(_TakesMany, redis.SentinelChannel):  # type: ignore[misc]
