@@ -35,7 +35,7 @@ def test_a_fleet_and_its_clients_ride_out_two_restarts(own_server, tmp_path, wor
         world.open("down")
         until(lambda: world.seen("effect"))
         own_server.start()
-        until(lambda: own_server.blocked_in("brpop"), "the worker to consume again")
+        until(lambda: own_server.blocked_in("blmpop"), "the worker to consume again")
         own_server.kill()
         await_health(503)
         own_server.start()
