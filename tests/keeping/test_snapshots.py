@@ -106,6 +106,7 @@ def test_a_file_that_an_editor_saved_reads_the_same(site, file, encoding):
         lambda text: text.replace('"record":{"format":1', '"record":{"format":2'),
         lambda text: text.replace('"target":"end_turn"', '"target":"executing"'),
         lambda text: text.replace('"unheard":[]', '"unheard":[],"cancelled_by":""'),
+        lambda text: text.replace('"asked_limits":{}', '"asked_limits":{"max_rounds":"many"}'),
         lambda text: text.replace('"action_id":"1-1"', '"action_id":"7-7"'),
         lambda text: text.replace('"run_id":"run_', '"run_id":"../'),
         lambda text: text.replace('"packet_id":"run_', '"packet_id":"run_0'),
@@ -202,6 +203,10 @@ def test_a_workers_snapshot_knows_of_a_payment_in_flight(new_fleet, server, worl
 
     with Fleet(server, tmp_path) as other:
         assert other.command("import", folder / f"{run.id}.json") == (0, f"{run.id}\n")
+        other.env |= {
+            "ROUNDSMAN_ARCHIVE_URL": str(tmp_path / "old"),
+            "ROUNDSMAN_RETENTION_S": "0.01",
+        }
         other.start(ROUNDSMAN_SNAPSHOT_DIR=str(folder), ROUNDSMAN_SNAPSHOTS="every_round")
         packet = other.client.run(run.id).wait(60)
         assert (packet.reason, statuses(packet)) == ("effect_unknown", ["succeeded", "unknown"])
@@ -209,5 +214,6 @@ def test_a_workers_snapshot_knows_of_a_payment_in_flight(new_fleet, server, worl
 
         talk = other.submit()
         until((folder / f"{talk.id}.json").exists, "a snapshot of a round with no call")
+        until(lambda: talk.info().archived, "the dispatcher to archive it")
         assert other.command("erase", talk.id) == (0, "Erased 1 run.\n")
-        assert not (folder / f"{talk.id}.json").exists()
+        assert not list(tmp_path.rglob(f"{talk.id}*"))

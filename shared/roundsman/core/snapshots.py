@@ -120,7 +120,8 @@ class Snapshot(Data):
             if absent := {pointer.split()[0] for pointer in pointers} - set(lineages):
                 raise ValueError(f"{min(absent)} is missing")
         except Exception as error:  # entries out of order break the fold in any way at all
-            why = error if type(error) is ValueError else "its entries do not follow one another"
+            named = type(error) in (ValueError, Rejected)
+            why = str(error).rstrip(".") if named else "its entries do not follow one another"
             raise Rejected("invalid_snapshot", f"The snapshot is damaged: {why}.") from None
 
 
@@ -147,6 +148,7 @@ def _checked_job(copy: RunCopy) -> log.Submitted:
     run, packets = copy.fold()
     job, meter = run.job, run.meter
     checked_tenant(job.tenant)
+    job.limits.tightest(job.asked_limits)
     if not (_RUN_ID.fullmatch(run.id) and all(map(_NAME.fullmatch, (job.agent, job.queue)))):
         raise ValueError("a run, agent or queue has a name that none can have")
     parts = [*(line.record or line.deltas for line in copy.lines), *copy.late]

@@ -1,5 +1,6 @@
 """Snapshots as files, on a disk or in an archive."""
 
+import errno
 import fcntl
 import json
 import os
@@ -46,7 +47,12 @@ def load(path: Path) -> Snapshot:
 
 def write_atomically(path: Path, data: bytes) -> None:
     """A reader, or a crash, finds the old file or the new one. Only its owner may read it."""
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    if path.exists() and not path.is_file():  # a rename would replace a pipe or a device
+        raise OSError(errno.EINVAL, "It is no plain file", str(path))
+    try:
+        descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
     try:
         with os.fdopen(descriptor, "wb") as file:
             file.write(data)
