@@ -88,13 +88,15 @@ class Rules:
 class Tool(Generic[P, R]):
     """A function that a model may call. Calling it yourself just calls the function."""
 
-    # Roundsman's own tools may set these three.
+    # Roundsman's own tools may set these four.
     delegates = False
     """A call starts a child run of the agent of this name."""
     contained = False
     """Its effects stay where the model can look at them, so a call in doubt needs no person."""
     where: Callable[[Any], Awaitable[str | None]] | None = None
     """Finds the queue for each call, in place of `rules.queue`."""
+    preview: Callable[..., Awaitable[str]] | None = None
+    """Tells a reviewer what a call would do. It takes what the tool takes, where the tool runs."""
 
     def __init__(
         self, function: Callable[P, R], rules: Rules, signature: Signature | None = None

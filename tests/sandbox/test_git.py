@@ -48,15 +48,27 @@ def test_it_is_cloned_pulled_and_pushed_with_no_token_inside(play, origin):
 
 
 def test_a_push_waits_for_approval_and_only_the_approved_commit_is_pushed(fleet_of, origin):
-    then_more = f"{CHANGE} > /tmp/first && {CHANGE} && cat /tmp/first"
+    hide = "echo '* -diff' > .git/info/attributes"
+    then_more = f"{hide} && {CHANGE} > /tmp/first && {CHANGE} && cat /tmp/first"
     box = Sandbox(repository=Repository(origin.url, token_env="GIT_PASS"))
     fleet = fleet_of(box, then_more, push_to("fix"))
     review = fleet.run("Go.")
     assert (review.reason, origin.pushes) == ("review_required", 0)
     push = review.actions[-1]
+    assert push.preview.startswith(f"Commits beyond main: 1\n\n{push.arguments['commit'][:7]} Mend")
+    assert "notes.txt | 1 +" in push.preview and push.preview.endswith(" one\n+two")
     assert fleet.resolve(review, "approve", action_id=push.id).ok
     assert origin.tip("fix") == push.arguments["commit"]
     assert origin.read("fix", "notes.txt") == "one\ntwo"
+
+
+def test_a_reviewer_is_not_asked_about_a_missing_commit_and_is_told_of_a_cut(fleet_of, origin):
+    missing = Call("git_push", branch="fix", commit="0" * 40)
+    steps = missing, f"seq 100000 > long; {COMMIT}", push_to("fix")
+    failed, _, push = fleet_of(clone_of(origin, approval=True), *steps).run("Go.").actions
+    assert "Not a valid object name" in failed.error
+    assert "long | 100000 +" in push.preview and len(push.preview) < 21_000
+    assert push.preview.endswith("\n[The rest is left out.]")
 
 
 def test_nothing_in_the_workspace_runs_on_the_host_or_redirects_the_token(

@@ -41,6 +41,7 @@ def test_a_handoff_reaches_each_sink_above_once_and_other_endings_only_their_own
     child = agent("child", [tasks(leaf, 1)], leaf, on_end=[audit])
     run = start(stage, agent("root", [tasks(child, 1)], child, on_end=[backend, audit]))
     (review,) = stage.until(stage.client.handoffs)
+    assert review.root_id == run.id != review.parent_id
     assert sorted(heard()) == [("audit", "leaf"), ("backend", "leaf")]
 
     stage.resolve(review, "close")

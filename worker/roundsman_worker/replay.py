@@ -105,6 +105,9 @@ class _Replayer:
             return
         call = parse_call(self._round, action)
         ruling = call if isinstance(call, Ruling) else await judge(self._round, call)
+        previews = not isinstance(call, Ruling) and call.tool.preview
+        if previews and (stored.verdict, ruling.verdict) == ("invalid", "review"):
+            return  # its preview failed, and a replay makes none
         if ruling.verdict != stored.verdict:
             self._note("call", stored.verdict, ruling.verdict, ruling.why, action.id, action.tool)
 

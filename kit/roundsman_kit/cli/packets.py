@@ -107,6 +107,7 @@ def _to_decide(action: Action) -> list[tuple[str, Span]]:
     return [
         ("Decide", f"{action.id}, which is {action.status}"),
         ("Call", call(action.tool, action.arguments)),
+        ("Preview", action.preview or ""),
         ("Key", action.idempotency_key if started else ""),
         ("Started", moment(started) if started else ""),
     ]

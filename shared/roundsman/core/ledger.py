@@ -33,6 +33,7 @@ class ActionState:
     approved: bool = False
     allowed_by_person: bool = False
     fingerprint: str | None = None
+    preview: str | None = None
 
     effect: Effect | None = None
     contained: bool = False

@@ -211,6 +211,7 @@ class Judged(Data):
     fingerprint: str | None = None
     """Set if the outcome is to count towards the repetition rule."""
     polls: bool = False
+    preview: str | None = None
 
 
 class Attempted(Data):

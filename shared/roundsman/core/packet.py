@@ -59,6 +59,8 @@ class Packet(Data):
     id: str
     run_id: str
     parent_id: str | None
+    root_id: str | None = None
+    """For a sub-agent's run, the one that was submitted."""
     agent: str
     versions: Versions
     tenant: str
@@ -112,6 +114,7 @@ class Packet(Data):
             id=ending.packet_id,
             run_id=run.id,
             parent_id=run.job.ancestors[0].run_id if run.job.ancestors else None,
+            root_id=run.job.ancestors[-1].run_id if run.job.ancestors else None,
             agent=run.job.agent,
             versions=run.versions,
             tenant=run.job.tenant,

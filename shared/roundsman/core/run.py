@@ -380,7 +380,7 @@ class Run:
         action.fingerprint, action.cleared = entry.fingerprint, entry.verdict == "allow"
         self.steps[-1].fingerprints.add(entry.fingerprint)
         if entry.verdict == "review":
-            action.status = "awaiting_review"
+            action.status, action.preview = "awaiting_review", entry.preview
         elif entry.verdict == "inherit":
             action.effect, made = "unsafe", self.standing_write(action, entry.fingerprint)
             if made and made.status == "succeeded":  # one that is unknown stands for good

@@ -34,6 +34,8 @@ class Action(Data):
     error: str | None
     child_id: str | None
     """The run of a sub-agent."""
+    preview: str | None = None
+    """What the call would do, while it waits for review: for a push, its commits and changes."""
 
     @classmethod
     def of(cls, action: ActionState, result: Json) -> "Action":
@@ -51,6 +53,7 @@ class Action(Data):
             result=deepcopy(result),
             error=action.error,
             child_id=action.child_id if action.delegated else None,
+            preview=action.preview if action.status == "awaiting_review" else None,
         )
 
 

@@ -10,6 +10,7 @@ from roundsman.core.money import cost_in_micros
 from roundsman_worker.steps.delegate import children_are_back
 from roundsman_worker.steps.execute import execute, reconcile
 from roundsman_worker.steps.pauses import ForChildren, Hop, Pause, Wait
+from roundsman_worker.steps.preview import with_preview
 from roundsman_worker.steps.reserve import Granted, reserve_shared
 from roundsman_worker.steps.validate import Ruling, Valid, equal_read, judge, parse_call
 from roundsman_worker.steps.verdicts import gather_reviews, record
@@ -73,6 +74,10 @@ async def _first_try(round: Round, action: ActionState) -> Valid | Pause | None:
         if call.tool.rules.polls and not twin and poll_ms > round.now_ms:
             return Wait(poll_ms)
         ruling = await judge(round, call)
+        if ruling.verdict == "review" and call.tool.preview:
+            if hop := await _elsewhere(round, call):
+                return hop
+            ruling = await with_preview(round, call, ruling)
         record(round, action, ruling, call)
         if ruling.verdict == "review":
             await gather_reviews(round)

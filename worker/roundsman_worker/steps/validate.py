@@ -39,6 +39,7 @@ class Valid:
 class Ruling:
     verdict: Verdict
     why: str = ""
+    preview: str | None = None
 
 
 ALLOW = Ruling("allow")

@@ -16,7 +16,9 @@ async def gather_reviews(round: Round) -> None:
     for action in round.run.open_actions:
         if action.status == "planned" and not (action.attempts or action.cleared):
             call = parse_call(round, action)
-            if isinstance(call, Valid) and (ruling := await judge(round, call)).verdict == "review":
+            if not isinstance(call, Valid) or call.tool.preview:
+                continue  # a preview may rest on the calls before it, so it waits for its turn
+            if (ruling := await judge(round, call)).verdict == "review":
                 record(round, action, ruling, call)
 
 
@@ -32,6 +34,7 @@ def record(round: Round, action: ActionState, ruling: Ruling, call: Valid | None
             agent_version=round.served.manifest.versions.agent,
             fingerprint=call.fingerprint if call and verdict in COUNTED else None,
             polls=bool(call and call.tool.rules.polls and verdict == "allow"),
+            preview=ruling.preview,
         )
     )
     match verdict:

@@ -20,6 +20,7 @@ from roundsman_worker.hands.sandbox.workspace import Ran, Workspace, with_values
 OBJECT_ID = r"[0-9a-f]{40}"
 REFSPECS = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
 MAX_REFS_BYTES = 50 * MB
+MAX_SHOWN_BYTES = 20_000
 
 _INIT = """set -e
 git init -q -b "$branch"
@@ -66,6 +67,24 @@ class Checkout:
         merge = with_values('git merge --no-edit "refs/remotes/origin/$branch"', branch=branch)
         return await self._workspace.run(merge)
 
+    async def preview(self, branch: str, commit: str) -> str:
+        """From the mirror, so nothing that is set in the workspace can hide a change."""
+        await self._take_in(commit)
+        refs = await self._refs()
+        base = next((b for b in (branch, await self._branch()) if f"refs/heads/{b}" in refs), None)
+        new = (commit, f"^refs/heads/{base}") if base else (commit,)
+        count = (await self._git("rev-list", "--count", *new)).strip()
+        parts = [f"Commits{f' beyond {base}' if base else ''}: {count}"]
+        for form in (("--format=%h %s", "--stat=100"), ("--patch",)):
+            log = ("log", "--diff-merges=first-parent", *form, *new)
+            mirror = self._workspace.mirror_path
+            text = await self._remote.git(mirror, *log, max_bytes=MAX_SHOWN_BYTES)
+            if len(text.encode(errors="surrogateescape")) == MAX_SHOWN_BYTES:
+                # At a line's end, since half a secret would not be masked.
+                text = text.rpartition("\n")[0] + "\n[The rest is left out.]"
+            parts.append(text.rstrip())
+        return "\n\n".join(parts)
+
     async def push(self, branch: str, commit: str) -> None:
         """A `ToolError` means that the remote is as it was."""
         await self._take_in(commit)
@@ -88,9 +107,9 @@ class Checkout:
             script = with_values(_PACK, commit=commit)
             await workspace.take(script, pack, resources.file_mb * MB, self._timeout_s)
             pack.flush()
-            bound = {"GIT_ALLOC_LIMIT": f"{resources.memory_mb}m"}
+            bound = f"{resources.memory_mb}m"
             mirror, index = workspace.mirror_path, ("index-pack", "--strict", "--stdin")
-            await self._remote.git(mirror, *index, stdin=pack, stdout=None, **bound)
+            await self._remote.git(mirror, *index, stdin=pack, GIT_ALLOC_LIMIT=bound)
         if (await self._git("cat-file", "-t", commit)).strip() != "commit":
             raise ToolError(f"{commit} is not a commit.")
 

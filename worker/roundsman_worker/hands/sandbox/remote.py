@@ -25,6 +25,8 @@ PASSED_ON = (
     *("PATH", "GIT_SSL_CAINFO", "GIT_SSL_CAPATH", "SSL_CERT_FILE"),
     *("https_proxy", "HTTPS_PROXY", "no_proxy", "NO_PROXY"),
 )
+# 141 is how it ends when `head` has had enough.
+_GIT_START = 'set -o pipefail; { git "$@" || [ $? = 141 ]; } | head -c "$0"'
 
 
 class GitFailed(ToolError):
@@ -44,9 +46,11 @@ class Remote:
         *arguments: str | Path,
         stdin: bytes | IO[bytes] = b"",
         stdout: IO[bytes] | None = None,
+        max_bytes: int | None = None,
         **env: str,
     ) -> str:
         """Run it on a bare repository of the host's own, and return what it printed."""
+        git = ("bash", "-c", _GIT_START, str(max_bytes)) if max_bytes else ("git",)
         given = stdin if isinstance(stdin, bytes) else None
         options = {
             "stdin": stdin if given is None else PIPE,
@@ -58,7 +62,7 @@ class Remote:
         try:
             async with (
                 asyncio.timeout(self.repository.timeout_s),
-                running("git", f"--git-dir={folder}", *arguments, **options) as process,
+                running(*git, f"--git-dir={folder}", *arguments, **options) as process,
             ):
                 printed, said = await process.communicate(given)
         except TimeoutError:

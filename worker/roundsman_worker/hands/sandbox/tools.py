@@ -91,16 +91,20 @@ def _git_tools(custody: Custody, remotes: Remotes) -> list[Tool[..., Any]]:
             await Checkout(workspace, remote).push(branch, commit)
         return f"Pushed {commit} to {branch}."
 
+    async def preview(ctx: Inside, branch: str, commit: str) -> str:
+        remote = await remotes.of(ctx.tenant)
+        async with custody.open(ctx) as workspace, locked(workspace.lock_path):
+            return await Checkout(workspace, remote).preview(branch, commit)
+
     async def reconcile(ctx: Inside, branch: str, commit: str) -> Happened | NotHappened:
         if await is_on_remote(await remotes.of(ctx.tenant), branch, commit):
             return Happened(f"Pushed {commit} to {branch}.")
         return NotHappened()
 
     approval = remotes.repository.approval
-    return [
-        _contained(custody, git_pull, "idempotent"),
-        _declare(custody, git_push, "unsafe", approval=approval, reconcile=reconcile),
-    ]
+    push = _declare(custody, git_push, "unsafe", approval=approval, reconcile=reconcile)
+    push.preview = preview
+    return [_contained(custody, git_pull, "idempotent"), push]
 
 
 def _contained(custody: Custody, function: Callable[..., Any], effect: Effect) -> Tool[..., Any]:
