@@ -167,6 +167,13 @@ def test_a_key_makes_a_retry_harmless(fleet_of):
     assert refused.value.code == "key_reused"
 
 
+def test_a_message_that_would_not_fit_beside_the_prompt_is_refused(fleet_of, provider):
+    run = fleet_of(provider.model()).client.submit("reader", prose(5000))
+    with pytest.raises(Rejected, match="Beside the prompt"):
+        run.send(prose(5000))
+    run.send("Be brief.")
+
+
 def test_what_cannot_be_kept_is_refused(fleet_of, provider):
     run = fleet_of(provider.model()).client.submit("reader", "Go.")
 

@@ -10,9 +10,8 @@ from roundsman.client.attachments import AttachmentLike, read_attachments
 from roundsman.client.handle import AsyncRunHandle
 from roundsman.client.handoffs import HandoffDesk
 from roundsman.client.info import RunInfo
-from roundsman.client.jobs import check_room, checked_job, scrubbed
+from roundsman.client.jobs import check_room, checked_job, pinned_chars, scrubbed
 from roundsman.core.errors import Rejected
-from roundsman.core.estimates import FIRST_CHARS_PER_TOKEN
 from roundsman.core.tenants import DEFAULT_TENANT
 from roundsman.core.values import Json
 from roundsman.settings import Settings
@@ -68,10 +67,9 @@ class AsyncClient(HandoffDesk):
         job = checked_job(runs.new_id(), manifest, prompt, tenant, data, limits or {}, priority)
         read = partial(read_attachments, attachments, job.limits.max_payload_bytes)
         attached, files = await self._store.link.offload(read) if attachments else ((), {})
-        in_files = sum(file.token_estimate for file in attached) * FIRST_CHARS_PER_TOKEN
-        check_room(len(job.prompt) + int(in_files), "prompt, with its attachments,", manifest)
         prompt = scrubbed(job.prompt, self._scrubber, manifest)
         job = job.model_copy(update={"prompt": prompt, "attachments": attached})
+        check_room(pinned_chars(job), "prompt, with its attachments,", manifest)
         return self.run(await runs.submit(job, idempotency_key, files))
 
     def run(self, id: str) -> AsyncRunHandle:

@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import TypeVar
 
 from roundsman.client.info import RunInfo
-from roundsman.client.jobs import checked_text, scrubbed
+from roundsman.client.jobs import check_room_beside, checked_text, scrubbed
 from roundsman.client.reading import LogEntry, entries_after, last_entries
 from roundsman.core import forks
 from roundsman.core.claims import checked_name
 from roundsman.core.errors import Rejected, StoreUnavailable
 from roundsman.core.events import Event, events_in
 from roundsman.core.limits import Limits
-from roundsman.core.log import Deltas, Heard, Record
+from roundsman.core.log import Deltas, Heard, Record, Submitted
 from roundsman.core.manifest import Manifest
 from roundsman.core.packet import Packet
 from roundsman.core.run import Run
@@ -66,7 +66,8 @@ class AsyncRunHandle:
         if header.parent_id:
             raise not_a_root(header)
         manifest = await self._store.fleet.manifest(header.agent)
-        await self._store.runs.send(self.id, self._message(text, by, manifest), idempotency_key)
+        message = self._message(text, by, manifest, await self._store.runs.job(self.id))
+        await self._store.runs.send(self.id, message, idempotency_key)
 
     async def fork(
         self, *, round: int | None = None, message: str | None = None, by: str = "a client"
@@ -82,7 +83,7 @@ class AsyncRunHandle:
         below = await runs_below(runs, source.fold()[0])
         history = forks.history(source.records, below, round, job.run_id, now_ms)
         if message is not None:
-            history.append((now_ms, self._message(message, by, manifest)))
+            history.append((now_ms, self._message(message, by, manifest, job)))
         fork_id = await runs.submit(job, None, source.files, history=history)
         return AsyncRunHandle(store, fork_id, self._scrubber)
 
@@ -162,8 +163,9 @@ class AsyncRunHandle:
                 rows += await self._rows(row.child_id, depth + 1)
         return rows
 
-    def _message(self, text: str, by: str, manifest: Manifest | None) -> Heard:
+    def _message(self, text: str, by: str, manifest: Manifest | None, job: Submitted) -> Heard:
         text = checked_text(text, "message", manifest, manifest.limits if manifest else Limits())
+        check_room_beside(job, text, manifest)
         return Heard(text=scrubbed(text, self._scrubber, manifest), by=checked_name(by))
 
     async def _events_at(self, line: Line) -> list[Event]:

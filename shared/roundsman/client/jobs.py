@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from roundsman.core.errors import Rejected
+from roundsman.core.estimates import FIRST_CHARS_PER_TOKEN
 from roundsman.core.limits import Limits
 from roundsman.core.log import Submitted
 from roundsman.core.manifest import Manifest
@@ -13,6 +14,8 @@ from roundsman.scrubbing import MASK, Scrubber, keys_in
 from roundsman.tracing import traceparent
 
 MAX_PRIORITY = 100
+WITH_A_MESSAGE = 1.25
+"""A prompt and a message together may take this much of the room for a prompt."""
 
 
 def checked_job(
@@ -69,6 +72,20 @@ def checked_text(text: object, label: str, manifest: Manifest | None, limits: Li
         raise Rejected("too_large", message)
     check_room(len(text), label, manifest)
     return text
+
+
+def pinned_chars(job: Submitted) -> int:
+    """What every request of the run must hold."""
+    in_files = sum(file.token_estimate for file in job.attachments) * FIRST_CHARS_PER_TOKEN
+    return len(job.prompt) + int(in_files)
+
+
+def check_room_beside(job: Submitted, message: str, manifest: Manifest | None) -> None:
+    if manifest and manifest.max_prompt_chars:
+        room = int(manifest.max_prompt_chars * WITH_A_MESSAGE) - pinned_chars(job)
+        if len(message) > room:
+            why = f"Beside the prompt, the model's window has room for {max(0, room)} characters."
+            raise Rejected("prompt_too_long", why)
 
 
 def check_room(chars: int, label: str, manifest: Manifest | None) -> None:

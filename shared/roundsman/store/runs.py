@@ -9,6 +9,7 @@ from roundsman.core.cards import TITLE_CHARS
 from roundsman.core.errors import Rejected
 from roundsman.core.log import Entry, Heard, LateResult, Letter, Record, Submitted
 from roundsman.core.packet import Packet
+from roundsman.core.run import Run
 from roundsman.core.values import digest, one_line
 from roundsman.store.connection import MAX_BLOCK_S
 from roundsman.store.formats import dump, parse
@@ -174,6 +175,11 @@ class Runs:
         if archived := bool(found and found[0].archived):
             await thaw(self.link, await self.header(found[0].root_id))
         return archived
+
+    async def job(self, run_id: str) -> Submitted:
+        async for line in self.lines(run_id):
+            return Run.begin(parse(Record, line.text)).job
+        raise no_such_run(run_id)
 
     async def tree(self, root_id: str) -> list[str]:
         """A root and its descendants, each after its parent."""

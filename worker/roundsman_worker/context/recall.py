@@ -2,7 +2,8 @@
 
 from itertools import takewhile
 
-from roundsman.core.run import Run, Step
+from roundsman.core.run import Run
+from roundsman.core.run_state import Step
 from roundsman.core.transcript import Text, UserText
 from roundsman.core.values import as_text
 from roundsman.tools import ToolError

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 from roundsman.core.ledger import ActionState
 from roundsman.core.log import Compacted
-from roundsman.core.run import Run, Step
+from roundsman.core.run import Run
+from roundsman.core.run_state import Step
 from roundsman.core.transcript import Message, Text, Thinking, ToolCall, ToolResult, Turn, UserText
 from roundsman.core.values import as_text
 from roundsman.scrubbing import Scrubber
