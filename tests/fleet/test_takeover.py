@@ -69,6 +69,16 @@ def test_a_tool_that_sleeps_or_blocks_for_three_leases_keeps_its_lease(new_fleet
     assert new_fleet.metric("roundsman_takeovers_total") == 0
 
 
+def test_a_worker_whose_loop_is_blocked_leaves_the_messages_to_the_others(new_fleet, world):
+    new_fleet.start(workers=2)
+    blocker = new_fleet.submit(["block_the_loop", {"after": "unblocked"}])
+    until(lambda: world.seen("effect", blocker.id))
+    other = new_fleet.submit(*[["pay", {"n": n}] for n in range(10)])
+    assert other.wait(timeout=40).reason == "end_turn"
+    world.open("unblocked")
+    assert blocker.wait(timeout=30).reason == "end_turn"
+
+
 def test_on_sigterm_a_worker_finishes_its_call_and_takes_nothing_more(new_fleet, world):
     (old,) = new_fleet.start()
     steps = [["pay", {"before": "drain"}], ["pay", {"n": 2}]]

@@ -82,9 +82,9 @@ def sleep(ctx: ToolContext, seconds: float):
 
 
 @tool(effect="unsafe")
-async def block_the_loop(ctx: ToolContext, seconds: float):
+async def block_the_loop(ctx: ToolContext, seconds: float = 0, after: str | None = None):
     time.sleep(seconds)
-    return effect(ctx, None, None)
+    return effect(ctx, None, after)
 
 
 @tool(effect="read")

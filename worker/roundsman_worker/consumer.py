@@ -18,7 +18,7 @@ class PromptConsumer(Consumer):  # type: ignore[misc]
 
     def connect(self) -> Any:
         connection = super().connect()
-        take_many(connection)
+        take_many(connection, self.app.service.keeps_up)
         return connection
 
     def on_connection_error_after_connected(self, error: Exception) -> None:

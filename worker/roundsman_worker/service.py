@@ -68,6 +68,10 @@ class Service:
             return NO_STORE
         return None
 
+    def keeps_up(self) -> bool:
+        """False once the loop has missed a pulse, and so before a message is sent again."""
+        return time.monotonic() - self._loop_seen < 2 * PULSE_S
+
     def note_disconnected(self) -> None:
         self._consumer_seen = NEVER
 

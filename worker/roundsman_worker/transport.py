@@ -3,6 +3,7 @@
 One at a time, each would wait for an fsync of its own, and that would cap the worker's speed.
 """
 
+from collections.abc import Callable
 from queue import Empty
 from time import monotonic
 from typing import Any
@@ -19,6 +20,8 @@ logger = get_logger(__name__)
 
 class _TakesMany(redis.Channel):  # type: ignore[misc]
     def _brpop_start(self, timeout: float | None = None) -> None:
+        if not self.connection.keeps_up():  # what it took now would be kept from other workers
+            return
         if queues := self._queue_cycle.consume(len(self.active_queues)):
             self._in_poll, self._brpop_sent_at = self.client.connection, monotonic()
             most = min(MAX_MESSAGES, self.qos.can_consume_max_estimate() or 1)
@@ -52,9 +55,10 @@ class _SentinelTakesMany(_TakesMany, redis.SentinelChannel):  # type: ignore[mis
     pass
 
 
-def take_many(connection: Any) -> None:
+def take_many(connection: Any, keeps_up: Callable[[], bool]) -> None:
     transport = connection.transport
     if isinstance(transport, redis.Transport):
+        transport.keeps_up = keeps_up
         is_sentinel = isinstance(transport, redis.SentinelTransport)
         transport.Channel = _SentinelTakesMany if is_sentinel else _TakesMany
         connection.channel().close()  # the one that it opened to connect
