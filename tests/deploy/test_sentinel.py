@@ -66,7 +66,7 @@ def test_no_unsafe_call_starts_and_no_job_is_accepted_that_no_replica_has(sentin
         world.open("alone")
         until(lambda: primary.blocked_in("wait"))
         for _ in range(2):
-            with pytest.raises(StoreUnavailable, match="No replica"):
+            with pytest.raises(StoreUnavailable, match="did not confirm"):
                 fleet.submit(idempotency_key="alone")
         assert len(world.seen("began", run.id)) == 1
     finally:
