@@ -1,26 +1,29 @@
-"""Tools that end their worker's process."""
+"""Users' code that ends its worker's process."""
 
 from tests.support.processes import until
 
 
-def test_a_run_that_kills_every_worker_ends_alone_among_fifty(new_fleet, world):
+def test_runs_that_kill_every_worker_end_alone_among_fifty(new_fleet, world):
     (worker,) = new_fleet.start()
     turns = [["put", {"after": "crashed"}], ["nap", {"seconds": 0.02}]]
     sound = [new_fleet.submit(*turns) for _ in range(50)]
     until(lambda: len(world.seen("effect")) == 50)
-    killer = new_fleet.submit(["leave", {"how": "os._exit"}])
+    ways = ["leave", {"how": "os._exit"}], ["crash while deciding", {}]
+    killers = [new_fleet.submit(way) for way in ways]
 
     def supervise():
         if not worker.alive:
             world.open("crashed")
             worker.start()
-        return all(run.packet_id for run in new_fleet.client.runs(limit=51))
+        return all(run.packet_id for run in new_fleet.client.runs(limit=52))
 
     until(supervise, "every run to end", seconds=150)
     assert [run.packet().reason for run in sound] == ["end_turn"] * 50
-    assert killer.packet().reason == "fatal_error"
-    assert "crash loop" in killer.packet().detail
-    assert new_fleet.metric("roundsman_runs_ended_total", reason="fatal_error") == 1
+    for killer in killers:
+        assert killer.packet().reason == "fatal_error"
+        assert "crash loop" in killer.packet().detail
+        assert len(new_fleet.history(killer.id, "isolated")) >= 2
+    assert new_fleet.metric("roundsman_runs_ended_total", reason="fatal_error") == 2
 
 
 def test_sys_exit_in_a_task_of_a_tools_own_ends_the_process_for_a_takeover(new_fleet):

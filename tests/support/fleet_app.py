@@ -166,6 +166,8 @@ def follow_data(run):
     if run.rounds == len(run.data):
         return Say("finished")
     name, arguments, *copies = run.data[run.rounds]
+    if name == "crash while deciding":
+        os._exit(1)
     if name == "sign_in":  # `data` is stored as it is, so the password cannot come in it
         return Call(name, password=os.environ["MODEL_KNOWS"], **arguments)
     if copies:

@@ -20,10 +20,9 @@ from roundsman_worker.spans import round_span
 from roundsman_worker.steps.act import act
 from roundsman_worker.steps.assess import assess
 from roundsman_worker.steps.decide import decide
+from roundsman_worker.steps.isolate import lane
 from roundsman_worker.steps.pauses import ForChildren, Hop, Pause, Wait
 from roundsman_worker.workplace import Round, Workplace, through_outage
-
-CRASHES_TO_SUSPECT = 2
 
 logger = get_logger(__name__)
 
@@ -78,7 +77,7 @@ async def _advance(round: Round) -> Pause | None:
         return None
 
     round.move("executing", "acting on the turn")
-    async with _lane(round):
+    async with lane(round):
         pause = await act(round)
         stops = endings.blocking_stop(run) or round.lease.cancelled_by
         if (stops and not run.delegations) or not run.open_actions:
@@ -107,19 +106,6 @@ async def _pick_up(round: Round) -> None:
 
 def _may_go_on(round: Round) -> bool:
     return round.may_begin_calls and endings.due_stop(round.run) is None
-
-
-@asynccontextmanager
-async def _lane(round: Round) -> AsyncIterator[None]:
-    """A run that keeps losing workers goes alone, so that the next crash has one suspect."""
-    lanes, suspect = round.place.lanes, round.lease.header.crashes >= CRASHES_TO_SUSPECT
-    if suspect or lanes.closed:
-        await round.save()
-    async with lanes.alone() if suspect else lanes.together():
-        if suspect:
-            round.add(log.Isolated())
-            await round.save()
-        yield
 
 
 async def _persist(round: Round, pause: Pause | None) -> None:

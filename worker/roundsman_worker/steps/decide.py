@@ -11,6 +11,7 @@ from roundsman_worker.hands.results import describe, log_failure
 from roundsman_worker.models.sources import Hosted, turn_of
 from roundsman_worker.steps.choose import choose_source
 from roundsman_worker.steps.frame import Question, frame
+from roundsman_worker.steps.isolate import lane
 from roundsman_worker.steps.list_tools import list_tools
 from roundsman_worker.steps.metered import Answer, ask_model
 from roundsman_worker.steps.pauses import Wait
@@ -34,7 +35,8 @@ async def _propose(round: Round) -> Ask | Wait | log.Stop | None:
     run, harness = round.run, round.served.agent.harness
     if type(harness) is Loop:  # our own needs no task and no deadline
         return await harness.propose(round.view())
-    ending = await call_hook(harness.propose, round.view())
+    async with lane(round):
+        ending = await call_hook(harness.propose, round.view())
     try:
         if isinstance(ending, Raised):
             raise ending.error

@@ -1,6 +1,7 @@
 """The one path of every model call: held and recorded before it is sent, and settled after."""
 
 import asyncio
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -13,6 +14,7 @@ from roundsman_worker.models.contract import ModelError, Reply, Request
 from roundsman_worker.models.sources import Hosted, Source
 from roundsman_worker.spans import chat_span, note_answer
 from roundsman_worker.steps.frame import Question
+from roundsman_worker.steps.isolate import lane
 from roundsman_worker.steps.live_text import LiveText
 from roundsman_worker.steps.pauses import Wait
 from roundsman_worker.steps.reserve import Granted, reserve_shared
@@ -51,7 +53,8 @@ async def ask_model(
         return None
 
     with chat_span(source, asked.max_output_tokens) as span:
-        reply = await _stream(round, source, question, asked.max_output_tokens)
+        async with nullcontext() if isinstance(source, Hosted) else lane(round):
+            reply = await _stream(round, source, question, asked.max_output_tokens)
         note_answer(span, reply)
     if isinstance(reply, ModelError):
         return await _handle_failure(round, source, asked, reply)
