@@ -76,7 +76,7 @@ def test_an_unknown_effect_is_settled(shell, client):
     key = run.wait(30).actions[0].idempotency_key
     shown = shell("show", run.id).stdout
     assert key in shown
-    shell(*offered(shown, "settle --happened"), "--result", "receipt 9", "--by", "dana")
+    shell(*offered(shown, "settle --happened"), "--result", "receipt 9", "--by", "on-call")
     assert run.wait(30).output == "Done: receipt 9"
 
 

@@ -40,16 +40,16 @@ def remembering(fleet_of):
 
 def test_a_later_run_finds_reads_replaces_and_deletes_a_note(remembering):
     fleet = remembering()
-    told(fleet, write("Refunds", "Dana approves refunds."), write("配送", "東京は二日かかる"))
+    told(fleet, write("Refunds", "Accounts approves refunds."), write("配送", "東京は二日かかる"))
     fleet.advance(1)
-    told(fleet, write("Hours", "Dana works mornings."))
+    told(fleet, write("Hours", "Accounts works mornings."))
     best, newest, japanese, none = told(
-        fleet, search("dana REFUND"), search(), search("東京"), search("zebra")
+        fleet, search("accounts REFUND"), search(), search("東京"), search("zebra")
     )
     assert (titles(best), titles(newest)[0]) == (["Refunds", "Hours"], "Hours")
     assert (titles(japanese), none) == (["配送"], [])
-    told(fleet, write("Refunds", "Lee does now."), write("Hours", ""))
-    assert told(fleet, read("Refunds"), read("Hours")) == ["Lee does now.", None]
+    told(fleet, write("Refunds", "Sales does now."), write("Hours", ""))
+    assert told(fleet, read("Refunds"), read("Hours")) == ["Sales does now.", None]
 
 
 @pytest.mark.parametrize("other", ["globex", "ACME", "acme:reader", None])

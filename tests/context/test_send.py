@@ -29,7 +29,7 @@ def echo(*first):
 def test_it_steers_a_live_run_at_its_next_round(fleet_of, provider, protocol):
     @tool(effect="read")
     def look(ctx: ToolContext) -> str:
-        fleet.client.run(ctx.run_id).send("Only the blue ones.", by="dana")
+        fleet.client.run(ctx.run_id).send("Only the blue ones.", by="on-call")
         return "red, blue"
 
     provider.play([Answer(thinking="Hmm", calls=[wire.Call("look")]), Answer("Blue")])
@@ -37,7 +37,7 @@ def test_it_steers_a_live_run_at_its_next_round(fleet_of, provider, protocol):
     packet = fleet.run("List them.")
     said = [(said.kind, said.text) for said in provider.requests[1].history[-2:]]
     assert said == [("result", "red, blue"), ("user", "Only the blue ones.")]
-    assert entries(fleet, packet, "heard") == [{"text": "Only the blue ones.", "by": "dana"}]
+    assert entries(fleet, packet, "heard") == [{"text": "Only the blue ones.", "by": "on-call"}]
 
 
 def test_it_reopens_a_finished_run_with_fresh_rounds_and_time(fleet_of, provider, protocol):
@@ -118,9 +118,9 @@ def test_it_waits_for_a_review_and_never_stands_in_for_one(fleet_of, resolution)
 def test_it_waits_while_someone_has_claimed_the_handoff(fleet_of):
     fleet = fleet_of(echo(LOOK), page, max_rounds=1)
     stopped = fleet.run("Go.")
-    fleet.client.claim(stopped.id, by="dana")
+    fleet.client.claim(stopped.id, by="on-call")
     assert fleet.send(stopped, "Go on.").id == stopped.id
-    fleet.client.release(stopped.id, by="dana")
+    fleet.client.release(stopped.id, by="on-call")
     assert fleet.wait(stopped.run_id).output == "Go on."
 
 

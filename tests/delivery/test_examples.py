@@ -59,7 +59,7 @@ def test_the_consumer_hears_only_of_what_needs_a_person(shop):
     run = open_ticket(shop, "large", usd=500)
     await_status(shop, run, "review_required")
     review = run.wait(timeout=30)
-    shop.client.resolve(review.id, "approve", by="dana")
+    shop.client.resolve(review.id, "approve", by="on-call")
     await_status(shop, run, "end_turn")
     paged = until(lambda: shop.consumer.log, "the consumer")
     assert paged == f"{review.id} review_required: needs one of approve, reject, close\n"

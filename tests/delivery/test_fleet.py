@@ -55,7 +55,7 @@ def test_a_handoff_that_closes_is_told_of_again(fleet, receiver, agent, resoluti
     run = fleet.submit(agent=agent)
     packet = run.wait(timeout=30)
     if resolution == "close":
-        fleet.client.resolve(packet.id, "close", by="dana")
+        fleet.client.resolve(packet.id, "close", by="on-call")
     run.wait(timeout=30, final=True)
     told = {id: (p["final"], p["resolution"]) for id, p in delivered(fleet, receiver).items()}
     assert told == {packet.id: (False, None), f"{packet.id}-closed": (True, resolution)}
@@ -64,7 +64,7 @@ def test_a_handoff_that_closes_is_told_of_again(fleet, receiver, agent, resoluti
 def test_a_run_that_goes_on_is_told_of_by_its_next_packet(fleet, receiver):
     run = fleet.submit(agent="payer")
     review = run.wait(timeout=30)
-    fleet.client.resolve(review.id, "approve", by="dana")
+    fleet.client.resolve(review.id, "approve", by="on-call")
     last = run.wait(timeout=30, final=True)
     told = {id: packet["reason"] for id, packet in delivered(fleet, receiver).items()}
     assert told == {review.id: "review_required", last.id: "end_turn"}

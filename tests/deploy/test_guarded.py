@@ -53,7 +53,7 @@ def test_a_fleet_is_denied_nothing(guarded, tmp_path):
         reviewed = fleet.submit(["flaky", {}], ["pay_reviewed", {}], tenant="acme")
         packet = reviewed.wait(timeout=30)
         assert fleet.client.handoffs(tenant="acme") == [packet]
-        fleet.client.resolve(packet.id, "approve", by="dana", action_id=packet.actions[-1].id)
+        fleet.client.resolve(packet.id, "approve", by="on-call", action_id=packet.actions[-1].id)
         assert reviewed.wait(timeout=30, final=True).ok
         assert "tool_result" in [event.type for event in reviewed.events()]
 

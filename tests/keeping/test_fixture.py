@@ -96,7 +96,7 @@ def test_its_runs_go_on_and_repeat_no_effect(opened):
     assert site.wait(ids["queued"]).output == "Done. Heard: ['Be brief.']"
     assert site.wait(ids["cancelled"]).reason == "user_cancel"
     assert site.wait(ids["waiting"]).reason == "end_turn"
-    assert site.wait(ids["forked"]).actions[1].result == {"paid": "Ada"}
+    assert site.wait(ids["forked"]).actions[1].result == {"paid": "Acme"}
     assert site.resolve(site.wait(ids["in review"]), "approve").reason == "end_turn"
     assert site.send(site.wait(ids["archived"]), "Again.").output == "Done. Heard: ['Again.']"
 
@@ -105,9 +105,9 @@ def test_its_runs_go_on_and_repeat_no_effect(opened):
     assert (opened.hosted.refusals, opened.hosted.requests[-1].texts("file")) == ([], ["image/png"])
     assert sorted(opened.made) == sorted(["Ed", "a busy line", PASSWORD, "a stranger"])
 
-    reader = site.run("Go.", tenant="acme", data=[["memory_read", {"title": "Ada"}]])
-    assert "She pays late." in str(reader.actions[0].result)
-    script = [["memory_write", {"title": "Ada", "text": "She pays late."}], ["pay", {"to": "Ada"}]]
+    reader = site.run("Go.", tenant="acme", data=[["memory_read", {"title": "Acme"}]])
+    assert "It pays late." in str(reader.actions[0].result)
+    script = [["memory_write", {"title": "Acme", "text": "It pays late."}], ["pay", {"to": "Acme"}]]
     terms = {"data": script, "tenant": "acme", "idempotency_key": "ticket-1"}
     assert client.submit("clerk", "Job: finished.", **terms).id == ids["finished"]
 

@@ -99,7 +99,7 @@ def test_a_worker_killed_in_mid_call(server, tmp_path, plain):
         packet = run.wait(60)
         assert (packet.reason, plain.calls()) == ("effect_unknown", [child.pid])
 
-        fleet.client.resolve(packet.id, "settle", by="dana", happened=True)
+        fleet.client.resolve(packet.id, "settle", by="on-call", happened=True)
         assert run.wait(60).reason == "end_turn"
         assert next(worker for worker in workers if worker.alive).stop() == 0
         assert not is_running(plain.calls()[1])

@@ -93,7 +93,7 @@ def test_a_message_is_one_short_line_without_secrets(ask, provider, protocol, mo
     provider.play([Failure("auth", f"gate-pass\n\ud800{'.' * 250}{key} {'and on ' * 99}")])
     options = {"extra_headers": {"X-Gate": "Bearer gate-pass"}}
     message = str(ask.failing(provider.model(protocol, api_key_env="TEST_KEY", options=options)))
-    assert message.startswith("HTTP 401: [hidden] \ufffd.")
+    assert message.startswith("HTTP 401: [redacted] \ufffd.")
     assert "sk-k" not in message
     assert len(message) <= 300
 

@@ -51,7 +51,7 @@ def test_the_oldest_handoff_ages_until_it_is_closed(fleet):
     fleet.submit(agent="payer").wait(timeout=30)
     assert until(lambda: fleet.metric("roundsman_oldest_handoff_seconds", *fleet.ports)) < 600
     for packet in fleet.client.handoffs():
-        fleet.client.resolve(packet.id, "close", by="dana")
+        fleet.client.resolve(packet.id, "close", by="on-call")
     assert fleet.metric("roundsman_oldest_handoff_seconds", *fleet.ports) == 0
     assert fleet.metric("roundsman_handoffs_open", *fleet.ports) == 0
 

@@ -85,7 +85,7 @@ def test_a_run_is_one_trace_across_workers(fleet):
     trace_of(fleet, run, rounds=1)
     fleet.worker.stop()
     fleet.worker = fleet.add_worker()
-    fleet.client.resolve(review.id, "approve", by="dana")
+    fleet.client.resolve(review.id, "approve", by="on-call")
     assert run.wait(timeout=30, final=True).ok
     spans = trace_of(fleet, run, rounds=3)
     assert len({span["context"]["trace_id"] for span in spans}) == 1

@@ -123,7 +123,7 @@ class Sweep:
             if packet and "approve" not in packet.options:
                 self._seen_through = True
             elif packet and case.on_review == "approve":
-                await client.resolve(packet.id, "approve", by="dana")
+                await client.resolve(packet.id, "approve", by="on-call")
             elif packet and case.on_review == "cancel":
                 await run.cancel()
             else:

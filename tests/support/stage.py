@@ -75,7 +75,7 @@ class Stage:
         self.do(self.cluster.client.run(run_id).send(text))
 
     def resolve(self, packet, resolution, **details):
-        self.do(self.cluster.client.resolve(packet.id, resolution, by="dana", **details))
+        self.do(self.cluster.client.resolve(packet.id, resolution, by="on-call", **details))
 
     def cap(self, tenant="default", **caps):
         self.do(self.cluster.connect().tenants.set(tenant, **caps))

@@ -43,7 +43,7 @@ def test_the_effect_rules_hold_when_both_workers_are_killed_during_remote_calls(
         for doubt in fleet.client.handoffs():
             assert (doubt.actions[0].tool, run.packet()) == ("pay", None)
             landed = bool(world.seen("effect", doubt.run_id))
-            fleet.client.resolve(doubt.id, "settle", by="dana", happened=landed)
+            fleet.client.resolve(doubt.id, "settle", by="on-call", happened=landed)
         assert [action.status for action in run.wait(timeout=60).actions] == ["succeeded"] * 6
 
         children = fleet.client.runs(agent="leaf")

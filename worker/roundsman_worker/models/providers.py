@@ -7,6 +7,7 @@ from roundsman.core.errors import SetupError
 from roundsman.core.model import Model, Protocol
 from roundsman.core.transcript import Usage
 from roundsman.core.values import encodable, one_line
+from roundsman.scrubbing import MASK
 from roundsman_worker.models.chat import Chat
 from roundsman_worker.models.contract import ModelError, OnDelta, Reply, Request
 from roundsman_worker.models.endpoint import Endpoint, sdk_name
@@ -136,5 +137,5 @@ def _told(message: str, secrets: list[object]) -> str:
     # Word by word, since a header such as "Bearer KEY" may be quoted without its scheme.
     for word in (word for secret in secrets if secret for word in str(secret).split()):
         if len(word) >= MIN_SECRET_CHARS:
-            message = message.replace(word, "[hidden]")
+            message = message.replace(word, MASK)
     return one_line(encodable(message), MAX_MESSAGE_CHARS)
