@@ -103,7 +103,7 @@ def test_its_runs_go_on_and_repeat_no_effect(opened):
     again = site.resolve(site.wait(ids["compacted"]), "reject")
     assert site.resolve(again, "approve").reason == "completed"
     assert (opened.hosted.refusals, opened.hosted.requests[-1].texts("file")) == ([], ["image/png"])
-    assert sorted(opened.made) == sorted(["Ed", "a busy line", PASSWORD, "a stranger"])
+    assert sorted(opened.made) == sorted(["Eel Ltd", "a busy line", PASSWORD, "a stranger"])
 
     reader = site.run("Go.", tenant="acme", data=[["memory_read", {"title": "Acme"}]])
     assert "It pays late." in str(reader.actions[0].result)
