@@ -62,5 +62,6 @@ async def _serve(settings: Settings, listener: socket.socket) -> None:
             duties.cancel()
             with suppress(asyncio.CancelledError):
                 await duties
+            await upkeep.resign()
     finally:
         await store.close()

@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import time
+from contextlib import suppress
 
 from roundsman.core.errors import StoreUnavailable
 from roundsman.logs import get_logger
@@ -34,6 +35,11 @@ class Upkeep:
         fleet = self._desk.store.fleet
         elected = await fleet.claim_reporting(self._name, REPORTER_TERM_MS)
         return await fleet.census() if elected else None
+
+    async def resign(self) -> None:
+        """So that the next dispatcher reports at once."""
+        with suppress(StoreUnavailable):
+            await self._desk.store.fleet.claim_reporting(self._name, term_ms=0)
 
     async def run_forever(self) -> None:
         store, back_at, failing = self._desk.store, None, False

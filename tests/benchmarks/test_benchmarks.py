@@ -23,7 +23,7 @@ def test_every_measure_is_taken_from_a_real_fleet():
     taken = asyncio.run(take_all())
 
     assert taken.keys() == {m.name for m in MEASURES} | {f"cpu_ms.{role}" for role in ROLES}
-    assert taken["start_ms"] >= 1000 * TINY.model_s  # both processes read one clock
+    assert 0 < taken["start_ms"] < TINY.rounds * taken["round_ms"]  # the two share a clock
     assert 1e6 * taken["stored_mb"] > TINY.rounds * work.RESULT_CHARS
 
 

@@ -66,8 +66,10 @@ def test_a_worker_puts_back_a_run_of_an_agent_it_lacks_or_of_a_newer_format(new_
     stranger = fleet.spawn("worker", fleet.app, AGENT_NAME="other")
     assert fleet.add_worker().stop() == 0
     stranger.await_log("worker ready")
+    stranger.signal(signal.SIGSTOP)
     lacked, newer = fleet.submit(["pay", {}]), fleet.submit(["pay", {}], agent="other")
     redis.hset(fleet.key("run", newer.id), "format", FORMAT + 1)
+    stranger.signal(signal.SIGCONT)
     fleet.start(workers=0)
 
     def was_put_back(run):

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.support.processes import Fleet
+from tests.support.processes import Fleet, until
 
 BOASTER = """
 from roundsman import Agent, Call, Limits, Progress, Say, Scripted, tool
@@ -30,6 +30,6 @@ def test_a_confident_summary_at_the_round_cap_is_max_rounds_everywhere(server, t
         assert (packet["output"], packet["missing"]) == ("Everything is done.", ["the report"])
 
         embedded.start(workers=0)
+        assert until(lambda: embedded.metric("roundsman_runs_ended_total")) == 1
         assert embedded.metric("roundsman_runs_ended_total", reason="max_rounds") == 1
-        assert embedded.metric("roundsman_runs_ended_total") == 1
         assert embedded.dispatcher.stop() == 0
