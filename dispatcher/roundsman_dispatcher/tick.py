@@ -69,7 +69,10 @@ async def _attend(store: Store, run_id: str, cause: Cause) -> None:
 def _next_entries(run: Run, cause: Cause, inbox: Inbox, now_ms: int) -> Iterator[log.Entry]:
     """The run may have moved on since the sweep, so each cause is checked against it again."""
     if inbox.cancelled_by:
-        yield from inbox.before_cancel
+        if run.ending and not run.handoff_open and inbox.before_cancel:
+            yield from conversation.reopen(run, inbox.before_cancel)  # its old ending is no answer
+        else:
+            yield from inbox.before_cancel
         if (run.ending is None or run.handoff_open) and run.state != "user_cancel":
             yield from endings.end(run, endings.cancelled(inbox.cancelled_by), now_ms)
     elif run.ending and inbox.before_cancel and not conversation.is_deaf(run):

@@ -2,6 +2,7 @@ from datetime import timedelta
 
 import pytest
 
+from roundsman import Call
 from tests.agents.props import DONE, calls, done_after, rejected, spy, statuses
 
 
@@ -90,3 +91,13 @@ def test_an_expired_review_closes_and_its_call_never_runs(fleet_of, work):
     with rejected("handoff_closed"):
         fleet.resolve(packet, "approve")
     assert (fleet.client.handoffs(), work.seen) == ([], [])
+
+
+def test_a_rejected_call_cannot_be_allowed_later(fleet_of):
+    work = spy("unsafe", approval=True)
+    fleet = fleet_of([[*calls(1), Call("unheard_of")], DONE], work)
+    denied = fleet.resolve(fleet.run("Go."), "reject")
+    assert [action.id for action in denied.allowable] == ["1-2"]
+    with rejected("no_such_action"):
+        fleet.resolve(denied, "resume", allow="1-1")
+    assert work.seen == []

@@ -74,3 +74,11 @@ def test_a_finished_run_stays_as_it_is(fleet_of):
     packet = fleet.run("Go")
     assert not fleet.client.run(packet.run_id).cancel()
     assert fleet.wait(packet.run_id) == packet
+
+
+def test_a_cancel_right_after_a_message_does_not_pass_off_the_old_ending_as_its_answer(fleet_of):
+    fleet = fleet_of([DONE, DONE])
+    run = fleet.client.run(fleet.run("Go.").run_id)
+    run.send("One more thing.")
+    assert run.cancel()
+    assert fleet.wait(run.id).reason == "user_cancel"

@@ -144,4 +144,4 @@ def _ways_to_resume(packet: Packet) -> Iterator[str]:
     if packet.reason == "policy_denied":
         latest = [action for action in packet.actions if action.round == packet.rounds]
         known = [action for action in latest if action.tool in packet.versions.tools]
-        yield from (f"resume --allow {a.id}" for a in known if a.status == "denied")
+        yield from (f"resume --allow {a.id}" for a in known if a in packet.allowable)

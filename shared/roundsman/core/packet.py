@@ -16,6 +16,7 @@ from roundsman.core.states import SUCCESSES, Closing, Reason, Resolution
 from roundsman.core.values import FORMAT, Data, Json, as_text, cut
 from roundsman.core.view import Action, Spend, as_datetime
 
+REJECTED = "A reviewer rejected this call."
 BRIEF_BYTES = 1000
 RECENT_ACTIONS = 25
 OLDER_BRIEF_BYTES = 64
@@ -96,6 +97,12 @@ class Packet(Data):
         """No handoff is open, and no other packet of this run is on its way."""
         settled_cancel = self.reason == "user_cancel" and self.resolution == "settle"
         return self.final and (self.resolution in (None, "close", "expire") or settled_cancel)
+
+    @property
+    def allowable(self) -> list[Action]:
+        """The calls that `resume` can allow: denied in the last turn, and not by a reviewer."""
+        denied = (a for a in self.actions if a.status == "denied" and a.round == self.rounds)
+        return [action for action in denied if not str(action.error).startswith(REJECTED)]
 
     def output_as(self, type_: type[T]) -> T:
         """The final answer as a pydantic model, or any type that pydantic can validate."""

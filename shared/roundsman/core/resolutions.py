@@ -13,7 +13,7 @@ from roundsman.core.endings import drop_open_actions
 from roundsman.core.errors import Rejected, in_one_line
 from roundsman.core.ledger import ActionState
 from roundsman.core.log import Approved, Entry, Resolved, Resumed, Told
-from roundsman.core.packet import options
+from roundsman.core.packet import REJECTED, options
 from roundsman.core.run import Run
 from roundsman.core.states import RESOLUTIONS, Status
 from roundsman.core.values import Data, Json, as_text, size_bytes, storable
@@ -102,7 +102,7 @@ def resolve(run: Run, packet_id: str, decision: Decision, now_ms: int) -> Iterat
             yield from _decided(run, decision, action)
         case Reject():
             action = _chosen_action(run, decision.action_id, "awaiting_review")
-            why = f"A reviewer rejected this call. {decision.message or ''}".strip()
+            why = f"{REJECTED} {decision.message or ''}".strip()
             yield action.closed("denied", error=why)
             yield from _decided(run, decision, action)
         case Settle():
@@ -156,8 +156,8 @@ def _resume(run: Run, decision: Resume) -> Iterator[Entry]:
         old, new = getattr(run.limits, hit), getattr(limits, hit)
         if new is not None and new <= old:
             raise Rejected("limit_not_raised", f"To resume, raise {hit} above {old:g}.")
-    if decision.allow is not None:
-        _chosen_action(run, decision.allow, "denied")
+    if decision.allow is not None and _chosen_action(run, decision.allow, "denied").rejected:
+        raise Rejected("no_such_action", f"A reviewer rejected {decision.allow}, and that stands.")
     yield _resolved(decision, closes_handoff=True)
     if decision.message:
         yield Told(text=decision.message, by="person")

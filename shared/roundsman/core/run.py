@@ -96,9 +96,7 @@ class Run(RunState):
             case log.Approved():
                 self._on_approved(entry)
             case log.Resolved():
-                self.resolved = entry if entry.closes_handoff else None
-                for action in self.unknown_actions:
-                    action.waived = entry.resolution == "close"
+                self._on_resolved(entry)
             case log.Imported():
                 self._stop_the_clock(entry.copied_at_ms)
             case log.Inherited():
@@ -281,6 +279,13 @@ class Run(RunState):
         self.stop = self.resolved = self.claimed_by = None
         self.ending, self.ended_at_ms = entry, at_ms
         self.endings += 1
+
+    def _on_resolved(self, entry: log.Resolved) -> None:
+        self.resolved = entry if entry.closes_handoff else None
+        for action in self.unknown_actions:
+            action.waived = entry.resolution == "close"
+        if entry.resolution == "reject" and entry.action_id:
+            self.actions[entry.action_id].rejected = True
 
     def _on_approved(self, entry: log.Approved) -> None:
         action = self.actions[entry.action_id]
