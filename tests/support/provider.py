@@ -130,7 +130,10 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         provider = self.server.provider
         path, _, query = self.path.partition("?")
-        body = json.loads(self.rfile.read(int(self.headers["content-length"])).decode())
+        size = int(self.headers["content-length"])
+        if len(sent := self.rfile.read(size)) < size:
+            raise ConnectionResetError  # its worker was killed
+        body = json.loads(sent.decode())
         if path not in PATHS:
             self._send_json(404, {"detail": "Not Found"}, {})
             return

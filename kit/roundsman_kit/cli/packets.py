@@ -142,6 +142,5 @@ def _ways_to_resume(packet: Packet) -> Iterator[str]:
     else:
         yield "resume"
     if packet.reason == "policy_denied":
-        latest = [action for action in packet.actions if action.round == packet.rounds]
-        known = [action for action in latest if action.tool in packet.versions.tools]
-        yield from (f"resume --allow {a.id}" for a in known if a in packet.allowable)
+        known = (action for action in packet.allowable if action.tool in packet.versions.tools)
+        yield from (f"resume --allow {action.id}" for action in known)
