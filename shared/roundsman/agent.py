@@ -1,6 +1,5 @@
 """An agent: a model, its tools, and the code that bounds them."""
 
-import re
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -11,6 +10,7 @@ from pydantic import ValidationError
 
 from roundsman.core.errors import SetupError, in_one_line
 from roundsman.core.limits import Limits
+from roundsman.core.manifest import NAME
 from roundsman.core.model import Model
 from roundsman.core.sinks import CeleryTask, Exchange, Sink, Webhook
 from roundsman.core.view import RunView
@@ -18,8 +18,6 @@ from roundsman.harness import Harness, Loop
 from roundsman.scripted import Call, Scripted
 from roundsman.tools import Tool
 from roundsman.toolsets import Toolset
-
-_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,7 +90,7 @@ class Agent:
 
     def _mistake(self) -> str | None:
         for label, text in (("its name", self.name), ("queue", self.queue)):
-            if not isinstance(text, str) or not _NAME.fullmatch(text):
+            if not isinstance(text, str) or not NAME.fullmatch(text):
                 return f"{label} must be 1 to 64 letters, digits, dots, dashes or underscores"
         for label, value, kind, wanted in (
             ("instructions", self.instructions, str, "text"),

@@ -1,7 +1,6 @@
 """Writes a run's snapshot as it works, so that it can go on elsewhere if the store is lost."""
 
 import asyncio
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
@@ -13,8 +12,6 @@ from roundsman.store.connection import finish
 from roundsman.store.copying import take_snapshot
 from roundsman.store.files import SnapshotFolder, encode, write_atomically
 from roundsman.store.store import Store
-
-OUTAGE_PAUSE_S = 0.25
 
 logger = get_logger(__name__)
 
@@ -40,14 +37,10 @@ class Snapshots:
     async def after_round(self, run: Run) -> None:
         # A file that lacked the ending would bring a finished run back to life.
         if self.every_round or run.latest_actions or (run.ending and run.ledger):
-            await asyncio.to_thread(self._write, run)
+            await self.write(run)
 
     async def write(self, run: Run) -> None:
-        """Before an effect, which waits for the store in any case."""
-        while True:
-            with suppress(StoreUnavailable):
-                return await asyncio.to_thread(self._write, run)
-            await asyncio.sleep(OUTAGE_PAUSE_S)
+        await asyncio.to_thread(self._write, run)
 
     def _write(self, run: Run) -> None:
         root_id, link = (

@@ -7,8 +7,8 @@ from pydantic import Base64Bytes, BaseModel, Field
 
 from roundsman import Attachment, LogEntry, Packet, Rejected, RunInfo
 from roundsman.client.attachments import MAX_FILES
-from roundsman.client.jobs import MAX_PRIORITY
 from roundsman.core.states import Live, Reason
+from roundsman.core.tenants import MAX_PRIORITY
 from roundsman.core.values import Json
 from roundsman.store.runs import PAGE
 from roundsman_dispatcher.api.access import Caller, VisibleRun

@@ -21,7 +21,6 @@ from roundsman.core.limits import Limits
 from roundsman.core.log import Deltas, Heard, Record, Submitted
 from roundsman.core.manifest import Manifest
 from roundsman.core.packet import Packet
-from roundsman.core.run import Run
 from roundsman.core.trace import TraceRow, trace
 from roundsman.core.values import encodable, one_line
 from roundsman.scrubbing import Scrubber
@@ -75,12 +74,13 @@ class AsyncRunHandle:
         """Start a new run from the end of a round. No write of this run is made again."""
         store, runs = self._store, self._store.runs
         source = (await take_snapshot(runs, self.id)).runs[0]
-        job, now_ms = Run.begin(source.records[0]).job, store.clock.now_ms()
+        run, _ = source.fold()
+        job, now_ms = run.job, store.clock.now_ms()
         if (manifest := await store.fleet.manifest(job.agent)) is None:
             raise Rejected("no_such_agent", f"No worker has registered the agent {job.agent}.")
         today = {"queue": manifest.queue, "versions": manifest.versions, "traceparent": None}
         job = job.model_copy(update={"run_id": runs.new_id(), **today})
-        below = await runs_below(runs, source.fold()[0])
+        below = await runs_below(runs, run)
         history = forks.history(source.records, below, round, job.run_id, now_ms)
         if message is not None:
             history.append((now_ms, self._message(message, by, manifest, job)))

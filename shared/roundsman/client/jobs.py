@@ -8,12 +8,11 @@ from roundsman.core.limits import Limits
 from roundsman.core.log import Submitted
 from roundsman.core.manifest import Manifest
 from roundsman.core.secret_places import secrets_in
-from roundsman.core.tenants import checked_tenant
+from roundsman.core.tenants import MAX_PRIORITY, checked_tenant
 from roundsman.core.values import Json, as_text, encodable, one_line, size_bytes, storable
 from roundsman.scrubbing import MASK, Scrubber, keys_in
 from roundsman.tracing import traceparent
 
-MAX_PRIORITY = 100
 WITH_A_MESSAGE = 1.25
 """A prompt and a message together may take this much of the room for a prompt."""
 

@@ -1,8 +1,13 @@
 """All that clients and dispatchers know of an agent."""
 
+import re
+
 from roundsman.core.limits import Limits
 from roundsman.core.sinks import Sink
 from roundsman.core.values import FORMAT, Data, Json
+
+NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
+"""An agent's, or a queue's."""
 
 
 class Versions(Data):

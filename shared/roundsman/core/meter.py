@@ -31,6 +31,11 @@ class Meter:
     def spent_micros(self) -> int:
         return sum(self.micros.values())
 
+    @property
+    def own_micros(self) -> int:
+        """What the run spent itself, without its descendants."""
+        return self.spent_micros - self.children_micros
+
     def hold(self, micros: int) -> None:
         self.held_micros += micros
 

@@ -10,16 +10,15 @@ from pydantic import Field, model_validator
 
 from roundsman.core import endings, log
 from roundsman.core.errors import Rejected
+from roundsman.core.manifest import NAME
 from roundsman.core.packet import Packet
 from roundsman.core.run import Run
-from roundsman.core.tenants import checked_tenant
+from roundsman.core.tenants import MAX_PRIORITY, checked_tenant
 from roundsman.core.values import FORMAT, Data
 
 _RUN_ID = re.compile(r"run_[0-9a-f]{20}")
-_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 _LAST_MS = 10**14
 _MOST_MICROS = 10**15
-_MOST_PRIORITY = 100
 
 _Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{1,64}$")]
 
@@ -149,13 +148,13 @@ def _checked_job(copy: RunCopy) -> log.Submitted:
     job, meter = run.job, run.meter
     checked_tenant(job.tenant)
     job.limits.tightest(job.asked_limits)
-    if not (_RUN_ID.fullmatch(run.id) and all(map(_NAME.fullmatch, (job.agent, job.queue)))):
+    if not (_RUN_ID.fullmatch(run.id) and all(map(NAME.fullmatch, (job.agent, job.queue)))):
         raise ValueError("a run, agent or queue has a name that none can have")
     parts = [*(line.record or line.deltas for line in copy.lines), *copy.late]
     if any(part.format > FORMAT for part in parts if part):
         raise ValueError("a part of it has a newer format than the whole")
     spent = 0 <= meter.children_micros <= meter.spent_micros <= _MOST_MICROS
-    if not spent or abs(job.priority) > _MOST_PRIORITY:
+    if not spent or abs(job.priority) > MAX_PRIORITY:
         raise ValueError("a run has a cost or priority that none can have")
     if run.ending and run.ending.reason != run.state:
         raise ValueError("a run's ending and its state disagree")

@@ -4,6 +4,8 @@ from roundsman.core.errors import Rejected
 
 DEFAULT_TENANT = "default"
 MAX_TENANT_CHARS = 200
+MAX_PRIORITY = 100
+"""Among one tenant's runs, up or down."""
 
 
 def checked_tenant(tenant: object) -> str:

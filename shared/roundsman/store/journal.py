@@ -121,7 +121,7 @@ class Journal:
                 "packet": run.ending.packet_id if run.ending else None,
                 "handoff": run.handoff_open or None,
                 "deaf": is_deaf(run) or None,
-                "spent": run.meter.spent_micros - run.meter.children_micros,
+                "spent": run.meter.own_micros,
                 "queue": queue or (None if self._token else run.job.queue),
                 "held": run.meter.held_micros,
                 "cap": cap_in_micros(run.limits.max_cost_usd),

@@ -116,7 +116,7 @@ def _header_fields(copy: RunCopy, run: Run) -> dict[str, object]:
         "version": run.version,
         "state": run.state,
         "rounds": run.rounds,
-        "spent": run.meter.spent_micros - run.meter.children_micros,
+        "spent": run.meter.own_micros,
         "held": 0,
         "cap": cap_in_micros(run.limits.max_cost_usd),
         "place": "ended" if run.ending else "queued",

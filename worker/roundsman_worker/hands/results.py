@@ -13,6 +13,7 @@ from pydantic_core import to_jsonable_python
 from roundsman.core.values import MAX_INTEGER_BITS, Json, as_text, cut, encodable, one_line
 from roundsman.logs import get_logger
 from roundsman.scrubbing import Scrubber
+from roundsman.tools import ToolError, TransientError
 
 MAX_RESULT_DEPTH = 48
 MAX_MESSAGE_BYTES = 4000
@@ -38,6 +39,12 @@ def describe(error: BaseException, scrubber: Scrubber) -> str:
     """Type and message, for people."""
     name, message = type(error).__name__, one_line(message_of(error, scrubber), 300)
     return name if message == name else f"{name}: {message}"
+
+
+def explain(error: BaseException, scrubber: Scrubber) -> str:
+    """A tool's own errors were written to be read, and need no type before them."""
+    tell = message_of if isinstance(error, ToolError | TransientError) else describe
+    return tell(error, scrubber)
 
 
 def log_failure(event: str, error: BaseException, scrubber: Scrubber, **facts: str) -> None:

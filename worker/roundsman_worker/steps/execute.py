@@ -19,7 +19,7 @@ async def execute(round: Round, batch: list[Valid]) -> None:
     effect, snapshots = batch[0].tool.rules.effect, round.place.snapshots
     if snapshots and effect != "read":  # so that no snapshot is ignorant of an effect
         await round.save()
-        await snapshots.write(round.run)
+        await through_outage(partial(snapshots.write, round.run))
     await round.save_intents(replicated=effect == "unsafe")
     if round.lease.interrupt.done():
         for call in batch:

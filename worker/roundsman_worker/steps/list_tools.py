@@ -6,7 +6,7 @@ from functools import partial
 from roundsman.core import effects, endings, log
 from roundsman.tools import ToolError, TransientError
 from roundsman_worker.hands.calling import Raised, Running
-from roundsman_worker.hands.results import describe, message_of
+from roundsman_worker.hands.results import explain
 from roundsman_worker.steps.pauses import Wait
 from roundsman_worker.workplace import Round
 
@@ -27,8 +27,7 @@ async def list_tools(round: Round) -> Wait | log.Stop | None:
         return None
 
     name, error = max(failed, key=lambda failure: isinstance(failure[1], ToolError))
-    tell = message_of if isinstance(error, ToolError | TransientError) else describe
-    why = tell(error, round.scrubber)
+    why = explain(error, round.scrubber)
     round.add(log.ListingFailed(source=name, error=why))
     if isinstance(error, ToolError) or run.streaks.failed_listings >= MAX_FAILURES:
         return log.Stop(reason="tool_exhausted", detail=f"{name} did not list its tools: {why}")

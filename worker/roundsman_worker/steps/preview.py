@@ -4,9 +4,8 @@ from dataclasses import replace
 from functools import partial
 
 from roundsman.core.values import encodable
-from roundsman.tools import ToolError, TransientError
 from roundsman_worker.hands.calling import Raised, Running
-from roundsman_worker.hands.results import describe, message_of
+from roundsman_worker.hands.results import explain
 from roundsman_worker.steps.validate import Ruling, Valid
 from roundsman_worker.workplace import Round
 
@@ -20,6 +19,5 @@ async def with_preview(round: Round, call: Valid, review: Ruling) -> Ruling:
     if ending is None:
         return Ruling("invalid", "It took too long to show this call to a reviewer.")
     if isinstance(ending, Raised):
-        tell = message_of if isinstance(ending.error, ToolError | TransientError) else describe
-        return Ruling("invalid", tell(ending.error, round.scrubber))
+        return Ruling("invalid", explain(ending.error, round.scrubber))
     return replace(review, preview=round.scrubber.text(encodable(ending.value)))

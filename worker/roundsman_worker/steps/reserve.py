@@ -25,7 +25,7 @@ async def reserve_shared(
     if not (most and lease.shares_money):
         return Granted(most)
     # The reply that asked for this call may be paid for, and not yet stored.
-    committed = run.meter.spent_micros - run.meter.children_micros + run.meter.held_micros
+    committed = run.meter.own_micros + run.meter.held_micros
     reserve = round.place.store.tenants.reserve
     grant = await through_outage(
         lambda: reserve(lease, committed=committed, least=least, most=most)

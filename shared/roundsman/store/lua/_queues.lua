@@ -65,6 +65,12 @@ local function mark_sent(id, run)
   set_due(id, run, now + math.min(RESEND_MS * 2 ^ (sends - 1), MAX_RESEND_MS))
 end
 
+local function take_slot(id, run)
+  redis.call('HINCRBY', key.tenant(run.scope), 'running', 1)
+  redis.call('SADD', key.admitted(run.queue), id)
+  mark_sent(id, run)
+end
+
 -- How many more runs the tenant may have running. Below zero if its cap was lowered.
 local function room_to_run(scope)
   local cap = tenant_cap(scope, 'max_running')

@@ -17,9 +17,7 @@ local function admit_one(queue, scope, turn)
 
   local run = read_hash(key.run(id))
   count_queued(run, -1)
-  redis.call('HINCRBY', key.tenant(scope), 'running', 1)
-  redis.call('SADD', key.admitted(queue), id)
-  mark_sent(id, run)
+  take_slot(id, run)
   messages[#messages + 1] = {id, tonumber(run.version), queue}
   if redis.call('EXISTS', line_of(queue, scope)) == 1 then take_a_turn(queue, scope) end
   return true

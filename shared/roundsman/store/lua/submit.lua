@@ -69,9 +69,7 @@ end
 
 if is_broker() and has_free_slot() then
   redis.call('HSET', key.run(args.id), 'queue', run.queue, 'ready', now)
-  redis.call('HINCRBY', key.tenant(run.scope), 'running', 1)
-  redis.call('SADD', key.admitted(run.queue), args.id)
-  mark_sent(args.id, run)
+  take_slot(args.id, run)
   send_message(args.id, 1, run.queue)
 else
   enqueue(args.id, run)
