@@ -43,10 +43,7 @@ class Snapshots:
         await asyncio.to_thread(self._write, run)
 
     def _write(self, run: Run) -> None:
-        root_id, link = (
-            run.job.ancestors[-1].run_id if run.job.ancestors else run.id,
-            self.store.link,
-        )
+        root_id, link = run.job.root_id, self.store.link
         try:
             known = link.key("snapshot_dirs"), str(self.folder.path)
             if not finish(link.connection.call("SISMEMBER", *known)):  # a full Redis still reads

@@ -71,6 +71,11 @@ class Submitted(Data):
     versions: Versions
     traceparent: str | None = None
 
+    @property
+    def root_id(self) -> str:
+        """The run at the top of this one's tree, which may be this one."""
+        return self.ancestors[-1].run_id if self.ancestors else self.run_id
+
 
 class Started(Data):
     """The terms that the run keeps through later deploys."""

@@ -121,7 +121,7 @@ class Packet(Data):
             id=ending.packet_id,
             run_id=run.id,
             parent_id=run.job.ancestors[0].run_id if run.job.ancestors else None,
-            root_id=run.job.ancestors[-1].run_id if run.job.ancestors else None,
+            root_id=run.job.root_id if run.job.ancestors else None,
             agent=run.job.agent,
             versions=run.versions,
             tenant=run.job.tenant,
