@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 import roundsman
 from roundsman import Agent, RoundsmanError, SetupError
-from roundsman.core.errors import in_one_line
+from roundsman_kit.mistakes import explain
 
 _LIBRARIES = (
     *(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")),
@@ -89,10 +89,8 @@ def _place(error: BaseException) -> str | None:
 
 def _cause(error: BaseException) -> str:
     match error:
-        case RoundsmanError():
-            return str(error)
-        case ValidationError():
-            return f"{error.title}: {in_one_line(error)}"
+        case RoundsmanError() | ValidationError():
+            return explain(error)
         case SyntaxError():
             return f"{type(error).__name__}: {error.msg}"
     return f"{type(error).__name__}: {error}"

@@ -1,5 +1,7 @@
 """Each mistake gets one clear line, and no traceback."""
 
+import json
+import re
 import socket
 
 import pytest
@@ -44,6 +46,20 @@ def test_a_fault_in_the_app(shell, source, words):
 def test_a_wrong_command_leaves_no_store(shell, arguments, words):
     assert_one_line(shell(*arguments), *words)
     assert not (shell.home / "data").exists()
+
+
+def test_a_damaged_snapshot_leaves_no_store(shell):
+    line = {"version": 2, "position": 1, "child": "run_a 1-0"}
+    snapshot = {"format": 1, "run_id": "run_a", "taken_at_ms": 0, "runs": [{"lines": [line]}]}
+    shell.write("run.json", json.dumps(snapshot))
+    assert_one_line(shell("import", "run.json"), "damaged")
+    assert not (shell.home / "data").exists()
+
+
+@pytest.mark.parametrize("command", ["export", "erase", "replay", "doctor", "vault list"])
+def test_usage_brackets_an_optional_argument_once(shell, command):
+    usage = shell(*command.split(), "--help").stdout.splitlines()[0]
+    assert re.search(r" \[[A-Z]+\](\.\.\.)?$", usage.replace(" [OPTIONS]", "")), usage
 
 
 def test_no_key(shell):

@@ -63,12 +63,12 @@ async def _play(client: AsyncClient, case: Case, run: AsyncRunHandle) -> Packet:
     return packet
 
 
-async def _ending(case: Case, run: AsyncRunHandle, expected: str | None) -> Packet:
+async def _ending(case: Case, run: AsyncRunHandle, expected: str) -> Packet:
     packet = await run.wait(PATIENCE_S)
     reason, style = coloured(packet.reason)
     totals = f"{count(packet.rounds, 'round'):<8}  {usd(packet.spend.usd)}"
     out.line((f"  {reason:<18}", style), totals, (f"  {run.id}", "dim"))
-    if expected not in (None, reason):
+    if reason != expected:
         raise RoundsmanError(
             f"The case {case.name} ended as {reason}, not {expected}: {packet.detail}"
         )

@@ -13,7 +13,7 @@ from roundsman_kit.cli.wording import count
 STYLES = {"ok": "green", "note": "yellow", "problem": "bold red"}
 
 AppToLoad = Annotated[
-    str | None, typer.Argument(metavar="[APP]", help="Also check that its agents load.")
+    str | None, typer.Argument(metavar="APP", help="Also check that its agents load.")
 ]
 
 

@@ -13,13 +13,14 @@ from roundsman.store.restoring import import_snapshot
 from roundsman_kit.cli.options import AsJson, RunId, load_settings, login
 from roundsman_kit.cli.session import open_session
 from roundsman_kit.cli.terminal import err, out, print_json
-from roundsman_kit.embedded.store import using_store
+from roundsman_kit.cli.wording import count
+from roundsman_kit.embedded.store import lacks_store
 
 
 def export(
     id: RunId,
     file: Annotated[
-        Path | None, typer.Argument(metavar="[FILE]", help="By default, standard output.")
+        Path | None, typer.Argument(metavar="FILE", help="By default, standard output.")
     ] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="The same as FILE.")] = None,
     as_json: AsJson = False,
@@ -46,8 +47,9 @@ def import_run(
 ) -> None:
     """Take in a snapshot, and print the id of its run. A live run goes on."""
     snapshot = load(file)
-    snapshot.check()
-    with using_store(load_settings(), create=True), open_session() as session:
+    if lacks_store(load_settings()):
+        snapshot.check()  # the import does too, but only after it has made an empty store
+    with open_session(create=True) as session:
         finish(import_snapshot(session.store.link, snapshot))
         info = session.run(snapshot.run_id).info()
         if as_json:
@@ -77,7 +79,7 @@ def fork(
 
 
 def erase(
-    id: Annotated[str | None, typer.Argument(metavar="[RUN]", help="A run's id.")] = None,
+    id: Annotated[str | None, typer.Argument(metavar="RUN", help="A run's id.")] = None,
     tenant: Annotated[
         str | None, typer.Option(help="Erase all its runs, notes and credentials.")
     ] = None,
@@ -96,7 +98,7 @@ def erase(
     if as_json:
         print_json(erased)
     else:
-        out.line(f"Erased {len(erased.runs)} run{'s' * (len(erased.runs) != 1)}.")
+        out.line(f"Erased {count(len(erased.runs), 'run')}.")
     for place in erased.remains:
         err.line(place)
     for run_id in erased.live:

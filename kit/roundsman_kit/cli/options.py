@@ -20,6 +20,7 @@ RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id.")]
 AnyId = Annotated[str, typer.Argument(metavar="RUN_OR_PACKET", help="A run's or a packet's id.")]
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
+Filter = Annotated[str | None, typer.Option(help="Only those that match.")]
 Tenant = Annotated[str | None, typer.Option(help="Whom the job is for.")]
 JobData = Annotated[
     str | None, typer.Option("--data", metavar="JSON", help="For tools; the model never sees it.")

@@ -8,14 +8,12 @@ from roundsman import RunInfo
 from roundsman.core.states import MOVES, REASONS
 from roundsman.core.tenants import DEFAULT_TENANT
 from roundsman.store.connection import finish
-from roundsman_kit.cli.options import AnyId, AsJson, RunId
+from roundsman_kit.cli.options import AnyId, AsJson, Filter, RunId
 from roundsman_kit.cli.packets import print_fields, print_packet
 from roundsman_kit.cli.session import Session, open_session
 from roundsman_kit.cli.terminal import Span, err, out, print_json
 from roundsman_kit.cli.traces import print_trace
 from roundsman_kit.cli.wording import age, coloured, moment, usd
-
-Filter = Annotated[str | None, typer.Option(help="Only those that match.")]
 
 
 def runs(

@@ -10,24 +10,22 @@ import typer
 from roundsman import Rejected
 from roundsman.logs import configure_logs
 from roundsman_kit.apps import load_agents
-from roundsman_kit.cli.options import App, AsJson
+from roundsman_kit.cli.options import App, AsJson, Filter
 from roundsman_kit.cli.session import open_session
 from roundsman_kit.cli.terminal import Span, err, out, print_json
-
-Filter = Annotated[str | None, typer.Option(help="Only runs that match.")]
 
 
 def replay(
     app: App,
     ids: Annotated[
-        list[str] | None, typer.Argument(metavar="[RUN]...", help="By default, the newest.")
+        list[str] | None, typer.Argument(metavar="RUN", help="By default, the newest.")
     ] = None,
     agent: Filter = None,
     tenant: Filter = None,
     limit: Annotated[int, typer.Option(min=1, help="How many runs of each agent.")] = 1000,
     as_json: AsJson = False,
 ) -> None:
-    """Show each verdict that today's policy, limits and done_when would change. Nothing runs."""
+    """Show the verdicts that today's code would change. Nothing runs."""
     from roundsman_worker.replay import Replays
 
     with open_session() as session, redirect_stdout(sys.stderr):  # APP may print

@@ -7,8 +7,7 @@ import typer
 
 from roundsman.core.states import REASONS
 from roundsman.store.usage import UsageRow
-from roundsman_kit.cli.options import AsJson
-from roundsman_kit.cli.reading import Filter
+from roundsman_kit.cli.options import AsJson, Filter
 from roundsman_kit.cli.session import open_session
 from roundsman_kit.cli.terminal import Span, err, out, print_json
 from roundsman_kit.cli.wording import coloured, usd
@@ -19,7 +18,7 @@ Month = Annotated[str | None, typer.Option(metavar="YYYY-MM", help="In UTC. By d
 def report(
     tenant: Filter = None, agent: Filter = None, month: Month = None, as_json: AsJson = False
 ) -> None:
-    """Sum up endings, resolutions and spend, for each tenant and agent."""
+    """Sum up endings, resolutions and spend, by tenant and agent."""
     with open_session() as session:
         rows = session.client.usage(tenant=tenant, agent=agent, month=month)
     if as_json:

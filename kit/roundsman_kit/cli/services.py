@@ -16,19 +16,19 @@ from roundsman_kit.cli.terminal import err
 from roundsman_kit.embedded.fleet import Fleet, Plan
 from roundsman_kit.embedded.store import using_store
 
-HOST, PORT = Plan.host, 8484
+PORT = 8484
 UP_TOKEN, LINK_TTL_S = "roundsman-up", 3600
 
 Host = Annotated[str, typer.Option(help="Where the dispatcher listens.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")]
 Concurrency = Annotated[int, typer.Option(min=1, help="How many rounds may run at once.")]
-Queues = Annotated[str, typer.Option(help="Comma-separated. By default, those of its agents.")]
+Queues = Annotated[str, typer.Option(help="Comma-separated, or '*'. By default, its agents'.")]
 
 
 def up(
-    app: App, host: Host = HOST, port: Port = PORT, concurrency: Concurrency = Plan.concurrency
+    app: App, host: Host = LOOPBACK, port: Port = PORT, concurrency: Concurrency = Plan.concurrency
 ) -> None:
-    """Run the store, a dispatcher, a worker and the console in one terminal."""
+    """Run a whole fleet, with its console, in one terminal."""
     plan = Plan(app, lasting=True, host=host, port=port, concurrency=concurrency)
     fleet = Fleet(plan, load_settings(), err.line)
     with fleet.running():
@@ -59,7 +59,7 @@ def worker(
     health_port: Annotated[
         int | None, typer.Option(min=0, max=65535, help="Serve a health probe on this port.")
     ] = None,
-    health_host: Annotated[str, typer.Option(help="Where the probe listens.")] = HOST,
+    health_host: Annotated[str, typer.Option(help="Where the probe listens.")] = LOOPBACK,
 ) -> None:
     """Serve the agents of APP as a Celery worker."""
     settings = load_settings()
@@ -79,8 +79,8 @@ def worker(
     raise typer.Exit(code)
 
 
-def dispatcher(host: Host = HOST, port: Port = PORT) -> None:
-    """Admit runs, fire timers, recover work and serve /metrics."""
+def dispatcher(host: Host = LOOPBACK, port: Port = PORT) -> None:
+    """Admit and recover runs; serve the API, console and metrics."""
     settings = load_settings()
     with using_store(settings):
         from roundsman_dispatcher.service import run_dispatcher

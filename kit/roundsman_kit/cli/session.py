@@ -41,9 +41,9 @@ class Session:
 
 
 @contextmanager
-def open_session() -> Iterator[Session]:
+def open_session(*, create: bool = False) -> Iterator[Session]:
     settings = load_settings()
-    with using_store(settings):
+    with using_store(settings, create=create):
         store = Store.open(settings, blocking=True)
         with Client(store=store) as client:
             yield Session(settings, store, client)

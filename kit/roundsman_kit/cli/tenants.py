@@ -6,11 +6,10 @@ import typer
 
 from roundsman.store.connection import finish
 from roundsman.store.tenants import EVERY_TENANT, TenantInfo
-from roundsman_kit.cli.options import AsJson, load_settings
+from roundsman_kit.cli.options import AsJson
 from roundsman_kit.cli.session import open_session
 from roundsman_kit.cli.terminal import err, out, print_json
 from roundsman_kit.cli.wording import usd
-from roundsman_kit.embedded.store import using_store
 
 HEAD = ("TENANT", "SPENT", "HELD", "MONTHLY CAP", "RUNNING", "MAX", "QUEUED", "MAX")
 
@@ -35,7 +34,7 @@ def set_caps(
     caps = {name: _read_cap(text) for name, text in given.items() if text is not None}
     if not caps:
         raise typer.BadParameter("give --monthly-usd, --max-running or --max-queued.")
-    with using_store(load_settings(), create=True), open_session() as session:
+    with open_session(create=True) as session:
         finish(session.store.tenants.set(tenant, **caps))
         _show(finish(session.store.tenants.info(tenant)), as_json)
 

@@ -6,11 +6,10 @@ import typer
 
 from roundsman.store.connection import finish
 from roundsman.store.tokens import Role
-from roundsman_kit.cli.options import AsJson, load_settings
+from roundsman_kit.cli.options import AsJson
 from roundsman_kit.cli.session import open_session
 from roundsman_kit.cli.terminal import err, out, print_json
 from roundsman_kit.cli.wording import moment
-from roundsman_kit.embedded.store import using_store
 
 app = typer.Typer(name="token", help="Create, list and revoke tokens.", rich_markup_mode=None)
 
@@ -24,7 +23,7 @@ def create(
     tenant: Annotated[str | None, typer.Option(help="The only tenant that it sees.")] = None,
 ) -> None:
     """Print a new token. Only its hash is kept, so it cannot be shown again."""
-    with using_store(load_settings(), create=True), open_session() as session:
+    with open_session(create=True) as session:
         print(finish(session.store.tokens.create(name, role, tenant)), flush=True)
 
 

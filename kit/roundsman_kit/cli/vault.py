@@ -11,11 +11,10 @@ from roundsman.core.errors import Rejected, in_one_line
 from roundsman.credentials import Credential, is_exposed, refresh_at_ms
 from roundsman.store.connection import finish
 from roundsman.store.vault import Cipher, Vault
-from roundsman_kit.cli.options import AsJson, load_settings
+from roundsman_kit.cli.options import AsJson
 from roundsman_kit.cli.session import open_session
 from roundsman_kit.cli.terminal import err, out, print_json
 from roundsman_kit.cli.wording import moment
-from roundsman_kit.embedded.store import using_store
 
 MAX_INPUT_BYTES = 200_000
 
@@ -62,16 +61,13 @@ def set_credential(
     oauth = {name: value for name, value in client.items() if value is not None}
     try:
         given = _ask(oauth=bool(oauth)) if sys.stdin.isatty() else _read(oauth=bool(oauth))
-        more = {
-            "client_secret": given.client_secret,
-            "secret_in_body": secret_in_body,
-        }
+        more = {"client_secret": given.client_secret, "secret_in_body": secret_in_body}
         tokens = given.model_dump(include={"access_token", "refresh_token"})
         credential = Credential.model_validate({**tokens, "oauth": oauth | more if oauth else None})
     except ValidationError as error:
         raise Rejected("invalid_credential", f"Bad credential: {in_one_line(error)}.") from None
 
-    with using_store(load_settings(), create=True), open_session() as session:
+    with open_session(create=True) as session:
         settings, now_ms = session.settings, session.store.clock.now_ms()
         due = {"refresh_at_ms": refresh_at_ms(now_ms, given.expires_in)}
         entry = Cipher(settings).seal(tenant, server, credential.model_copy(update=due), now_ms)
@@ -86,7 +82,7 @@ def set_credential(
 
 @app.command("list")
 def list_credentials(
-    tenant: Annotated[str | None, typer.Argument(metavar="[TENANT]", help="Only theirs.")] = None,
+    tenant: Annotated[str | None, typer.Argument(metavar="TENANT", help="Only theirs.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """List credentials, without their secrets."""
