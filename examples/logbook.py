@@ -1,4 +1,4 @@
-"""An agent that reads a logbook several times the size of its model's window.
+"""An agent that reads a logbook over twice the size of its model's window.
 
     export OPENAI_API_KEY=...
     roundsman run examples/logbook.py logbook "What did the ferry lose in the storm?"
