@@ -2,12 +2,11 @@
 
 import base64
 import json
-import threading
 from contextlib import suppress
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from roundsman import Webhook
+from tests.support.loopback import LoopbackServer, QuietHandler
 
 SECRET = "whsec_" + base64.b64encode(b"a secret for tests alone").decode()
 PRIVATE_PATH = "/hooks/private-path"
@@ -27,34 +26,25 @@ class Post:
         return json.loads(self.body)
 
 
-class Receiver(ThreadingHTTPServer):
+class Receiver(LoopbackServer):
     """`answer` takes the request's handler, and returns a status unless it wrote its own reply."""
 
-    request_queue_size = 128
-
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}{PRIVATE_PATH}"
+        super().__init__(_Handler)
+        self.url = f"{self.origin}{PRIVATE_PATH}"
         self.sink = Webhook(self.url, "HOOK_SECRET")
         self.posts = []
         self.answer = lambda request: 204
-        self.released = threading.Event()
-        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
-
-    def __exit__(self, *error):
-        self.released.set()
-        self.shutdown()
-        self.server_close()
 
     def hang(self, request):
-        self.released.wait()
+        self.closed.wait()
         return 204
 
     def ids(self, run=None):
         return [post.id for post in self.posts if not run or post.packet["run_id"] == run.id]
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(QuietHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
         self.post = Post(dict(self.headers), body)
@@ -66,6 +56,3 @@ class _Handler(BaseHTTPRequestHandler):
                 self.end_headers()
 
     do_GET = do_POST
-
-    def log_message(self, *_):
-        pass

@@ -60,7 +60,7 @@ def test_a_dead_receiver_is_told_of_without_its_path(depot, caplog):
 def test_the_deadline_covers_a_reply_that_trickles(depot, receiver, monkeypatch):
     def trickle(request):
         request.wfile.write(b"HTTP/1.1 200 OK\r\nx-slow: ")
-        while not receiver.released.wait(0.02):
+        while not receiver.closed.wait(0.02):
             request.wfile.write(b"z")
 
     monkeypatch.setattr(courier, "DEADLINE_S", 0.3)
@@ -73,7 +73,7 @@ def test_the_deadline_covers_a_reply_that_trickles(depot, receiver, monkeypatch)
 def test_the_body_of_a_reply_is_not_waited_for(depot, receiver):
     def never_finish(request):
         request.wfile.write(b"HTTP/1.1 200 OK\r\ncontent-length: 1000000000000\r\n\r\n")
-        receiver.released.wait()
+        receiver.closed.wait()
 
     receiver.answer = never_finish
     (packet,) = depot.post()

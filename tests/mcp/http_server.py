@@ -2,13 +2,12 @@
 
 import json
 import secrets
-import threading
 from contextlib import suppress
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl
 
 from tests.mcp.plain_server import TOOLS, reply_to, text
+from tests.support.loopback import LoopbackServer, QuietHandler
 
 
 @dataclass
@@ -31,8 +30,10 @@ class Raw(Exception):
     headers: dict | None = None
 
 
-class Site:
+class Site(LoopbackServer):
     def __init__(self):
+        super().__init__(_Handler)
+        self.url = f"{self.origin}/mcp"
         self.seen, self.sessions = [], set()
         self.tools = TOOLS
         self.list_tools = lambda cursor: {"tools": self.tools}
@@ -42,21 +43,6 @@ class Site:
         """Those that it accepts, if it asks for one."""
         self.refresh_tokens = set()
         self.issued = []
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
-        self._server.site = self
-        self.origin = f"http://127.0.0.1:{self._server.server_port}"
-        self.url = f"{self.origin}/mcp"
-        threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *error):
-        self.close()
-
-    def close(self):
-        self._server.shutdown()
-        self._server.server_close()
 
     def asked(self, method):
         return [seen for seen in self.seen if seen.body.get("method") == method]
@@ -101,13 +87,13 @@ class Site:
         return Raw(200, json.dumps(grant).encode())
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(QuietHandler):
     def _handle(self):
         raw = self.rfile.read(int(self.headers.get("content-length", 0))).decode()
         body = json.loads(raw) if raw.startswith("{") else dict(parse_qsl(raw))
         seen = Seen(self.path, {k.lower(): v for k, v in self.headers.items()}, body)
         try:
-            answer = self.server.site.answer(self.command, seen)
+            answer = self.server.answer(self.command, seen)
         except Raw as raised:
             answer = raised
         if answer.status:
@@ -119,9 +105,6 @@ class _Handler(BaseHTTPRequestHandler):
                 self.wfile.write(answer.body)
 
     do_GET = do_POST = do_DELETE = _handle
-
-    def log_message(self, *_):
-        pass
 
 
 def raising(raw):

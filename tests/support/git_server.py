@@ -3,8 +3,8 @@
 import base64
 import os
 import subprocess
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support.loopback import LoopbackServer, QuietHandler
 
 GIT_ENV = {"PATH": os.environ["PATH"], "HOME": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 AUTHOR = ("-c", "user.name=Upstream", "-c", "user.email=upstream@localhost")
@@ -17,7 +17,7 @@ def git(folder, *arguments):
     return done.stdout.strip()
 
 
-class GitServer:
+class GitServer(LoopbackServer):
     """Serves `folder/origin.git`: a copy of `source`, or else an empty repository."""
 
     def __init__(self, folder, token, source=None):
@@ -30,17 +30,8 @@ class GitServer:
         folder.mkdir(parents=True, exist_ok=True)
         start = ("clone", "--no-local", source) if source else ("init", "-b", "main")
         git(folder, *start, "--bare", self.bare)
-
-    def __enter__(self):
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
-        self._server.git = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}/origin.git"
-        threading.Thread(target=self._server.serve_forever, args=[0.005], daemon=True).start()
-        return self
-
-    def __exit__(self, *error):
-        self._server.shutdown()
-        self._server.server_close()
+        super().__init__(_Handler)
+        self.url = f"{self.origin}/origin.git"
 
     @property
     def pushes(self):
@@ -65,12 +56,9 @@ class GitServer:
         return git(self.bare, "show", f"{branch}:{path}")
 
 
-class _Handler(BaseHTTPRequestHandler):
-    def log_message(self, *_):
-        pass
-
+class _Handler(QuietHandler):
     def do_GET(self):
-        server, (path, _, query) = self.server.git, self.path.partition("?")
+        server, (path, _, query) = self.server, self.path.partition("?")
         body = self._body()
         server.requests.append(f"{self.command} {path}")
         login = base64.b64decode(self.headers.get("Authorization", "").removeprefix("Basic "))
@@ -96,7 +84,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _backend(self, path, query, body):
         env = GIT_ENV | {
-            "GIT_PROJECT_ROOT": str(self.server.git.folder),
+            "GIT_PROJECT_ROOT": str(self.server.folder),
             "GIT_HTTP_EXPORT_ALL": "1",
             "GIT_PROTOCOL": self.headers.get("Git-Protocol", ""),
             "REMOTE_USER": "agent",

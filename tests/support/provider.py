@@ -14,11 +14,11 @@ which is called on the request's own thread. A request that a real provider woul
 import itertools
 import json
 import selectors
-import threading
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 from roundsman.core.model import Model, Price
+from tests.support.loopback import LoopbackServer
 from tests.support.provider_rules import Refusal, check_window, read_item, read_request, require
 from tests.support.provider_script import Answer, Call, Failure, Raw, Said, Seen, Tokens
 from tests.support.provider_streams import PINGS, STREAMS, error_event
@@ -34,7 +34,7 @@ PROTOCOLS = tuple(PATHS.values())
 PING_EVERY_S = 0.02
 
 
-class Provider:
+class Provider(LoopbackServer):
     """With `key`, any other key is refused. `stateless` refuses `previous_response_id`.
 
     With `window`, input is counted in tokens, and overflows if it leaves the output no room.
@@ -42,12 +42,13 @@ class Provider:
     """
 
     def __init__(self, script=(), *, key=None, stateless=False, window=None, unknown=()):
+        super().__init__(_Handler)
+        self.url = self.origin
         self.window, self.unknown = window, unknown
         self.requests: list[Seen] = []
         self.stored = None if stateless else {}
         """The history behind each response id. Clear it, and the ids are lost."""
         self.key = key
-        self.closed = False
         self._numbers = itertools.count(1)
         self.play(script)
 
@@ -66,18 +67,6 @@ class Provider:
     @property
     def refusals(self):
         return [seen.refusal for seen in self.requests if seen.refusal]
-
-    def __enter__(self):
-        self._server = _Server(("127.0.0.1", 0), _Handler)
-        self._server.provider = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
-        threading.Thread(target=self._server.serve_forever, args=[0.005], daemon=True).start()
-        return self
-
-    def __exit__(self, *error):
-        self.closed = True
-        self._server.shutdown()
-        self._server.server_close()
 
     def step_for(self, seen):
         key = seen.headers.get("x-api-key") or seen.headers.get("authorization", "")
@@ -112,10 +101,6 @@ class Provider:
         return events + ending
 
 
-class _Server(ThreadingHTTPServer):
-    request_queue_size = 2048
-
-
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -128,7 +113,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response_only(status)  # No log line, and no Server header of its own.
 
     def do_POST(self):
-        provider = self.server.provider
+        provider = self.server
         path, _, query = self.path.partition("?")
         size = int(self.headers["content-length"])
         if len(sent := self.rfile.read(size)) < size:
@@ -170,7 +155,7 @@ class _Handler(BaseHTTPRequestHandler):
         for event in events:
             self._send_event(event)
             self._pause(gap_s)
-        while breaks == "stall" and not self.server.provider.closed:
+        while breaks == "stall" and not self.server.closed.is_set():
             self._send_event(PINGS[seen.protocol])
             self._pause(PING_EVERY_S)
         if breaks == "drop":
