@@ -4,6 +4,11 @@ from tests.api.service import Service
 from tests.support.processes import RedisServer
 
 
+def pytest_itemcollected(item):
+    """In one process, or each would start a fleet of its own."""
+    item.add_marker(pytest.mark.xdist_group("api"))
+
+
 @pytest.fixture(scope="session")
 def service(tmp_path_factory):
     """One fleet for all these tests. Its Redis is its own, so connections can be counted."""

@@ -20,6 +20,11 @@ STAY_OFFLINE = [
 expect.set_options(timeout=PATIENCE_S * 500)
 
 
+def pytest_itemcollected(item):
+    """In one process, or each would start a fleet of its own."""
+    item.add_marker(pytest.mark.xdist_group("console"))
+
+
 @pytest.fixture(scope="session")
 def provider():
     with Provider() as provider:
