@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
+from roundsman.core.ledger import ActionState
 from roundsman.core.limits import Limits
 from roundsman.core.log import LateResult
 from roundsman.core.manifest import Versions
@@ -102,7 +103,7 @@ class Packet(Data):
     def allowable(self) -> list[Action]:
         """The calls that `resume` can allow: denied in the last turn, and not by a reviewer."""
         denied = (a for a in self.actions if a.status == "denied" and a.round == self.rounds)
-        return [action for action in denied if not str(action.error).startswith(REJECTED)]
+        return [action for action in denied if not was_rejected(action)]
 
     def output_as(self, type_: type[T]) -> T:
         """The final answer as a pydantic model, or any type that pydantic can validate."""
@@ -153,6 +154,11 @@ class Packet(Data):
             claimed_by=run.claimed_by if run.handoff_open else None,
             runbook=ADVICE[ending.reason],
         )
+
+
+def was_rejected(action: Action | ActionState) -> bool:
+    """Of a denied call. A packet has only the error to tell by, and no policy's begins so."""
+    return (action.error or "").startswith(REJECTED)
 
 
 def _brief_actions(run: Run) -> list[Action]:

@@ -13,7 +13,7 @@ from roundsman.core.endings import drop_open_actions
 from roundsman.core.errors import Rejected, in_one_line
 from roundsman.core.ledger import ActionState
 from roundsman.core.log import Approved, Entry, Resolved, Resumed, Told
-from roundsman.core.packet import REJECTED, options
+from roundsman.core.packet import REJECTED, options, was_rejected
 from roundsman.core.run import Run
 from roundsman.core.states import RESOLUTIONS, Status
 from roundsman.core.values import Data, Json, as_text, size_bytes, storable
@@ -156,7 +156,7 @@ def _resume(run: Run, decision: Resume) -> Iterator[Entry]:
         old, new = getattr(run.limits, hit), getattr(limits, hit)
         if new is not None and new <= old:
             raise Rejected("limit_not_raised", f"To resume, raise {hit} above {old:g}.")
-    if decision.allow is not None and _chosen_action(run, decision.allow, "denied").rejected:
+    if decision.allow is not None and was_rejected(_chosen_action(run, decision.allow, "denied")):
         raise Rejected("no_such_action", f"A reviewer rejected {decision.allow}, and that stands.")
     yield _resolved(decision, closes_handoff=True)
     if decision.message:
