@@ -6,6 +6,7 @@ from itertools import pairwise
 import pytest
 
 from roundsman import Agent, Limits, tool
+from roundsman.core.cards import Card
 from roundsman_kit import TestFleet
 from tests.support.provider import PROTOCOLS, Answer, Call, Failure
 
@@ -65,6 +66,29 @@ def test_a_run_moves_to_another_provider_in_mid_run(provider, spare, first, seco
     )
     assert spare.requests[-1].texts("result") == ["paid 5", "paid 6"]
     assert "Private thoughts" not in str(spare.requests[-1].body)
+
+
+def test_a_packet_names_the_model_that_gave_the_last_turn(provider, spare):
+    provider.play([Answer(calls=[Call("pay", {"usd": 5})]), Failure("billing"), Answer("Back")])
+    spare.play([Answer("Paid")])
+    fleet = fleet_on(provider.model("openai", "first"), spare.model("anthropic", "second"))
+    packet = fleet.run("Pay")
+    assert packet.versions.model == "anthropic:second"
+    assert fleet.send(packet, "Thanks").versions.model == "openai:first"
+
+
+@pytest.mark.parametrize(
+    ("trouble", "reason"), [("unavailable", "circuit_breaker"), ("billing", "fatal_error")]
+)
+def test_runs_that_lose_every_model_are_one_group_whichever_answered(
+    provider, spare, trouble, reason
+):
+    provider.play(lambda seen: Failure(trouble))
+    spare.play([Answer(calls=[Call("pay", {"usd": 5})]), *[Failure(trouble)] * 20])
+    fleet = fleet_on(provider.model(name="first"), spare.model(name="second"), max_outage_s=0)
+    packets = [fleet.run("Pay") for _ in range(2)]
+    assert [(packet.reason, packet.rounds) for packet in packets] == [(reason, 1), (reason, 0)]
+    assert len({Card.of(packet).group for packet in packets}) == 1
 
 
 def test_an_outage_is_retried_at_once_and_then_with_growing_pauses(provider):

@@ -124,7 +124,7 @@ class Packet(Data):
             parent_id=run.job.ancestors[0].run_id if run.job.ancestors else None,
             root_id=run.job.root_id if run.job.ancestors else None,
             agent=run.job.agent,
-            versions=run.versions,
+            versions=_versions(run),
             tenant=run.job.tenant,
             prompt=run.job.prompt,
             reason=ending.reason,
@@ -159,6 +159,18 @@ class Packet(Data):
 def was_rejected(action: Action | ActionState) -> bool:
     """Of a denied call. A packet has only the error to tell by, and no policy's begins so."""
     return (action.error or "").startswith(REJECTED)
+
+
+def _versions(run: Run) -> Versions:
+    """Names the model that gave the last turn.
+
+    With no model left to ask it names the first, so that one outage is one group of handoffs.
+    """
+    specs = {model.origin: model.spec for model in run.terms.models} if run.terms else {}
+    if run.streaks.outage_since_ms is not None or specs.keys() <= run.streaks.ruled_out:
+        return run.versions
+    answered = (specs[s.turn.origin] for s in reversed(run.steps) if s.turn.origin in specs)
+    return run.versions.model_copy(update={"model": next(answered, run.versions.model)})
 
 
 def _brief_actions(run: Run) -> list[Action]:
