@@ -13,7 +13,7 @@ from roundsman_worker.hands import sandbox
 from roundsman_worker.hands.sandbox import host
 from roundsman_worker.hands.sandbox.custody import LOST
 from roundsman_worker.hands.sandbox.processes import remove_tree
-from tests.sandbox.props import printed, script_of
+from tests.sandbox.props import after, printed, script_of
 from tests.support.processes import until
 
 
@@ -112,6 +112,14 @@ def test_a_loss_that_the_driver_finds_is_told_once_and_a_failure_needs_no_person
         printed("three"),
     ]
     assert len(noted.had("provision")) == 2
+
+
+def test_a_workspace_whose_label_was_left_empty_is_lost_and_made_anew(play, noted):
+    def empty_the_label():
+        noted.had("provision")[0].with_name("label.json").write_text("")
+
+    told = play(Sandbox(driver=noted), "one", after(empty_the_label, "two"), "three")
+    assert told == [printed("one"), LOST, printed("three")]
 
 
 def test_parent_and_child_are_each_told_of_a_lent_sandboxs_loss(play, noted):

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
+from pydantic import ValidationError
+
 from roundsman.core.values import FORMAT, Data
 from roundsman.store.formats import dump, parse
 from roundsman.tools import ToolError
@@ -73,7 +75,7 @@ class Workspace:
     def label(self) -> Label | None:
         try:
             return parse(Label, self.label_path.read_text())
-        except FileNotFoundError:
+        except (FileNotFoundError, ValidationError):  # a host that crashes may leave it empty
             return None
 
     @property
@@ -81,6 +83,7 @@ class Workspace:
         return label.id if (label := self.label) else None
 
     def write_label(self, label: Label) -> None:
+        """Not `write_atomically`, whose waits for the disk would hold up every round."""
         draft = self.label_path.with_suffix(".draft")
         draft.write_text(dump(label))
         draft.replace(self.label_path)
