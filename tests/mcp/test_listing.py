@@ -118,6 +118,18 @@ def test_arguments_are_checked_before_they_leave(play, site):
     assert [call.body["params"]["arguments"] for call in site.calls] == [good]
 
 
+def test_the_names_of_arguments_are_matched_as_their_values_are(play, site):
+    patterned = {"^(\\p{L}+)+$": {"type": "integer"}}
+    schema = {"patternProperties": patterned, "additionalProperties": False}
+    site.tools = [listed("do", properties={"1st": {}}, **schema)]
+    good = {"é": 1, "1st": "any"}
+    steps = [Call("s_do", **each) for each in ({"é": "one"}, {"a" * 100 + "!": 1}, good)]
+    mistyped, stray, _ = play(steps, MCP("s", url=site.url)).actions
+    assert mistyped.error == "Bad arguments: é: 'one' is not of type 'integer'"
+    assert "Additional properties are not allowed" in stray.error
+    assert [call.body["params"]["arguments"] for call in site.calls] == [good]
+
+
 def test_a_schema_that_refers_elsewhere_is_not_fetched(play, site):
     remote = listed("remote", properties={"a": {"$ref": f"{site.origin}/schema"}})
     site.tools = [remote, listed("broken", properties={"a": {"type": 7}}), listed("do")]

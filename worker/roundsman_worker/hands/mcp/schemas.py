@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 from jsonschema import Draft202012Validator, SchemaError, ValidationError, validators
@@ -74,13 +74,42 @@ def _dialect(schema: Json) -> Any:
 @cache
 def _linear(dialect: Any) -> Any:
     """A pattern that backtracks would stop the event loop, so they are not given to `re`."""
-    return validators.extend(dialect, {"pattern": _match})  # type: ignore[no-untyped-call]
+    checks = {
+        "pattern": _match,
+        "patternProperties": _check_patterned,
+        "additionalProperties": partial(_check_others, dialect.VALIDATORS["additionalProperties"]),
+    }
+    return validators.extend(dialect, checks)  # type: ignore[no-untyped-call]
 
 
 def _match(_validator: Any, pattern: str, value: Json, _schema: Json) -> Iterator[ValidationError]:
-    matcher = _matcher(pattern)
-    if matcher and isinstance(value, str) and not matcher.isinstance_python(value):
+    if isinstance(value, str) and not _may_match(pattern, value):
         yield ValidationError(f"does not match {pattern!r}")
+
+
+def _check_patterned(
+    validator: Any, schemas: dict[str, Json], value: Json, _schema: Json
+) -> Iterator[ValidationError]:
+    for pattern, schema in schemas.items():
+        if isinstance(value, dict) and (matcher := _matcher(pattern)):
+            for name in filter(matcher.isinstance_python, value):
+                yield from validator.descend(value[name], schema, path=name)
+
+
+def _check_others(
+    usual: Any, validator: Any, allowed: Json, value: Json, schema: dict[str, Json]
+) -> Iterator[ValidationError]:
+    """The usual check, told by name which properties a pattern may cover."""
+    if isinstance(value, dict):
+        patterns = schema.get("patternProperties", ())
+        covered = {name for name in value for pattern in patterns if _may_match(pattern, name)}
+        known = covered.union(schema.get("properties", ()))
+        yield from usual(validator, allowed, value, {"properties": known})
+
+
+def _may_match(pattern: str, text: str) -> bool:
+    matcher = _matcher(pattern)
+    return matcher is None or matcher.isinstance_python(text)
 
 
 @lru_cache(maxsize=1024)
