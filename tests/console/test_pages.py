@@ -107,6 +107,15 @@ def test_a_message_sent_twice_waits_once_behind_a_review(desk):
     assert "x" * 5_000_001 in refused.text
 
 
+def test_a_reopened_run_shows_only_the_rounds_that_count_against_its_limit(desk):
+    run = desk.submit(limits={"max_rounds": 1})
+    run.wait(PATIENCE_S)
+    run.send("And another thing.")
+    packet = run.wait(PATIENCE_S)
+    assert packet.rounds == 2
+    assert "<strong>1</strong> of 1<" in desk.visitor().get(f"/packets/{packet.id}").text
+
+
 def test_a_reviewer_can_open_the_jobs_attachments_and_no_other_tenant_can(desk):
     files = {kind: io.BytesIO() for kind in ("PNG", "PDF")}
     for kind, file in files.items():
