@@ -38,10 +38,14 @@ class Archivist:
 
     async def run_forever(self) -> None:
         while True:
+            moved = 0
             try:
-                await asyncio.sleep(0 if await self.move_some() else IDLE_S)
+                moved = await self.move_some()
             except StoreUnavailable:
-                await asyncio.sleep(IDLE_S)
+                pass  # the tick logs an outage
+            except Exception as error:  # nothing else would start it again
+                logger.error("could not look for runs to archive", error=str(error))
+            await asyncio.sleep(0 if moved else IDLE_S)
 
     async def move_some(self) -> int:
         """Return how many were dealt with, so that a failing archive is not hammered."""
