@@ -20,7 +20,6 @@ from roundsman_dispatcher.delivery.courier import Courier
 from roundsman_dispatcher.tick import Desk
 from roundsman_dispatcher.upkeep import Upkeep
 
-DEFAULT_HOST = LOOPBACK
 DEFAULT_PORT = 8484
 
 logger = get_logger(__name__)
@@ -29,7 +28,7 @@ logger = get_logger(__name__)
 def run_dispatcher(
     settings: Settings,
     *,
-    host: str = DEFAULT_HOST,
+    host: str = LOOPBACK,
     port: int = DEFAULT_PORT,
     on_listening: Callable[[int], None] | None = None,
 ) -> None:

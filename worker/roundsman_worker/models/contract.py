@@ -8,7 +8,8 @@ from roundsman.core.model import Model
 from roundsman.core.transcript import Message, ToolDefinition, Turn, Usage
 from roundsman.core.trouble import Trouble
 
-OnDelta = Callable[[Literal["text_delta", "thinking"], str], None]
+DeltaKind = Literal["text_delta", "thinking"]
+OnDelta = Callable[[DeltaKind, str], None]
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,12 @@ from typing import ClassVar, Literal
 
 from roundsman.core.transcript import ToolCall, Turn, Usage
 from roundsman.core.values import Json, encodable, storable
-from roundsman_worker.models.contract import OnDelta, Reply, Request
+from roundsman_worker.models.contract import DeltaKind, OnDelta, Reply, Request
 from roundsman_worker.models.errors import Complaint
 from roundsman_worker.models.history import AnyPart, portable, without_dangling_thinking
 from roundsman_worker.models.options import body_options
 
 Finish = Literal["whole", "cut", "refused"]
-DeltaKind = Literal["text_delta", "thinking"]
 Object = dict[str, Json]
 
 _UNKNOWN_FIELD = r"(unknown|unrecogni[sz]ed|unexpected|extra) (\w+ )?(field|param|argument|input)"

@@ -4,9 +4,9 @@ from collections import defaultdict
 
 from roundsman.core.transcript import File, Message, Text, Thinking, ToolCall, ToolResult, Turn
 from roundsman.core.values import Json, as_text
-from roundsman_worker.models.contract import OnDelta, Reply, Request
+from roundsman_worker.models.contract import DeltaKind, OnDelta, Reply, Request
 from roundsman_worker.models.errors import BrokenStream, Complaint
-from roundsman_worker.models.exchange import DeltaKind, Exchange, Finish, Object, picked, string
+from roundsman_worker.models.exchange import Exchange, Finish, Object, picked, string
 from roundsman_worker.models.files import is_image
 from roundsman_worker.models.history import AnyPart, without_dangling_thinking
 from roundsman_worker.models.usage import anthropic_usage
