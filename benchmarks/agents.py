@@ -1,9 +1,11 @@
 """The work as Roundsman agents. A run's `data` gives its rounds and its model's delay."""
 
 import asyncio
+from typing import Any
 
 from benchmarks.work import decision, random_text
 from roundsman import Agent, Call, Limits, Progress, RunView, Scripted, tool
+from roundsman.tools import Tool
 
 LIMITS = Limits(max_rounds=1000)
 
@@ -33,7 +35,10 @@ def caller_of(tool_name: str) -> Scripted:
     return Scripted(decide)
 
 
-on_the_loop, in_threads = (
-    Agent(name, model=caller_of(its.name), tools=[its], done_when=all_rounds_played, limits=LIMITS)
-    for name, its in (("async", act), ("threads", act_in_thread))
-)
+def agent(name: str, its_tool: Tool, **more: Any) -> Agent:
+    return Agent(name, model=caller_of(its_tool.name), tools=[its_tool], limits=LIMITS, **more)
+
+
+plain = agent("plain", act)
+threads = agent("threads", act_in_thread)
+checked = agent("checked", act, done_when=all_rounds_played)

@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 from benchmarks.work import Load, Transcript, WorkNotDone
@@ -34,18 +35,18 @@ class Rig:
             "client": os.getpid(),
         }
 
-    async def submit(self, load: Load, agent: str = "async") -> list[AsyncRunHandle]:
-        data = {"rounds": load.rounds, "model_s": load.model_s}
-        submits = (self.client.submit(agent, "Work.", data=data) for _ in range(load.runs))
-        return await asyncio.gather(*submits)
+    async def submit(self, load: Load, agent: str = "checked") -> list[AsyncRunHandle]:
+        data, limits = {"rounds": load.rounds, "model_s": load.model_s}, {"max_rounds": load.rounds}
+        submit = partial(self.client.submit, agent, "Work.", data=data, limits=limits)
+        return await asyncio.gather(*(submit() for _ in range(load.runs)))
 
     async def wait(self, runs: Sequence[AsyncRunHandle]) -> None:
         for run in runs:
             packet = await run.wait(PATIENCE_S)
-            if not packet.ok:
+            if packet.reason not in ("completed", "max_rounds"):  # with a `done_when`, or none
                 raise WorkNotDone(f"A run ended with {packet.reason}: {packet.detail}")
 
-    async def play(self, load: Load, agent: str = "async") -> tuple[float, float, list[str]]:
+    async def play(self, load: Load, agent: str = "checked") -> tuple[float, float, list[str]]:
         """When the first submit began, when the last packet came, and the runs."""
         began = time.monotonic()
         runs = await self.submit(load, agent)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks.gauges import figure, machine
 from benchmarks.peers.report import Samples, best_finalists, print_report
-from benchmarks.peers.sides import TUNING, Entrant
+from benchmarks.peers.sides import OURS, OURS_CHECKED, TUNING, Entrant
 from benchmarks.peers.trials import TRIALS, Trial
 
 WHOLE_RUN = ["--json", "dist/performance.json", "--plot", "docs/images/performance.png"]
@@ -24,7 +24,7 @@ def parse_options() -> argparse.Namespace:
         "--sides",
         nargs="+",
         type=Entrant.named,
-        default=[Entrant.named(name) for name in TUNING],
+        default=[Entrant.named(name) for name in dict.fromkeys((OURS, OURS_CHECKED, *TUNING))],
         metavar="SIDE",
         help=f"of {', '.join(TUNING)}; dbos:style=async,pool=8 changes a side's tuning",
     )

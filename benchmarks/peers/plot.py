@@ -8,10 +8,15 @@ from matplotlib.figure import Figure
 
 from benchmarks.gauges import figure
 from benchmarks.peers.report import MEASURES, Samples
-from benchmarks.peers.sides import OURS
+from benchmarks.peers.sides import OURS, OURS_CHECKED
 from benchmarks.work import Load
 
-NAMES = {OURS: "Roundsman", "dbos": "DBOS", "langgraph": "LangGraph"}
+NAMES = {
+    OURS: "Roundsman",
+    OURS_CHECKED: "with done_when",
+    "dbos": "DBOS",
+    "langgraph": "LangGraph",
+}
 OUR_COLOUR, PEER_COLOUR, INK = "#2563eb", "#b4bcc8", "#374151"
 COLUMNS = 2
 

@@ -29,12 +29,12 @@ class Measure:
     def title(self, loads: dict[str, Load]) -> str:
         return self.heading.format_map(vars(loads[self.trial]))
 
-    def ratio(self, by_side: dict[str, list[float]]) -> float | None:
+    def ratio(self, by_side: dict[str, list[float]], ours: str = OURS) -> float | None:
         """Our median over the best peer's."""
         peers = [statistics.median(v) for side, v in by_side.items() if not side.startswith(OURS)]
-        if OURS not in by_side or not peers:
+        if ours not in by_side or not peers:
             return None
-        return statistics.median(by_side[OURS]) / (max if self.more_is_better else min)(peers)
+        return statistics.median(by_side[ours]) / (max if self.more_is_better else min)(peers)
 
     def verdict(self, target: float | None, by_side: dict[str, list[float]]) -> str:
         if target is None:
@@ -97,12 +97,12 @@ def print_report(samples: Samples, sides: list[str], loads: dict[str, Load]) -> 
 def _rows(samples: Samples, sides: list[str], loads: dict[str, Load]) -> Iterator[list[str]]:
     for measure in MEASURES:
         if by_side := samples.get(measure.name):
-            ratio = measure.ratio(by_side)
+            ratios = [measure.ratio(by_side, side) for side in sides if side.startswith(OURS)]
             applies = not measure.absolute or loads[measure.trial] == TRIALS[measure.trial].load
             yield [
                 measure.title(loads),
                 *(with_spread(by_side[side]) for side in sides),
-                "" if ratio is None else f"{figure(ratio)}x",
+                ", ".join(f"{figure(ratio)}x" for ratio in ratios if ratio is not None),
                 measure.verdict(measure.must, by_side) if applies else "",
                 measure.verdict(measure.aim, by_side) if applies else "",
             ]

@@ -12,10 +12,12 @@ from benchmarks.work import Load, Transcript
 OURS = "roundsman"
 
 TUNING = {
-    OURS: {"style": "async"},
+    OURS: {"style": "plain"},
     "dbos": {"style": "start", "pool": "8", "threads": "any", "ping": "no", "format": "json"},
     "langgraph": {"style": "async", "pool": "20", "history": "delta"},
 }
+OURS_CHECKED = f"{OURS}:style=checked"
+"""The same work, with a `done_when` to ask after each round. The peers have no such step."""
 FINALISTS = {
     ("dbos", "burst"): ["", "style=call", "style=async,threads=8"],
     ("dbos", "alone"): ["style=call"],

@@ -75,7 +75,7 @@ class Backlog:
         }
 
     async def _submit(self, data: object = BRIEF, tenant: str | None = None) -> AsyncRunHandle:
-        return await self._rig.client.submit("async", "Work.", data=data, tenant=tenant)
+        return await self._rig.client.submit("checked", "Work.", data=data, tenant=tenant)
 
     async def _get(self, path: str) -> None:
         (await self._web.get(path)).raise_for_status()  # a redirect to the sign-in page raises too

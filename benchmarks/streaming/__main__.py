@@ -16,7 +16,7 @@ from benchmarks.streaming.server import CHUNK, CHUNKS, running_provider
 from benchmarks.work import Load, WorkNotDone
 from tests.support.provider import PROTOCOLS
 
-SCRIPTED = "async"
+SCRIPTED = "checked"
 
 
 async def through_fleet(rig: Rig, agent: str, load: Load) -> dict[str, float]:

@@ -2,7 +2,7 @@
 
 import os
 
-from benchmarks.agents import LIMITS, act, all_rounds_played, on_the_loop
+from benchmarks.agents import LIMITS, act, all_rounds_played, checked
 from roundsman import Agent, Model, Price
 
 
@@ -12,7 +12,7 @@ def agent_on(protocol: str, path: str) -> Agent:
     return Agent(protocol, model=model, tools=[act], done_when=all_rounds_played, limits=LIMITS)
 
 
-scripted = on_the_loop
+scripted = checked
 responses = agent_on("openai", "/v1")
 chat = agent_on("openai-chat", "/v1")
 messages = agent_on("anthropic", "")

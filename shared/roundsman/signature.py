@@ -4,7 +4,7 @@ import inspect
 import json
 from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, fields, is_dataclass
-from types import SimpleNamespace
+from types import NoneType, SimpleNamespace
 from typing import Annotated, Any, get_args, get_type_hints
 
 import docstring_parser
@@ -40,7 +40,7 @@ class _ToolSchema(GenerateJsonSchema):
         return super().json_or_python_schema(schema) | ({"writeOnly": True} if secret else {})
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Arguments:
     values: dict[str, Any]
     """As the function takes them, defaults included."""
@@ -130,7 +130,11 @@ def _parameter_types(function: Callable[..., Any]) -> dict[str, Any]:
 
 def meaning(value: Any) -> Json:
     """Unlike a dump, this masks and excludes nothing, and gives a set no order."""
+    if type(value) in (str, int, bool, NoneType):
+        return value
     match value:
+        case float():
+            return int(value) if value.is_integer() else to_jsonable_python(value)
         case SecretStr() | SecretBytes() | Secret():
             return meaning(value.get_secret_value())
         case BaseModel():
@@ -141,8 +145,6 @@ def meaning(value: Any) -> Json:
             return sorted(map(meaning, value), key=digest)
         case list() | tuple():
             return [meaning(item) for item in value]
-        case float() if value.is_integer():
-            return int(value)
     if is_dataclass(value):
         return {field.name: meaning(getattr(value, field.name)) for field in fields(value)}
     return to_jsonable_python(value, bytes_mode="hex", fallback=repr)

@@ -9,7 +9,7 @@ from opentelemetry import trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 _TRACER = trace.get_tracer("roundsman")
-_NO_SPAN = nullcontext(trace.INVALID_SPAN)
+NO_SPAN = nullcontext(trace.INVALID_SPAN)
 _W3C = TraceContextTextMapPropagator()
 
 
@@ -18,6 +18,11 @@ def traceparent() -> str | None:
     carrier: dict[str, str] = {}
     _W3C.inject(carrier)
     return carrier.get("traceparent")
+
+
+def is_tracing() -> bool:
+    """Whether there is a span for others to join."""
+    return trace.get_current_span() is not trace.INVALID_SPAN
 
 
 def span(
@@ -29,7 +34,7 @@ def span(
     kind: trace.SpanKind = trace.SpanKind.INTERNAL,
 ) -> AbstractContextManager[trace.Span]:
     if not parent and isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
-        return _NO_SPAN
+        return NO_SPAN
     return _TRACER.start_as_current_span(
         f"{operation} {subject}",
         context=_W3C.extract({"traceparent": parent}) if parent else None,

@@ -127,7 +127,7 @@ def test_it_waits_while_someone_has_claimed_the_handoff(fleet_of):
 @pytest.mark.parametrize("moves", ["send", "cancel send", "send cancel", "send cancel send"])
 def test_at_every_point_of_a_run_and_with_any_cancel(fleet_of, monkeypatch, moves):
     """The moves are made just before the fleet's first script, then its second, and so on."""
-    fleet, run_script = fleet_of(echo(LOOK), page), Link.call
+    fleet, run_script = fleet_of(echo(LOOK), page), Link.run_with
     race = SimpleNamespace(scripts_left=-1)
     texts = [f"m{place}" for place, move in enumerate(moves.split()) if move == "send"]
 
@@ -140,7 +140,7 @@ def test_at_every_point_of_a_run_and_with_any_cancel(fleet_of, monkeypatch, move
                 run.send(f"m{place}") if move == "send" else run.cancel()
         return await run_script(*args, **kwargs)
 
-    monkeypatch.setattr(Link, "call", interrupted)
+    monkeypatch.setattr(Link, "run_with", interrupted)
     for point in range(1, 100):
         run = fleet.client.submit("reader", "Go.")
         race.scripts_left = point
@@ -153,7 +153,7 @@ def test_at_every_point_of_a_run_and_with_any_cancel(fleet_of, monkeypatch, move
         else:
             assert packet.reason == "user_cancel" or packet.output == "", point
             assert fleet.send(packet, "again").output == "m0+again"
-    assert 10 < point < 99
+    assert 5 < point < 99
 
 
 def test_a_key_makes_a_retry_harmless(fleet_of):

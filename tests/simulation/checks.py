@@ -95,10 +95,16 @@ def only_the_lease_holder_writes(after):
         run_id, token = command.args.get("id"), command.args.get("token")
         if command.name == "lease" and command.answer:
             holders[run_id] = token
-        elif command.name == "commit" and command.answer == "ok":
-            if command.args["op"] not in made and token not in (None, holders.get(run_id)):
+        elif command.name == "commit" and command.answer in ("ok", "sent"):
+            if (write := (run_id, command.args["version"], command.args["op"])) in made:
+                continue
+            made.add(write)
+            if command.presumes:
+                holders.setdefault(run_id, token)
+            if token not in (None, holders.get(run_id)):
                 yield f"{command.sender} wrote to {run_id} after another had leased it"
-            made.add(command.args["op"])
+            if command.args["place"] != "leased":
+                holders.pop(run_id, None)
 
 
 # No repeated effect

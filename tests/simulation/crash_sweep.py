@@ -57,6 +57,7 @@ class OneCrash(Calm):
             leased=bool(on_lease) and _leaves_it_leased(on_lease[-1]),
             straight_after_a_record=(side, command.name) == ("after", "commit"),
             straight_after_the_lease=command.name == "lease",
+            unasked=side == "before" and command.presumes,
         )
 
 

@@ -48,6 +48,8 @@ class Crash:
     leased: bool
     straight_after_a_record: bool
     straight_after_the_lease: bool
+    unasked: bool
+    """Its round had begun, and the write that it never made would have taken the lease."""
 
 
 @dataclass(frozen=True)
@@ -89,12 +91,13 @@ def _recovered(case, crash):
     made = last == SPOKEN_ASK or not crash.straight_after_a_record
     if last.kind in ("ask", "intent"):  # its hold counts in full, made or not
         stored[-1] = replace(last, made=made, micros=crash.held_micros)
-    if crash.leased and rest[0] in (QUICK_ASK, SPOKEN_ASK) and not crash.straight_after_the_lease:
+    begun = crash.unasked or (crash.leased and not crash.straight_after_the_lease)
+    if begun and rest[0] in (QUICK_ASK, SPOKEN_ASK):
         stored.append(QUICK_ASK)  # made, and lost with its worker
     if case.has_no_time_to_recover and last != SUBMIT:
         return [*stored, end("timed_out")]
     if not crash.leased:
-        return case.records
+        return [*stored, *rest]
 
     if last.kind in ("ask", "delegate"):
         return [*stored, TAKEOVER, last, *rest]

@@ -64,6 +64,11 @@ class Command:
         record = json.loads(self.words[6]) if self.name == "commit" else {"entries": []}
         return [entry for _, entry in record["entries"]]
 
+    @property
+    def presumes(self):
+        """Whether it is a commit that takes a lease which was never asked for."""
+        return self.name == "commit" and "worker" in self.args
+
     def __str__(self):
         facts = [
             f"{key}={self.args[key]}"

@@ -71,6 +71,7 @@ def _tally(after, storm):
     entries = [entry for run in runs for entry in run.entries]
     kinds = Counter(entry.kind for entry in entries)
     sent = Counter((command.name, command.answer == "fenced") for command in after.commands)
+    presumed = Counter(command.answer for command in after.commands if command.presumes)
     answers = Counter((c.name, c.answer) for c in after.commands if c.name == "reserve")
     limits_hit = Counter(packet.limit_hit for packet in packets)
     return {
@@ -105,6 +106,8 @@ def _tally(after, storm):
             {
                 "takeovers": kinds["taken_over"],
                 "fenced writes": sent["commit", True],
+                "presumed leases taken": presumed["ok"] + presumed["sent"],
+                "presumed leases refused": presumed["fenced"],
                 "runs put back": sent["put_back", False],
                 "late results": sent["late", False],
                 "reconciles": kinds["reconciled"],

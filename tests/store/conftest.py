@@ -42,7 +42,9 @@ class Bench:
         return sent
 
     def lease(self, message, worker="w1"):
-        return finish(self.store.schedule.lease(message.run_id, message.version, worker, LEASE_MS))
+        lessee = {"name": worker, "lease_ms": LEASE_MS}
+        granted = finish(self.store.schedule.lease(message.run_id, message.version, lessee))
+        return granted and granted[0]
 
     def journal(self, lease):
         return Journal(self.store, finish(read_run(self.store, lease.id)), lease.token)

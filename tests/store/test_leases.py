@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import pytest
 
 from roundsman.core import endings, log
@@ -14,7 +12,7 @@ def hold(micros):
 
 def write(journal, *entries, place="leased"):
     journal.extend(entries)
-    return finish(journal.commit(place))
+    return finish(journal.send(journal.seal(place))).cancelled_by
 
 
 def test_a_doubled_or_stale_message_gets_no_lease(bench):
@@ -116,6 +114,6 @@ def test_a_replica_catches_up_and_is_dropped_if_the_log_took_another_course(benc
     assert finish(read_run(bench.store, lease.id, old)).run is old.run
     assert old.run.meter.held_micros == 7
 
-    stray = replace(finish(read_run(bench.store, lease.id)), op="elsewhere")
+    stray = finish(read_run(bench.store, lease.id))._replace(op="elsewhere")
     stray.run.meter.held_micros = 999
     assert finish(read_run(bench.store, lease.id, stray)).run.meter.held_micros == 7

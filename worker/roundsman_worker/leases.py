@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 
 from roundsman.core.manifest import Manifest
-from roundsman.store.replies import Header
+from roundsman.store.replies import Header, Lessee
 from roundsman.store.store import Store
 
 
@@ -15,6 +15,9 @@ class Lease:
         self.token = header.token
         self.cancelled_by: str | None = None
         self.lost = False
+        self.has_committed = False
+        self.has_mail = False
+        """As of the last commit."""
         self.interrupt: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         """Done once the run is cancelled or the lease is lost."""
         self.note(header.cancelled_by)
@@ -32,6 +35,9 @@ class Leases:
     ) -> None:
         self.worker = worker
         self.lease_ms = lease_ms
+        self.lessee = Lessee(name=worker, lease_ms=lease_ms)
+        self.may_presume = False
+        """Not when the store is nearly full, since it stops new rounds by refusing leases."""
         self.held: dict[str, Lease] = {}
         self.queues = queues
         self._manifests = manifests
@@ -54,6 +60,7 @@ class Leases:
             is_broker=is_broker,
             tools_only=self._tools_only,
         )
+        self.may_presume = renewal.has_spare_memory
         for token in (*renewal.cancelled, *renewal.lost):
             lease, by = held[token], renewal.cancelled.get(token)
             lease.interrupt.get_loop().call_soon_threadsafe(lease.note, by, by is None)

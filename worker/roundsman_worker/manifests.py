@@ -7,11 +7,10 @@ from typing import Any
 from roundsman.agent import Agent
 from roundsman.core.estimates import FIRST_CHARS_PER_TOKEN
 from roundsman.core.manifest import Manifest, Versions
-from roundsman.core.model import Model
+from roundsman.core.model import SCRIPTED, Model
 from roundsman.core.values import digest
 from roundsman.scrubbing import key_digests
 from roundsman.tools import Tool
-from roundsman_worker.models.sources import SCRIPTED
 
 PROMPT_SHARE_OF_INPUT = 0.6
 

@@ -1,36 +1,47 @@
 """Runs that this worker has seen lately, so that a round reads only what is new in its log."""
 
+import asyncio
 from collections import OrderedDict
+from typing import NamedTuple
 
-from roundsman.store.journal import Replica, read_run
+from roundsman.store.journal import Replica
 from roundsman.store.replies import Header
-from roundsman.store.store import Store
 
 MAX_RUNS = 10_000
 MAX_BYTES = 64_000_000
 
 
+class Kept(NamedTuple):
+    replica: Replica
+    at_ms: int
+    quiet_lease: Header | None
+    """Its last round's, if the next was sent at once and there was no news for it."""
+
+
 class Replicas:
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._kept: OrderedDict[str, Replica] = OrderedDict()
+    """A round that fails never gives its replica back, so none is ahead of the store."""
+
+    def __init__(self) -> None:
+        self._kept: OrderedDict[str, Kept] = OrderedDict()
         self._bytes = 0
+        self.on_their_way: dict[str, asyncio.Event] = {}
+        """Runs whose round is making its last write. Their next message may outrun its reply."""
 
-    async def take(self, header: Header) -> Replica:
-        """A round that fails never gives its replica back, so none is ahead of the store."""
-        known = self._remove(header.id)
-        if known and (known.run.version, known.op) == (header.version, header.op):
-            return known
-        return await read_run(self._store, header.id, known)
+    async def peek(self, run_id: str) -> Kept | None:
+        if arrival := self.on_their_way.get(run_id):
+            await arrival.wait()
+        return self._kept.get(run_id)
 
-    def keep(self, replica: Replica) -> None:
-        self._remove(replica.run.id)
-        self._kept[replica.run.id] = replica
-        self._bytes += replica.run.content_bytes
+    def take(self, run_id: str) -> Replica | None:
+        if (kept := self._kept.pop(run_id, None)) is None:
+            return None
+        self._bytes -= kept.replica.run.content_bytes
+        return kept.replica
+
+    def keep(self, kept: Kept) -> None:
+        run = kept.replica.run
+        self.take(run.id)
+        self._kept[run.id] = kept
+        self._bytes += run.content_bytes
         while len(self._kept) > MAX_RUNS or (self._bytes > MAX_BYTES and len(self._kept) > 1):
-            self._remove(next(iter(self._kept)))
-
-    def _remove(self, run_id: str) -> Replica | None:
-        replica = self._kept.pop(run_id, None)
-        self._bytes -= replica.run.content_bytes if replica else 0
-        return replica
+            self.take(next(iter(self._kept)))

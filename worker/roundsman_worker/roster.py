@@ -71,9 +71,12 @@ class Served:
         self.recall = tool("read", name="recall_log" if names["recall"] else "recall")(recall)
         declared = any(each.signature.has_secrets for each in self.tools)
         self.has_secret_arguments = declared or bool(self.listers)  # a server may yet list some
+        self._own_toolboxes = Toolbox(self.tools), Toolbox([*self.tools, self.recall])
         self._toolboxes: dict[tuple[object, ...], Toolbox] = {}
 
     def toolbox(self, listings: Mapping[str, Listed], *, recalling: bool) -> Toolbox:
+        if not listings:
+            return self._own_toolboxes[recalling]
         kept = {name: listed for name, listed in listings.items() if name in self.listers}
         key = (recalling, *(listed.fingerprint for listed in kept.values()))
         if key not in self._toolboxes:

@@ -3,74 +3,65 @@
 lease → check limits → decide → validate → reserve → execute → persist → next round | packet
 """
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-
 import structlog
 
 from roundsman.core import endings, log
 from roundsman.core.errors import StoreUnavailable
 from roundsman.core.states import SUCCESSES
-from roundsman.core.values import FORMAT
 from roundsman.logs import get_logger
-from roundsman.store.journal import Fenced, Journal
-from roundsman.store.replies import RoundMessage
-from roundsman_worker.leases import Lease
+from roundsman.store.journal import Fenced
+from roundsman_worker.replicas import Kept
 from roundsman_worker.spans import round_span
 from roundsman_worker.steps.act import act
 from roundsman_worker.steps.assess import assess
 from roundsman_worker.steps.decide import decide
 from roundsman_worker.steps.isolate import lane
+from roundsman_worker.steps.lease import ask_for_lease, pass_on, presume_lease
 from roundsman_worker.steps.pauses import ForChildren, Hop, Pause, Wait
-from roundsman_worker.workplace import Round, Workplace, through_outage
+from roundsman_worker.workplace import Round, Workplace
 
 logger = get_logger(__name__)
 
 
 async def play_round(place: Workplace, run_id: str, version: int) -> None:
     """Whatever goes wrong here, the run stays due, and the dispatcher sends it round again."""
-    with structlog.contextvars.bound_contextvars(run_id=run_id):
-        try:
-            async with _leased(place, run_id, version) as round:
-                if round is not None:
-                    with round_span(round.run):
-                        await _persist(round, await _advance(round))
-                    if place.snapshots:
-                        await place.snapshots.after_round(round.run)
-        except Fenced:
-            logger.warning("lease lost")
-        except StoreUnavailable as error:
-            logger.warning("round put off", error=str(error))
+    bound = structlog.contextvars.bind_contextvars(run_id=run_id)
+    try:
+        kept = await place.replicas.peek(run_id)
+        if kept and (round := presume_lease(place, kept, version)):
+            try:
+                return await _play(round)
+            except Fenced:
+                if round.lease.has_committed:
+                    raise
+                kept = None  # there was news after all, so begin again
+        if round := await ask_for_lease(place, run_id, version, kept):
+            await _play(round)
+    except Fenced:
+        logger.warning("lease lost")
+    except StoreUnavailable as error:
+        logger.warning("round put off", error=str(error))
+    finally:
+        structlog.contextvars.reset_contextvars(**bound)
 
 
-@asynccontextmanager
-async def _leased(place: Workplace, run_id: str, version: int) -> AsyncIterator[Round | None]:
-    store, leases = place.store, place.leases
-    header = await store.schedule.lease(run_id, version, leases.worker, leases.lease_ms)
-    if header is None:  # the message was late, or doubled
-        yield None
-    elif header.agent not in place.roster or header.format > FORMAT or place.draining:
-        await store.schedule.put_back(header)
-        yield None
-    else:
-        lease = Lease(header)
-        leases.held[lease.token] = lease
-        try:
-            replica = await through_outage(lambda: place.replicas.take(header))
-            if replica.run.version != header.version:  # taken over while it was being read
-                raise Fenced(run_id)
-            journal = Journal(store, replica, lease.token)
-            yield Round(place, place.roster[header.agent], lease, journal)
-        finally:
-            del leases.held[lease.token]
+async def _play(round: Round) -> None:
+    place = round.place
+    try:
+        with round_span(round.run):
+            await _persist(round, await _advance(round))
+    finally:
+        del place.leases.held[round.lease.token]
+    if place.snapshots:
+        await place.snapshots.after_round(round.run)
 
 
 async def _advance(round: Round) -> Pause | None:
     """Take the run as far as one turn goes, or until it must pause."""
-    run, home = round.run, Hop(round.served.agent.queue)
+    run, served = round.run, round.served
     await _pick_up(round)
     if run.needs_turn and _may_go_on(round):
-        pause: Pause | None = home if round.served.tools_only else await decide(round)
+        pause: Pause | None = Hop(served.agent.queue) if served.tools_only else await decide(round)
         if pause:
             return pause
     if run.needs_turn or endings.due_stop(run):
@@ -81,8 +72,8 @@ async def _advance(round: Round) -> Pause | None:
         pause = await act(round)
         stops = endings.blocking_stop(run) or round.lease.cancelled_by
         if (stops and not run.delegations) or not run.open_actions:
-            if round.served.tools_only:
-                return home
+            if served.tools_only:
+                return Hop(served.agent.queue)
             await assess(round)
     return pause
 
@@ -118,7 +109,6 @@ async def _persist(round: Round, pause: Pause | None) -> None:
         logger.info("run ended", agent=run.job.agent, reason=run.state, rounds=run.rounds)
         return
 
-    must_send, home = False, round.served.agent.queue
     match pause:
         case ForChildren():
             round.move("waiting", "for its sub-agents")
@@ -131,11 +121,9 @@ async def _persist(round: Round, pause: Pause | None) -> None:
             await round.release("queued", queue=queue)
         case _:
             round.move("ready", "next round")
-            at_home = round.lease.header.queue == home
-            must_send = await round.release("sent" if at_home else "queued", queue=home)
-    place.replicas.keep(round.journal.replica)
-    if must_send:
-        place.send(RoundMessage(run.id, run.version, home))
+            await pass_on(round)
+            return
+    place.replicas.keep(Kept(round.journal.replica, round.now_ms, quiet_lease=None))
 
 
 async def _ending(round: Round) -> log.Stop | None:

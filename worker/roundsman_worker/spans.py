@@ -6,9 +6,8 @@ from opentelemetry.trace import Span, SpanKind
 
 from roundsman.core.ledger import ActionState
 from roundsman.core.run import Run
-from roundsman.tracing import mark_failed, span
+from roundsman.tracing import NO_SPAN, is_tracing, mark_failed, span
 from roundsman_worker.models.contract import ModelError, Reply
-from roundsman_worker.models.sources import SCRIPTED, Hosted, Source
 
 
 def round_span(run: Run) -> AbstractContextManager[Span]:
@@ -19,10 +18,9 @@ def round_span(run: Run) -> AbstractContextManager[Span]:
     return span("invoke_agent", agent, facts, parent=parent)
 
 
-def chat_span(source: Source, max_output_tokens: int) -> AbstractContextManager[Span]:
-    provider = name = SCRIPTED
-    if isinstance(source, Hosted):
-        provider, name = source.model.protocol.removesuffix("-chat"), source.model.name
+def chat_span(provider: str, name: str, max_output_tokens: int) -> AbstractContextManager[Span]:
+    if not is_tracing():
+        return NO_SPAN
     facts: dict[str, str | int] = {
         "gen_ai.provider.name": provider,
         "gen_ai.request.model": name,
@@ -52,6 +50,8 @@ def note_answer(chat: Span, answer: Reply | ModelError | None) -> None:
 
 
 def tool_span(action: ActionState) -> AbstractContextManager[Span]:
+    if not is_tracing():
+        return NO_SPAN
     facts: dict[str, str | int] = {
         "gen_ai.tool.name": action.tool,
         "gen_ai.tool.type": "function",

@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from roundsman.core import log
 from roundsman.core.errors import StoreUnavailable
 from roundsman.core.ledger import ActionState
 from roundsman.core.states import Live
@@ -20,7 +19,7 @@ from roundsman_worker.hands.lanes import Lanes
 from roundsman_worker.hands.toolbox import Toolbox
 from roundsman_worker.identity import is_known_dead
 from roundsman_worker.leases import Lease, Leases
-from roundsman_worker.models.sources import Asker
+from roundsman_worker.models.contract import Asker
 from roundsman_worker.replicas import Replicas
 from roundsman_worker.roster import Served
 from roundsman_worker.sealing import Hidden, Sealer
@@ -51,7 +50,7 @@ class Workplace:
     """What a drain waits for."""
 
     def __post_init__(self) -> None:
-        self.replicas = Replicas(self.store)
+        self.replicas = Replicas()
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)
@@ -78,13 +77,15 @@ class Round:
         self.lease = lease
         self.journal = journal
         self.run = journal.run
+        self.add = journal.add
         self.scrubber = place.scrubber
         self.began_ms = self.now_ms
         self.if_unsaved: Callable[[], None] | None = None
         """Called if the next write is fenced out."""
         self._writing = asyncio.Lock()
-        self.learn_secrets(map(place.sealer.open, self.run.sealed[self.run.unsealed :]))
-        self.run.unsealed = len(self.run.sealed)
+        if self.run.sealed or self.run.secrets:
+            self.learn_secrets(map(place.sealer.open, self.run.sealed[self.run.unsealed :]))
+            self.run.unsealed = len(self.run.sealed)
 
     @property
     def now_ms(self) -> int:
@@ -106,7 +107,7 @@ class Round:
 
     @property
     def tools(self) -> Mapping[str, Tool[..., Any]]:
-        return self.toolbox(recalling=True).tools
+        return self.served.toolbox(self.run.listings, recalling=True).tools
 
     def toolbox(self, *, recalling: bool) -> Toolbox:
         """The model is shown the recall tool only once there is something to recall."""
@@ -141,9 +142,6 @@ class Round:
 
     async def ask_hands(self, question: Callable[[Inside], Awaitable[T]]) -> T:
         return await through_outage(lambda: question(self.inside()))
-
-    def add(self, *entries: log.Entry) -> None:
-        self.journal.extend(entries)
 
     def move(self, target: Live, why: str) -> None:
         if self.run.state != target:
@@ -184,4 +182,5 @@ class Round:
                 if_unsaved()
             raise
         self.lease.note(committed.cancelled_by)
+        self.lease.has_committed, self.lease.has_mail = True, committed.has_mail
         return committed.must_send

@@ -31,7 +31,6 @@ class ActionState:
     cleared: bool = False
     """It was judged, and may run without being judged again."""
     approved: bool = False
-    rejected: bool = False
     allowed_by_person: bool = False
     fingerprint: str | None = None
     preview: str | None = None

@@ -57,7 +57,7 @@ class Meter:
         asked, self.asked = self.asked, None
         assert asked is not None
         self.settle(asked.hold_micros, kind, cost_micros)
-        if usage:
+        if usage and (usage.input_tokens or usage.output_tokens):
             self.usage += usage
         return asked
 

@@ -11,6 +11,9 @@ Protocol = Literal["openai", "openai-chat", "anthropic"]
 Rate = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Seconds = Annotated[float, Field(gt=0, le=1e9)]
 
+SCRIPTED = "scripted"
+"""Stands for a script, wherever a model is named."""
+
 
 class Price(Data):
     """USD per million tokens. The cache rates default to `input`."""

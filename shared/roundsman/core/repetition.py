@@ -9,7 +9,7 @@ POLL_GAP_GROWTH = 1.5
 MAX_POLL_GAP_MS = 30_000
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _LastRun:
     result: str
     equal_in_a_row: int

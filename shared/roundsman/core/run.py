@@ -29,7 +29,23 @@ class Run(RunState):
             self.version += 1
 
     def apply(self, entry: log.Entry, at_ms: int) -> None:
-        match entry:
+        match entry:  # those of every round come first
+            case log.Moved():
+                self._on_moved(entry, at_ms)
+            case log.Asked():
+                self._on_asked(entry)
+            case log.Replied():
+                self._on_replied(entry)
+            case log.Judged():
+                self._on_judged(entry)
+            case log.Attempted():
+                self._on_attempted(entry, at_ms)
+            case log.AttemptEnded():
+                self._on_attempt_ended(entry, at_ms)
+            case log.Closed():
+                self._on_closed(entry, at_ms)
+            case log.Assessed():
+                self._on_assessed(entry, at_ms)
             case log.Submitted():
                 self._hear(entry.prompt)
                 self.standing = list(entry.standing)
@@ -37,8 +53,6 @@ class Run(RunState):
                 self.ticking_since_ms = at_ms if entry.ancestors else None
             case log.Started():
                 self.terms, self.limits, self.versions = entry, entry.limits, entry.versions
-            case log.Moved():
-                self._on_moved(entry, at_ms)
             case log.TakenOver():
                 self.streaks.crashes_alone += self.isolated
             case log.Isolated():
@@ -53,10 +67,6 @@ class Run(RunState):
             case log.Summarised():
                 self.meter.settle_ask("model", entry.bill.cost_micros, entry.bill.usage)
                 self.streaks.summary_tried = True
-            case log.Asked():
-                self._on_asked(entry)
-            case log.Replied():
-                self._on_replied(entry)
             case log.AskFailed():
                 self._on_ask_failed(entry)
             case log.Outage():
@@ -64,12 +74,6 @@ class Run(RunState):
             case log.RuledOut():
                 self.streaks.ruled_out.add(entry.origin)
                 self.streaks.failed_asks = 0
-            case log.Judged():
-                self._on_judged(entry)
-            case log.Attempted():
-                self._on_attempted(entry, at_ms)
-            case log.AttemptEnded():
-                self._on_attempt_ended(entry, at_ms)
             case log.Delegated():
                 self._on_delegated(entry, at_ms)
             case log.Rejoined():
@@ -81,12 +85,8 @@ class Run(RunState):
                 self.errors.append(f"{entry.source}: {entry.error}")
             case log.Reconciled():
                 self.actions[entry.action_id].on_reconciled(entry)
-            case log.Closed():
-                self._on_closed(entry, at_ms)
             case log.Answered():
                 self._on_answered(entry)
-            case log.Assessed():
-                self._on_assessed(entry, at_ms)
             case log.Stop():
                 self.stop = entry
             case log.Ended():
@@ -172,9 +172,11 @@ class Run(RunState):
             key = f"{self.inheriting_from or self.id}-{id}"
             actions.append(ActionState(id, round, key, call, call.arguments))
             self.actions[id] = actions[-1]
+            if call.sealed:
+                self.sealed.append(call.sealed)
         self.ledger += actions
-        self.sealed += [call.sealed for call in turn.calls if call.sealed]
         step = Step(turn, tuple(actions), round, len(self.timeline), entry.only, entry.draft)
+        self.step, self.latest_actions = step, step.actions
         self.steps.append(step)
         self.timeline.append(step)
         self.content_bytes += len(turn.model_dump_json())
@@ -269,7 +271,7 @@ class Run(RunState):
         if entry.missing is not None:
             self.missing = entry.missing
         # Evidence that was lost and found again is no gain, so flapping cannot hide a stall.
-        evidence = {digest(pair) for pair in entry.covered.items()}
+        evidence = set(map(digest, entry.covered.items()))
         if not evidence <= self.evidence_seen:
             self.evidence_seen |= evidence
             self.streaks.gain_round = self.rounds
@@ -284,8 +286,6 @@ class Run(RunState):
         self.resolved = entry if entry.closes_handoff else None
         for action in self.unknown_actions:
             action.waived = entry.resolution == "close"
-        if entry.resolution == "reject" and entry.action_id:
-            self.actions[entry.action_id].rejected = True
 
     def _on_approved(self, entry: log.Approved) -> None:
         action = self.actions[entry.action_id]

@@ -19,7 +19,7 @@ from roundsman.core.values import Json
 ERRORS_KEPT = 5
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Step:
     """A model's turn, with one action for each of its calls."""
 
@@ -36,7 +36,7 @@ class Step:
     """A cache, for whoever lays out the window."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Mark:
     """A point in the log from which the run can go on."""
 
@@ -77,6 +77,8 @@ class RunState:
     rounds: int = 0
     timeline: list[UserText | Step] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
+    step: Step | None = None
+    latest_actions: tuple[ActionState, ...] = ()
     rounds_before: int = 0
     """Those that no longer count, since a message reopened the run."""
     model_turns: int = 0
@@ -148,20 +150,12 @@ class RunState:
         return self.job.run_id
 
     @property
-    def step(self) -> Step | None:
-        return self.steps[-1] if self.steps else None
-
-    @property
     def rounds_left(self) -> int:
         return self.limits.max_rounds - self.rounds + self.rounds_before
 
     @property
     def open_actions(self) -> list[ActionState]:
         return [action for action in self.latest_actions if action.is_open]
-
-    @property
-    def latest_actions(self) -> tuple[ActionState, ...]:
-        return self.steps[-1].actions if self.steps else ()
 
     @property
     def delegations(self) -> list[ActionState]:

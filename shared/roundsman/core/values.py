@@ -59,6 +59,13 @@ def storable(value: Json, depth: int = 0) -> Json:
     raise ValueError(f"{type(value).__name__} is not JSON")
 
 
+def copied(value: Json) -> Json:
+    """Many times quicker than `deepcopy`."""
+    if isinstance(value, dict):
+        return {key: copied(item) for key, item in value.items()}
+    return [copied(item) for item in value] if isinstance(value, list) else value
+
+
 def as_text(value: Json) -> str:
     return value if isinstance(value, str) else _READABLE.encode(value)
 

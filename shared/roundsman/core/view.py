@@ -1,7 +1,6 @@
 """A run as users' code sees it: copies, so that nothing they do can change it."""
 
 from collections.abc import Sequence
-from copy import deepcopy
 from datetime import UTC, datetime
 from typing import Any
 
@@ -10,7 +9,7 @@ from roundsman.core.money import in_usd
 from roundsman.core.run import Run
 from roundsman.core.states import Effect, Status
 from roundsman.core.transcript import Usage
-from roundsman.core.values import Data, Json
+from roundsman.core.values import Data, Json, copied
 
 
 def as_datetime(at_ms: int) -> datetime:
@@ -44,13 +43,13 @@ class Action(Data):
             id=action.id,
             round=action.round,
             tool=action.tool,
-            arguments=deepcopy(action.arguments),
+            arguments=copied(action.arguments),
             idempotency_key=action.idempotency_key,
             status=action.status,
             effect=action.effect,
             started_at=None if started_ms is None else as_datetime(started_ms),
             attempts=action.attempts,
-            result=deepcopy(result),
+            result=copied(result),
             error=action.error,
             child_id=action.child_id if action.delegated else None,
             preview=action.preview if action.status == "awaiting_review" else None,
@@ -74,7 +73,7 @@ class Spend(Usage):
             model_usd=in_usd(meter.micros["model"]),
             tool_usd=in_usd(meter.micros["tool"]),
             retry_usd=in_usd(meter.micros["retry"]),
-            **dict(meter.usage),
+            **vars(meter.usage),
         )
 
 
@@ -132,12 +131,12 @@ class RunView:
 
     @property
     def data(self) -> Json:
-        return deepcopy(self._run.job.data)
+        return copied(self._run.job.data)
 
     @property
     def output(self) -> Json:
         """The model's latest whole answer, or None."""
-        return deepcopy(self._run.output)
+        return copied(self._run.output)
 
     @property
     def draft(self) -> str | None:

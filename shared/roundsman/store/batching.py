@@ -3,22 +3,29 @@
 import asyncio
 import math
 from collections import deque
+from contextlib import suppress
 from typing import Any
 
 import redis
 from hiredis import pack_command
 
 CONNECTIONS = 4
+"""Redis reads only so much from each before it syncs."""
 MAX_COMMANDS = 64
 MAX_BYTES = 1_000_000
 TIMEOUT_S = 5
 
 
 class Batcher:
-    """Every command must be safe to send twice, since a batch that fails is sent again."""
+    """Every command must be safe to send twice, since a batch that fails is sent again.
+
+    It keeps its connections: taking one from redis-py's pool costs more than the command does.
+    """
 
     def __init__(self, pool: Any) -> None:
         self._pool = pool
+        self._is_current = getattr(pool, "owns_connection", lambda _: True)  # Sentinel's has it
+        self._idle = [pool.make_connection() for _ in range(CONNECTIONS)]
         self._waiting: deque[tuple[bytes, asyncio.Future[Any]]] = deque()
         self._couriers: set[asyncio.Task[None]] = set()
         self._setting_out = False
@@ -26,41 +33,51 @@ class Batcher:
     def send(self, command: tuple[Any, ...]) -> asyncio.Future[Any]:
         reply = asyncio.get_running_loop().create_future()
         self._waiting.append((pack_command(command), reply))
-        self._call_a_courier()
+        if not self._setting_out:
+            self._call_a_courier()
         return reply
 
+    async def hang_up(self) -> None:
+        """Replace the connections that are idle."""
+        old, self._idle = self._idle, [self._pool.make_connection() for _ in self._idle]
+        for connection in old:
+            with suppress(redis.RedisError):
+                await connection.disconnect()
+
     def _call_a_courier(self) -> None:
-        if self._waiting and not self._setting_out and len(self._couriers) < CONNECTIONS:
+        if self._waiting and self._idle and not self._setting_out:
             self._setting_out = True
             courier = asyncio.create_task(self._carry())
-            courier.add_done_callback(self._replace_if_cancelled)
+            courier.add_done_callback(self._on_back)
             self._couriers.add(courier)
 
-    def _replace_if_cancelled(self, courier: asyncio.Task[None]) -> None:
-        """A loop that shuts down cancels every task, and their clean-up may still need Redis."""
+    def _on_back(self, courier: asyncio.Task[None]) -> None:
+        self._couriers.discard(courier)
+        # A loop that shuts down cancels every task, and their clean-up may still need Redis.
         if courier.cancelled():
-            self._couriers.discard(courier)
             self._setting_out = False
-            self._call_a_courier()
+        self._call_a_courier()
 
     async def _carry(self) -> None:
         """It starts once the tasks that are ready have had their turn, and takes what they left."""
-        commands, replies = self._take()
         self._setting_out = False
+        connection, (commands, replies) = self._idle.pop(), self._take()
         self._call_a_courier()
         try:
-            answers = await self._exchange(commands)
+            answers = await connection.retry.call_with_retry(
+                lambda: self._exchange(connection, commands),
+                lambda _: connection.disconnect(nowait=True),
+            )
         except Exception as error:
             # Those that waited meanwhile would only time out in their turn.
             replies += [reply for _, reply in self._waiting]
             answers = [error] * len(replies)
             self._waiting.clear()
         finally:
-            self._couriers.discard(asyncio.current_task())
+            self._idle.append(connection)
         for reply, answer in zip(replies, answers, strict=True):
             if not reply.done():
                 (reply.set_exception if isinstance(answer, Exception) else reply.set_result)(answer)
-        self._call_a_courier()
 
     def _take(self) -> tuple[list[bytes], list[asyncio.Future[Any]]]:
         commands: list[bytes] = []
@@ -73,27 +90,25 @@ class Batcher:
                 room -= len(command)
         return commands, replies
 
-    async def _exchange(self, commands: list[bytes]) -> list[Any]:
-        async def attempt() -> list[Any]:
-            try:
-                await connection.send_packed_command(b"".join(commands))
-                async with asyncio.timeout(TIMEOUT_S):
-                    return [await _answer(connection) for _ in commands]
-            except TimeoutError:
-                raise redis.TimeoutError("Timeout reading from socket") from None
-
-        connection = await self._pool.get_connection()
+    async def _exchange(self, connection: Any, commands: list[bytes]) -> list[Any]:
+        if not (connection.is_connected and self._is_current(connection)):
+            await _connect(connection)
+        answers = []
         try:
-            answers: list[Any] = await connection.retry.call_with_retry(
-                attempt, lambda _: connection.disconnect(nowait=True)
-            )
-            return answers
-        finally:
-            await self._pool.release(connection)
+            async with asyncio.timeout(TIMEOUT_S):
+                await connection.send_packed_command(b"".join(commands), check_health=False)
+                for _ in commands:
+                    try:
+                        answers.append(await connection.read_response(timeout=math.inf))
+                    except redis.ResponseError as refusal:
+                        answers.append(refusal)
+        except TimeoutError:
+            raise redis.TimeoutError("Timeout reading from socket") from None
+        return answers
 
 
-async def _answer(connection: Any) -> Any:
-    try:
-        return await connection.read_response(timeout=math.inf)
-    except redis.ResponseError as refusal:
-        return refusal
+async def _connect(connection: Any) -> None:
+    await connection.disconnect(nowait=True)
+    connection.socket_timeout = TIMEOUT_S
+    await connection.connect()
+    connection.socket_timeout = None  # with one, redis-py starts a task for each write

@@ -13,14 +13,13 @@ from redis.backoff import ExponentialWithJitterBackoff
 from redis.retry import Retry
 
 from roundsman.core.errors import SetupError, StoreFull, StoreUnavailable
-from roundsman.store.batching import CONNECTIONS, TIMEOUT_S, Batcher
+from roundsman.store.batching import TIMEOUT_S, Batcher
 from roundsman.store.endpoint import Endpoint, address
 
 T = TypeVar("T")
 
 MAX_BLOCK_S = 1.0
 """A command that waits must come back well within the socket's time-out."""
-WAITING_CONNECTIONS = 10_000
 RETRIES = 3
 REPLICA_WAIT_MS = 1000
 
@@ -29,6 +28,7 @@ _OPTIONS: dict[str, Any] = {
     "decode_responses": True,
     "socket_timeout": TIMEOUT_S,
     "socket_connect_timeout": 3,
+    "max_connections": 10_000,
     "timeout": 30,
 }
 _BACKOFF = ExponentialWithJitterBackoff(base=0.02, cap=0.5)
@@ -56,34 +56,39 @@ class Connection(Protocol):
     async def close(self) -> None: ...
 
 
-class _Pools:
-    """One event loop's sockets, which no other loop can use."""
+class _Sockets:
+    """One event loop's, which no other loop can use."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        # Waiters have a pool of their own, so that no number of them can hold up a command.
-        self._commands = self._open(CONNECTIONS)
-        self.batcher = Batcher(self._commands.connection_pool)
-        self.waiters = self._open(WAITING_CONNECTIONS)
-
-    def _open(self, size: int) -> Any:
         retry = AsyncRetry(_BACKOFF, RETRIES)
-        pool = self._endpoint.pool(blocking=False, max_connections=size, retry=retry, **_OPTIONS)
-        return _unparsed(redis.asyncio.Redis.from_pool(pool))
+        pool = endpoint.pool(blocking=False, retry=retry, **_OPTIONS)
+        # The batcher's connections are its own, so that no number of waiters can hold them up.
+        self.batcher = Batcher(pool)
+        self.waiters = _unparsed(redis.asyncio.Redis.from_pool(pool))
 
-    async def reply(self, request: Awaitable[Any]) -> Any:
-        try:
-            return await request
-        except redis.RedisError as error:
-            plain = _plain(error, self._endpoint.url)
+    async def failure(self, error: redis.RedisError) -> Exception:
+        plain = _plain(error, self._endpoint.url)
         if isinstance(plain, StoreUnavailable):  # new connections may lead to a new primary
-            for client in (self._commands, self.waiters):
-                with suppress(redis.RedisError):
-                    await client.connection_pool.disconnect(inuse_connections=False)
-        raise plain
+            await self.batcher.hang_up()
+            with suppress(redis.RedisError):
+                await self.waiters.connection_pool.disconnect(inuse_connections=False)
+        return plain
+
+    async def unbatched(self, request: Awaitable[T]) -> T:
+        task = asyncio.current_task()
+        assert task is not None
+        cancels = task.cancelling()
+        try:
+            reply = await request
+        except redis.RedisError as error:
+            raise await self.failure(error) from None
+        if task.cancelling() > cancels:  # redis-py swallows a cancel that comes as it sends
+            raise asyncio.CancelledError
+        return reply
 
     async def close(self) -> None:
-        await self._commands.aclose()
+        await self.batcher.hang_up()
         await self.waiters.aclose()
 
 
@@ -92,43 +97,47 @@ class AsyncConnection:
 
     def __init__(self, url: str) -> None:
         self._endpoint = Endpoint.parse(url)
-        self._by_loop: dict[object, tuple[_Pools, AsyncGenerator[None, None]]] = {}
+        self._by_loop: dict[object, _Sockets] = {}
+        self._closers: dict[object, AsyncGenerator[None, None]] = {}
 
     async def call(self, *command: str | float) -> Any:
-        pools = await self._pools()
-        return await pools.reply(pools.batcher.send(command))
+        sockets = self._by_loop.get(asyncio.get_running_loop()) or await self._sockets()
+        try:
+            return await sockets.batcher.send(command)
+        except redis.RedisError as error:
+            raise await sockets.failure(error) from None
 
     async def wait(self, *command: str | float) -> Any:
-        pools = await self._pools()
-        return await pools.reply(_cancellable(pools.waiters.execute_command(*command)))
+        sockets = await self._sockets()
+        return await sockets.unbatched(sockets.waiters.execute_command(*command))
 
     async def call_replicated(self, replicas: int, *command: str | float) -> Any:
-        pools = await self._pools()
-        request = _then_wait(pools.waiters, replicas, command).execute()
-        return _confirmed(self._endpoint, replicas, *await pools.reply(_cancellable(request)))
+        sockets = await self._sockets()
+        request = _then_wait(sockets.waiters, replicas, command).execute()
+        return _confirmed(self._endpoint, replicas, *await sockets.unbatched(request))
 
     async def pause(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
     async def close(self) -> None:
-        if found := self._by_loop.get(asyncio.get_running_loop()):
-            await found[1].aclose()
+        if closer := self._closers.get(asyncio.get_running_loop()):
+            await closer.aclose()
 
-    async def _pools(self) -> _Pools:
+    async def _sockets(self) -> _Sockets:
         loop = asyncio.get_running_loop()
         if loop not in self._by_loop:
-            closer = self._close_with(loop)
-            self._by_loop[loop] = _Pools(self._endpoint), closer
-            await anext(closer)
-        return self._by_loop[loop][0]
+            self._by_loop[loop] = _Sockets(self._endpoint)
+            self._closers[loop] = self._close_with(loop)
+            await anext(self._closers[loop])
+        return self._by_loop[loop]
 
     async def _close_with(self, loop: object) -> AsyncGenerator[None, None]:
         """A generator, because a loop that shuts down closes those."""
         try:
             yield
         finally:
-            pools, _ = self._by_loop.pop(loop)
-            await pools.close()
+            del self._closers[loop]
+            await self._by_loop.pop(loop).close()
 
 
 class BlockingConnection:
@@ -141,8 +150,8 @@ class BlockingConnection:
     @classmethod
     def to(cls, url: str) -> Self:
         endpoint, retry = Endpoint.parse(url), Retry(_BACKOFF, RETRIES)
-        options = {"max_connections": WAITING_CONNECTIONS, "retry": retry, **_OPTIONS}
-        return cls(redis.Redis.from_pool(endpoint.pool(blocking=True, **options)), endpoint)
+        pool = endpoint.pool(blocking=True, retry=retry, **_OPTIONS)
+        return cls(redis.Redis.from_pool(pool), endpoint)
 
     async def call(self, *command: str | float) -> Any:
         return self._reply(self._client.execute_command, *command)
@@ -178,16 +187,6 @@ def finish(work: Coroutine[Any, Any, T]) -> T:
         return result
     work.close()
     raise RuntimeError("a blocking call tried to suspend")
-
-
-async def _cancellable(request: Awaitable[T]) -> T:
-    """redis-py swallows a cancel that comes as it sends."""
-    task = asyncio.current_task()
-    assert task is not None
-    cancels, reply = task.cancelling(), await request
-    if task.cancelling() > cancels:
-        raise asyncio.CancelledError
-    return reply
 
 
 def _then_wait(client: Any, replicas: int, command: tuple[str | float, ...]) -> Any:

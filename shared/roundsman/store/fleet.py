@@ -63,7 +63,7 @@ class Fleet:
         is_broker: bool = False,
     ) -> Renewal:
         """`leases` maps each token to its run."""
-        lost, cancelled, known = await self.link.run(
+        lost, cancelled, known, spare = await self.link.run(
             "renew",
             worker=worker,
             leases=leases,
@@ -75,7 +75,7 @@ class Fleet:
             is_broker=is_broker,
             busy=len(leases),
         )
-        return Renewal(lost, dict(cancelled), bool(known))
+        return Renewal(lost, dict(cancelled), bool(known), bool(spare))
 
     async def await_nudge(self, worker: str, seconds: float) -> bool:
         return await self.link.await_signal(self.link.key("nudge", worker), seconds)

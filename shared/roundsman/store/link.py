@@ -3,7 +3,7 @@
 import asyncio
 import re
 import secrets
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, TypeVar
@@ -48,27 +48,29 @@ class Link:
         """Lua's own random numbers are the same in every script."""
         return int(self.random_hex(1), 16) / 255
 
-    async def run(
+    def run(
         self, name: str, /, *payloads: str, replicated: bool = False, **arguments: Any
-    ) -> list[Any]:
-        return await self.call(name, arguments, payloads, replicated)
+    ) -> Coroutine[Any, Any, list[Any]]:
+        """Arguments that are None are left out, since Lua would take a JSON null for true."""
+        given = {name: value for name, value in arguments.items() if value is not None}
+        return self.run_with(name, given, payloads, replicated)
 
-    async def call(
-        self, name: str, arguments: Mapping[str, Any], payloads: Sequence[str], replicated: bool
+    async def run_with(
+        self, name: str, arguments: dict[str, Any], payloads: Sequence[str], replicated: bool
     ) -> list[Any]:
         """`replicated` is for a write that a failover must not lose."""
         lua = script(name, with_flags=self.real_server)
-        given = {name: value for name, value in arguments.items() if value is not None}
-        call: Callable[..., Awaitable[Any]] = self.connection.call
+        call: Callable[..., Awaitable[list[Any]]] = self.connection.call
         if replicated and (replicas := await self._count_replicas()):
-            call, given["replicated"] = partial(self.connection.call_replicated, replicas), True
-        argv = ("0", self.prefix, self.clock.override(), to_json(given).decode(), *payloads)
+            call = partial(self.connection.call_replicated, replicas)
+            arguments = {**arguments, "replicated": True}
+        argv = ("0", self.prefix, self.clock.override(), to_json(arguments).decode(), *payloads)
         try:
             reply = await call("EVALSHA", lua.sha, *argv)
         except NoScriptError:
             reply = await call("EVAL", lua.source, *argv)
         self.clock.observe(reply[0])
-        return list(reply[1:])
+        return reply[1:]
 
     async def offload(self, work: Callable[[], T]) -> T:
         """Do what may block, such as reading a file, without holding up an event loop."""

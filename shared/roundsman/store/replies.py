@@ -1,7 +1,7 @@
 """What the store answers with."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypedDict
 
 from pydantic import Field
 
@@ -17,6 +17,13 @@ class RoundMessage(NamedTuple):
     run_id: str
     version: int
     queue: str
+
+
+class Lessee(TypedDict):
+    """A worker, and how long its leases last."""
+
+    name: str
+    lease_ms: int
 
 
 class Header(Data):
@@ -90,6 +97,7 @@ class Committed(NamedTuple):
     must_send: bool
     """The run keeps its slot, and the worker is to send its next message."""
     cancelled_by: str | None
+    has_mail: bool
 
 
 class Line(NamedTuple):
@@ -109,6 +117,7 @@ class Renewal:
     cancelled: dict[str, str]
     """Who cancelled the run of each token."""
     manifests_known: bool
+    has_spare_memory: bool
 
 
 @dataclass(frozen=True)

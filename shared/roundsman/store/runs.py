@@ -128,7 +128,7 @@ class Runs:
         """Up to `PAGE` lines of the log, from the given place on."""
         log_key, start = self.link.key("log", run_id), f"{version}-{position}"
         items = await self.link.connection.call("XRANGE", log_key, start, "+", "COUNT", PAGE)
-        return [_as_line(id, fields) for id, fields in items]
+        return [as_line(id, fields) for id, fields in items]
 
     async def pointed_at(self, pointer: Line) -> tuple[str, Line] | None:
         """The descendant and its line, unless that run has been erased."""
@@ -136,7 +136,7 @@ class Runs:
         items = await self.link.connection.call(
             "XRANGE", self.link.key("log", run_id), place, place
         )
-        return (run_id, _as_line(*items[0])) if items else None
+        return (run_id, as_line(*items[0])) if items else None
 
     async def lines(self, run_id: str, version: int = 1) -> AsyncIterator[Line]:
         """The log from the given version on."""
@@ -166,7 +166,7 @@ class Runs:
                     return
             for id, fields in items:
                 end = f"({id}"
-                if (line := _as_line(id, fields)).position == 0:
+                if (line := as_line(id, fields)).position == 0:
                     yield line
 
     async def thaw(self, run_id: str) -> bool:
@@ -230,6 +230,6 @@ def _as_key(id: str) -> str:
     return id if _ID.fullmatch(id) else ""
 
 
-def _as_line(id: str, fields: list[str]) -> Line:
+def as_line(id: str, fields: list[str]) -> Line:
     version, position = map(int, id.split("-"))
     return Line(version, position, kind=fields[0], text=fields[1], op=pairs(fields).get("op", ""))

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from roundsman.store.link import Link
-from roundsman.store.replies import Cause, Header, RoundMessage
-from roundsman.store.runs import as_header
+from roundsman.store.replies import Cause, Header, Lessee, Line, RoundMessage
+from roundsman.store.runs import as_header, as_line
 
 
 @dataclass(frozen=True)
@@ -33,13 +33,24 @@ class Schedule:
     async def await_wake(self, seconds: float) -> None:
         await self.link.await_signal(self.link.key("wake"), seconds)
 
-    async def lease(self, run_id: str, version: int, owner: str, lease_ms: int) -> Header | None:
-        """None if the message is stale. Else the header holds the new fencing token."""
+    async def lease(
+        self, run_id: str, version: int, worker: Lessee, known_version: int = 1
+    ) -> tuple[Header, list[Line]] | None:
+        """The header, with the new fencing token; and the records from the known one on, if few.
+
+        None if the message is stale.
+        """
         token = f"{version}.{self.link.random_hex(8)}"
-        (flat,) = await self.link.run(
-            "lease", id=run_id, version=version, token=token, owner=owner, lease_ms=lease_ms
+        flat, records = await self.link.run(
+            "lease", id=run_id, version=version, token=token, worker=worker, known=known_version
         )
-        return as_header(run_id, flat) if flat else None
+        return (as_header(run_id, flat), [as_line(*each) for each in records]) if flat else None
+
+    def presume(self, last: Header, version: int, op: str, waited_ms: int) -> Header:
+        """What `lease` would answer after a round of ours, if nothing has happened since."""
+        token = f"{version}/{op}/{self.link.random_hex(8)}"
+        moved_on = {"token": token, "version": version, "op": op, "waited_ms": waited_ms}
+        return last.model_copy(update={**moved_on, "lost_by": None, "crashes": 0})
 
     async def put_back(self, lease: Header) -> None:
         await self.link.run("put_back", id=lease.id, token=lease.token)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 HOOK_TIMEOUT_S = 30
 
@@ -16,14 +16,20 @@ HOOK_TIMEOUT_S = 30
 _THREADS = ThreadPoolExecutor(max_workers=sys.maxsize, thread_name_prefix="roundsman-tool")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Returned:
     value: Any
 
+    def unwrap(self) -> Any:
+        return self.value
 
-@dataclass(frozen=True)
+
+@dataclass(slots=True)
 class Raised:
     error: BaseException
+
+    def unwrap(self) -> NoReturn:
+        raise self.error
 
 
 class Running:

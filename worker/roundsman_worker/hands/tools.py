@@ -14,7 +14,7 @@ from roundsman_worker.hands.calling import Raised, Returned, Running
 from roundsman_worker.hands.results import log_failure, message_of, normalise
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Report:
     outcome: Outcome
     result: Json = None

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Protocol
 
 from roundsman.core.model import Model
 from roundsman.core.transcript import Message, ToolDefinition, Turn, Usage
@@ -30,6 +30,10 @@ class Reply:
     usage: Usage | None
     """None if the server reported none."""
     service_tier: str | None = None
+
+
+class Asker(Protocol):
+    async def ask(self, request: Request, on_delta: OnDelta) -> Reply: ...
 
 
 class ModelError(Exception):

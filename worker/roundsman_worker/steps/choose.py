@@ -3,14 +3,14 @@
 from functools import partial
 
 from roundsman.core import log
+from roundsman.core.model import SCRIPTED, Model
 from roundsman.scripted import Scripted
 from roundsman.store.replies import Gate
-from roundsman_worker.models.sources import SCRIPTED, Hosted, Script, Source
 from roundsman_worker.steps.pauses import Wait
 from roundsman_worker.workplace import Round, through_outage
 
 
-async def choose_source(round: Round) -> Source | Wait | log.Stop:
+async def choose_model(round: Round) -> Model | Scripted | Wait | log.Stop:
     run, served, place = round.run, round.served, round.place
     assert run.terms is not None
     script = served.agent.model
@@ -19,7 +19,7 @@ async def choose_source(round: Round) -> Source | Wait | log.Stop:
         and isinstance(script, Scripted)
         and SCRIPTED not in run.streaks.ruled_out
     ):
-        return Script(script, round.scrubber)
+        return script
 
     broken: list[Gate] = []
     for model in run.terms.models:
@@ -27,7 +27,7 @@ async def choose_source(round: Round) -> Source | Wait | log.Stop:
             continue
         gate = await through_outage(partial(place.store.gates.enter, model, round.lease.header))
         if gate.wait_until_ms is None:
-            return Hosted(served.as_of_today(model))
+            return served.as_of_today(model)
         if not gate.breaker_open:
             return Wait(gate.wait_until_ms)  # a rate limit passes, so it is no cause to fall back
         broken.append(gate)

@@ -1,24 +1,26 @@
 """Decide: the harness proposes the next step, which is mostly to ask the model."""
 
 from roundsman.core import log
+from roundsman.core.model import Model
 from roundsman.core.values import encodable
 from roundsman.harness import Ask, Loop
-from roundsman.scripted import Call, Say
-from roundsman_worker.context.compaction import Summarise
+from roundsman.scripted import Call, Say, Scripted
 from roundsman_worker.context.reminders import reminder
-from roundsman_worker.hands.calling import Raised, call_hook
+from roundsman_worker.hands.calling import call_hook
 from roundsman_worker.hands.results import describe, log_failure
-from roundsman_worker.models.sources import Hosted, turn_of
-from roundsman_worker.steps.choose import choose_source
-from roundsman_worker.steps.frame import Question, frame
+from roundsman_worker.steps.choose import choose_model
+from roundsman_worker.steps.frame import frame
 from roundsman_worker.steps.isolate import lane
 from roundsman_worker.steps.list_tools import list_tools
 from roundsman_worker.steps.metered import Answer, ask_model
 from roundsman_worker.steps.pauses import Wait
+from roundsman_worker.steps.script import ask_script, turn_of
 from roundsman_worker.steps.tidy import tidy
 from roundsman_worker.workplace import Round
 
 HARNESS = "harness"
+
+_PLAIN_ASK = Ask()
 
 
 async def decide(round: Round) -> Wait | None:
@@ -33,19 +35,18 @@ async def decide(round: Round) -> Wait | None:
 
 async def _propose(round: Round) -> Ask | Wait | log.Stop | None:
     run, harness = round.run, round.served.agent.harness
-    if type(harness) is Loop:  # our own needs no task and no deadline
-        return await harness.propose(round.view())
+    if type(harness) is Loop:  # it needs no task and no deadline
+        return _PLAIN_ASK
     async with lane(round):
         ending = await call_hook(harness.propose, round.view())
     try:
-        if isinstance(ending, Raised):
-            raise ending.error
-        if isinstance(ending.value, Ask):
-            return ending.value
-        if not isinstance(ending.value, Call | Say | list | tuple):
+        proposal = ending.unwrap()
+        if isinstance(proposal, Ask):
+            return proposal
+        if not isinstance(proposal, Call | Say | list | tuple):
             detail = "The harness must propose an Ask, a Call, a Say, or a list of the last two."
             return log.Stop(reason="fatal_error", detail=detail)
-        turn = turn_of(ending.value, run.rounds + 1, HARNESS)
+        turn = turn_of(proposal, run.rounds + 1, HARNESS)
     except BaseException as error:
         log_failure("harness raised", error, round.scrubber)
         detail = f"The harness raised {describe(error, round.scrubber)}"
@@ -56,24 +57,20 @@ async def _propose(round: Round) -> Ask | Wait | log.Stop | None:
 
 async def _ask(round: Round, ask: Ask) -> Wait | log.Stop | None:
     run = round.run
-    say = round.scrubber.text(encodable(ask.say or ""))
+    say = ask.say and round.scrubber.text(encodable(ask.say))
     if say and say != run.harness_said:
         round.add(log.Told(text=say, by="harness"))
     if told := reminder(run):
         round.add(told)
 
-    source = await choose_source(round)
-    if isinstance(source, Wait | log.Stop):
-        return source
-    question = await frame(round, source) if isinstance(source, Hosted) else Question()
-    if isinstance(question, log.Stop):
-        return question
-    answer = await ask_model(round, source, question)
+    model = await choose_model(round)
+    if isinstance(model, Wait | log.Stop):
+        return model
+    answer = await (
+        ask_script(round, model) if isinstance(model, Scripted) else _hosted(round, model)
+    )
     if not isinstance(answer, Answer):
         return answer
-    if question.summary:
-        _keep_summary(round, answer, question.summary)
-        return Wait(round.now_ms)
 
     only = None if ask.tools is None else tuple(map(encodable, ask.tools))
     round.add(
@@ -84,9 +81,16 @@ async def _ask(round: Round, ask: Ask) -> Wait | log.Stop | None:
     return answer.stop
 
 
-def _keep_summary(round: Round, answer: Answer, plan: Summarise) -> None:
-    """With no usable summary, the next round falls back on what code knows."""
+async def _hosted(round: Round, model: Model) -> Answer | Wait | log.Stop | None:
+    """If there must be a summary first, it is all that this round asks for."""
+    question = await frame(round, model)
+    if isinstance(question, log.Stop):
+        return question
+    answer = await ask_model(round, model, question)
+    if not (isinstance(answer, Answer) and (plan := question.summary)):
+        return answer
     round.add(log.Summarised(bill=answer.bill))
     summary = answer.turn.answer.strip()[: plan.max_chars]
-    if summary and answer.turn.finish != "refused":
+    if summary and answer.turn.finish != "refused":  # or else what code knows has to do
         round.add(plan.layout.model_copy(update={"summary": summary}))
+    return Wait(round.now_ms)

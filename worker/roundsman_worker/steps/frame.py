@@ -1,14 +1,14 @@
 """Frames the next model call: the conversation if it fits, or first a summary to make it fit."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from roundsman.core import log
 from roundsman.core.estimates import Estimate
+from roundsman.core.model import Model
 from roundsman.core.transcript import File, ToolDefinition, UserText
 from roundsman_worker.context.compaction import Compactor, Summarise
 from roundsman_worker.context.progress import SUMMARY_INSTRUCTIONS, summary_request
 from roundsman_worker.context.window import WHOLE, Viewer, Window
-from roundsman_worker.models.sources import Hosted
 from roundsman_worker.workplace import Round, through_outage
 
 FULL_SHARE = 0.9
@@ -19,21 +19,21 @@ MAX_OVERFLOWS = 5
 
 @dataclass(frozen=True)
 class Question:
-    instructions: str = ""
-    window: Window = field(default_factory=Window)
-    tools: list[ToolDefinition] = field(default_factory=list)
-    size: log.RequestSize = field(default_factory=log.RequestSize)
-    output_cap: int = 0
+    instructions: str
+    window: Window
+    tools: list[ToolDefinition]
+    size: log.RequestSize
+    output_cap: int
     summary: Summarise | None = None
     """Set if the reply is to be a summary, and no turn."""
 
 
-async def frame(round: Round, source: Hosted) -> Question | log.Stop:
+async def frame(round: Round, model: Model) -> Question | log.Stop:
     run = round.run
     if run.streaks.overflows > MAX_OVERFLOWS:
         detail = f"The request was still too long after {MAX_OVERFLOWS} compactions."
         return log.Stop(reason="compaction_exhausted", detail=detail)
-    framer = _Framer(round, source)
+    framer = _Framer(round, model)
     question = framer.conversation()
     if question.size.chars > framer.limit_chars:
         plan = framer.compactor.plan(may_summarise=not run.streaks.summary_tried)
@@ -50,18 +50,19 @@ async def frame(round: Round, source: Hosted) -> Question | log.Stop:
 
 
 class _Framer:
-    def __init__(self, round: Round, source: Hosted) -> None:
-        run, model, served = round.run, source.model, round.served
-        assert run.terms and model.context_window
-        self._round, self._source, self._instructions = round, source, run.terms.instructions
-        self._estimate = run.estimates.get(source.origin, Estimate())
+    def __init__(self, round: Round, model: Model) -> None:
+        run, served = round.run, round.served
+        assert run.terms and model.context_window and model.max_output_tokens
+        self._round, self._instructions = round, run.terms.instructions
+        self._output_cap = model.max_output_tokens
+        self._estimate = run.estimates.get(model.origin, Estimate())
         self._viewer = Viewer(
             run, round.scrubber, served.recall.name, model.protocol == "anthropic"
         )
 
         tokens = model.context_window - sum(file.token_estimate for file in run.job.attachments)
         self._window_chars = tokens * self._estimate.chars_per_token
-        limit = (tokens - source.output_cap) * FULL_SHARE * self._estimate.chars_per_token
+        limit = (tokens - self._output_cap) * FULL_SHARE * self._estimate.chars_per_token
         refused = self._estimate.refused_chars
         self.limit_chars = int(min(limit, refused * SHRINK_AFTER_OVERFLOW if refused else limit))
         preamble_chars = len(self._instructions) + round.toolbox(recalling=True).chars
@@ -80,8 +81,7 @@ class _Framer:
             messages=len(window.messages),
             tools_digest=toolbox.digest,
         )
-        cap = self._source.output_cap
-        return Question(self._instructions, window, toolbox.definitions, size, cap)
+        return Question(self._instructions, window, toolbox.definitions, size, self._output_cap)
 
     def summary(self, plan: Summarise) -> Question:
         room = self.limit_chars - len(SUMMARY_INSTRUCTIONS)
@@ -95,7 +95,7 @@ class _Framer:
             messages=1,
         )
         # A model that thinks needs room for that too, so the text is cut afterwards instead.
-        return Question(SUMMARY_INSTRUCTIONS, window, [], size, self._source.output_cap, plan)
+        return Question(SUMMARY_INSTRUCTIONS, window, [], size, self._output_cap, plan)
 
     def cannot_fit(self, question: Question) -> bool:
         """A request that is only a little over is sent, since the estimate may be wrong."""

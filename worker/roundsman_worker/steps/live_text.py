@@ -2,21 +2,19 @@
 
 import asyncio
 from contextlib import suppress
-from typing import Literal
 
 from roundsman.core.log import Deltas
 from roundsman.core.values import encodable
+from roundsman_worker.models.contract import DeltaKind
 from roundsman_worker.workplace import Round, through_outage
 
 GAP_S = 0.05
-
-Kind = Literal["text_delta", "thinking"]
 
 
 class LiveText:
     def __init__(self, round: Round) -> None:
         self._round = round
-        self._pending: list[tuple[Kind, list[str]]] = []
+        self._pending: list[tuple[DeltaKind, list[str]]] = []
         self._closed = asyncio.Event()
         self._writer: asyncio.Task[None] | None = None
         self._position = 0
@@ -24,7 +22,7 @@ class LiveText:
         # Text may quote a secret argument, which is known for one only once its call has come.
         self._withheld = round.served.has_secret_arguments
 
-    def add(self, kind: Kind, text: str) -> None:
+    def add(self, kind: DeltaKind, text: str) -> None:
         if self._closed.is_set() or not text:
             return
         self._time_first_token()

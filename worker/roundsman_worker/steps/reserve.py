@@ -10,7 +10,7 @@ from roundsman_worker.workplace import Round, through_outage
 MAX_DOUBLINGS = 3
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Granted:
     micros: int
     cap_of: str | None = None

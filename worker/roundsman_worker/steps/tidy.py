@@ -9,15 +9,16 @@ MAX_NAME_CHARS = 128
 
 
 def tidy(round: Round, turn: Turn) -> Turn:
-    round.learn_secrets(declared_secrets(round, call) for call in turn.calls)
-    parts = tuple(
+    if round.served.has_secret_arguments:
+        round.learn_secrets(declared_secrets(round, call) for call in turn.calls)
+    parts = [
         _tidy_call(round, part) if isinstance(part, ToolCall) else _tidy_text(round, part)
         for part in turn.parts
-    )
-    if parts == turn.parts:
+    ]
+    if parts == list(turn.parts):
         return turn
     # The provider's own copy of the turn is no longer ours.
-    return turn.model_copy(update={"parts": parts, "response_id": None})
+    return turn.model_copy(update={"parts": tuple(parts), "response_id": None})
 
 
 def _tidy_text(round: Round, part: Text | Thinking) -> Text | Thinking:
@@ -33,4 +34,7 @@ def _tidy_call(round: Round, call: ToolCall) -> ToolCall:
     elif round.served.has_secret_arguments:
         call = seal(round, call)
     name = round.scrubber.text(call.name)[:MAX_NAME_CHARS]
-    return call.model_copy(update={"name": name, "arguments": round.scrubber.json(call.arguments)})
+    arguments = round.scrubber.json(call.arguments)
+    if (name, arguments) == (call.name, call.arguments):
+        return call
+    return call.model_copy(update={"name": name, "arguments": arguments})

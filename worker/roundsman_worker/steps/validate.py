@@ -21,7 +21,7 @@ from roundsman_worker.workplace import Round
 MAX_WHY_CHARS = 1000
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Valid:
     """A call to a tool that exists, with arguments that fit it."""
 
@@ -35,7 +35,7 @@ class Valid:
         return deepcopy(self.arguments.values)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Ruling:
     verdict: Verdict
     why: str = ""

@@ -2,6 +2,7 @@
 -- The one way in which a run changes: appends a record, and writes all that follows from it.
 -- A worker shows its token. Without one, the run must not be leased.
 -- Payloads: the record, then the packet and the card for each of args.packets.
+-- Uses _leases.lua.
 -- Uses _indexes.lua.
 -- Uses _handoffs.lua.
 -- Uses _queues.lua.
@@ -14,17 +15,20 @@ local id, version = args.id, args.version + 1
 local name = key.run(id)
 local run = read_hash(name)
 
+local function answer(outcome) return {now, outcome, run.cancel or false, has_mail(run)} end
+
 if tonumber(run.version) ~= args.version then
   local written = redis.call('XRANGE', key.log(id), version .. '-0', version .. '-0')[1]
   local repeated = written and written[2][4] == args.op
-  if not repeated then return {now, 'fenced', false} end
-  return {now, args.place == 'sent' and 'sent' or 'ok', run.cancel or false}
+  if not repeated then return answer('fenced') end
+  return answer(args.place == 'sent' and 'sent' or 'ok')
 end
-if run.token ~= args.token or run.archived then return {now, 'fenced', false} end
+if args.worker and is_on_offer(run, args.token) then grant_lease(id, run, args.token, args.worker) end
+if run.token ~= args.token or run.archived then return answer('fenced') end
 -- A child may have started, with no new version, since a dispatcher found none.
-if not args.token and redis.call('EXISTS', key.children(id)) == 1 then return {now, 'fenced', false} end
+if not args.token and redis.call('EXISTS', key.children(id)) == 1 then return answer('fenced') end
 if args.held > tonumber(run.held) and args.spent + (run.spent_below or 0) + args.held > args.cap then
-  return {now, 'over_budget', false}
+  return answer('over_budget')
 end
 
 redis.call('XADD', key.log(id), version .. '-0', 'record', ARGV[4], 'op', args.op)
@@ -59,7 +63,7 @@ if next(args.usage) then
   for series, amount in pairs(args.usage) do redis.call('HINCRBY', usage, series, amount) end
 end
 
-for i, packet in ipairs(args.packets) do
+for i, packet in ipairs(args.packets or {}) do
   local json, card = ARGV[3 + 2 * i], ARGV[4 + 2 * i]
   redis.call('SET', key.packet(packet.id), json)
   file_handoff(run, packet, card)
@@ -73,16 +77,16 @@ if list_as ~= listed_as then
   in_both_scopes(key.runs, run.scope, 'state:' .. list_as, 'ZADD', run.serial, id)
 end
 
-if args.place == 'leased' then return {now, 'ok', run.cancel or false} end
+if args.place == 'leased' then return answer('ok') end
 
 if run.crashes then redis.call('HDEL', name, 'crashes') end
 if args.place == 'sent' and not must_give_way(run) then
   redis.call('HDEL', name, 'token', 'owner')
   redis.call('HSET', name, 'ready', now)
   mark_sent(id, run)
-  if not is_broker() then return {now, 'sent', run.cancel or false} end
+  if not is_broker() then return answer('sent') end
   send_message(id, version, run.queue)
-  return {now, 'ok', run.cancel or false}
+  return answer('ok')
 end
 
 if args.place == 'sent' or args.place == 'queued' then
@@ -125,4 +129,4 @@ end
 
 local others_wait = redis.call('EXISTS', key.turns(run.queue)) == 1 or tenant_cap(run.scope, 'max_running')
 if others_wait or run.ancestors or redis.call('ZSCORE', key.due, id) then signal(key.wake) end
-return {now, 'ok', run.cancel or false}
+return answer('ok')

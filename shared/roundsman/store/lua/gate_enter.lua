@@ -2,6 +2,7 @@
 -- Asks whether a model may be called now. After an open breaker's pause, one caller is the probe.
 -- Answers with the time to ask again (or none, to go ahead), whether the breaker is open, and
 -- whether a probe has failed.
+-- Uses _leases.lua.
 
 local PROBE_POLL_MS = 2000
 
@@ -12,7 +13,8 @@ if wait_until > now then return {now, wait_until, open, probed} end
 
 if open and gate.probe ~= args.token then
   -- The probe is out for as long as its run keeps the lease, so a dead worker blocks nobody.
-  if gate.probe and redis.call('HGET', key.run(gate.probe_run), 'token') == gate.probe then
+  local prober = gate.probe and read_hash(key.run(gate.probe_run))
+  if prober and (prober.token == gate.probe or is_on_offer(prober, gate.probe)) then
     return {now, now + PROBE_POLL_MS, open, probed}
   end
   redis.call('HSET', key.gate(args.gate), 'probe', args.token, 'probe_run', args.id)

@@ -1,7 +1,17 @@
 #!lua flags=allow-oom
 -- A worker's heartbeat: renews all its leases, and offers its slots and agents.
--- Answers with the tokens that are lost, those whose run is cancelled and by whom, and whether the store
--- still has the worker's manifests.
+-- Answers with the tokens that are lost, those whose run is cancelled and by whom, whether the store
+-- still has the worker's manifests, and whether it has memory to spare.
+-- Uses _leases.lua.
+-- Uses _memory.lua.
+
+local worker = {name = args.worker, lease_ms = args.lease_ms}
+local function take_if_on_offer(id, token)
+  local run = read_hash(key.run(id))
+  if not is_on_offer(run, token) then return false end
+  grant_lease(id, run, token, worker)
+  return true
+end
 
 local lost, cancelled = {}, {}
 for token, id in pairs(args.leases) do
@@ -9,7 +19,7 @@ for token, id in pairs(args.leases) do
   if run[1] == token then
     redis.call('ZADD', key.due, now + args.lease_ms, id)
     if run[2] then cancelled[#cancelled + 1] = {token, run[2]} end
-  else
+  elseif not take_if_on_offer(id, token) then
     lost[#lost + 1] = token
   end
 end
@@ -28,4 +38,4 @@ for _, agent in ipairs(args.agents) do
   if args.whole[agent] then redis.call('ZADD', key.offered, now, agent) end
   known = known and redis.call('HEXISTS', key.manifests, agent) == 1
 end
-return {now, lost, cancelled, known}
+return {now, lost, cancelled, known, not memory_trouble()}

@@ -5,8 +5,7 @@
 -- Uses _fleet.lua.
 -- Uses _queues.lua.
 -- Uses _broker.lua.
-
-local WATERMARK_PERCENT = 80  -- the rest is for accepted runs to finish in
+-- Uses _memory.lua.
 
 if redis.call('EXISTS', key.run(args.id)) == 1 then return {now, 'ok', args.id} end
 
@@ -14,14 +13,8 @@ local claim = args.claim and read_hash(key.idempotency(args.claim)) or {}
 if claim.run then return {now, claim.job == args.job and 'ok' or 'key_reused', claim.run} end
 
 local function refusal_of_job()
-  local memory = redis.call('INFO', 'memory')
-  local function reading(name) return string.match(memory, '\n' .. name .. ':([%w-]+)') end
-  local policy, limit = reading('maxmemory_policy'), tonumber(reading('maxmemory') or 0)
-  if policy and policy ~= 'noeviction' then return 'store_evicts', policy end
-  if limit > 0 then
-    local percent = 100 * (reading('used_memory') - reading('mem_not_counted_for_evict')) / limit
-    if percent > WATERMARK_PERCENT then return 'store_full', math.floor(percent) end
-  end
+  local trouble, detail = memory_trouble()
+  if trouble then return trouble, detail end
   local cap = tenant_cap(args.scope, 'max_queued')
   if cap and tonumber(redis.call('HGET', key.tenant(args.scope), 'queued') or 0) >= cap then
     return 'queue_full', cap

@@ -1,0 +1,79 @@
+"""Lease: become the one worker that may write a run, and catch up with its log."""
+
+import asyncio
+
+from roundsman.core.values import FORMAT
+from roundsman.store.journal import Fenced, Journal, read_run
+from roundsman.store.replies import RoundMessage
+from roundsman_worker.leases import Lease
+from roundsman_worker.replicas import Kept
+from roundsman_worker.workplace import Round, Workplace, through_outage
+
+FRESH_MS = 2000
+"""Less than it takes for a message to be sent again."""
+
+
+def presume_lease(place: Workplace, kept: Kept, version: int) -> Round | None:
+    """A run that has just left this worker needs no asking: its first write takes the lease.
+
+    That write is fenced out if anything has happened to the run, and no call is made before it.
+    """
+    (run, op), leases, store = kept.replica, place.leases, place.store
+    waited_ms = store.clock.now_ms() - kept.at_ms
+    if not (kept.quiet_lease and run.version == version and waited_ms < FRESH_MS):
+        return None
+    if place.draining or not leases.may_presume:
+        return None
+    place.replicas.take(run.id)
+    lease = Lease(store.schedule.presume(kept.quiet_lease, version, op, waited_ms))
+    journal = Journal(store, kept.replica, lease.token, taker=leases.lessee)
+    round = Round(place, place.roster[run.job.agent], lease, journal)
+    leases.held[lease.token] = lease
+    return round
+
+
+async def ask_for_lease(
+    place: Workplace, run_id: str, version: int, kept: Kept | None
+) -> Round | None:
+    """None if the message was late or doubled, or the run is not for this worker."""
+    store, leases = place.store, place.leases
+    known_version = kept.replica.run.version if kept else 1
+    if not (granted := await store.schedule.lease(run_id, version, leases.lessee, known_version)):
+        return None
+    header, lines = granted
+    if header.agent not in place.roster or header.format > FORMAT or place.draining:
+        await store.schedule.put_back(header)
+        return None
+
+    lease, known = Lease(header), place.replicas.take(run_id)
+    leases.held[lease.token] = lease
+    try:
+        if known_version != (known.run.version if known else 1):
+            lines = []
+        replica = await through_outage(lambda: read_run(store, run_id, known, lines))
+        if replica.run.version != header.version:  # taken over while it was being read
+            raise Fenced(run_id)
+        return Round(place, place.roster[header.agent], lease, Journal(store, replica, lease.token))
+    except BaseException:
+        del leases.held[lease.token]
+        raise
+
+
+async def pass_on(round: Round) -> None:
+    """Give up the lease, and have the run's next round sent at once if it may keep its slot."""
+    place, run, lease = round.place, round.run, round.lease
+    home, arrival = round.served.agent.queue, asyncio.Event()
+    at_home = lease.header.queue == home
+    place.replicas.on_their_way[run.id] = arrival
+    try:
+        must_send = await round.release("sent" if at_home else "queued", queue=home)
+        is_quiet = at_home and not (
+            lease.cancelled_by or lease.has_mail or lease.header.shares_money
+        )
+        quiet_lease = lease.header if is_quiet and run.needs_turn else None
+        place.replicas.keep(Kept(round.journal.replica, round.now_ms, quiet_lease))
+    finally:
+        place.replicas.on_their_way.pop(run.id, None)
+        arrival.set()
+    if must_send:
+        place.send(RoundMessage(run.id, run.version, home))
