@@ -1,7 +1,6 @@
 """A function's parameters as a JSON schema, and a model's arguments as Python values."""
 
 import inspect
-import json
 from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, fields, is_dataclass
 from types import NoneType, SimpleNamespace
@@ -20,7 +19,7 @@ from pydantic import (
     create_model,
 )
 from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import to_jsonable_python
+from pydantic_core import to_json, to_jsonable_python
 
 from roundsman.core.errors import SetupError, in_one_line
 from roundsman.core.secret_places import has_secrets
@@ -72,7 +71,7 @@ class Signature:
 
     def read(self, arguments: dict[str, Json]) -> Arguments:
         try:
-            parsed = self._model.model_validate_json(json.dumps(arguments))
+            parsed = self._model.model_validate_json(to_json(arguments))
         except ValidationError as error:
             raise BadArguments(in_one_line(error)) from None
         values = {name: getattr(parsed, f"field_{name}") for name in self._names}

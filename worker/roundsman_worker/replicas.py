@@ -35,13 +35,17 @@ class Replicas:
     def take(self, run_id: str) -> Replica | None:
         if (kept := self._kept.pop(run_id, None)) is None:
             return None
-        self._bytes -= kept.replica.run.content_bytes
+        self._bytes -= _size(kept.replica)
         return kept.replica
 
     def keep(self, kept: Kept) -> None:
         run = kept.replica.run
         self.take(run.id)
         self._kept[run.id] = kept
-        self._bytes += run.content_bytes
+        self._bytes += _size(kept.replica)
         while len(self._kept) > MAX_RUNS or (self._bytes > MAX_BYTES and len(self._kept) > 1):
             self.take(next(iter(self._kept)))
+
+
+def _size(replica: Replica) -> int:
+    return replica.chars + sum(map(len, replica.run.files.values()))

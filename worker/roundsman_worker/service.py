@@ -4,8 +4,9 @@ import asyncio
 import os
 import threading
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from typing import Any
 
 from anyio.from_thread import start_blocking_portal
 
@@ -81,14 +82,8 @@ class Service:
             self._heartbeat.start()
             logger.info("worker ready", agents=",".join(self.place.roster), slots=self._slots)
 
-    def submit(self, task: Callable[[], Awaitable[None]]) -> None:
-        async def logged() -> None:
-            try:
-                await task()
-            except Exception:
-                logger.exception("round failed")
-
-        self._loop.call_soon_threadsafe(lambda: self.place.spawn(logged()))
+    def submit(self, task: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        self._loop.call_soon_threadsafe(lambda: self.place.spawn(task()))
 
     def begin_drain(self) -> None:
         self.place.draining = True

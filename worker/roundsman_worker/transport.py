@@ -9,7 +9,7 @@ from time import monotonic
 from typing import Any
 
 from kombu.transport import redis
-from kombu.utils.json import loads
+from pydantic_core import from_json
 
 from roundsman.logs import get_logger
 
@@ -46,7 +46,7 @@ class _TakesMany(redis.Channel):  # type: ignore[misc]
 
     def _hand_over(self, message: bytes, queue: str) -> None:
         try:
-            self.connection._deliver(loads(message), queue)
+            self.connection._deliver(from_json(message), queue)
         except (ValueError, LookupError, TypeError) as error:
             logger.warning("dropped what is no message", queue=queue, error=type(error).__name__)
 

@@ -102,11 +102,10 @@ class ActionState:
         if entry.finding == "not_happened" and not self.may_still_act:
             self.in_doubt = False
 
-    def on_closed(self, entry: Closed) -> ToolResult:
+    def on_closed(self, entry: Closed) -> None:
         self.result, self.error, self.status = entry.result, entry.error, entry.status
         failed = entry.status != "succeeded"
         text = (entry.error or entry.status) if failed else as_text(entry.result)
         if entry.status == "unknown":
             text = f"Nobody knows whether this call took effect, so do not make it again. {text}"
         self.told = ToolResult(call_id=self.call.id, text=text, is_error=failed)
-        return self.told

@@ -34,17 +34,16 @@ class Limits(Data):
 
     def changed(self, totals: Mapping[str, Json]) -> "Limits":
         try:
-            return Limits.model_validate({**dict(self), **totals})
+            return Limits.model_validate({**vars(self), **totals})
         except ValidationError as error:
             raise Rejected("invalid_limits", f"Bad limits: {in_one_line(error)}.") from None
 
     def tightest(self, totals: Mapping[str, Json]) -> "Limits":
         """Apply those of `totals` that are stricter than these limits."""
-        asked = self.changed(totals)
+        asked = self.changed(totals) if totals else self
         both = {name: (getattr(self, name), getattr(asked, name)) for name in totals}
-        return self.changed(
-            {
-                name: min((total for total in pair if total is not None), default=None)
-                for name, pair in both.items()
-            }
-        )
+        stricter = {
+            name: min((total for total in pair if total is not None), default=None)
+            for name, pair in both.items()
+        }
+        return self.model_copy(update=stricter)

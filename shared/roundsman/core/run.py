@@ -112,7 +112,6 @@ class Run(RunState):
         if from_person:
             self.last_request_place = len(self.timeline)
         self.timeline.append(UserText(text=text))
-        self.content_bytes += len(text)
 
     def _on_heard(self, entry: log.Heard) -> None:
         self._hear(entry.text, from_person=True)
@@ -179,7 +178,6 @@ class Run(RunState):
         self.step, self.latest_actions = step, step.actions
         self.steps.append(step)
         self.timeline.append(step)
-        self.content_bytes += len(turn.model_dump_json())
 
         if self.owes == "turn" or not actions:
             self.owes = None
@@ -244,7 +242,7 @@ class Run(RunState):
         action = self.actions[entry.action_id]
         if entry.error and not action.attempts and entry.status != "cancelled":
             self.errors.append(f"{action.tool}: {entry.error}")
-        self.content_bytes += len(action.on_closed(entry).text)
+        action.on_closed(entry)
         self.assessed = False
         if entry.status == "succeeded":
             self.streaks.tool_errors = 0

@@ -115,7 +115,6 @@ class RunState:
     estimates: dict[str, Estimate] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)
     """A cache of the attachments."""
-    content_bytes: int = 0
 
     answered: log.Answered | None = None
     output: Json = None

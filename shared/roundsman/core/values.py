@@ -17,8 +17,8 @@ MAX_DEPTH = 64
 MAX_INTEGER_BITS = 4096
 CUT_MARK = "… [cut at {} bytes]"
 
-_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
-_READABLE = json.JSONEncoder(ensure_ascii=False)
+_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False)
+_READABLE = json.JSONEncoder(ensure_ascii=False, check_circular=False)
 
 
 class Data(BaseModel):

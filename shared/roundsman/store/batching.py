@@ -24,6 +24,7 @@ class Batcher:
 
     def __init__(self, pool: Any) -> None:
         self._pool = pool
+        self._loop = asyncio.get_running_loop()
         self._is_current = getattr(pool, "owns_connection", lambda _: True)  # Sentinel's has it
         self._idle = [pool.make_connection() for _ in range(CONNECTIONS)]
         self._waiting: deque[tuple[bytes, asyncio.Future[Any]]] = deque()
@@ -31,7 +32,7 @@ class Batcher:
         self._setting_out = False
 
     def send(self, command: tuple[Any, ...]) -> asyncio.Future[Any]:
-        reply = asyncio.get_running_loop().create_future()
+        reply = self._loop.create_future()
         self._waiting.append((pack_command(command), reply))
         if not self._setting_out:
             self._call_a_courier()
@@ -47,7 +48,7 @@ class Batcher:
     def _call_a_courier(self) -> None:
         if self._waiting and self._idle and not self._setting_out:
             self._setting_out = True
-            courier = asyncio.create_task(self._carry())
+            courier = self._loop.create_task(self._carry())
             courier.add_done_callback(self._on_back)
             self._couriers.add(courier)
 

@@ -1,14 +1,18 @@
 """Records to JSON and back."""
 
 import re
-from typing import TypeVar
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
 
 from roundsman.core.errors import RoundsmanError
-from roundsman.core.log import Record
+from roundsman.core.log import Entry, Record
 from roundsman.core.values import FORMAT, Data
 
 D = TypeVar("D", bound=Data)
 
+_ANY = TypeAdapter(Any).serializer
 _FORMAT_FIELD = re.compile(r'\{"format":(\d+)')
 
 
@@ -20,8 +24,12 @@ class NewerFormat(RoundsmanError):
 
 
 def dump(record: Data) -> str:
+    return dump_record(record.entries) if isinstance(record, Record) else record.model_dump_json()
+
+
+def dump_record(entries: Sequence[tuple[int, Entry]]) -> str:
     """A log leaves out defaults, which makes those of its entries part of the stored format."""
-    return record.model_dump_json(exclude_defaults=isinstance(record, Record))
+    return _ANY.to_json({"format": FORMAT, "entries": entries}, exclude_defaults=True).decode()
 
 
 def parse(type_: type[D], json: str) -> D:

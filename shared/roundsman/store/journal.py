@@ -11,7 +11,7 @@ from roundsman.core.histograms import Histogram, observed
 from roundsman.core.money import cap_in_micros
 from roundsman.core.packet import Packet
 from roundsman.core.run import Run
-from roundsman.store.formats import dump, parse
+from roundsman.store.formats import dump, dump_record, parse
 from roundsman.store.keys import SERIES_SEPARATOR
 from roundsman.store.replies import Committed, Lessee, Line, Place
 from roundsman.store.runs import no_such_run
@@ -31,6 +31,8 @@ class Replica(NamedTuple):
 
     run: Run
     op: str
+    chars: int = 0
+    """Of its records as they are stored."""
 
 
 class Write(NamedTuple):
@@ -45,7 +47,7 @@ class Journal:
         self, store: Store, replica: Replica, token: str | None = None, taker: Lessee | None = None
     ) -> None:
         """With a `taker`, the lease is only presumed, and the first commit takes it."""
-        self.run, self._op = replica
+        self.run, self._op, self._chars = replica
         self._store = store
         self._token = token
         self._taker = taker
@@ -62,7 +64,7 @@ class Journal:
 
     @property
     def replica(self) -> Replica:
-        return Replica(self.run, self._op)
+        return Replica(self.run, self._op, self._chars)
 
     @property
     def has_unwritten(self) -> bool:
@@ -133,12 +135,13 @@ class Journal:
             "deadline": run.deadline_ms,
             "queue": queue if self._token else queue or run.job.queue,
         }
-        payloads = [dump(log.Record(entries=tuple(self._entries)))]
+        payloads = [dump_record(self._entries)]
         if run.ending or self._packets:
             if_any |= self._ending(payloads)
         arguments |= {name: value for name, value in if_any.items() if value is not None}
 
         run.version += 1
+        self._chars += len(payloads[0])
         self._entries, self._counts, self._usage, self._taker = [], {}, {}, None
         return Write(arguments, payloads)
 
@@ -190,4 +193,5 @@ async def read_run(
     records = [parse(log.Record, line.text) for line in unseen]
     run = known.run if known else Run.begin(records[0])
     run.replay(records)
-    return Replica(run, lines[-1].op)
+    chars = sum(len(line.text) for line in unseen) + (known.chars if known else 0)
+    return Replica(run, lines[-1].op, chars)

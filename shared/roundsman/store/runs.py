@@ -12,7 +12,7 @@ from roundsman.core.packet import Packet
 from roundsman.core.run import Run
 from roundsman.core.values import digest, one_line
 from roundsman.store.connection import MAX_BLOCK_S
-from roundsman.store.formats import dump, parse
+from roundsman.store.formats import dump, dump_record, parse
 from roundsman.store.keys import scope_of
 from roundsman.store.link import Link, pairs
 from roundsman.store.replies import Header, Inbox, Line
@@ -59,12 +59,12 @@ class Runs:
         history: Sequence[tuple[int, Entry]] = (),
     ) -> str:
         """Return the id of the run: the job's own, or that of the one which holds its key."""
-        record = Record(entries=((self.link.clock.now_ms(), job), *history))
+        record = dump_record([(self.link.clock.now_ms(), job), *history])
         claim = idempotency_key is not None
         asked = [job.agent, job.prompt, job.data, job.asked_limits, *files]
         answer, detail = await self.link.run(
             "submit",
-            dump(record),
+            record,
             one_line(job.prompt, TITLE_CHARS),
             *(text for pair in files.items() for text in pair),
             replicated=True,

@@ -110,7 +110,6 @@ async def _attach_files(round: Round, window: Window) -> None:
         return
     if not run.files:
         run.files = await through_outage(lambda: round.place.store.runs.files(run.id))
-        run.content_bytes += sum(map(len, run.files.values()))
     files = tuple(
         File(name=each.name, media_type=each.media_type, base64=run.files[each.digest])
         for each in run.job.attachments

@@ -18,7 +18,7 @@ def presume_lease(place: Workplace, kept: Kept, version: int) -> Round | None:
 
     That write is fenced out if anything has happened to the run, and no call is made before it.
     """
-    (run, op), leases, store = kept.replica, place.leases, place.store
+    (run, op, _), leases, store = kept.replica, place.leases, place.store
     waited_ms = store.clock.now_ms() - kept.at_ms
     if not (kept.quiet_lease and run.version == version and waited_ms < FRESH_MS):
         return None

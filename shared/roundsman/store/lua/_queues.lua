@@ -59,9 +59,9 @@ local function enqueue(id, run, queue)
   set_due(id, run, now + (string.find(run.queue, HOST_QUEUE) and HOST_LOOK_IN_MS or LOOK_IN_MS))
 end
 
-local function mark_sent(id, run)
-  local sends = redis.call('HINCRBY', key.run(id), 'sends', 1)
-  redis.call('HSET', key.run(id), 'place', 'sent')
+local function mark_sent(id, run, ...)
+  local sends = (run.sends or 0) + 1
+  redis.call('HSET', key.run(id), 'place', 'sent', 'sends', sends, ...)
   set_due(id, run, now + math.min(RESEND_MS * 2 ^ (sends - 1), MAX_RESEND_MS))
 end
 
@@ -84,6 +84,7 @@ end
 
 -- A run keeps its slot from round to round, unless that would keep it from one with a better right.
 local function must_give_way(run)
+  if redis.call('EXISTS', key.turns(run.queue), key.capped) == 0 then return false end
   if has_other(key.turns(run.queue), run.scope) then return true end
   local room = room_to_run(run.scope)
   if room < 0 or (room == 0 and has_other(key.parked(run.scope), run.queue)) then return true end

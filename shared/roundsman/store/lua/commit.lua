@@ -39,6 +39,7 @@ redis.call('HSET', name, 'format', FORMAT, 'version', version, 'op', args.op,
   'cap', args.cap)
 if run.lost_by or run.sends or run.packet then
   redis.call('HDEL', name, 'lost_by', 'sends', 'packet', 'handoff', 'deaf')
+  run.sends = nil
 end
 if not args.deadline then
   redis.call('HDEL', name, 'deadline')
@@ -82,8 +83,7 @@ if args.place == 'leased' then return answer('ok') end
 if run.crashes then redis.call('HDEL', name, 'crashes') end
 if args.place == 'sent' and not must_give_way(run) then
   redis.call('HDEL', name, 'token', 'owner')
-  redis.call('HSET', name, 'ready', now)
-  mark_sent(id, run)
+  mark_sent(id, run, 'ready', now)
   if not is_broker() then return answer('sent') end
   send_message(id, version, run.queue)
   return answer('ok')
