@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from roundsman import Call, Progress, Rejected, Say, Scripted, ToolContext, tool
+from roundsman.store.connection import finish
 from roundsman.store.link import Link
 from tests.context.reading import entries, page, prose
 from tests.support import provider as wire
@@ -84,13 +85,15 @@ def test_after_a_cancel_in_mid_turn_the_history_is_valid(fleet_of, provider, pro
 
 
 @pytest.mark.parametrize("max_rounds", [1, 5])
-def test_one_that_comes_during_the_last_turn_is_answered(fleet_of, max_rounds):
+@pytest.mark.parametrize("caps", [{}, {"monthly_usd": 9}], ids=["lease presumed", "lease granted"])
+def test_one_that_comes_during_the_last_turn_is_answered(fleet_of, max_rounds, caps):
     def model(run):
         if not run.rounds:
-            fleet.client.run(run.id).send("Wait!")
+            fleet.client.run(run.id).send("Wait!", idempotency_key="once")
         return Say("+".join(run.messages) or "Finished")
 
     fleet = fleet_of(Scripted(model), max_rounds=max_rounds)
+    finish(fleet._store.tenants.set("*", **caps))
     assert fleet.run("Go.").output == "Wait!"
 
 

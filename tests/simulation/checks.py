@@ -93,7 +93,7 @@ def only_the_lease_holder_writes(after):
     holders, made = {}, set()
     for command in after.commands:
         run_id, token = command.args.get("id"), command.args.get("token")
-        if command.name == "lease" and command.answer:
+        if command.grants:
             holders[run_id] = token
         elif command.name == "commit" and command.answer in ("ok", "sent"):
             if (write := (run_id, command.args["version"], command.args["op"])) in made:

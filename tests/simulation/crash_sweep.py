@@ -62,9 +62,7 @@ class OneCrash(Calm):
 
 
 def _leaves_it_leased(command):
-    return (
-        bool(command.answer) if command.name == "lease" else command.args.get("place") == "leased"
-    )
+    return command.grants or command.args.get("place") == "leased"
 
 
 @dataclass(frozen=True)

@@ -69,6 +69,11 @@ class Command:
         """Whether it is a commit that takes a lease which was never asked for."""
         return self.name == "commit" and "worker" in self.args
 
+    @property
+    def grants(self):
+        """Whether it asked for a lease and took it, which a run's first round need not do."""
+        return self.name == "lease" and link.pairs(self.answer or []).get("place") == "leased"
+
     def __str__(self):
         facts = [
             f"{key}={self.args[key]}"
@@ -81,7 +86,7 @@ class Command:
         elif self.name in ("reserve", "submit", "cancel"):
             facts.append(f"-> {self.answer}")
         elif self.name == "lease":
-            facts.append("-> granted" if self.answer else "-> stale")
+            facts.append("-> granted" if self.grants else "-> read" if self.answer else "-> stale")
         return " ".join([self.name, *facts])
 
 

@@ -28,15 +28,18 @@ async def play_round(place: Workplace, run_id: str, version: int) -> None:
     bound = structlog.contextvars.bind_contextvars(run_id=run_id)
     try:
         kept = await place.replicas.peek(run_id)
-        if kept and (round := presume_lease(place, kept, version)):
-            try:
-                return await _play(round)
-            except Fenced:
-                if round.lease.has_committed:
-                    raise
-                kept = None  # there was news after all, so begin again
-        if round := await ask_for_lease(place, run_id, version, kept):
-            await _play(round)
+        round = (kept and presume_lease(place, kept, version)) or await ask_for_lease(
+            place, run_id, version, kept, may_presume=place.leases.may_presume
+        )
+        try:
+            if round:
+                await _play(round)
+        except Fenced:
+            if not round or round.lease.has_committed or not round.lease.header.is_presumed:
+                raise
+            # There was news after all, so begin again.
+            if round := await ask_for_lease(place, run_id, version, None, may_presume=False):
+                await _play(round)
     except Fenced:
         logger.warning("lease lost")
     except StoreUnavailable as error:

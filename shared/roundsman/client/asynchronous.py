@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -12,11 +13,13 @@ from roundsman.client.handoffs import HandoffDesk
 from roundsman.client.info import RunInfo
 from roundsman.client.jobs import check_room, checked_job, pinned_chars, scrubbed
 from roundsman.core.errors import Rejected
+from roundsman.core.manifest import Manifest
 from roundsman.core.tenants import DEFAULT_TENANT
 from roundsman.core.values import Json
 from roundsman.settings import Settings
 from roundsman.store.erasing import Erased, erase_run, erase_tenant
 from roundsman.store.files import load
+from roundsman.store.replies import Offer
 from roundsman.store.restoring import import_snapshot
 from roundsman.store.store import Store
 from roundsman.store.usage import UsageRow
@@ -31,6 +34,7 @@ class AsyncClient(HandoffDesk):
         settings = Settings.load(redis_url=url, prefix=prefix)
         self._store = store or Store.open(settings)
         self._scrubber = settings.scrubber
+        self._offers: dict[str, Offer] = {}
 
     async def __aenter__(self) -> Self:
         return self
@@ -54,23 +58,35 @@ class AsyncClient(HandoffDesk):
         attachments: Sequence[AttachmentLike] = (),
     ) -> AsyncRunHandle:
         """Store a job. The same key and job, from the same tenant, give the same run."""
-        manifest = await self._store.fleet.manifest(agent) if isinstance(agent, str) else None
-        if manifest is None:
-            known = ", ".join(await self.agents()) or "none"
-            message = f"No worker has registered an agent named {agent!r}. Registered: {known}."
-            raise Rejected("no_such_agent", message)
         if idempotency_key is not None and not (
             isinstance(idempotency_key, str) and idempotency_key
         ):
             raise Rejected("invalid_key", "The idempotency key must be text, and not empty.")
         runs, tenant = self._store.runs, DEFAULT_TENANT if tenant is None else tenant
-        job = checked_job(runs.new_id(), manifest, prompt, tenant, data, limits or {}, priority)
-        read = partial(read_attachments, attachments, job.limits.max_payload_bytes)
-        attached, files = await self._store.link.offload(read) if attachments else ((), {})
-        prompt = scrubbed(job.prompt, self._scrubber, manifest)
-        job = job.model_copy(update={"prompt": prompt, "attachments": attached})
-        check_room(pinned_chars(job), "prompt, with its attachments,", manifest)
-        return self.run(await runs.submit(job, idempotency_key, files))
+        run_id = runs.new_id()
+
+        async def submit_to(manifest: Manifest, if_still: str | None = None) -> AsyncRunHandle:
+            job = checked_job(run_id, manifest, prompt, tenant, data, limits or {}, priority)
+            read = partial(read_attachments, attachments, job.limits.max_payload_bytes)
+            attached, files = await self._store.link.offload(read) if attachments else ((), {})
+            said = scrubbed(job.prompt, self._scrubber, manifest)
+            job = job.model_copy(update={"prompt": said, "attachments": attached})
+            check_room(pinned_chars(job), "prompt, with its attachments,", manifest)
+            return self.run(await runs.submit(job, idempotency_key, files, if_manifest=if_still))
+
+        if isinstance(agent, str) and not attachments and (last := self._offers.get(agent)):
+            with suppress(Rejected):  # a deploy may have changed the agent since
+                return await submit_to(last.manifest, if_still=last.sha1)
+        return await submit_to(await self._manifest(agent))
+
+    async def _manifest(self, agent: str) -> Manifest:
+        offer = await self._store.fleet.offered(agent) if isinstance(agent, str) else None
+        if offer is None:
+            known = ", ".join(await self.agents()) or "none"
+            message = f"No worker has registered an agent named {agent!r}. Registered: {known}."
+            raise Rejected("no_such_agent", message)
+        self._offers[agent] = offer
+        return offer.manifest
 
     def run(self, id: str) -> AsyncRunHandle:
         return AsyncRunHandle(self._store, id, self._scrubber)

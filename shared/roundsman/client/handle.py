@@ -28,7 +28,7 @@ from roundsman.store.copying import runs_below, take_snapshot
 from roundsman.store.files import encode, write_atomically
 from roundsman.store.formats import parse
 from roundsman.store.replies import Header, Line
-from roundsman.store.runs import PAGE, no_such_run, not_a_root
+from roundsman.store.runs import PAGE, not_a_root
 from roundsman.store.store import Store
 
 T = TypeVar("T")
@@ -111,20 +111,20 @@ class AsyncRunHandle:
 
     async def packet(self) -> Packet | None:
         """The current ending, or None while the run is live."""
-        return await self._packet(await self._header())
+        return (await self._store.runs.outcome(self.id))[1]
 
     async def wait(self, timeout: float | None = None, *, final: bool = False) -> Packet:
         """Wait for an ending; with `final`, for one with no open handoff."""
         deadline = math.inf if timeout is None else time.monotonic() + timeout
-        header = await self._header()
-        while True:
-            packet = await self._packet(header) if not (final and header.handoff) else None
-            if packet and (packet.final or not final):
-                return packet
+        runs = self._store.runs
+        look = partial(runs.outcome, self.id)
+        header, packet = await look()
+        while not (packet and (packet.final or not final)):
             if time.monotonic() >= deadline:
                 raise TimeoutError(f"Run {self.id} is still {header.state} after {timeout:g} s.")
-            ending = partial(self._store.runs.await_ending, self.id, header.version)
-            header = await self._header_after(ending, deadline)
+            ending = partial(runs.await_ending, self.id, header.version)
+            header, packet = await self._after(ending, look, deadline)
+        return packet
 
     async def events(self, *, after: str | None = None) -> AsyncGenerator[Event, None]:
         """Replay the run's events, or those after a cursor, then follow it to its ending."""
@@ -147,7 +147,7 @@ class AsyncRunHandle:
             if header.at_rest and header.version <= version:
                 return
             news = partial(runs.await_line, self.id, version, max(0, position - 1))
-            header = await self._header_after(news, math.inf)
+            header = await self._after(news, self._header, math.inf)
 
     async def trace(self) -> list[TraceRow]:
         """A row for each step so far."""
@@ -185,21 +185,17 @@ class AsyncRunHandle:
     async def _header(self) -> Header:
         return await self._store.runs.header(self.id)
 
-    async def _packet(self, header: Header) -> Packet | None:
-        if not header.at_rest or header.packet_id is None:
-            return None
-        if found := await self._store.runs.packets([header.packet_id]):
-            return found[0]
-        raise no_such_run(self.id)
-
-    async def _header_after(
-        self, waiting: Callable[[float], Awaitable[None]], deadline: float
-    ) -> Header:
-        async def look() -> Header:
+    async def _after(
+        self,
+        waiting: Callable[[float], Awaitable[None]],
+        look: Callable[[], Awaitable[T]],
+        deadline: float,
+    ) -> T:
+        async def wait_and_look() -> T:
             await waiting(deadline - time.monotonic())
-            return await self._header()
+            return await look()
 
-        return await self._through_outage(look, deadline)
+        return await self._through_outage(wait_and_look, deadline)
 
     async def _through_outage(
         self, read: Callable[[], Awaitable[T]], deadline: float = math.inf

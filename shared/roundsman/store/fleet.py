@@ -9,7 +9,7 @@ from roundsman.core.manifest import Manifest
 from roundsman.store.formats import dump, parse
 from roundsman.store.keys import SERIES_SEPARATOR
 from roundsman.store.link import Link, pairs
-from roundsman.store.replies import Census, Heartbeat, QueueLoad, Renewal, SinkHealth
+from roundsman.store.replies import Census, Heartbeat, Offer, QueueLoad, Renewal, SinkHealth
 
 OLDEST_REDIS = 7
 
@@ -41,11 +41,14 @@ class Fleet:
         ]
         await self.link.run("offer", *payloads, agents=agents)
 
-    async def manifest(self, agent: str) -> Manifest | None:
+    async def offered(self, agent: str) -> Offer | None:
         if not agent.isprintable():
             return None
-        (stored,) = await self.link.run("manifest", agent=agent)
-        return None if stored is None else parse(Manifest, stored)
+        found = await self.link.run("manifest", agent=agent)
+        return Offer(parse(Manifest, found[0]), found[1]) if found else None
+
+    async def manifest(self, agent: str) -> Manifest | None:
+        return offer.manifest if (offer := await self.offered(agent)) else None
 
     async def agents(self) -> list[str]:
         return sorted(await self.link.connection.call("HKEYS", self.link.key("manifests")))

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from roundsman.core.counters import Series
 from roundsman.core.log import Heard
+from roundsman.core.manifest import Manifest
 from roundsman.core.values import Data
 
 Place = Literal["queued", "sent", "leased", "waiting", "ended"]
@@ -17,6 +18,13 @@ class RoundMessage(NamedTuple):
     run_id: str
     version: int
     queue: str
+
+
+class Offer(NamedTuple):
+    """An agent, as workers offered it when the store was asked."""
+
+    manifest: Manifest
+    sha1: str
 
 
 class Lessee(TypedDict):
@@ -66,6 +74,11 @@ class Header(Data):
     @property
     def root_id(self) -> str:
         return self.ancestors.rpartition(" ")[2] or self.id
+
+    @property
+    def is_presumed(self) -> bool:
+        """Of a lease: the store has yet to grant it, with its first write."""
+        return self.place != "leased"
 
     @property
     def is_over(self) -> bool:

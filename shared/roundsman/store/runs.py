@@ -24,6 +24,7 @@ _ID = re.compile(r"[A-Za-z0-9_-]{1,100}")
 
 _REFUSALS = {
     "queue_full": "This tenant already has {} runs queued, which is its cap.",
+    "outdated": "The agent {} has changed.",
     "orphan": "Run {} has stopped.",
     "key_reused": "That idempotency key was already used for another job.",
     "store_full": "Redis is {}% full, and the rest is kept for the runs that it has accepted.",
@@ -57,9 +58,14 @@ class Runs:
         files: Mapping[str, str],
         parent_token: str | None = None,
         history: Sequence[tuple[int, Entry]] = (),
+        if_manifest: str | None = None,
     ) -> str:
-        """Return the id of the run: the job's own, or that of the one which holds its key."""
-        record = dump_record([(self.link.clock.now_ms(), job), *history])
+        """Return the id of the run: the job's own, or that of the one which holds its key.
+
+        `if_manifest` is for a job that was made from memory, of its agent and of the store's time.
+        """
+        now_ms = self.link.clock.now_ms()
+        record = dump_record([(now_ms, job), *history])
         claim = idempotency_key is not None
         asked = [job.agent, job.prompt, job.data, job.asked_limits, *files]
         answer, detail = await self.link.run(
@@ -81,6 +87,7 @@ class Runs:
             time_ms=round(job.limits.max_seconds * 1000) if job.ancestors else None,
             claim=digest([job.tenant, idempotency_key]) if claim else None,
             job=digest(asked) if claim else None,
+            remembered=if_manifest and {"manifest": if_manifest, "now": now_ms},
         )
         if answer != "ok":
             raise Rejected(answer, _REFUSALS[answer].format(detail))
@@ -208,13 +215,20 @@ class Runs:
             await self.thaw(run_id)
         if absent:
             (found,) = await self.link.run("packets", packets=wanted)
-        return [
-            parse(Packet, packet).model_copy(
-                update={"late_results": [parse(LateResult, json) for json in sorted(late)]}
-            )
-            for packet, late in found
-            if packet is not None
-        ]
+        return [_as_packet(packet, late) for packet, late in found if packet is not None]
+
+    async def outcome(self, run_id: str) -> tuple[Header, Packet | None]:
+        """The header, and the packet if the run is at rest."""
+        flat, packet, late = await self.link.run("outcome", id=_as_key(run_id))
+        if not flat:
+            raise no_such_run(run_id)
+        header = as_header(run_id, flat)
+        if not header.at_rest or header.packet_id is None:
+            return header, None
+        found = [_as_packet(packet, late)] if packet else await self.packets([header.packet_id])
+        if not found:
+            raise no_such_run(run_id)
+        return header, found[0]
 
     async def headers(self, ids: list[str]) -> list[Header]:
         (hashes,) = await self.link.run("look", ids=ids)
@@ -223,6 +237,11 @@ class Runs:
 
 def as_header(run_id: str, flat: list[str]) -> Header:
     return Header.model_validate({"id": run_id, **pairs(flat)})
+
+
+def _as_packet(json: str, late: list[str]) -> Packet:
+    late_results = [parse(LateResult, each) for each in sorted(late)]
+    return parse(Packet, json).model_copy(update={"late_results": late_results})
 
 
 def _as_key(id: str) -> str:

@@ -34,15 +34,25 @@ class Schedule:
         await self.link.await_signal(self.link.key("wake"), seconds)
 
     async def lease(
-        self, run_id: str, version: int, worker: Lessee, known_version: int = 1
+        self,
+        run_id: str,
+        version: int,
+        worker: Lessee,
+        known_version: int = 1,
+        may_presume: bool = False,
     ) -> tuple[Header, list[Line]] | None:
         """The header, with the new fencing token; and the records from the known one on, if few.
 
         None if the message is stale.
         """
-        token = f"{version}.{self.link.random_hex(8)}"
         flat, records = await self.link.run(
-            "lease", id=run_id, version=version, token=token, worker=worker, known=known_version
+            "lease",
+            id=run_id,
+            version=version,
+            token=f"{version}.{self.link.random_hex(8)}",
+            worker=worker,
+            known=known_version,
+            may_presume=may_presume,
         )
         return (as_header(run_id, flat), [as_line(*each) for each in records]) if flat else None
 
@@ -50,7 +60,7 @@ class Schedule:
         """What `lease` would answer after a round of ours, if nothing has happened since."""
         token = f"{version}/{op}/{self.link.random_hex(8)}"
         moved_on = {"token": token, "version": version, "op": op, "waited_ms": waited_ms}
-        return last.model_copy(update={**moved_on, "lost_by": None, "crashes": 0})
+        return last.model_copy(update={**moved_on, "place": "sent", "lost_by": None, "crashes": 0})
 
     async def put_back(self, lease: Header) -> None:
         await self.link.run("put_back", id=lease.id, token=lease.token)

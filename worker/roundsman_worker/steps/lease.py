@@ -3,7 +3,7 @@
 import asyncio
 
 from roundsman.core.values import FORMAT
-from roundsman.store.journal import Fenced, Journal, read_run
+from roundsman.store.journal import Fenced, Journal, Replica, read_run
 from roundsman.store.replies import RoundMessage
 from roundsman_worker.leases import Lease
 from roundsman_worker.replicas import Kept
@@ -26,19 +26,19 @@ def presume_lease(place: Workplace, kept: Kept, version: int) -> Round | None:
         return None
     place.replicas.take(run.id)
     lease = Lease(store.schedule.presume(kept.quiet_lease, version, op, waited_ms))
-    journal = Journal(store, kept.replica, lease.token, taker=leases.lessee)
-    round = Round(place, place.roster[run.job.agent], lease, journal)
+    round = _round(place, lease, kept.replica)
     leases.held[lease.token] = lease
     return round
 
 
 async def ask_for_lease(
-    place: Workplace, run_id: str, version: int, kept: Kept | None
+    place: Workplace, run_id: str, version: int, kept: Kept | None, *, may_presume: bool
 ) -> Round | None:
     """None if the message was late or doubled, or the run is not for this worker."""
     store, leases = place.store, place.leases
     known_version = kept.replica.run.version if kept else 1
-    if not (granted := await store.schedule.lease(run_id, version, leases.lessee, known_version)):
+    granted = await store.schedule.lease(run_id, version, leases.lessee, known_version, may_presume)
+    if granted is None:
         return None
     header, lines = granted
     if header.agent not in place.roster or header.format > FORMAT or place.draining:
@@ -53,10 +53,16 @@ async def ask_for_lease(
         replica = await through_outage(lambda: read_run(store, run_id, known, lines))
         if replica.run.version != header.version:  # taken over while it was being read
             raise Fenced(run_id)
-        return Round(place, place.roster[header.agent], lease, Journal(store, replica, lease.token))
+        return _round(place, lease, replica)
     except BaseException:
         del leases.held[lease.token]
         raise
+
+
+def _round(place: Workplace, lease: Lease, replica: Replica) -> Round:
+    taker = place.leases.lessee if lease.header.is_presumed else None
+    journal = Journal(place.store, replica, lease.token, taker)
+    return Round(place, place.roster[lease.header.agent], lease, journal)
 
 
 async def pass_on(round: Round) -> None:

@@ -5,14 +5,14 @@ local function shares_money(run)
 end
 
 local function grant_lease(id, run, token, worker)
-  run.token = token
+  run.place, run.token = 'leased', token
   redis.call('HSET', key.run(id), 'place', 'leased', 'token', token, 'owner', worker.name)
   redis.call('HDEL', key.run(id), 'ready')
   redis.call('ZADD', key.due, now + worker.lease_ms, id)
 end
 
--- The worker that finished a run's last round may begin the next without asking. Its token names
--- that round's last write, and its first write takes the lease, if asking would have told it nothing.
+-- A worker that knows a run's whole log may begin its next round with no lease. Its token names the
+-- log's last write, and its own first write takes the lease, if asking would have told it nothing.
 local function is_on_offer(run, token)
   return run.place == 'sent' and run.sends == '1'
     and string.match(token, '^(.*)/') == run.version .. '/' .. run.op

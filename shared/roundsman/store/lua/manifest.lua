@@ -1,4 +1,5 @@
 #!lua flags=no-writes
--- Reads the manifest of an agent.
+-- Reads the manifest of an agent, with its hash.
 
-return {now, redis.call('HGET', key.manifests, args.agent)}
+local manifest = redis.call('HGET', key.manifests, args.agent)
+return manifest and {now, manifest, redis.sha1hex(manifest)} or {now}

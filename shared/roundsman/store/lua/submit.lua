@@ -7,12 +7,20 @@
 -- Uses _broker.lua.
 -- Uses _memory.lua.
 
+local MAX_DRIFT_MS = 1000
+
 if redis.call('EXISTS', key.run(args.id)) == 1 then return {now, 'ok', args.id} end
 
 local claim = args.claim and read_hash(key.idempotency(args.claim)) or {}
 if claim.run then return {now, claim.job == args.job and 'ok' or 'key_reused', claim.run} end
 
+local function is_outdated(remembered)
+  return remembered.manifest ~= redis.sha1hex(redis.call('HGET', key.manifests, args.agent) or '')
+    or math.abs(remembered.now - now) > MAX_DRIFT_MS
+end
+
 local function refusal_of_job()
+  if args.remembered and is_outdated(args.remembered) then return 'outdated', args.agent end
   local trouble, detail = memory_trouble()
   if trouble then return trouble, detail end
   local cap = tenant_cap(args.scope, 'max_queued')
