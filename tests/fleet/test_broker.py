@@ -71,7 +71,13 @@ def test_a_doubled_message_plays_its_round_once(fleet, world):
     fleet.relay.deliver(*[message] * 5)
     until(lambda: fleet.relay.backlog() == 0)
     world.open("doubled")
-    assert outcome(fleet, world, run) == ("end_turn", [1, 2], 1, 1)
+    reason, _, effects, endings = outcome(fleet, world, run)  # a script is free, so copies may ask
+    assert (reason, len(fleet.history(run.id, "replied")), effects, endings) == (
+        "end_turn",
+        2,
+        1,
+        1,
+    )
 
 
 def test_junk_in_the_queue_costs_neither_the_worker_nor_the_messages_behind_it(fleet, world):

@@ -103,6 +103,18 @@ def test_on_sigterm_a_worker_finishes_its_call_and_takes_nothing_more(new_fleet,
     assert all(line.startswith("{") for line in old.log.splitlines())
 
 
+def test_a_drained_worker_hands_back_no_message_whose_round_it_played(new_fleet, world):
+    (worker,) = new_fleet.start()
+    runs = [new_fleet.submit(["pay", {"after": "all"}], limits={"max_rounds": 1}) for _ in range(5)]
+    until(lambda: len(world.seen("effect")) == len(runs))
+    worker.signal(signal.SIGTERM)
+    worker.await_log("draining")
+    world.open("all")
+
+    assert worker.popen.wait(30) == 0
+    assert new_fleet.server.redis.llen(f"{new_fleet.prefix}.rounds.default") == 0
+
+
 def test_a_drain_that_runs_out_leaves_its_calls_and_their_secrets_to_a_takeover(new_fleet, world):
     password = "tulip-48213-anvil"
     (old,) = new_fleet.start(ROUNDSMAN_DRAIN_S="0.2", MODEL_KNOWS=password)

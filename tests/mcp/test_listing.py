@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from roundsman import MCP, Call, Deny, Limits, SetupError, tool
+from roundsman.store.connection import finish
 from roundsman_worker.hands.mcp.catalogue import portable_name
 from tests.mcp.http_server import Raw, raising
 from tests.mcp.plain_server import text
@@ -29,6 +30,20 @@ def test_every_page_is_read_once_a_run(fleet_of, site):
     assert len(site.asked("tools/list")) == 3
     site.list_tools = lambda _: {"tools": []}
     assert fleet.run("Go.").reason == "policy_denied"
+
+
+def test_a_server_is_asked_only_by_the_worker_that_holds_the_run(fleet_of, site):
+    places = []
+
+    def page(_):
+        places.append(finish(fleet._store.runs.header(run.id)).place)
+        return {"tools": []}
+
+    site.list_tools = page
+    fleet = fleet_of([], MCP("s", url=site.url))
+    run = fleet.client.submit("clerk", "Go.")
+    fleet.wait(run.id)
+    assert places == ["leased"]
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,10 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
-from roundsman.store.connection import AsyncConnection
+import pytest
+
+from roundsman import StoreUnavailable
+from roundsman.store.connection import RETRIES, AsyncConnection
 from tests.support.processes import until
 
 
@@ -56,3 +59,19 @@ def test_each_caller_gets_its_own_answer_through_cancels_refusals_and_cut_connec
             assert f"'{n}'" in str(answer)
         else:
             assert answer == str(n)
+
+
+def test_a_server_that_keeps_hanging_up_is_tried_only_a_few_times():
+    tries = []
+
+    async def main():
+        def hang_up(_, writer):
+            tries.append(writer.close())
+
+        async with await asyncio.start_server(hang_up, "127.0.0.1") as listener:
+            port = listener.sockets[0].getsockname()[1]
+            with pytest.raises(StoreUnavailable):
+                await AsyncConnection(f"redis://:password@127.0.0.1:{port}").call("PING")
+
+    asyncio.run(main())
+    assert len(tries) == 1 + RETRIES

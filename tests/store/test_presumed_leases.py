@@ -5,8 +5,11 @@ import pytest
 from roundsman import Model
 from roundsman.core import log
 from roundsman.store.connection import finish
-from roundsman.store.journal import Fenced, Journal
+from roundsman.store.journal import Fenced, Journal, read_run
+from roundsman_worker.leases import FRESH_MS, MAX_RENEWAL_GAP_S
 from tests.store.conftest import LEASE_MS
+
+TAKER = {"name": "w1", "lease_ms": LEASE_MS}
 
 
 class Presumed:
@@ -21,8 +24,7 @@ class Presumed:
         self.replica = last.replica
 
     def write(self):
-        taker = {"name": "w1", "lease_ms": LEASE_MS}
-        journal = Journal(self.bench.store, self.replica, self.lease.token, taker)
+        journal = Journal(self.bench.store, self.replica, self.lease.token, TAKER)
         journal.add(log.Told(text="hi", by="code"))
         finish(journal.commit("leased"))
 
@@ -91,3 +93,44 @@ def test_a_probe_is_alone_even_before_its_first_write(bench):
 
     assert finish(gates.enter(model, one)).wait_until_ms is None
     assert finish(gates.enter(model, other)).wait_until_ms is not None
+
+
+def test_a_heartbeat_comes_before_the_message_is_sent_again(bench):
+    presumed = Presumed(bench)
+    assert bench.tick(after_ms=FRESH_MS + int(MAX_RENEWAL_GAP_S * 1000)) == []
+    assert bench.beat(presumed.lease).lost == []
+
+
+def first_lease(bench, meanwhile=lambda run: None):
+    run = bench.submit()
+    bench.beat()
+    bench.tick()
+    meanwhile(run)
+    return finish(bench.store.schedule.lease(run.id, 1, TAKER, presume_within_ms=FRESH_MS))[0]
+
+
+def test_a_first_round_only_reads_and_of_two_workers_the_first_to_write_has_it(bench, server):
+    one = first_lease(bench)
+    changes = server.redis.info("persistence")["rdb_changes_since_last_save"]
+    other, _ = finish(bench.store.schedule.lease(one.id, 1, TAKER, presume_within_ms=FRESH_MS))
+    assert server.redis.info("persistence")["rdb_changes_since_last_save"] == changes
+
+    won, lost = (
+        Journal(bench.store, finish(read_run(bench.store, one.id)), lease.token, TAKER)
+        for lease in (other, one)
+    )
+    finish(won.commit("leased"))
+    with pytest.raises(Fenced):
+        finish(lost.commit("leased"))
+
+
+def test_a_first_round_with_news_or_an_old_message_is_leased_at_once(bench):
+    assert first_lease(bench).is_presumed
+    assert not first_lease(bench, lambda run: run.send("And this.")).is_presumed
+    assert not first_lease(bench, lambda run: bench.clock.advance(FRESH_MS)).is_presumed
+
+
+def test_a_presumed_lease_can_be_put_back(bench):
+    lease = first_lease(bench)
+    finish(bench.store.schedule.put_back(lease))
+    assert [message.run_id for message in bench.tick(after_ms=50)] == [lease.id]

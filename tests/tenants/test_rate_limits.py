@@ -1,5 +1,6 @@
 """A model's limits are the whole fleet's."""
 
+from roundsman.store.gates import Gates
 from tests.tenants.billing import Biller, priced
 
 
@@ -52,3 +53,16 @@ def test_waiters_that_were_cancelled_keep_nobody_waiting_for_long(stage):
         stage.cancel(run.id)
     assert stage.wait(stage.submit(writer)).ok
     assert stage.now_s < 125
+
+
+def test_a_round_that_begins_again_before_its_call_is_counted_once(stage, monkeypatch):
+    biller, pace = Biller(usd=0.01), Gates.pace
+
+    async def interrupted(gates, *call):
+        await stage.cluster.client.run(run.id).send("One more thing.", idempotency_key="once")
+        return await pace(gates, *call)
+
+    monkeypatch.setattr(Gates, "pace", interrupted)
+    _, (run,) = serve_and_submit(stage, 1, biller, requests_per_minute=1)
+    assert stage.wait(run).ok
+    assert stage.now_s < 60

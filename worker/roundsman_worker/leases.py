@@ -7,6 +7,11 @@ from roundsman.core.manifest import Manifest
 from roundsman.store.replies import Header, Lessee
 from roundsman.store.store import Store
 
+FRESH_MS = 1000
+"""A lease is presumed only on a message younger than this."""
+MAX_RENEWAL_GAP_S = 1.5
+"""So a heartbeat takes a slow round's presumed lease before its message, at 3 s, is sent again."""
+
 
 class Lease:
     def __init__(self, header: Header) -> None:

@@ -61,6 +61,7 @@ class AsyncioPool(BasePool):  # type: ignore[misc]
 
     def on_stop(self) -> None:
         self._service.drain()
+        self._acknowledge()
 
     def _pulse(self) -> None:
         self._service.note_consuming()

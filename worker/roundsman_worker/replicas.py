@@ -15,7 +15,7 @@ class Kept(NamedTuple):
     replica: Replica
     at_ms: int
     quiet_lease: Header | None
-    """Its last round's, if the next was sent at once and there was no news for it."""
+    """Its last round's, if a turn comes next and there was no news for it."""
 
 
 class Replicas:

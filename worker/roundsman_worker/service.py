@@ -17,7 +17,7 @@ from roundsman.settings import Settings
 from roundsman.store.connection import finish
 from roundsman.store.store import Store
 from roundsman_worker.identity import new_worker_name
-from roundsman_worker.leases import Leases
+from roundsman_worker.leases import MAX_RENEWAL_GAP_S, Leases
 from roundsman_worker.models.providers import Providers
 from roundsman_worker.roster import Roster
 from roundsman_worker.sealing import Sealer
@@ -134,6 +134,7 @@ class Service:
     def _beat(self) -> None:
         """A thread of its own, so that a tool which sleeps or blocks loses no lease."""
         store, renew_at = Store.open(self._settings, blocking=True), 0.0
+        gap_s = min(self._settings.lease_s / RENEWALS_PER_LEASE, MAX_RENEWAL_GAP_S)
         while not self._stopped.is_set():
             self._exit_if_the_loop_is_dead()
             now = time.monotonic()
@@ -143,7 +144,7 @@ class Service:
                     is_broker = self._settings.broker_url in (None, self._settings.redis_url)
                     finish(self._leases.renew(store, slots, is_broker=is_broker))
                     self._store_seen = now
-                    renew_at = now + self._settings.lease_s / RENEWALS_PER_LEASE
+                    renew_at = now + gap_s
                 if finish(store.fleet.await_nudge(self._leases.worker, renew_at - now)):
                     renew_at = 0  # the renewal says which run was cancelled
             except Exception as error:

@@ -8,6 +8,8 @@ from typing import Any
 
 import redis
 from hiredis import pack_command
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
 
 CONNECTIONS = 4
 """Redis reads only so much from each before it syncs."""
@@ -22,11 +24,11 @@ class Batcher:
     It keeps its connections: taking one from redis-py's pool costs more than the command does.
     """
 
-    def __init__(self, pool: Any) -> None:
-        self._pool = pool
+    def __init__(self, pool: Any, retry: Retry) -> None:
+        self._pool, self._retry = pool, retry
         self._loop = asyncio.get_running_loop()
         self._is_current = getattr(pool, "owns_connection", lambda _: True)  # Sentinel's has it
-        self._idle = [pool.make_connection() for _ in range(CONNECTIONS)]
+        self._idle = [self._new_connection() for _ in range(CONNECTIONS)]
         self._waiting: deque[tuple[bytes, asyncio.Future[Any]]] = deque()
         self._couriers: set[asyncio.Task[None]] = set()
         self._setting_out = False
@@ -40,10 +42,15 @@ class Batcher:
 
     async def hang_up(self) -> None:
         """Replace the connections that are idle."""
-        old, self._idle = self._idle, [self._pool.make_connection() for _ in self._idle]
+        old, self._idle = self._idle, [self._new_connection() for _ in self._idle]
         for connection in old:
             with suppress(redis.RedisError):
                 await connection.disconnect()
+
+    def _new_connection(self) -> Any:
+        connection = self._pool.make_connection()
+        connection.retry = Retry(NoBackoff(), 0)  # or each try of a batch would try several times
+        return connection
 
     def _call_a_courier(self) -> None:
         if self._waiting and self._idle and not self._setting_out:
@@ -65,7 +72,7 @@ class Batcher:
         connection, (commands, replies) = self._idle.pop(), self._take()
         self._call_a_courier()
         try:
-            answers = await connection.retry.call_with_retry(
+            answers = await self._retry.call_with_retry(
                 lambda: self._exchange(connection, commands),
                 lambda _: connection.disconnect(nowait=True),
             )

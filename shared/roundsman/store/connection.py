@@ -64,7 +64,7 @@ class _Sockets:
         retry = AsyncRetry(_BACKOFF, RETRIES)
         pool = endpoint.pool(blocking=False, retry=retry, **_OPTIONS)
         # The batcher's connections are its own, so that no number of waiters can hold them up.
-        self.batcher = Batcher(pool)
+        self.batcher = Batcher(pool, retry)
         self.waiters = _unparsed(redis.asyncio.Redis.from_pool(pool))
 
     async def failure(self, error: redis.RedisError) -> Exception:

@@ -39,7 +39,7 @@ class Schedule:
         version: int,
         worker: Lessee,
         known_version: int = 1,
-        may_presume: bool = False,
+        presume_within_ms: int = 0,
     ) -> tuple[Header, list[Line]] | None:
         """The header, with the new fencing token; and the records from the known one on, if few.
 
@@ -52,7 +52,7 @@ class Schedule:
             token=f"{version}.{self.link.random_hex(8)}",
             worker=worker,
             known=known_version,
-            may_presume=may_presume,
+            presume_within_ms=presume_within_ms,
         )
         return (as_header(run_id, flat), [as_line(*each) for each in records]) if flat else None
 

@@ -5,12 +5,9 @@ import asyncio
 from roundsman.core.values import FORMAT
 from roundsman.store.journal import Fenced, Journal, Replica, read_run
 from roundsman.store.replies import RoundMessage
-from roundsman_worker.leases import Lease
+from roundsman_worker.leases import FRESH_MS, Lease
 from roundsman_worker.replicas import Kept
 from roundsman_worker.workplace import Round, Workplace, through_outage
-
-FRESH_MS = 2000
-"""Less than it takes for a message to be sent again."""
 
 
 def presume_lease(place: Workplace, kept: Kept, version: int) -> Round | None:
@@ -37,7 +34,8 @@ async def ask_for_lease(
     """None if the message was late or doubled, or the run is not for this worker."""
     store, leases = place.store, place.leases
     known_version = kept.replica.run.version if kept else 1
-    granted = await store.schedule.lease(run_id, version, leases.lessee, known_version, may_presume)
+    fresh_ms = FRESH_MS if may_presume else 0
+    granted = await store.schedule.lease(run_id, version, leases.lessee, known_version, fresh_ms)
     if granted is None:
         return None
     header, lines = granted

@@ -19,6 +19,7 @@ async def list_tools(round: Round) -> Wait | log.Stop | None:
     if not (names := [name for name in round.served.listers if name not in run.listings]):
         return None
     round.move("deciding", "listing tools")
+    await round.save()
     errors = await asyncio.gather(*(_ask(round, name) for name in names))
     if round.lease.interrupt.done():
         return Wait(round.now_ms)

@@ -102,14 +102,19 @@ async def _pace(round: Round, model: Model, asked: log.Asked) -> Wait | None:
         return None
     per_token = round.run.estimates.get(model.origin, Estimate()).chars_per_token
     tokens = int(asked.size.chars / per_token) + asked.max_output_tokens
-    until_ms = await through_outage(lambda: gates.pace(model, round.lease.token, tokens))
+    until_ms = await through_outage(lambda: gates.pace(model, _name_of_call(round), tokens))
     return Wait(until_ms) if until_ms else None
 
 
 async def _correct_pace(round: Round, model: Model, usage: Usage | None) -> None:
     if usage and model.tokens_per_minute:
         gates, used = round.place.store.gates, usage.input_tokens + usage.output_tokens
-        await through_outage(lambda: gates.correct_pace(model, round.lease.token, used))
+        await through_outage(lambda: gates.correct_pace(model, _name_of_call(round), used))
+
+
+def _name_of_call(round: Round) -> str:
+    """A round that begins again, with its call not yet stored, is counted once."""
+    return f"{round.run.id}/{round.lease.header.version}"
 
 
 async def _stream(

@@ -10,9 +10,9 @@ local id = args.id
 local run = read_hash(key.run(id))
 if run.token ~= args.token then
   if run.place ~= 'sent' or tonumber(run.version) ~= args.version then return {now, false, {}} end
-  run.waited = now - (run.ready or now)
+  run.waited = math.max(0, now - (run.ready or now))
   local presumed = '1/' .. run.op .. '/' .. args.token
-  if args.may_presume and is_on_offer(run, presumed) then
+  if run.waited < args.presume_within_ms and is_on_offer(run, presumed) then
     run.token = presumed
   else
     redis.call('HSET', key.run(id), 'waited', run.waited)

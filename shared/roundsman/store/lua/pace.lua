@@ -19,7 +19,7 @@ for _, old in ipairs(redis.call('ZRANGE', calls, '-inf', now - MINUTE_MS, 'BYSCO
 end
 
 if redis.call('ZSCORE', calls, args.call) then
-  if args.used then weigh(args.call, args.used) end
+  if args.used then weigh(args.call, args.used) else redis.call('ZADD', calls, now, args.call) end
   return {now, false}
 end
 if args.used then return {now, false} end

@@ -1,0 +1,52 @@
+"""A client remembers an agent's terms, and no job is stored on terms that have changed."""
+
+import pytest
+
+from roundsman import Agent, Client, Limits, Rejected, Scripted
+from roundsman.store.clock import SetClock
+from roundsman.store.connection import finish
+from roundsman.store.link import Link
+from roundsman.store.store import Store
+from roundsman_worker.roster import Served
+
+
+def deploy(bench, max_rounds):
+    agent = Agent("a", model=Scripted([]), limits=Limits(max_rounds=max_rounds))
+    finish(bench.store.fleet.offer([Served(agent).manifest]))
+
+
+def test_a_second_job_takes_one_command(bench):
+    bench.submit()
+    sent, call = [], bench.link.connection.call
+    bench.link.connection.call = lambda *command: sent.append(command) or call(*command)
+    bench.submit()
+    assert len(sent) == 1
+
+
+def test_a_deploy_binds_the_very_next_job_whichever_way_it_goes(bench):
+    deploy(bench, max_rounds=5)
+    bench.submit()
+    deploy(bench, max_rounds=3)
+    assert finish(bench.store.runs.job(bench.submit().id)).limits.max_rounds == 3
+
+    deploy(bench, max_rounds=9)
+    bench.submit(limits={"max_rounds": 9})
+    deploy(bench, max_rounds=2)
+    with pytest.raises(Rejected, match="max_rounds is 2"):
+        bench.submit(limits={"max_rounds": 9})
+    assert len(bench.client.runs()) == 3
+
+
+def test_a_client_whose_clock_stood_still_dates_its_job_by_the_stores(bench):
+    class Slept(SetClock):
+        def override(self):
+            return bench.clock.override()
+
+        def observe(self, store_ms):
+            self._now_ms = store_ms
+
+    client = Client(store=Store(Link(bench.link.connection, bench.link.prefix, Slept())))
+    client.submit("a", "go")
+    bench.clock.advance(3_600_000)
+    (submitted,) = client.submit("a", "go").log()
+    assert submitted.at.timestamp() * 1000 == pytest.approx(bench.clock.now_ms(), abs=1)
