@@ -45,7 +45,7 @@ class AsyncioPool(BasePool):  # type: ignore[misc]
     def run(self, task: Any, message: Any, errors: tuple[type[Exception], ...]) -> None:
         async def run_task() -> None:
             try:
-                args, kwargs, _ = from_json(message.body)
+                args, kwargs, _ = from_json(message.body, cache_strings="keys")
                 await task.run(*args, **kwargs)
             except Exception:
                 logger.exception("round failed")

@@ -46,7 +46,7 @@ class _TakesMany(redis.Channel):  # type: ignore[misc]
 
     def _hand_over(self, message: bytes, queue: str) -> None:
         try:
-            self.connection._deliver(from_json(message), queue)
+            self.connection._deliver(from_json(message, cache_strings="keys"), queue)
         except (ValueError, LookupError, TypeError) as error:
             logger.warning("dropped what is no message", queue=queue, error=type(error).__name__)
 
