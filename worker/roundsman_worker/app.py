@@ -27,7 +27,7 @@ from roundsman_worker.service import Service
 
 DEFAULT_CONCURRENCY = 256
 AMQP_HEARTBEAT_S = 10
-GC_ALLOCATIONS = 20_000
+GC_ALLOCATIONS = 100_000
 MAX_OPEN_FILES = 65_536
 
 logger = get_logger(__name__)
