@@ -145,6 +145,22 @@ def test_the_names_of_arguments_are_matched_as_their_values_are(play, site):
     assert [call.body["params"]["arguments"] for call in site.calls] == [good]
 
 
+@pytest.mark.parametrize(
+    "part",
+    [
+        {"patternProperties": {"^(a+)+$": {}}, "unevaluatedProperties": {"type": "string"}},
+        {
+            "$schema": "https://json-schema.org/draft/2020-12/schema",
+            "patternProperties": {"^(a+)+$": False},
+        },
+    ],
+)
+def test_no_corner_of_a_schema_lets_a_pattern_backtrack(play, site, part):
+    site.tools = [listed("do", properties={"in": part})]
+    step = Call("s_do", **{"in": {"a" * 100 + "!": "text"}})
+    assert play([step], MCP("s", url=site.url)).actions[0].status == "succeeded"
+
+
 def test_a_schema_that_refers_elsewhere_is_not_fetched(play, site):
     remote = listed("remote", properties={"a": {"$ref": f"{site.origin}/schema"}})
     site.tools = [remote, listed("broken", properties={"a": {"type": 7}}), listed("do")]

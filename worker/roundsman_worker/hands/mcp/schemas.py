@@ -29,11 +29,12 @@ class SchemaSignature(Signature):
     def __init__(self, description: str, schema: dict[str, Json]) -> None:
         self.context_parameter, self.context_type = CONTEXT, Inside
         self.description = description
-        dialect = _linear(_dialect(schema))
+        has_patterned_names = "patternProperties" in json.dumps(schema)
+        dialect = _linear(_dialect(schema), has_patterned_names)
         # Some providers refuse an object with no `properties`, and some refuse `$schema`.
         self.schema = {"properties": {}} | {k: v for k, v in schema.items() if k != "$schema"}
         self.has_secrets = has_secrets(self.schema)
-        self._validator = dialect(self.schema, registry=_NOTHING_REMOTE)
+        self._validator = dialect(_in_one_dialect(self.schema), registry=_NOTHING_REMOTE)
 
     def read(self, arguments: dict[str, Json]) -> Arguments:
         if error := best_match(self._validator.iter_errors(arguments)):
@@ -71,14 +72,26 @@ def _dialect(schema: Json) -> Any:
     return validators.validator_for(schema, default=Draft202012Validator)
 
 
+def _in_one_dialect(schema: Json) -> Json:
+    """A part that names its own would be checked by jsonschema's class for it, and not by ours."""
+    if isinstance(schema, dict):
+        kept = (
+            name for name in schema if not (name == "$schema" and isinstance(schema[name], str))
+        )
+        return {name: _in_one_dialect(schema[name]) for name in kept}
+    return list(map(_in_one_dialect, schema)) if isinstance(schema, list) else schema
+
+
 @cache
-def _linear(dialect: Any) -> Any:
+def _linear(dialect: Any, has_patterned_names: bool) -> Any:
     """A pattern that backtracks would stop the event loop, so they are not given to `re`."""
-    checks = {
+    checks: dict[str, Callable[..., object]] = {
         "pattern": _match,
         "patternProperties": _check_patterned,
         "additionalProperties": partial(_check_others, dialect.VALIDATORS["additionalProperties"]),
     }
+    if has_patterned_names:  # left for the server to check
+        checks["unevaluatedProperties"] = lambda *_: ()
     return validators.extend(dialect, checks)  # type: ignore[no-untyped-call]
 
 
