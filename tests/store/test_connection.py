@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from roundsman import StoreUnavailable
+from roundsman import Client, StoreUnavailable
 from roundsman.store.connection import RETRIES, AsyncConnection
 from tests.support.processes import until
 
@@ -75,3 +75,9 @@ def test_a_server_that_keeps_hanging_up_is_tried_only_a_few_times():
 
     asyncio.run(main())
     assert len(tries) == 1 + RETRIES
+
+
+def test_a_client_with_no_fleet_is_told_how_to_get_one(tmp_path, monkeypatch):
+    monkeypatch.setenv("ROUNDSMAN_HOME", str(tmp_path))
+    with pytest.raises(StoreUnavailable, match=r"roundsman up APP.*ROUNDSMAN_REDIS_URL"):
+        Client().agents()

@@ -1,6 +1,8 @@
 """One command to Redis, awaited or blocking. Everything above this file is written once."""
 
 import asyncio
+import errno
+import os
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
 from contextlib import suppress
@@ -34,6 +36,7 @@ _OPTIONS: dict[str, Any] = {
 _BACKOFF = ExponentialWithJitterBackoff(base=0.02, cap=0.5)
 _LOST = (redis.ConnectionError, redis.TimeoutError, redis.ReadOnlyError)
 _PASSING_ERRORS = ("BUSY", "MISCONF", "READONLY", "MASTERDOWN", "NOREPLICAS", "UNBLOCKED")
+_NO_SOCKET = " Start a fleet with `roundsman up APP`, or set ROUNDSMAN_REDIS_URL."
 _DENIALS_IN_SCRIPTS = ("The user executing the script", "ACL failure in script")
 
 
@@ -212,7 +215,8 @@ def _plain(error: redis.RedisError, url: str) -> Exception:
     if isinstance(error, redis.exceptions.NoPermissionError) or _says(error, _DENIALS_IN_SCRIPTS):
         return SetupError(f"The Redis user lacks a permission: {error}")
     if isinstance(error, _LOST) or _says(error, _PASSING_ERRORS):
-        return StoreUnavailable(f"Cannot use Redis at {address(url)}: {error}")
+        advice = _NO_SOCKET if os.strerror(errno.ENOENT) in str(error) and "unix:" in url else ""
+        return StoreUnavailable(f"Cannot use Redis at {address(url)}: {error}{advice}")
     return error
 
 
