@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 
 import uvicorn
 
-from roundsman.listening import LOOPBACK, listen
+from roundsman.listening import DEFAULT_PORT, LOOPBACK, listen
 from roundsman.logs import configure_logs, get_logger
 from roundsman.queue import Sender
 from roundsman.settings import Settings
@@ -19,8 +19,6 @@ from roundsman_dispatcher.console import mount_console
 from roundsman_dispatcher.delivery.courier import Courier
 from roundsman_dispatcher.tick import Desk
 from roundsman_dispatcher.upkeep import Upkeep
-
-DEFAULT_PORT = 8484
 
 logger = get_logger(__name__)
 

@@ -5,6 +5,7 @@ import socket
 from roundsman.core.errors import SetupError
 
 LOOPBACK = "127.0.0.1"
+DEFAULT_PORT = 8484
 
 
 def listen(host: str, port: int) -> socket.socket:

@@ -13,6 +13,7 @@ from roundsman.core.errors import SetupError
 from roundsman.core.values import digest
 from roundsman.scrubbing import SHORTEST_SECRET, Scrubber, in_environment, passwords_in
 
+DEFAULT_CONCURRENCY = 256
 MAX_SOCKET_PATH_BYTES = 100
 
 Seconds = Annotated[float, Field(gt=0, le=1e9)]

@@ -17,7 +17,7 @@ from roundsman.broker import Broker
 from roundsman.listening import LOOPBACK, listen
 from roundsman.logs import configure_logs, get_logger
 from roundsman.queue import TASK_NAME, broker_queue, broker_url
-from roundsman.settings import Settings
+from roundsman.settings import DEFAULT_CONCURRENCY, Settings
 from roundsman_worker.consumer import PromptConsumer
 from roundsman_worker.health import serve_health
 from roundsman_worker.pool import AsyncioPool
@@ -25,7 +25,6 @@ from roundsman_worker.roster import Roster
 from roundsman_worker.round import play_round
 from roundsman_worker.service import Service
 
-DEFAULT_CONCURRENCY = 256
 AMQP_HEARTBEAT_S = 10
 GC_ALLOCATIONS = 100_000
 MAX_OPEN_FILES = 65_536

@@ -10,11 +10,10 @@ from roundsman.store.connection import finish
 from roundsman.store.copying import take_snapshot
 from roundsman.store.files import encode, load
 from roundsman.store.restoring import import_snapshot
-from roundsman_kit.cli.options import AsJson, RunId, load_settings, login
+from roundsman_kit.cli.options import AsJson, RunId, login
 from roundsman_kit.cli.session import open_session
 from roundsman_kit.cli.terminal import err, out, print_json
 from roundsman_kit.cli.wording import count
-from roundsman_kit.embedded.store import lacks_store
 
 
 def export(
@@ -47,8 +46,6 @@ def import_run(
 ) -> None:
     """Take in a snapshot, and print the id of its run. A live run goes on."""
     snapshot = load(file)
-    if lacks_store(load_settings()):
-        snapshot.check()  # the import does too, but only after it has made an empty store
     with open_session(create=True) as session:
         finish(import_snapshot(session.store.link, snapshot))
         info = session.run(snapshot.run_id).info()

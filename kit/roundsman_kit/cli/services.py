@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from roundsman import Rejected
-from roundsman.listening import LOOPBACK
+from roundsman.listening import DEFAULT_PORT, LOOPBACK
 from roundsman.store.connection import finish
 from roundsman_kit.apps import load_agents
 from roundsman_kit.cli.options import App, load_settings
@@ -16,7 +16,6 @@ from roundsman_kit.cli.terminal import err
 from roundsman_kit.embedded.fleet import Fleet, Plan
 from roundsman_kit.embedded.store import using_store
 
-PORT = 8484
 UP_TOKEN, LINK_TTL_S = "roundsman-up", 3600
 
 Host = Annotated[str, typer.Option(help="Where the dispatcher listens.")]
@@ -26,7 +25,10 @@ Queues = Annotated[str, typer.Option(help="Comma-separated, or '*'. By default, 
 
 
 def up(
-    app: App, host: Host = LOOPBACK, port: Port = PORT, concurrency: Concurrency = Plan.concurrency
+    app: App,
+    host: Host = LOOPBACK,
+    port: Port = DEFAULT_PORT,
+    concurrency: Concurrency = Plan.concurrency,
 ) -> None:
     """Run a whole fleet, with its console, in one terminal."""
     plan = Plan(app, lasting=True, host=host, port=port, concurrency=concurrency)
@@ -79,7 +81,7 @@ def worker(
     raise typer.Exit(code)
 
 
-def dispatcher(host: Host = LOOPBACK, port: Port = PORT) -> None:
+def dispatcher(host: Host = LOOPBACK, port: Port = DEFAULT_PORT) -> None:
     """Admit and recover runs; serve the API, console and metrics."""
     settings = load_settings()
     with using_store(settings):

@@ -14,7 +14,7 @@ from typing import IO, Any, Literal, TypeVar
 
 from roundsman.core.errors import RoundsmanError, StoreUnavailable
 from roundsman.listening import LOOPBACK
-from roundsman.settings import Settings
+from roundsman.settings import DEFAULT_CONCURRENCY, Settings
 from roundsman_kit.embedded.home import Home
 from roundsman_kit.embedded.store import server_is_running, using_store
 
@@ -40,7 +40,7 @@ class Plan:
     """Serves until it is stopped, and logs to the terminal instead of a file."""
     host: str = LOOPBACK
     port: int = 0
-    concurrency: int = 256
+    concurrency: int = DEFAULT_CONCURRENCY
 
 
 class _Process:

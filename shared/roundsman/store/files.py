@@ -42,7 +42,9 @@ def load(path: Path) -> Snapshot:
         data = file.read(MAX_SNAPSHOT_BYTES + 1)
     if len(data) > MAX_SNAPSHOT_BYTES:
         raise Rejected("too_large", f"The snapshot is over {MAX_SNAPSHOT_BYTES} bytes.")
-    return decode(data)
+    snapshot = decode(data)
+    snapshot.check()
+    return snapshot
 
 
 def write_atomically(path: Path, data: bytes) -> None:

@@ -42,7 +42,6 @@ async def thaw(link: Link, root: Header) -> None:
 
 
 async def import_snapshot(link: Link, snapshot: Snapshot) -> None:
-    snapshot.check()
     load = _Load()
     for copy in snapshot.runs:
         copy = copy.resumable(snapshot.taken_at_ms, link.clock.now_ms())

@@ -131,10 +131,10 @@ class Runs:
             raise no_such_run(run_id)
         return found[0]
 
-    async def page(self, run_id: str, version: int, position: int) -> list[Line]:
-        """Up to `PAGE` lines of the log, from the given place on."""
+    async def page(self, run_id: str, version: int, position: int, most: int = PAGE) -> list[Line]:
+        """Lines of the log, from the given place on."""
         log_key, start = self.link.key("log", run_id), f"{version}-{position}"
-        items = await self.link.connection.call("XRANGE", log_key, start, "+", "COUNT", PAGE)
+        items = await self.link.connection.call("XRANGE", log_key, start, "+", "COUNT", most)
         return [as_line(id, fields) for id, fields in items]
 
     async def pointed_at(self, pointer: Line) -> tuple[str, Line] | None:
@@ -184,9 +184,11 @@ class Runs:
         return archived
 
     async def job(self, run_id: str) -> Submitted:
-        async for line in self.lines(run_id):
-            return Run.begin(parse(Record, line.text)).job
-        raise no_such_run(run_id)
+        if not (first := await self.page(run_id, 1, 0, most=1)):
+            await self.thaw(run_id)
+            if not (first := await self.page(run_id, 1, 0, most=1)):
+                raise no_such_run(run_id)
+        return Run.begin(parse(Record, first[0].text)).job
 
     async def tree(self, root_id: str) -> list[str]:
         """A root and its descendants, each after its parent."""
