@@ -82,7 +82,7 @@ class Backlog:
 
     async def _completed(self) -> int:
         counters = self._rig.fleet.key("counters")
-        return int(self._rig.redis.hget(counters, "runs_ended|async|completed") or 0)
+        return int(self._rig.redis.hget(counters, "runs_ended|checked|completed") or 0)
 
     def _look_at_broker(self) -> None:
         self._longest_broker = max(self._longest_broker, self._rig.redis.llen(self._broker))

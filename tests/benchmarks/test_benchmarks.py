@@ -8,6 +8,7 @@ from benchmarks import work
 from benchmarks.peers.report import MEASURES, ROLES, best_finalists, print_report
 from benchmarks.peers.sides import Entrant
 from benchmarks.peers.trials import TRIALS
+from benchmarks.scale.backlog import compare_backlogs
 from benchmarks.scale.in_flight import most_at_once
 from benchmarks.work import Load, WorkNotDone
 
@@ -77,3 +78,8 @@ def test_a_peer_is_credited_with_its_best_tuning_for_each_measure():
 
 def test_only_calls_that_overlap_count_as_at_once():
     assert most_at_once([30, 10, 11, 14.9, 15.5], seconds=5) == 3
+
+
+def test_two_backlogs_are_filled_probed_and_drained(capsys):
+    asyncio.run(compare_backlogs(few=4, many=8, repeats=1))
+    assert "broker messages for each run that ended" in capsys.readouterr().out
