@@ -68,7 +68,7 @@ async def _stored_mb(side: Side, load: Load) -> float:
 
 
 TRIALS = {
-    "burst": Trial(burst, Load(200), warm_up=Load(40), repeats=9),
+    "burst": Trial(burst, Load(200), warm_up=Load(40), repeats=21),
     "alone": Trial(alone, Load(3), warm_up=Load(10), repeats=60),
     "crowd": Trial(crowd, Load(1000, model_s=2), warm_up=Load(40), repeats=2),
     "storage": Trial(storage, Load(1, rounds=250), warm_up=Load(5), repeats=2),
