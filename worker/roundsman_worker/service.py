@@ -4,6 +4,7 @@ import asyncio
 import os
 import threading
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from typing import Any
@@ -23,6 +24,8 @@ from roundsman_worker.roster import Roster
 from roundsman_worker.sealing import Sealer
 from roundsman_worker.snapshots import Snapshots
 from roundsman_worker.workplace import OUTAGE_PAUSE_S, Workplace
+
+Task = Callable[[], Coroutine[Any, Any, None]]
 
 NO_STORE = "cannot reach the store"
 NEVER = -float("inf")
@@ -45,6 +48,7 @@ class Service:
         self._slots = slots
         self._leases = Leases(new_worker_name(), settings.lease_ms, roster.queues, roster.manifests)
         self._consumer_seen = self._loop_seen = self._store_seen = NEVER
+        self._arrivals: deque[Task] = deque()
         self._stopped = threading.Event()
         self._heartbeat = threading.Thread(target=self._beat, name="roundsman-leases", daemon=True)
 
@@ -82,8 +86,14 @@ class Service:
             self._heartbeat.start()
             logger.info("worker ready", agents=",".join(self.place.roster), slots=self._slots)
 
-    def submit(self, task: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        self._loop.call_soon_threadsafe(lambda: self.place.spawn(task()))
+    def submit(self, task: Task) -> None:
+        self._arrivals.append(task)
+        if len(self._arrivals) == 1:  # waking the loop takes a system call, so a batch shares one
+            self._loop.call_soon_threadsafe(self._start_arrivals)
+
+    def _start_arrivals(self) -> None:
+        while self._arrivals:
+            self.place.spawn(self._arrivals.popleft()())
 
     def begin_drain(self) -> None:
         self.place.draining = True

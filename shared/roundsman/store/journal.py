@@ -111,7 +111,7 @@ class Journal:
 
     def seal(self, place: Place, due_ms: int | None = None, queue: str | None = None) -> Write:
         run, link = self.run, self._store.link
-        # Who wrote this version: a lease's token is random already.
+        # Who wrote this version: a lease's token has a random end.
         self._op = self._token[-8:] if self._token else link.random_hex(4)
         arguments: dict[str, object] = {
             "id": run.id,

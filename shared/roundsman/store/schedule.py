@@ -57,8 +57,11 @@ class Schedule:
         return (as_header(run_id, flat), [as_line(*each) for each in records]) if flat else None
 
     def presume(self, last: Header, version: int, op: str, waited_ms: int) -> Header:
-        """What `lease` would answer after a round of ours, if nothing has happened since."""
-        token = f"{version}/{op}/{self.link.random_hex(8)}"
+        """What `lease` would answer after a round of ours, if nothing has happened since.
+
+        A lease is presumed only once from each round, so its token needs nothing newly random.
+        """
+        token = f"{version}/{op}/{str(last.token)[-16:]}"
         moved_on = {"token": token, "version": version, "op": op, "waited_ms": waited_ms}
         return last.model_copy(update={**moved_on, "place": "sent", "lost_by": None, "crashes": 0})
 

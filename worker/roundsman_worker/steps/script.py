@@ -30,7 +30,7 @@ _WRITER = json.JSONEncoder(default=to_jsonable_python)
 
 async def ask_script(round: Round, script: Scripted) -> Answer | Wait | log.Stop | None:
     """None if the run was interrupted."""
-    run, live = round.run, LiveText(round)
+    run = round.run
     if stop := endings.out_of_time(run, round.now_ms):
         return stop
     round.move("deciding", "asking the model")
@@ -48,9 +48,12 @@ async def ask_script(round: Round, script: Scripted) -> Answer | Wait | log.Stop
             round.add(log.AskFailed(trouble="refused", message=message))
             round.add(log.RuledOut(origin=SCRIPTED))
             return Wait(round.now_ms)
-        note_answer(span, Reply(turn, _FREE.usage))
-    live.add("text_delta", turn.answer)
-    await live.close(tidied=True)
+        if span.is_recording():
+            note_answer(span, Reply(turn, _FREE.usage))
+    if text := turn.answer:
+        live = LiveText(round)
+        live.add("text_delta", text)
+        await live.close(tidied=True)
     return Answer(turn, _FREE, None)
 
 

@@ -34,18 +34,19 @@ end
 redis.call('XADD', key.log(id), version .. '-0', 'record', ARGV[4], 'op', args.op)
 show_above(id, run, version .. '-0')
 pass_up(run, args.spent - run.spent, args.held - run.held)
-redis.call('HSET', name, 'format', FORMAT, 'version', version, 'op', args.op,
-  'state', args.state, 'rounds', args.rounds, 'spent', args.spent, 'held', args.held,
-  'cap', args.cap)
+local changes = {'version', version, 'op', args.op, 'state', args.state}
+args.format = FORMAT
+for _, field in ipairs({'format', 'rounds', 'spent', 'held', 'cap', 'deadline'}) do
+  if args[field] and args[field] ~= tonumber(run[field] or '') then
+    changes[#changes + 1], changes[#changes + 2] = field, args[field]
+  end
+end
+redis.call('HSET', name, unpack(changes))
 if run.lost_by or run.sends or run.packet then
   redis.call('HDEL', name, 'lost_by', 'sends', 'packet', 'handoff', 'deaf')
   run.sends = nil
 end
-if not args.deadline then
-  redis.call('HDEL', name, 'deadline')
-elseif args.deadline ~= tonumber(run.deadline) then
-  redis.call('HSET', name, 'deadline', args.deadline)
-end
+if run.deadline and not args.deadline then redis.call('HDEL', name, 'deadline') end
 run.deadline = args.deadline
 
 if args.heard > tonumber(run.heard or 0) then
