@@ -3,6 +3,8 @@
 lease → check limits → decide → validate → reserve → execute → persist → next round | packet
 """
 
+from functools import partial
+
 import structlog
 
 from roundsman.core import endings, log
@@ -27,25 +29,28 @@ async def play_round(place: Workplace, run_id: str, version: int) -> None:
     """Whatever goes wrong here, the run stays due, and the dispatcher sends it round again."""
     bound = structlog.contextvars.bind_contextvars(run_id=run_id)
     try:
-        kept = await place.replicas.peek(run_id)
-        round = (kept and presume_lease(place, kept, version)) or await ask_for_lease(
-            place, run_id, version, kept, may_presume=place.leases.may_presume
-        )
-        try:
-            if round:
-                await _play(round)
-        except Fenced:
-            if not round or round.lease.has_committed or not round.lease.header.is_presumed:
-                raise
-            # There was news after all, so begin again.
-            if round := await ask_for_lease(place, run_id, version, None, may_presume=False):
-                await _play(round)
+        await _lease_and_play(place, run_id, version)
     except Fenced:
         logger.warning("lease lost")
     except StoreUnavailable as error:
         logger.warning("round put off", error=str(error))
     finally:
         structlog.contextvars.reset_contextvars(**bound)
+
+
+async def _lease_and_play(place: Workplace, run_id: str, version: int) -> None:
+    ask = partial(ask_for_lease, place, run_id, version)
+    kept = await place.replicas.peek(run_id)
+    round = kept and presume_lease(place, kept, version)
+    if not (round := round or await ask(kept, may_presume=place.leases.may_presume)):
+        return
+    try:
+        await _play(round)
+    except Fenced:
+        if round.lease.has_committed or not round.lease.header.is_presumed:
+            raise
+        if again := await ask(None, may_presume=False):  # there was news after all
+            await _play(again)
 
 
 async def _play(round: Round) -> None:
