@@ -117,7 +117,7 @@ class AsyncRunHandle:
         """Wait for an ending; with `final`, for one with no open handoff."""
         deadline = math.inf if timeout is None else time.monotonic() + timeout
         runs = self._store.runs
-        look = partial(runs.outcome, self.id)
+        look = partial(runs.outcome, self.id, final)
         header, packet = await look()
         while not (packet and (packet.final or not final)):
             if time.monotonic() >= deadline:

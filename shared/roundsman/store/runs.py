@@ -149,15 +149,18 @@ class Runs:
         """The log from the given version on."""
         position = 0
         while True:
-            page = await self.page(run_id, version, position)
-            if not page:  # archived, though another reader may have just brought it back
-                await self.thaw(run_id)
-                page = await self.page(run_id, version, position)
+            page = await self._thawed_page(run_id, version, position, PAGE)
             for line in page:
                 yield line
             if len(page) < PAGE:
                 return
             version, position = page[-1].version, page[-1].position + 1
+
+    async def _thawed_page(self, run_id: str, version: int, position: int, most: int) -> list[Line]:
+        if page := await self.page(run_id, version, position, most):
+            return page
+        await self.thaw(run_id)  # archived, though another reader may have just brought it back
+        return await self.page(run_id, version, position, most)
 
     def records(self, run_id: str, version: int = 1) -> AsyncIterator[Line]:
         """The same, without the live text between the records."""
@@ -184,10 +187,8 @@ class Runs:
         return archived
 
     async def job(self, run_id: str) -> Submitted:
-        if not (first := await self.page(run_id, 1, 0, most=1)):
-            await self.thaw(run_id)
-            if not (first := await self.page(run_id, 1, 0, most=1)):
-                raise no_such_run(run_id)
+        if not (first := await self._thawed_page(run_id, 1, 0, most=1)):
+            raise no_such_run(run_id)
         return Run.begin(parse(Record, first[0].text)).job
 
     async def tree(self, root_id: str) -> list[str]:
@@ -219,13 +220,13 @@ class Runs:
             (found,) = await self.link.run("packets", packets=wanted)
         return [_as_packet(packet, late) for packet, late in found if packet is not None]
 
-    async def outcome(self, run_id: str) -> tuple[Header, Packet | None]:
-        """The header, and the packet if the run is at rest."""
-        flat, packet, late = await self.link.run("outcome", id=_as_key(run_id))
+    async def outcome(self, run_id: str, final: bool = False) -> tuple[Header, Packet | None]:
+        """The header, and the packet if the run is at rest; with `final`, if no handoff is open."""
+        flat, packet, late = await self.link.run("outcome", id=_as_key(run_id), final=final)
         if not flat:
             raise no_such_run(run_id)
         header = as_header(run_id, flat)
-        if not header.at_rest or header.packet_id is None:
+        if not header.at_rest or header.packet_id is None or (final and header.handoff):
             return header, None
         found = [_as_packet(packet, late)] if packet else await self.packets([header.packet_id])
         if not found:
