@@ -28,7 +28,7 @@ def using_store(settings: Settings, *, create: bool = False) -> Iterator[None]:
         yield
         return
     home = Home(settings)
-    if not create and lacks_store(settings):
+    if not (create or home.data.is_dir()):
         raise SetupError(
             f"There is no store in {home.path}: set ROUNDSMAN_REDIS_URL, "
             "or start one with `roundsman up APP`."
@@ -40,10 +40,6 @@ def using_store(settings: Settings, *, create: bool = False) -> Iterator[None]:
             yield
     finally:
         _stop_if_unused(home)
-
-
-def lacks_store(settings: Settings) -> bool:
-    return not settings.redis_url and not Home(settings).data.is_dir()
 
 
 def server_is_running(home: Home) -> bool:

@@ -48,8 +48,7 @@ async def ask_script(round: Round, script: Scripted) -> Answer | Wait | log.Stop
             round.add(log.AskFailed(trouble="refused", message=message))
             round.add(log.RuledOut(origin=SCRIPTED))
             return Wait(round.now_ms)
-        if span.is_recording():
-            note_answer(span, Reply(turn, _FREE.usage))
+        note_answer(span, Reply(turn, _FREE.usage))
     if text := turn.answer:
         live = LiveText(round)
         live.add("text_delta", text)
