@@ -31,10 +31,12 @@ def decode(data: bytes) -> Snapshot:
         document = json.loads(data)
         if isinstance(document, dict) and int(document.get("format", FORMAT)) > FORMAT:
             raise NewerFormat(document["format"])
-        return Snapshot.model_validate(storable(document, depth=-16))
+        snapshot = Snapshot.model_validate(storable(document, depth=-16))
     except (ValueError, TypeError, OverflowError, RecursionError) as error:
         why = in_one_line(error) if isinstance(error, ValidationError) else error
         raise Rejected("invalid_snapshot", f"That is no snapshot of a run: {why}.") from None
+    snapshot.check()
+    return snapshot
 
 
 def load(path: Path) -> Snapshot:
@@ -42,9 +44,7 @@ def load(path: Path) -> Snapshot:
         data = file.read(MAX_SNAPSHOT_BYTES + 1)
     if len(data) > MAX_SNAPSHOT_BYTES:
         raise Rejected("too_large", f"The snapshot is over {MAX_SNAPSHOT_BYTES} bytes.")
-    snapshot = decode(data)
-    snapshot.check()
-    return snapshot
+    return decode(data)
 
 
 def write_atomically(path: Path, data: bytes) -> None:
@@ -128,7 +128,6 @@ class Archive:
     def get(self, run_id: str, version: int) -> Snapshot:
         system, folder = self._folder(run_id)
         snapshot = decode(system.cat_file(f"{folder}/{version}.json"))
-        snapshot.check()
         if (snapshot.run_id, snapshot.runs[0].lines[-1].version) != (run_id, version):
             raise ValueError("the file holds another run, or another version of it")
         return snapshot
