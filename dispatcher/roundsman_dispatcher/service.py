@@ -41,7 +41,7 @@ def run_dispatcher(
 async def _serve(settings: Settings, listener: socket.socket) -> None:
     store = Store.open(settings)
     try:
-        await store.fleet.check_server()
+        await store.server.check()
         with closing(Sender(settings)) as sender:
             upkeep = Upkeep(Desk(store, sender.send, round(settings.agent_grace_s * 1000)))
             app = build_app(store, upkeep)

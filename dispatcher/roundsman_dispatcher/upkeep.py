@@ -46,7 +46,7 @@ class Upkeep:
         while True:
             try:
                 if back_at is None:
-                    await store.fleet.check_server()
+                    await store.server.check()
                     back_at = time.monotonic()
                 patient_s = max(0.0, back_at + PATIENCE_S - time.monotonic())
                 await self._once(patient_ms=round(patient_s * 1000))

@@ -60,11 +60,15 @@ class Scrubber:
         return longest
 
 
-def in_environment() -> Iterator[str]:
+def in_environment(named: str = "") -> Iterator[str]:
     """The values of variables that are named like secrets, and the passwords in URLs."""
     for name, value in os.environ.items():
         value = value.strip()
-        found = [value] if _SECRET_NAME.search(name) else passwords_in(value)
+        found = (
+            [value]
+            if _SECRET_NAME.search(name) or name in named.split(",")
+            else passwords_in(value)
+        )
         yield from filter(looks_secret, found)
 
 

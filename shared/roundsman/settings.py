@@ -26,6 +26,8 @@ class Settings(BaseSettings):
     redis_url: RedisUrl | None = Field(None, repr=False)
     broker_url: str | None = Field(None, repr=False)
     secret_key: Annotated[str, Field(min_length=32)] | None = Field(None, repr=False)
+    secret_env: str = ""
+    """Further variables whose values are secrets, with commas between their names."""
     home: Path = Path(".roundsman")
     prefix: Annotated[str, Field(pattern=r"^[\w.:-]{1,64}$")] = "roundsman"
     lease_s: Seconds = 6
@@ -56,7 +58,7 @@ class Settings(BaseSettings):
         """Knows the secrets in these settings and in the environment."""
         passwords = passwords_in(f"{self.redis_url} {self.broker_url}")
         known = [password for password in passwords if len(password) >= SHORTEST_SECRET]
-        return Scrubber([*known, self.secret_key or "", *in_environment()])
+        return Scrubber([*known, self.secret_key or "", *in_environment(self.secret_env)])
 
     @property
     def socket_path(self) -> Path:

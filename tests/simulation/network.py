@@ -45,6 +45,8 @@ class Socket:
         self._redis.send_command(*words)
         return self._redis.read_response()
 
+    call_durably = call
+
     async def close(self):
         self._redis.disconnect()
 
@@ -131,6 +133,8 @@ class Network:
             await asyncio.sleep(faults.seconds(0, 1))
             return await self.call(*words)
         return reply
+
+    call_durably = call
 
     def _read(self, words):
         if words[0] == "EVALSHA":

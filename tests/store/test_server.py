@@ -15,10 +15,10 @@ from tests.support.processes import free_port
 
 def test_a_server_that_evicts_is_refused(own_server):
     store = Store.open(Settings(redis_url=own_server.url), blocking=True)
-    finish(store.fleet.check_server())
+    finish(store.server.check())
     own_server.redis.config_set("maxmemory-policy", "allkeys-lru")
     with pytest.raises(SetupError, match=r"allkeys-lru.*noeviction"):
-        finish(store.fleet.check_server())
+        finish(store.server.check())
 
 
 def test_a_store_that_is_down_is_named_without_its_password():

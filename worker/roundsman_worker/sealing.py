@@ -13,6 +13,8 @@ from roundsman.core import secret_places
 from roundsman.core.values import Json
 from roundsman.fleet_key import fleet_key
 from roundsman.settings import Settings
+from roundsman.store.store import Store
+from roundsman_worker.roster import Roster
 
 Hidden = dict[secret_places.Path, Json]
 
@@ -29,6 +31,12 @@ class Sealer:
     @classmethod
     def of_fleet(cls, settings: Settings) -> Self:
         return cls(fleet_key(settings))
+
+    @classmethod
+    async def joining(cls, store: Store, settings: Settings, roster: Roster) -> Self:
+        """For a worker that is about to serve these agents."""
+        needs_key = any(served.has_secret_arguments for served in roster.values())
+        return cls.of_fleet(settings) if needs_key else cls()
 
     def seal(self, hidden: Hidden) -> str:
         return self._fernet.encrypt(json.dumps(list(hidden.items())).encode()).decode()

@@ -120,7 +120,7 @@ class Service:
             store, providers = Store.open(self._settings), Providers()
             stack.push_async_callback(store.close)
             stack.push_async_callback(providers.close)
-            await store.fleet.check_server()
+            await store.server.check()
             roster, scrubber = self._roster, self._roster.scrubber
             for served in roster.values():
                 for model in [] if served.tools_only else served.models:
@@ -130,8 +130,7 @@ class Service:
             stack.callback(sender.close)
             self.place = Workplace(store, roster, providers, self._leases, scrubber, sender.send)
             self.place.snapshots = Snapshots.of(self._settings)
-            if any(served.has_secret_arguments for served in roster.values()):
-                self.place.sealer = Sealer.of_fleet(self._settings)
+            self.place.sealer = await Sealer.joining(store, self._settings, roster)
             await self._leases.offer(store)
             yield
             with suppress(StoreUnavailable):

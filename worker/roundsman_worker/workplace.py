@@ -160,22 +160,22 @@ class Round:
         """Save, and give up the lease. Return whether its next message is ours to send."""
         return await self._commit(self.journal.seal(place, due_ms, queue))
 
-    async def save_intents(self, *, replicated: bool) -> None:
+    async def save_intents(self, *, durable: bool) -> None:
         """Save, and be sure that the lease was still good a moment ago."""
         loop, stale_s = asyncio.get_running_loop(), self.place.leases.lease_ms / 2000
         async with self._writing:
             for _ in range(MAX_LEASE_CHECKS):
                 sent_at = loop.time()
-                await self._commit(self.journal.seal("leased"), replicated)
+                await self._commit(self.journal.seal("leased"), durable)
                 if loop.time() - sent_at < stale_s:
                     return
 
-    async def _commit(self, write: Write, replicated: bool = False) -> bool:
+    async def _commit(self, write: Write, durable: bool = False) -> bool:
         if_unsaved, self.if_unsaved = self.if_unsaved, None
         try:
             if self.lease.lost:
                 raise Fenced(self.run.id)
-            committed = await through_outage(lambda: self.journal.send(write, replicated))
+            committed = await through_outage(lambda: self.journal.send(write, durable))
         except Fenced:
             self.lease.note(lost=True)
             if if_unsaved:

@@ -10,7 +10,7 @@ from redis.retry import Retry
 from roundsman.core.errors import SetupError
 from roundsman.store.connection import finish
 from roundsman.store.endpoint import Endpoint
-from roundsman.store.fleet import OLDEST_REDIS
+from roundsman.store.server import OLDEST_REDIS
 from roundsman.store.store import Store
 from roundsman_kit.doctor.findings import Finding, verdict
 

@@ -4,30 +4,16 @@ import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from roundsman.core.errors import SetupError
 from roundsman.core.manifest import Manifest
 from roundsman.store.formats import dump, parse
 from roundsman.store.keys import SERIES_SEPARATOR
 from roundsman.store.link import Link, pairs
 from roundsman.store.replies import Census, Heartbeat, Offer, QueueLoad, Renewal, SinkHealth
 
-OLDEST_REDIS = 7
-
 
 @dataclass(frozen=True)
 class Fleet:
     link: Link
-
-    async def check_server(self) -> None:
-        """Refuse a server on which the promises cannot hold."""
-        info = await self.link.info()
-        version = info.get("redis_version", str(OLDEST_REDIS))
-        if int(version.partition(".")[0]) < OLDEST_REDIS:
-            raise SetupError(f"Redis {version} is too old: use Redis {OLDEST_REDIS} or Valkey.")
-        if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
-            raise SetupError(
-                f"Redis may evict runs (maxmemory-policy is {policy}): set it to noeviction."
-            )
 
     async def offer(self, manifests: Sequence[Manifest], only_if_new: Collection[str] = ()) -> None:
         payloads = [dump(each) for manifest in manifests for each in (manifest, *manifest.on_end)]
@@ -79,6 +65,14 @@ class Fleet:
             busy=len(leases),
         )
         return Renewal(lost, dict(cancelled), bool(known), bool(spare))
+
+    async def vouch(self, worker: str, for_ms: int, *, is_running: bool) -> None:
+        """Say that a worker's process exists. While it also runs, it loses no lease by silence."""
+        await self.link.run("vouch", worker=worker, for_ms=for_ms, is_running=is_running)
+
+    async def report_exit(self, worker: str) -> None:
+        """Say that a worker's process is gone, and so can no longer act."""
+        await self.link.connection.call("DEL", self.link.key("process", worker))
 
     async def await_nudge(self, worker: str, seconds: float) -> bool:
         return await self.link.await_signal(self.link.key("nudge", worker), seconds)

@@ -23,7 +23,7 @@ class Gates:
         """Count a call against the model's rate limits, or return when to ask again."""
         limits = {"rpm": model.requests_per_minute, "tpm": model.tokens_per_minute}
         found = await self.link.run(
-            "pace", replicated=False, gate=digest(model.origin), call=call, tokens=tokens, **limits
+            "pace", durable=False, gate=digest(model.origin), call=call, tokens=tokens, **limits
         )
         return found[0] and int(found[0])
 

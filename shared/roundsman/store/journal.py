@@ -160,8 +160,8 @@ class Journal:
             facts |= {"packet": run.ending.packet_id, "due": run.ending.expires_at_ms}
         return facts
 
-    async def send(self, write: Write, replicated: bool = False) -> Committed:
-        answer, cancelled_by, mail = await self._store.link.run_with("commit", *write, replicated)
+    async def send(self, write: Write, durable: bool = False) -> Committed:
+        answer, cancelled_by, mail = await self._store.link.run_with("commit", *write, durable)
         if answer == "fenced":
             raise Fenced(self.run.id)
         if answer == "over_budget":

@@ -36,6 +36,8 @@ KEYS = {
     "capped": "capped",  # set: the tenants that were given caps
     # The fleet
     "workers": "workers",  # hash: worker -> its latest heartbeat
+    "process": "process:%s",  # hash: until when a worker's process is known to exist, and to run
+    "key_check": "key_check",  # string: tells whether a process has the fleet's secret key
     "is_broker": "is_broker",  # string: set while workers take their messages from this Redis
     "replicated": "replicated",  # string: how many writes have waited for a replica
     "manifests": "manifests",  # hash: agent -> manifest

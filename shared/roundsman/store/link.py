@@ -49,19 +49,19 @@ class Link:
         return int(self.random_hex(1), 16) / 255
 
     def run(
-        self, name: str, /, *payloads: str, replicated: bool = False, **arguments: Any
+        self, name: str, /, *payloads: str, durable: bool = False, **arguments: Any
     ) -> Coroutine[Any, Any, list[Any]]:
         """Arguments that are None are left out, since Lua would take a JSON null for true."""
         given = {name: value for name, value in arguments.items() if value is not None}
-        return self.run_with(name, given, payloads, replicated)
+        return self.run_with(name, given, payloads, durable)
 
     async def run_with(
-        self, name: str, arguments: dict[str, Any], payloads: Sequence[str], replicated: bool
+        self, name: str, arguments: dict[str, Any], payloads: Sequence[str], durable: bool
     ) -> list[Any]:
-        """`replicated` is for a write that a failover must not lose."""
+        """`durable` is for a write that a failover must not lose."""
         lua = script(name, with_flags=self.real_server)
         call: Callable[..., Awaitable[list[Any]]] = self.connection.call
-        if replicated and (replicas := await self._count_replicas()):
+        if durable and (replicas := await self._count_replicas()):
             call = partial(self.connection.call_replicated, replicas)
             arguments = {**arguments, "replicated": True}
         argv = ("0", self.prefix, self.clock.override(), to_json(arguments).decode(), *payloads)

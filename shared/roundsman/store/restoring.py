@@ -49,7 +49,7 @@ async def import_snapshot(link: Link, snapshot: Snapshot) -> None:
         load.add_content(copy, run, packets)
         load.add_standing(copy, run, packets)
     op = link.random_hex(4)
-    (done,) = await link.run("import", *load.payloads, replicated=True, runs=load.runs, op=op)
+    (done,) = await link.run("import", *load.payloads, durable=True, runs=load.runs, op=op)
     if not done:
         raise Rejected("run_exists", f"This store already has run {snapshot.run_id}.")
 

@@ -73,7 +73,7 @@ class Runs:
             record,
             one_line(job.prompt, TITLE_CHARS),
             *(text for pair in files.items() for text in pair),
-            replicated=True,
+            durable=True,
             id=job.run_id,
             op=self.link.random_hex(4),
             agent=job.agent,
@@ -102,7 +102,7 @@ class Runs:
     async def send(self, run_id: str, message: Heard, idempotency_key: str | None) -> None:
         op = self.link.random_hex(8) if idempotency_key is None else digest(idempotency_key)
         letter = dump(Letter(message=message))
-        (answer,) = await self.link.run("send", letter, replicated=True, id=_as_key(run_id), op=op)
+        (answer,) = await self.link.run("send", letter, durable=True, id=_as_key(run_id), op=op)
         if answer == "missing":
             raise no_such_run(run_id)
         if answer == "key_reused":

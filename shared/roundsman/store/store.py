@@ -10,6 +10,7 @@ from roundsman.store.lists import Lists
 from roundsman.store.outbox import Outbox
 from roundsman.store.runs import Runs
 from roundsman.store.schedule import Schedule
+from roundsman.store.server import Server
 from roundsman.store.tenants import Tenants
 from roundsman.store.tokens import Tokens
 from roundsman.store.usage import Usage
@@ -19,6 +20,7 @@ class Store:
     def __init__(self, link: Link) -> None:
         self.link = link
         self.clock = link.clock
+        self.server = Server(link)
         self.runs = Runs(link)
         self.schedule = Schedule(link)
         self.fleet = Fleet(link)

@@ -78,7 +78,7 @@ class Tenants:
         asked = {"committed": committed, "least": least, "most": most}
         month = self.link.month()
         found = await self.link.run(
-            "reserve", replicated=False, id=lease.id, token=lease.token, month=month, **asked
+            "reserve", durable=False, id=lease.id, token=lease.token, month=month, **asked
         )
         # If the month ended on the way, the answer was about the wrong month's cap.
         return Grant(*found) if month == self.link.month() else await self.reserve(lease, **asked)

@@ -87,7 +87,7 @@ class Vault:
         """With `replacing`, it is stored only if that entry still stands."""
         payloads = [dump(each) for each in (entry, replacing) if each]
         await self.link.run(
-            "vault_put", *payloads, replicated=True, **_place(entry.tenant, entry.server)
+            "vault_put", *payloads, durable=True, **_place(entry.tenant, entry.server)
         )
 
     async def all(self, tenant: str | None = None) -> list[Entry]:
@@ -100,11 +100,11 @@ class Vault:
         tenant, server = checked_tenant(tenant), _checked_server(server)
         if await self.get(tenant, server) is None:
             raise Rejected("no_such_credential", f"{tenant} has no credential for {server}.")
-        await self.link.run("vault_remove", replicated=True, **_place(tenant, server))
+        await self.link.run("vault_remove", durable=True, **_place(tenant, server))
 
     async def erase(self, tenant: str) -> None:
         """Remove all of a tenant's credentials. A refresh under way brings none back."""
-        await self.link.run("vault_remove", replicated=True, **_place(checked_tenant(tenant), None))
+        await self.link.run("vault_remove", durable=True, **_place(checked_tenant(tenant), None))
 
     async def claim_refresh(self, entry: Entry, claim: str, for_ms: int) -> bool:
         """False if another is refreshing that entry, or has already."""

@@ -40,6 +40,11 @@ class Running:
         self._in_thread = False
         self.task = asyncio.create_task(self._run(call, then))
 
+    @property
+    def over(self) -> asyncio.Future[Any]:
+        """Done once none of its code is running. That may be long after `wait` has given up."""
+        return self.task
+
     async def wait(
         self, timeout_s: float, interrupt: asyncio.Future[None] | None = None
     ) -> Returned | Raised | None:

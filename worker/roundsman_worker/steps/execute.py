@@ -20,7 +20,7 @@ async def execute(round: Round, batch: list[Valid]) -> None:
     if snapshots and effect != "read":  # so that no snapshot is ignorant of an effect
         await round.save()
         await through_outage(partial(snapshots.write, round.run))
-    await round.save_intents(replicated=effect == "unsafe")
+    await round.save_intents(durable=effect == "unsafe")
     if round.lease.interrupt.done():
         for call in batch:
             round.add(*effects.attempt_ended(call.action, "withdrawn"))

@@ -15,6 +15,15 @@ local function cause_to_end(run)
   end
 end
 
+local SPARED_LOOK_IN_MS = 1000
+
+-- A worker whose heartbeat is on time has dropped any lease that it did not renew.
+local function spared_until(worker)
+  local beat = redis.call('HGET', key.workers, worker)
+  if beat and cjson.decode(beat).expires_ms > now + SPARED_LOOK_IN_MS then return 0 end
+  return tonumber(redis.call('HGET', key.process(worker), 'spared_until') or 0)
+end
+
 local function take_over(id, run)
   run.crashes = redis.call('HINCRBY', key.run(id), 'crashes', 1)
   -- A later loser that never committed had nothing in flight, so the first one is kept.
@@ -31,6 +40,8 @@ for _, id in ipairs(due) do
   local run = read_hash(key.run(id))
   if not run.place then
     redis.call('ZREM', key.due, id)
+  elseif run.place == 'leased' and spared_until(run.owner) > now then
+    redis.call('ZADD', key.due, math.min(spared_until(run.owner), now + SPARED_LOOK_IN_MS), id)
   elseif run.place == 'leased' and args.patient then
     redis.call('ZADD', key.due, now + args.patient_ms, id)
   else
