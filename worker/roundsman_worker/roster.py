@@ -1,8 +1,7 @@
 """The agents that a worker serves, checked and made ready once."""
 
-import re
 from collections import Counter
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence, Set
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import Any
 
@@ -11,7 +10,7 @@ from roundsman.core.errors import SetupError
 from roundsman.core.log import Listed, Started, Submitted
 from roundsman.core.model import Model
 from roundsman.core.values import encodable
-from roundsman.scrubbing import SHORTEST_SECRET, Scrubber
+from roundsman.scrubbing import Scrubber
 from roundsman.settings import Settings
 from roundsman.store.store import Store
 from roundsman.tools import Tool, tool
@@ -23,12 +22,9 @@ from roundsman_worker.hands.results import describe
 from roundsman_worker.hands.toolbox import Toolbox
 from roundsman_worker.manifests import manifest_of
 from roundsman_worker.models import pricing
-from roundsman_worker.models.keys import api_key
+from roundsman_worker.models.secrets import UNSTORED_OPTIONS, as_stored, secrets_of
 
-UNSTORED_OPTIONS = ("extra_headers", "extra_query")
-"""They may hold credentials, so a run takes them from today's code instead of keeping them."""
 TOOLBOXES_KEPT = 64
-_CREDENTIAL = re.compile(r"auth|key|token|secret|password|cookie", re.IGNORECASE)
 
 
 class Served:
@@ -50,7 +46,7 @@ class Served:
             ]
             self.models = [pricing.complete(model) for model in agent.models]
             asked = [] if self.tools_only else self.models
-            keys = [key for each in asked for key in _secrets_of(each)]
+            keys = [key for each in asked for key in secrets_of(each)]
             self.answer_form = AnswerForm(agent.output)
             self._gather_tools()
         except SetupError as error:
@@ -91,7 +87,7 @@ class Served:
     def terms(self, job: Submitted, scrubber: Scrubber) -> Started:
         return Started(
             instructions=scrubber.text(self.instructions),
-            models=tuple(map(_as_stored, self.models)),
+            models=tuple(map(as_stored, self.models)),
             limits=self.agent.limits.tightest(job.asked_limits),
             versions=self.manifest.versions,
             traceparent=traceparent(),
@@ -172,17 +168,3 @@ def _same_but_for_models(one: Agent, other: Agent) -> bool:
     """`TestFleet` serves such a copy, and a circle of sub-agents leads back to the original."""
     names = vars(one).keys() - {"model", "fallback"}
     return all(getattr(one, name) is getattr(other, name) for name in names)
-
-
-def _as_stored(model: Model) -> Model:
-    options = {key: value for key, value in model.options.items() if key not in UNSTORED_OPTIONS}
-    return model.model_copy(update={"options": options})
-
-
-def _secrets_of(model: Model) -> Iterator[str]:
-    candidates = [api_key(model) or ""]
-    for option in UNSTORED_OPTIONS:
-        if isinstance(extras := model.options.get(option), dict):
-            named = (str(value) for name, value in extras.items() if _CREDENTIAL.search(name))
-            candidates += [value.removeprefix("Bearer ") for value in named]
-    return (secret for secret in candidates if len(secret) >= SHORTEST_SECRET)
