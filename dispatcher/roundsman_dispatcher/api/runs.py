@@ -46,6 +46,8 @@ class Job(Body):
 
 class Message(Body):
     text: str
+    seen_version: int | None = None
+    """The run's `version` as the sender saw it. The message is refused if it was stopped since."""
 
 
 class Cancel(Signed):
