@@ -6,6 +6,8 @@ from roundsman.core.values import Json
 
 Path = tuple[str | int, ...]
 
+MASK = "[redacted]"
+
 
 def has_secrets(schema: Json) -> bool:
     if isinstance(schema, list):

@@ -1,15 +1,14 @@
 """The parts of a model's settings that are secret, and so are masked and never stored."""
 
-import re
 from collections.abc import Iterator
 
 from roundsman.core.model import Model
-from roundsman.scrubbing import SHORTEST_SECRET
+from roundsman.secret_settings import SHORTEST_SECRET, secrets_in_setting
 from roundsman_worker.models.keys import api_key
+from roundsman_worker.models.options import extra
 
 UNSTORED_OPTIONS = ("extra_headers", "extra_query")
 """They may hold credentials, so a run takes them from today's code instead of keeping them."""
-_CREDENTIAL = re.compile(r"auth|key|token|secret|password|cookie", re.IGNORECASE)
 
 
 def as_stored(model: Model) -> Model:
@@ -18,9 +17,8 @@ def as_stored(model: Model) -> Model:
 
 
 def secrets_of(model: Model) -> Iterator[str]:
-    candidates = [api_key(model) or ""]
+    if len(key := api_key(model) or "") >= SHORTEST_SECRET:
+        yield key
     for option in UNSTORED_OPTIONS:
-        if isinstance(extras := model.options.get(option), dict):
-            named = (str(value) for name, value in extras.items() if _CREDENTIAL.search(name))
-            candidates += [value.removeprefix("Bearer ") for value in named]
-    return (secret for secret in candidates if len(secret) >= SHORTEST_SECRET)
+        for name, value in extra(model, option).items():
+            yield from secrets_in_setting(name, str(value))

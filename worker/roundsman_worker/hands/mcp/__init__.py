@@ -1,17 +1,17 @@
 """The tools of `MCP()`."""
 
 import os
-import re
 import shutil
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager
+from itertools import pairwise
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from roundsman.agent import Agent
 from roundsman.core.errors import SetupError
 from roundsman.core.values import Json
-from roundsman.scrubbing import looks_secret, passwords_in
+from roundsman.secret_settings import secrets_in_setting
 from roundsman.settings import Settings
 from roundsman.store.store import Store
 from roundsman.tools import Rules, Tool, ToolError, TransientError
@@ -27,7 +27,6 @@ from roundsman_worker.hands.mcp.server import Server
 
 LISTING_REACH_S = 30
 
-_SECRET_NAME = re.compile(r"auth|key|token|secret|passw|cookie|credential", re.IGNORECASE)
 _PLAIN_RULES = {"max_calls": None, "cost_usd": 0, "polls": False, "repeatable": False}
 
 
@@ -39,7 +38,7 @@ class McpHands(Hands):
         self._servers = [each.name for each in agent.tools if isinstance(each, MCP)]
         self._taken = {each.name for each in agent.tools if isinstance(each, Tool | Agent)}
         self.lists_as = declared.name
-        self.secrets = list(filter(looks_secret, _secrets_of(declared)))
+        self.secrets = list(_secrets_of(declared))
 
     @asynccontextmanager
     async def alive(self, store: Store) -> AsyncIterator[None]:
@@ -97,8 +96,7 @@ class McpHands(Hands):
 def _secrets_of(declared: MCP) -> Iterator[str]:
     """Those that the agent's own code gives to the server."""
     query = parse_qsl(urlsplit(declared.url or "").query)
-    for name, value in (*declared.headers.items(), *declared.env.items(), *query):
-        if _SECRET_NAME.search(name):
-            yield re.sub(r"^(Bearer|Basic) ", "", value)
-    for text in (*declared.env.values(), *(declared.command or ())):
-        yield from passwords_in(text)
+    options = pairwise(["", *(declared.command or ())])  # such as `--token VALUE`
+    flags = [(name if name.startswith("-") else "", value) for name, value in options]
+    for name, value in (*declared.headers.items(), *declared.env.items(), *query, *flags):
+        yield from secrets_in_setting(name, value)
