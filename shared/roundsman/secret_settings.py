@@ -11,7 +11,6 @@ from urllib.parse import unquote
 SHORTEST_SECRET = 8
 """Masking anything shorter, such as the key `none` of a local server, would garble plain text."""
 
-# Names are matched in the form `shop_api_key`.
 _PUBLIC_NAME = re.compile(
     r"(^|_)(public|publishable|pub|site|gpg|cache|partition|sort|shard|row|range|foreign|object"
     r"|idempotency|dedup|deduplication)_?key$"
@@ -58,19 +57,25 @@ def is_credential(name: str, value: str) -> bool:
         return False  # a guess must not turn every "postgres" in a result into a mask
     if _ISSUED.fullmatch(value):
         return True
-    name = re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", name).lower().rstrip("_0123456789")
-    if _PUBLIC_NAME.search(name):
-        return False
-    if _SECRET_NAME.search(name):
+    if is_secret_name(name):
         return not value.startswith(("/", "~/", "./")) or _looks_random(value)
-    ambiguous = _AMBIGUOUS_NAME.search(name)
+    ambiguous = _AMBIGUOUS_NAME.search(_plain(name)) and not _PUBLIC_NAME.search(_plain(name))
     return bool(ambiguous) and _looks_random(value) and not _FOLDERS.fullmatch(value)
+
+
+def is_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.search(_plain(name)) and not _PUBLIC_NAME.search(_plain(name)))
 
 
 def passwords_in(url: str) -> list[str]:
     """Each as it is written there, and as it is meant."""
     written = [login or query for login, query in _URL_PASSWORD.findall(url)]
     return list(dict.fromkeys([*map(unquote, written), *written]))
+
+
+def _plain(name: str) -> str:
+    """`shopApiKey`, `Shop-Api-Key` and `SHOP_API_KEY_2` are all `shop_api_key`."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", name).lower().rstrip("_0123456789")
 
 
 def _looks_random(value: str) -> bool:

@@ -105,18 +105,12 @@ def test_a_secret_outlasts_a_review_and_an_edit_but_cannot_be_edited(watched, pr
     assert packet.actions[0].result == ["dev", True, True]
 
 
-@pytest.mark.parametrize("cause", ["the model copies the mask", "the worker has another key"])
-def test_a_tool_is_never_given_a_mask_for_a_secret(watched, provider, cause):
+def test_a_tool_is_never_given_a_mask_for_a_secret(watched, provider):
     @tool(effect="unsafe", approval=True)
     def sign_in(password: SecretStr): ...
 
-    password = "[redacted]" if "mask" in cause else PASSWORD
-    provider.play([Answer(calls=[Call("sign_in", {"password": password})]), Answer("Sorry")])
-    fleet = watched(sign_in)
-    packet = fleet.run("Sign in")
-    if "key" in cause:
-        fleet._place.sealer = Sealer()
-        packet = fleet.resolve(packet, "approve")
+    provider.play([Answer(calls=[Call("sign_in", {"password": "[redacted]"})]), Answer("Sorry")])
+    packet = watched(sign_in).run("Sign in")
     assert (packet.reason, packet.call_counts) == ("end_turn", {})
     assert "send its real value" in provider.requests[-1].texts("result")[0]
 
@@ -146,10 +140,10 @@ def test_a_key_in_the_prompt_and_in_what_hooks_say(watched, provider):
 def test_workers_that_share_a_home_or_a_key_open_each_others_seals(tmp_path):
     hidden = {("password",): PASSWORD}
     here, there = Settings(home=tmp_path / "here"), Settings(home=tmp_path / "there")
-    sealed = Sealer.of_fleet(here).seal(hidden)
+    sealed = Sealer.of_fleet(here).seal(hidden, hidden)
     assert Sealer.of_fleet(here).open(sealed) == hidden
     assert Sealer.of_fleet(there).open(sealed) == {}
     assert (tmp_path / "here" / "secret.key").stat().st_mode & 0o077 == 0
 
     here, there = (s.model_copy(update={"secret_key": "k" * 32}) for s in (here, there))
-    assert Sealer.of_fleet(there).open(Sealer.of_fleet(here).seal(hidden)) == hidden
+    assert Sealer.of_fleet(there).open(Sealer.of_fleet(here).seal(hidden, hidden)) == hidden

@@ -13,7 +13,7 @@ from tests.support.processes import PATIENCE_S, Fleet, until
 @pytest.fixture
 def fleet(server, tmp_path, origin):
     with Fleet(server, tmp_path, app="tests.sandbox.app", lease_s=2) as fleet:
-        fleet.env["ORIGIN"] = origin.url
+        fleet.env |= {"ORIGIN": origin.url, "ROUNDSMAN_SECRET_KEY": "k" * 32}
         yield fleet
 
 

@@ -5,28 +5,37 @@ import hashlib
 import json
 import secrets
 from functools import lru_cache
-from typing import Self
+from typing import NamedTuple, Self
 
-from cryptography.fernet import Fernet, InvalidToken
+from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 
 from roundsman.core import secret_places
 from roundsman.core.values import Json
 from roundsman.fleet_key import fleet_key
 from roundsman.settings import Settings
+from roundsman.store.key_check import KeyCheck
 from roundsman.store.store import Store
 from roundsman_worker.roster import Roster
 
 Hidden = dict[secret_places.Path, Json]
 
+SEAL_FORMAT = 2
+
+
+class _Seal(NamedTuple):
+    secrets: Hidden
+    originals: Hidden
+
 
 class Sealer:
-    def __init__(self, key: str | None = None) -> None:
+    def __init__(self, key: str | None = None, *earlier_keys: str) -> None:
         """With no key, nothing outside this process can open what it seals."""
-        material = hashlib.sha512((key or secrets.token_hex()).encode()).digest()
-        self._fernet = Fernet(base64.urlsafe_b64encode(material[:32]))
-        self.pepper = material[32:].hex()
-        """Goes into the fingerprint of a call with secrets, which could otherwise be guessed."""
-        self.open = lru_cache(maxsize=4096)(self._open)
+        keys = (key or secrets.token_hex(), *earlier_keys)
+        materials = [hashlib.sha512(each.encode()).digest() for each in keys]
+        self._fernet = MultiFernet([Fernet(base64.urlsafe_b64encode(m[:32])) for m in materials])
+        self.pepper = materials[-1][32:].hex()
+        """Goes into each digest of a secret, so that none can be guessed. It outlasts a new key."""
+        self._read = lru_cache(maxsize=4096)(self._decrypt)
 
     @classmethod
     def of_fleet(cls, settings: Settings) -> Self:
@@ -34,16 +43,29 @@ class Sealer:
 
     @classmethod
     async def joining(cls, store: Store, settings: Settings, roster: Roster) -> Self:
-        """For a worker that is about to serve these agents."""
-        needs_key = any(served.has_secret_arguments for served in roster.values())
-        return cls.of_fleet(settings) if needs_key else cls()
+        """Raises `SetupError` if this worker's key is not the fleet's.
 
-    def seal(self, hidden: Hidden) -> str:
-        return self._fernet.encrypt(json.dumps(list(hidden.items())).encode()).decode()
+        Every worker needs the key, whatever its agents: any call may turn out to hold a secret.
+        """
+        return cls(*await KeyCheck(store.link, settings).join())
 
-    def _open(self, sealed: str) -> Hidden:
-        """Nothing, if it was sealed under another key."""
+    def seal(self, secrets: Hidden, originals: Hidden) -> str:
+        fields = {"secrets": list(secrets.items()), "originals": list(originals.items())}
+        return self._fernet.encrypt(json.dumps({"format": SEAL_FORMAT, **fields}).encode()).decode()
+
+    def open(self, sealed: str) -> Hidden:
+        """The secrets in a call, by their place. Empty only if it was sealed under another key."""
+        return self._read(sealed).secrets
+
+    def originals(self, sealed: str) -> Hidden:
+        """What the model wrote in each place that was masked."""
+        return self._read(sealed).originals
+
+    def _decrypt(self, sealed: str) -> _Seal:
         try:
-            return {tuple(path): value for path, value in json.loads(self._fernet.decrypt(sealed))}
+            fields = json.loads(self._fernet.decrypt(sealed))
         except InvalidToken:
-            return {}
+            return _Seal({}, {})
+        if isinstance(fields, list):  # format 1, which masked each such value whole
+            fields = dict.fromkeys(_Seal._fields, fields)
+        return _Seal(*({tuple(at): value for at, value in fields[name]} for name in _Seal._fields))

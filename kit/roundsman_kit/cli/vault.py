@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, ValidationError
 from roundsman.core.errors import Rejected, in_one_line
 from roundsman.credentials import Credential, is_exposed, refresh_at_ms
 from roundsman.store.connection import finish
+from roundsman.store.key_check import KeyCheck
 from roundsman.store.vault import Cipher, Vault
 from roundsman_kit.cli.options import AsJson
 from roundsman_kit.cli.session import open_session
@@ -74,6 +75,7 @@ def set_credential(
         if not allow_http and any(map(is_exposed, filter(None, (server, token_url)))):
             message = "The credential would travel unencrypted: use https://, or pass --allow-http."
             raise Rejected("invalid_server", message)
+        finish(KeyCheck(session.store.link, settings).join())
         finish(Vault(session.store.link).put(entry))
     out.line(f"Stored the credential of {entry.tenant} for {entry.server}.")
     if settings.redis_url and not settings.secret_key:
@@ -105,6 +107,35 @@ def remove(tenant: Tenant, server: Server) -> None:
     out.line(f"Removed the credential of {tenant} for {server}.")
 
 
+@app.command("change-key")
+def change_key(
+    lost: Annotated[
+        bool, typer.Option("--lost", help="Do without the old key, and all that it encrypted.")
+    ] = False,
+) -> None:
+    """Make this process's ROUNDSMAN_SECRET_KEY the fleet's key.
+
+    The old key is read from standard input or a prompt. Stop the workers first.
+    """
+    old_key = None
+    if not lost:
+        old_key = (getpass.getpass("Old key: ") if sys.stdin.isatty() else _input()).strip()
+        if not old_key:
+            raise Rejected("invalid_key", "Give the old key on standard input, or pass --lost.")
+    with open_session(create=True) as session:
+        if workers := finish(session.store.fleet.census()).workers:
+            message = f"Stop the workers first, since they have the old key: {workers[0].worker}."
+            raise Rejected("conflict", message)
+        unreadable = finish(KeyCheck(session.store.link, session.settings).change(old_key))
+    out.line("The fleet's key is changed. Start the workers with the new one.")
+    for entry in unreadable:
+        out.line(f"Set the credential of {entry.tenant} for {entry.server} again.")
+
+
+def _input() -> str:
+    return sys.stdin.buffer.read(MAX_INPUT_BYTES).decode("utf-8-sig", "replace").strip()
+
+
 def _ask(*, oauth: bool) -> _Secrets:
     if not oauth:
         return _Secrets(access_token=getpass.getpass("Token: ").strip())
@@ -115,7 +146,7 @@ def _ask(*, oauth: bool) -> _Secrets:
 
 
 def _read(*, oauth: bool) -> _Secrets:
-    text = sys.stdin.buffer.read(MAX_INPUT_BYTES).decode("utf-8-sig", "replace").strip()
+    text = _input()
     if text.startswith("{"):
         return _Secrets.model_validate_json(text)
     return _Secrets(refresh_token=text) if oauth else _Secrets(access_token=text)

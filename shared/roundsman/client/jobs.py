@@ -1,13 +1,13 @@
 """Checks a job, or a reviewer's edit, before anything of it is stored."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from roundsman.core.errors import Rejected
 from roundsman.core.estimates import FIRST_CHARS_PER_TOKEN
 from roundsman.core.limits import Limits
 from roundsman.core.log import Submitted
 from roundsman.core.manifest import Manifest
-from roundsman.core.secret_places import secrets_in
+from roundsman.core.secret_places import Path, leaves, misplaced_mask, secrets_in, value_at
 from roundsman.core.tenants import MAX_PRIORITY, checked_tenant
 from roundsman.core.values import Json, as_text, encodable, one_line, size_bytes, storable
 from roundsman.scrubbing import MASK, Scrubber, keys_in
@@ -97,23 +97,56 @@ def check_room(chars: int, label: str, manifest: Manifest | None) -> None:
 
 
 def scrubbed(said: Json, scrubber: Scrubber, manifest: Manifest | None) -> Json:
-    """People's words, without this process's secrets or the agent's keys."""
+    """People's words, without this process's secrets or the agent's keys.
+
+    A decision's `arguments` go to a tool, which a mask would mislead, so those are refused instead.
+    """
     keys = keys_in(as_text(said), manifest.key_digests) if manifest else []
-    return scrubber.knowing(keys).json(said)
+    masked = scrubber.knowing(keys).json(said)
+    if isinstance(said, dict) and masked.get("arguments") != said.get("arguments"):
+        message = "The edit holds a secret, and an edit is stored as it is: take the secret out."
+        raise Rejected("invalid_arguments", message)
+    return masked
 
 
-def check_edit(tool: str, arguments: dict[str, Json], manifest: Manifest | None) -> None:
-    """Spare the reviewer a slip. The worker validates the edit in full before it runs."""
+def check_edit(
+    tool: str,
+    arguments: dict[str, Json],
+    manifest: Manifest | None,
+    shown: dict[str, Json] | None = None,
+) -> None:
+    """Refuse an edit that would store a secret or could not run. `shown` is what was edited."""
     from jsonschema import Draft202012Validator  # slow to import, and seldom needed
 
-    schema = manifest.tool_schemas.get(tool, {}) if manifest else {}
+    schema = manifest.tool_schemas.get(tool) if manifest else None
     secret = secrets_in(arguments, schema)
+    if schema is None and shown is not None:
+        # With no schema, only a field that was shown in the clear is known to be no secret.
+        secret = dict(_unknown_or_masked(arguments, shown))
     for path, value in secret.items():
         if value != MASK:
-            place = ".".join(map(str, path))
-            message = f"{place} is secret or unknown to {tool}: leave a secret as {MASK}."
+            message = f"{_dotted(path)} is secret or unknown to {tool}: leave a secret as {MASK}."
             raise Rejected("invalid_arguments", message)
-    for problem in Draft202012Validator(schema).iter_errors(arguments):
-        if tuple(problem.absolute_path) not in secret:
+    if (moved := misplaced_mask(arguments, shown)) is not None:
+        message = f"{MASK} stands for a secret: leave {_dotted(moved)} as it was, or remove it."
+        raise Rejected("invalid_arguments", message)
+    masked = {path for path, value in leaves(arguments) if MASK in as_text(value)}
+    for problem in Draft202012Validator(schema or {}).iter_errors(arguments):
+        if tuple(problem.absolute_path) not in masked:
             why = one_line(problem.message, 200)
             raise Rejected("invalid_arguments", f"The arguments do not fit {tool}: {why}.")
+
+
+def _unknown_or_masked(edited: Json, shown: Json) -> Iterator[tuple[Path, Json]]:
+    def field(path: Path) -> Path:
+        return tuple(0 if isinstance(step, int) else step for step in path)
+
+    before = [(field(path), value) for path, value in leaves(shown) if value is not None]
+    clear = {at for at, _ in before} - {at for at, value in before if value == MASK}
+    for path, value in leaves(edited):
+        if field(path) not in clear and value != value_at(shown, path):
+            yield path, value
+
+
+def _dotted(path: Path) -> str:
+    return ".".join(map(str, path)) or "the arguments"

@@ -1,8 +1,8 @@
-"""Where, in a call's arguments, a tool's schema says that there are secrets."""
+"""Where there are secrets in a call's arguments: by its tool's schema, or by their masks."""
 
 from collections.abc import Iterator
 
-from roundsman.core.values import Json
+from roundsman.core.values import Json, as_text
 
 Path = tuple[str | int, ...]
 
@@ -40,6 +40,46 @@ def replaced(value: Json, changes: dict[Path, Json], path: Path = ()) -> Json:
     if isinstance(value, list):
         return [replaced(item, changes, (*path, i)) for i, item in enumerate(value)]
     return value
+
+
+def value_at(value: Json, path: Path) -> Json:
+    """None if there is no such place."""
+    for step in path:
+        items = dict(enumerate(value)) if isinstance(value, list) else value
+        value = items.get(step) if isinstance(items, dict) else None
+    return value
+
+
+def differences(whole: Json, masked: Json, path: Path = ()) -> Iterator[tuple[Path, Json]]:
+    """The smallest parts of `whole` that masking changed. For a field's name, that is its dict."""
+    if whole == masked:
+        return
+    if isinstance(whole, dict) and isinstance(masked, dict) and list(whole) == list(masked):
+        for key in whole:
+            yield from differences(whole[key], masked[key], (*path, key))
+    elif isinstance(whole, list) and isinstance(masked, list):
+        for index, (item, shown) in enumerate(zip(whole, masked, strict=True)):
+            yield from differences(item, shown, (*path, index))
+    else:
+        yield path, whole
+
+
+def misplaced_mask(edited: Json, shown: Json) -> Path | None:
+    """Where an edit has changed or moved a mask, so that no one can tell what it stands for."""
+    before = dict(_masked_parts(shown, ()))
+    moved = (path for path, part in _masked_parts(edited, ()) if before.get(path) != part)
+    return next(moved, None) if before else None
+
+
+def _masked_parts(value: Json, path: Path) -> Iterator[tuple[Path, Json]]:
+    if isinstance(value, dict) and not any(MASK in key for key in value):
+        for key, item in value.items():
+            yield from _masked_parts(item, (*path, key))
+    elif isinstance(value, list):
+        # An item counts whole. Or else, with the first one deleted, the next would get its secret.
+        yield from (((*path, i), item) for i, item in enumerate(value) if MASK in as_text(item))
+    elif MASK in as_text(value):
+        yield path, value
 
 
 def _walk(value: Json, schemas: list[Json], root: Json, path: Path) -> Iterator[tuple[Path, Json]]:

@@ -43,36 +43,48 @@ class Cipher:
     settings: Settings
 
     @cached_property
-    def _aes(self) -> AESGCM:
-        """Made on first use, so that a fleet with no credentials needs no key."""
-        return AESGCM(hmac.digest(fleet_key(self.settings).encode(), b"vault", "sha256"))
+    def _key(self) -> bytes:
+        return hmac.digest(fleet_key(self.settings).encode(), b"vault", "sha256")
 
     def seal(self, tenant: str, server: str, credential: Credential, now_ms: int) -> Entry:
         tenant, server = checked_tenant(tenant), _checked_server(server)
-        nonce, plain = secrets.token_bytes(NONCE_BYTES), credential.model_dump_json().encode()
-        sealed = nonce + self._aes.encrypt(nonce, plain, _binding(tenant, server))
+        plain = credential.model_dump_json().encode()
         return Entry(
             tenant=tenant,
             server=server,
             kind="oauth" if credential.oauth else "bearer",
             updated_at=as_datetime(now_ms),
-            sealed=base64.b64encode(sealed).decode(),
+            sealed=encrypt(self._key, plain, _binding(tenant, server)),
         )
 
     def open(self, tenant: str, server: str, entry: Entry) -> Credential:
         """The tenant and the server are those that the caller wants, not those the entry names."""
-        aes, binding = self._aes, _binding(tenant, server_id(server))
-        try:
-            if binding != _binding(entry.tenant, entry.server):
-                raise InvalidTag  # a refresh would be stored under the names in the entry
-            sealed = base64.b64decode(entry.sealed)
-            plain = aes.decrypt(sealed[:NONCE_BYTES], sealed[NONCE_BYTES:], binding)
-        except (InvalidTag, ValueError):
+        binding = _binding(tenant, server_id(server))
+        plain = decrypt(self._key, entry.sealed, binding)
+        # A refresh would be stored under the names in the entry, so those must agree too.
+        if plain is None or binding != _binding(entry.tenant, entry.server):
             raise SetupError(
                 "The tenant's credential does not open: it was altered, or set under another "
                 "ROUNDSMAN_SECRET_KEY than this worker has."
-            ) from None
+            )
         return Credential.model_validate_json(plain)
+
+    def opens(self, entry: Entry) -> bool:
+        return decrypt(self._key, entry.sealed, _binding(entry.tenant, entry.server)) is not None
+
+
+def encrypt(key: bytes, plain: bytes, binding: bytes) -> str:
+    nonce = secrets.token_bytes(NONCE_BYTES)
+    return base64.b64encode(nonce + AESGCM(key).encrypt(nonce, plain, binding)).decode()
+
+
+def decrypt(key: bytes, encrypted: str, binding: bytes) -> bytes | None:
+    """None if it was altered, or the key or the binding is another."""
+    try:
+        sealed = base64.b64decode(encrypted)
+        return AESGCM(key).decrypt(sealed[:NONCE_BYTES], sealed[NONCE_BYTES:], binding)
+    except (InvalidTag, ValueError):
+        return None
 
 
 @dataclass(frozen=True)

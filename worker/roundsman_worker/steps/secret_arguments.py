@@ -1,42 +1,101 @@
-"""A secret argument is stored masked, with its value sealed beside it, and is whole only in use."""
+"""A call that holds a secret is stored masked, with what was masked sealed beside it.
 
+Its tool gets exactly what the model sent, or does not run.
+"""
+
+from collections.abc import Iterator
+
+from roundsman.core import log
 from roundsman.core.ledger import ActionState
-from roundsman.core.secret_places import leaves, replaced, secrets_in
+from roundsman.core.run import Run
+from roundsman.core.run_state import Step
+from roundsman.core.secret_places import (
+    MASK,
+    Path,
+    differences,
+    leaves,
+    misplaced_mask,
+    replaced,
+    secrets_in,
+    value_at,
+)
 from roundsman.core.transcript import ToolCall
-from roundsman.core.values import Json
-from roundsman.scrubbing import MASK
+from roundsman.core.values import Json, as_text
+from roundsman.secret_settings import is_secret_name
 from roundsman_worker.sealing import Hidden
 from roundsman_worker.workplace import Round
 
+COPIED_MASK = (
+    f"not usable: {MASK} stands for a secret, which this call would overwrite or garble. "
+    "Leave that part alone or send its real value; to mean the word itself, write it another way"
+)
+SECRET_IN_TASK = "not usable: a sub-agent's task is stored as it is, so it may hold no secret"
+
 
 def declared_secrets(round: Round, call: ToolCall) -> Hidden:
+    """The arguments that are secret by their place, whatever they hold."""
     tool = round.tools.get(call.name)
-    if not (tool and tool.signature.has_secrets):
-        return {}
-    found = secrets_in(call.arguments, tool.signature.schema)
-    return {path: value for path, value in found.items() if value != MASK}
+    found = {path: value_at(call.arguments, path) for path in _secret_before(round, call.name)}
+    if tool is None:  # a newer version of the app may have it, so names are all there is to go by
+        named = ((path, value) for path, value in leaves(call.arguments) if path)
+        found |= {path: value for path, value in named if is_secret_name(str(path[-1]))}
+    elif tool.signature.has_secrets:
+        found |= secrets_in(call.arguments, tool.signature.schema)
+    return {path: value for path, value in found.items() if value not in (None, MASK)}
 
 
 def seal(round: Round, call: ToolCall) -> ToolCall:
-    """An ordinary argument that holds a secret is sealed too, since masking would garble it."""
-    hidden = declared_secrets(round, call)
-    for path, value in leaves(replaced(call.arguments, dict.fromkeys(hidden))):
-        if isinstance(value, str) and round.scrubber.text(value) != value:
-            hidden[path] = value
-    if not hidden:
-        return call
-    masked = replaced(call.arguments, dict.fromkeys(hidden, MASK))
-    return call.model_copy(update={"arguments": masked, "sealed": round.place.sealer.seal(hidden)})
+    tool, declared = round.tools.get(call.name), declared_secrets(round, call)
+    masked = replaced(call.arguments, dict.fromkeys(declared, MASK)) if declared else call.arguments
+    masked = round.scrubber.json(masked)
+    changes: dict[str, Json] = {}
+    if originals := dict(differences(call.arguments, masked)):
+        found = {path: round.scrubber.found_in(value) for path, value in originals.items()}
+        sealed = round.place.sealer.seal(found | declared, originals)
+        changes = {"arguments": masked, "sealed": sealed}
+        if tool and tool.delegates:
+            changes["fault"] = SECRET_IN_TASK
+    writes = tool is None or tool.rules.effect != "read"
+    if writes and MASK in as_text(call.arguments) and _was_shown_a_mask(round.run):
+        changes["fault"] = COPIED_MASK
+    return call.model_copy(update=changes) if changes else call
 
 
 def unseal(round: Round, action: ActionState, schema: Json) -> dict[str, Json] | None:
-    """None if the model copied a mask from its history, or this worker has another key."""
-    sealed = action.call.sealed
-    hidden = round.place.sealer.open(sealed) if sealed else {}
-    masks = [path for path, value in leaves(action.arguments) if value == MASK]
-    whole: dict[str, Json] = replaced(
-        action.arguments, {path: hidden[path] for path in masks if path in hidden}
-    )
-    if (sealed and not hidden) or MASK in secrets_in(whole, schema).values():
+    """The arguments for the tool. None if a mask would be left where a secret belongs."""
+    whole, call = action.arguments, action.call
+    if call.sealed:
+        if not (originals := round.place.sealer.originals(call.sealed)):
+            # The model did nothing wrong, so it must not be left to talk its way to an ending.
+            if round.run.stop is None and (stop := unreadable_secrets(round)):
+                round.add(stop)
+            return None
+        if misplaced_mask(whole, call.arguments) is not None:
+            return None
+        unedited = (at for at in originals if value_at(whole, at) == value_at(call.arguments, at))
+        whole = replaced(whole, {at: originals[at] for at in unedited})
+    return None if MASK in secrets_in(whole, schema).values() else whole
+
+
+def unreadable_secrets(round: Round) -> log.Stop | None:
+    """A worker that cannot learn a run's secrets could not mask them, so it must not go on."""
+    if all(map(round.place.sealer.open, round.run.sealed)):
         return None
-    return whole
+    detail = "The run's secret arguments were encrypted under another ROUNDSMAN_SECRET_KEY."
+    return log.Stop(reason="fatal_error", detail=detail)
+
+
+def _secret_before(round: Round, tool: str) -> Iterator[Path]:
+    """Where this run's earlier calls had secrets: another version of the app may know better."""
+    sealer = round.place.sealer
+    for action in round.run.actions.values() if round.run.sealed else ():
+        if action.tool == tool and action.attempts and (sealed := action.call.sealed):
+            secrets, originals = sealer.open(sealed), sealer.originals(sealed)
+            yield from (path for path in originals if secrets[path] == originals[path])
+
+
+def _was_shown_a_mask(run: Run) -> bool:
+    said = (item.text for item in run.timeline if not isinstance(item, Step))
+    told = (action.told.text for action in run.actions.values() if action.told)
+    fixed = (run.job.prompt, run.terms.instructions if run.terms else "")
+    return bool(run.sealed) or any(MASK in text for text in (*fixed, *said, *told))

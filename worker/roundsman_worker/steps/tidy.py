@@ -9,8 +9,8 @@ MAX_NAME_CHARS = 128
 
 
 def tidy(round: Round, turn: Turn) -> Turn:
-    if round.served.has_secret_arguments:
-        round.learn_secrets(declared_secrets(round, call) for call in turn.calls)
+    if declared := [found for call in turn.calls if (found := declared_secrets(round, call))]:
+        round.learn_secrets(declared)
     parts = [
         _tidy_call(round, part) if isinstance(part, ToolCall) else _tidy_text(round, part)
         for part in turn.parts
@@ -31,10 +31,7 @@ def _tidy_call(round: Round, call: ToolCall) -> ToolCall:
     if size_bytes(call.arguments) > (max_bytes := round.run.limits.max_payload_bytes):
         fault = f"over the limit of {max_bytes} bytes"
         call = call.model_copy(update={"arguments": {}, "fault": fault})
-    elif round.served.has_secret_arguments:
+    else:
         call = seal(round, call)
     name = round.scrubber.text(call.name)[:MAX_NAME_CHARS]
-    arguments = round.scrubber.json(call.arguments)
-    if (name, arguments) == (call.name, call.arguments):
-        return call
-    return call.model_copy(update={"name": name, "arguments": arguments})
+    return call if name == call.name else call.model_copy(update={"name": name})
