@@ -17,7 +17,7 @@ DEFAULT_CONCURRENCY = 256
 MAX_SOCKET_PATH_BYTES = 100
 
 Seconds = Annotated[float, Field(gt=0, le=1e9)]
-RedisUrl = Annotated[str, Field(pattern=r"^(rediss?(\+sentinel)?|unix)://")]
+RedisUrl = Annotated[str, Field(pattern=r"^(rediss?(\+sentinel|\+cluster)?|unix)://")]
 
 
 class Settings(BaseSettings):
@@ -25,6 +25,10 @@ class Settings(BaseSettings):
 
     redis_url: RedisUrl | None = Field(None, repr=False)
     broker_url: str | None = Field(None, repr=False)
+    assume_durable: bool = False
+    """Use a Redis that cannot show that it keeps what it acknowledges."""
+    replicas: Annotated[int, Field(ge=0, le=100)] | None = None
+    """How many replicas must have a write that counts. By default, all that could be promoted."""
     secret_key: Annotated[str, Field(min_length=32)] | None = Field(None, repr=False)
     secret_env: str = ""
     """Further variables whose values are secrets, with commas between their names."""

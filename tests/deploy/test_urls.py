@@ -16,21 +16,14 @@ def test_a_sentinel_url_means_the_same_to_the_store_and_the_broker():
     assert broker.transport_options["sentinel_kwargs"]["password"] == "other"
 
 
-def test_no_sentinel_is_forgotten_when_two_connections_find_the_same_one():
-    pool = Endpoint.parse("redis+sentinel://a,b,c/fleet").pool(blocking=True)
-    watchers = pool.sentinel_manager.sentinels
-    first, second, third = watchers
-    for _ in range(2):
-        watchers[0], watchers[1] = second, watchers[0]  # as redis-py does it
-    assert watchers == [second, first, third]
-
-
 @pytest.mark.parametrize(
     "url, told",
     [
         ("redis+sentinel://:sesame@a:1,b:2", "/SERVICE/DB"),
         ("redis+sentinel://:sesame@a:1,,b:2/fleet", "/SERVICE/DB"),
         ("redis+sentinel://:sesame@a:port/fleet", "/SERVICE/DB"),
+        ("redis+cluster://:sesame@a:1,b:2/3", r"cluster://\[USER"),
+        ("redis+cluster://:sesame@a:1,", r"cluster://\[USER"),
         ("redis://:sesame@a/fleet", "HOST:PORT/DB"),
         ("redis://:open/sesame@a/0", "HOST:PORT/DB"),
         ("rediss://:sesame@a?ssl_ca_cert=x", "unknown option, ssl_ca_cert"),

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from roundsman import Rejected
-from roundsman.store.connection import REPLICA_WAIT_MS
 from tests.support.processes import Fleet, http_get, until
 
 
@@ -101,6 +100,30 @@ def test_an_evicting_store_takes_no_new_job_or_process(own_server, tmp_path, wor
         assert run.wait(timeout=30).reason == "end_turn"
 
 
+def test_with_appendonly_off_no_process_starts_and_no_tool_writes_until_it_is_on(
+    own_server, tmp_path, world
+):
+    with Fleet(own_server, tmp_path) as fleet:
+        (worker,) = fleet.start()
+        run = fleet.submit(["look", {"after": "off"}], ["pay", {}])
+        until(lambda: world.seen("effect"))
+        own_server.redis.config_set("appendonly", "no")
+        world.open("off")
+        told = worker.await_log("the store could lose writes, so work waits")
+        assert "appendonly yes" in told["error"]
+        assert refusal(fleet) == "store_not_durable"
+
+        for process in (fleet.spawn("worker", fleet.app), fleet.spawn("dispatcher", "--port", "0")):
+            assert process.popen.wait(60) == 1
+            (line,) = process.log.splitlines()
+            assert "appendonly yes" in line
+            assert "ROUNDSMAN_ASSUME_DURABLE" in line
+        assert len(world.seen("began")) == len(fleet.client.runs()) == 1
+        own_server.redis.config_set("appendonly", "yes")
+        assert run.wait(timeout=30).reason == "end_turn"
+        assert len(world.seen("effect")) == 2
+
+
 def test_an_unsafe_tool_waits_for_its_intent_to_reach_a_replica(
     own_server, replica, tmp_path, world
 ):
@@ -116,8 +139,7 @@ def test_an_unsafe_tool_waits_for_its_intent_to_reach_a_replica(
 
         (began,) = until(lambda: world.seen("began")[1:])
         _, intent = fleet.history(run.id, "attempted")
-        # On a slow machine, the wait may run out before the replica is let go.
-        assert began["at"] >= min(caught_up_at, (intent["at_ms"] + REPLICA_WAIT_MS) / 1000)
+        assert began["at"] >= caught_up_at
         until(lambda: intent in fleet.history(run.id, server=replica))
         world.open("checked")
         assert run.wait(timeout=30).reason == "end_turn"

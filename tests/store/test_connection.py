@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from roundsman import Client, StoreUnavailable
-from roundsman.store.connection import RETRIES, AsyncConnection
+from roundsman.store.connection import AsyncConnection
+from roundsman.store.route import RETRIES
 from tests.support.processes import until
 
 

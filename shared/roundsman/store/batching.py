@@ -1,122 +1,100 @@
 """Sends the commands of concurrent tasks together, so that they share a write and an fsync."""
 
 import asyncio
-import math
 from collections import deque
-from contextlib import suppress
 from typing import Any
 
-import redis
-from hiredis import pack_command
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
+from roundsman.store.route import LOST, Batch, Route
 
 CONNECTIONS = 4
 """Redis reads only so much from each before it syncs."""
 MAX_COMMANDS = 64
 MAX_BYTES = 1_000_000
-TIMEOUT_S = 5
+LARGE_BYTES = 250_000
+
+_Request = tuple[bytes, asyncio.Future[Any]]
 
 
 class Batcher:
-    """Every command must be safe to send twice, since a batch that fails is sent again.
+    """A large command, or a reply that is long in arriving, gets a connection to itself."""
 
-    It keeps its connections: taking one from redis-py's pool costs more than the command does.
-    """
-
-    def __init__(self, pool: Any, retry: Retry) -> None:
-        self._pool, self._retry = pool, retry
+    def __init__(self, route: Route, *, durable: bool) -> None:
+        self._route, self._durable = route, durable
         self._loop = asyncio.get_running_loop()
-        self._is_current = getattr(pool, "owns_connection", lambda _: True)  # Sentinel's has it
-        self._idle = [self._new_connection() for _ in range(CONNECTIONS)]
-        self._waiting: deque[tuple[bytes, asyncio.Future[Any]]] = deque()
-        self._couriers: set[asyncio.Task[None]] = set()
-        self._setting_out = False
+        self._waiting: deque[_Request] = deque()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._senders: set[asyncio.Task[Any] | None] = set()
+        """The tasks that count against `CONNECTIONS`."""
+        self._is_starting = False
 
-    def send(self, command: tuple[Any, ...]) -> asyncio.Future[Any]:
+    def send(self, command: bytes) -> asyncio.Future[Any]:
         reply = self._loop.create_future()
-        self._waiting.append((pack_command(command), reply))
-        if not self._setting_out:
-            self._call_a_courier()
+        if len(command) > LARGE_BYTES:
+            self._start([(command, reply)])
+        else:
+            self._waiting.append((command, reply))
+            self._start_sender()
         return reply
 
-    async def hang_up(self) -> None:
-        """Replace the connections that are idle."""
-        old, self._idle = self._idle, [self._new_connection() for _ in self._idle]
-        for connection in old:
-            with suppress(redis.RedisError):
-                await connection.disconnect()
+    def _start_sender(self) -> None:
+        if self._waiting and not self._is_starting and len(self._senders) < CONNECTIONS:
+            self._is_starting = True
+            self._senders.add(self._start(None))
 
-    def _new_connection(self) -> Any:
-        connection = self._pool.make_connection()
-        connection.retry = Retry(NoBackoff(), 0)  # or each try of a batch would try several times
-        return connection
+    def _start(self, requests: list[_Request] | None) -> asyncio.Task[None]:
+        task = self._loop.create_task(self._carry(requests))
+        task.add_done_callback(self._on_done)
+        self._tasks.add(task)
+        return task
 
-    def _call_a_courier(self) -> None:
-        if self._waiting and self._idle and not self._setting_out:
-            self._setting_out = True
-            courier = self._loop.create_task(self._carry())
-            courier.add_done_callback(self._on_back)
-            self._couriers.add(courier)
-
-    def _on_back(self, courier: asyncio.Task[None]) -> None:
-        self._couriers.discard(courier)
+    def _on_done(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        self._senders.discard(task)
         # A loop that shuts down cancels every task, and their clean-up may still need Redis.
-        if courier.cancelled():
-            self._setting_out = False
-        self._call_a_courier()
+        if task.cancelled():
+            self._is_starting = False
+        self._start_sender()
 
-    async def _carry(self) -> None:
+    async def _carry(self, given: list[_Request] | None) -> None:
         """It starts once the tasks that are ready have had their turn, and takes what they left."""
-        self._setting_out = False
-        connection, (commands, replies) = self._idle.pop(), self._take()
-        self._call_a_courier()
+        if not (requests := given or self._take()):
+            return
+        batch = Batch([command for command, _ in requests], self._durable)
+        batch.on_slow = lambda: self._make_way(batch, requests)
         try:
-            answers = await self._retry.call_with_retry(
-                lambda: self._exchange(connection, commands),
-                lambda _: connection.disconnect(nowait=True),
-            )
+            replies = await self._route.carry(batch)
         except Exception as error:
-            # Those that waited meanwhile would only time out in their turn.
-            replies += [reply for _, reply in self._waiting]
-            answers = [error] * len(replies)
-            self._waiting.clear()
-        finally:
-            self._idle.append(connection)
-        for reply, answer in zip(replies, answers, strict=True):
-            if not reply.done():
-                (reply.set_exception if isinstance(answer, Exception) else reply.set_result)(answer)
+            if isinstance(error, LOST):  # those that waited would only time out in their turn
+                requests += self._waiting
+                self._waiting.clear()
+            replies = [error] * len(requests)
+        _answer(requests, replies)
 
-    def _take(self) -> tuple[list[bytes], list[asyncio.Future[Any]]]:
-        commands: list[bytes] = []
-        replies, room = [], MAX_BYTES
-        while self._waiting and len(commands) < MAX_COMMANDS and room > 0:
-            command, reply = self._waiting.popleft()
+    def _take(self) -> list[_Request]:
+        requests: list[_Request] = []
+        room = MAX_BYTES
+        while self._waiting and len(requests) < MAX_COMMANDS and room > 0:
+            command, reply = request = self._waiting.popleft()
             if not reply.cancelled():
-                commands.append(command)
-                replies.append(reply)
+                requests.append(request)
                 room -= len(command)
-        return commands, replies
+        self._is_starting = False
+        self._start_sender()
+        return requests
 
-    async def _exchange(self, connection: Any, commands: list[bytes]) -> list[Any]:
-        if not (connection.is_connected and self._is_current(connection)):
-            await _connect(connection)
-        answers = []
-        try:
-            async with asyncio.timeout(TIMEOUT_S):
-                await connection.send_packed_command(b"".join(commands), check_health=False)
-                for _ in commands:
-                    try:
-                        answers.append(await connection.read_response(timeout=math.inf))
-                    except redis.ResponseError as refusal:
-                        answers.append(refusal)
-        except TimeoutError:
-            raise redis.TimeoutError("Timeout reading from socket") from None
-        return answers
+    def _make_way(self, batch: Batch, requests: list[_Request]) -> None:
+        """Answer those before a slow reply, and send those behind it again, each by itself."""
+        self._senders.discard(asyncio.current_task())
+        self._start_sender()
+        if not self._durable:
+            _answer(requests, batch.replies)
+            behind = len(batch.replies) + 1
+            for request in requests[behind:]:
+                self._start([request])
+            del requests[behind:], batch.commands[behind:]
 
 
-async def _connect(connection: Any) -> None:
-    await connection.disconnect(nowait=True)
-    connection.socket_timeout = TIMEOUT_S
-    await connection.connect()
-    connection.socket_timeout = None  # with one, redis-py starts a task for each write
+def _answer(requests: list[_Request], replies: list[Any]) -> None:
+    for (_, future), reply in zip(requests, replies, strict=False):
+        if not future.done():
+            (future.set_exception if isinstance(reply, Exception) else future.set_result)(reply)

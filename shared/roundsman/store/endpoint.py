@@ -1,23 +1,23 @@
-"""What a Redis URL means: one server, or the primary that some Sentinels name."""
+"""What a Redis URL means: one server, the primary that some Sentinels name, or a cluster."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import SplitResult, unquote, urlsplit
 
-import redis
-import redis.asyncio
-import redis.asyncio.sentinel
-import redis.sentinel
 from redis.connection import URL_QUERY_ARGUMENT_PARSERS, parse_url
 
 from roundsman.core.errors import SetupError
 
+REDIS_PORT = 6379
 SENTINEL_PORT = 26379
 TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 
-_SERVER_FORM = "redis[s]://[USER:PASSWORD@]HOST:PORT/DB"
-_SENTINEL_FORM = "redis[s]+sentinel://[USER:PASSWORD@]HOST:PORT,HOST:PORT/SERVICE/DB"
+_FORMS = {
+    "": "redis[s]://[USER:PASSWORD@]HOST:PORT/DB",
+    "sentinel": "redis[s]+sentinel://[USER:PASSWORD@]HOST:PORT,HOST:PORT/SERVICE/DB",
+    "cluster": "redis[s]+cluster://[USER:PASSWORD@]HOST:PORT,HOST:PORT",
+}
 _OPTIONS = {
     *URL_QUERY_ARGUMENT_PARSERS,
     *TLS_FILES,
@@ -25,6 +25,7 @@ _OPTIONS = {
     *("ssl_cert_reqs", "ssl_ca_path", "ssl_password", "ssl_ciphers"),
 }
 _SENTINEL_OPTIONS = {"sentinel_username", "sentinel_password"}
+_POOL_OPTIONS = ("max_connections", "timeout")
 
 
 @dataclass(frozen=True)
@@ -37,25 +38,37 @@ class Endpoint:
     service: str | None = None
     sentinels: tuple[tuple[str, int], ...] = ()
     sentinel_login: dict[str, str] = field(default_factory=dict, repr=False)
+    nodes: tuple[tuple[str, int], ...] = ()
+    """Some of a cluster's."""
 
     @classmethod
     def parse(cls, url: str) -> Self:
-        is_watched = url.partition("://")[0].endswith("+sentinel")
+        kind = _kind(url)
         try:
             parts = urlsplit(url)
-            service, sentinels, parts = _unwatched(parts) if is_watched else (None, (), parts)
-            options = parse_url(parts.geturl() if is_watched else url)  # type: ignore[no-untyped-call]
+            service, places, parts = _split_off_hosts(parts, kind) if kind else (None, (), parts)
+            options = parse_url(parts.geturl() if kind else url)  # type: ignore[no-untyped-call]
             if parts.scheme != "unix":
                 int(parts.path.strip("/") or 0)  # redis-py takes a mistyped database for 0
+            if kind == "cluster" and options.get("db"):
+                raise ValueError
         except ValueError:
-            form = _SENTINEL_FORM if is_watched else _SERVER_FORM
+            form = _FORMS.get(kind, _FORMS[""])
             raise SetupError(f"The Redis URL is not valid: write it as {form}.") from None
         options.pop("connection_class", None)
-        if unknown := options.keys() - _OPTIONS - (_SENTINEL_OPTIONS if is_watched else set()):
+        if unknown := options.keys() - _OPTIONS - (_SENTINEL_OPTIONS if service else set()):
             raise SetupError(f"The Redis URL has an unknown option, {min(unknown)}.")
         tls = tls_options(parts.scheme == "rediss", _take(options, "ssl_"))
         login = {k.removeprefix("sentinel_"): v for k, v in _take(options, "sentinel_").items()}
-        return cls(url, options, tls, service, sentinels, login)
+        if service:
+            return cls(url, options, tls, service, places, login)
+        return cls(url, options, tls, nodes=places)
+
+    @property
+    def server_options(self) -> dict[str, Any]:
+        """For one connection to a server."""
+        options = {k: v for k, v in self.options.items() if k not in _POOL_OPTIONS}
+        return {**options, **self.tls}
 
     @property
     def sentinel_options(self) -> dict[str, Any]:
@@ -64,18 +77,24 @@ class Endpoint:
         patience = {"socket_timeout": 1, "socket_connect_timeout": 1, "max_connections": 10_000}
         return {**self.sentinel_login, **tls, **patience, "protocol": 2}
 
-    def pool(self, *, blocking: bool, **defaults: Any) -> Any:
-        """A pool that waits for a free connection. Each new one asks the Sentinels, if any."""
-        library: Any = redis if blocking else redis.asyncio
-        options = {**defaults, **self.options, **self.tls}
-        if self.service is None:
-            kind = library.SSLConnection if self.tls else library.Connection
-            kind = library.UnixDomainSocketConnection if "path" in options else kind
-            return library.BlockingConnectionPool(connection_class=kind, **options)
-        watchers = library.Sentinel(self.sentinels, sentinel_kwargs=self.sentinel_options)
-        watchers.sentinels = _Watchers(watchers.sentinels)
-        pool_class: Any = _WatchedPool if blocking else _AsyncWatchedPool
-        return pool_class(self.service, watchers, ssl=bool(self.tls), **options)
+
+def is_cluster(url: str) -> bool:
+    return _kind(url) == "cluster"
+
+
+def hash_tag(prefix: str) -> str:
+    """A cluster keeps all the keys that begin with this in one slot, as scripts need."""
+    return f"{{{prefix}}}"
+
+
+def cluster_advice(url: str) -> str:
+    """For a URL that names a node of a cluster as if it stood alone."""
+    scheme = "rediss" if url.startswith("rediss") else "redis"
+    login = "USER:PASSWORD@" if "@" in urlsplit(url).netloc else ""
+    return (
+        f"Redis at {address(url)} is a node of a cluster: "
+        f"write its URL as {scheme}+cluster://{login}{address(url)}."
+    )
 
 
 def tls_options(is_on: bool, given: dict[str, Any]) -> dict[str, Any]:
@@ -100,40 +119,26 @@ def address(url: str) -> str:
     return unquote(parts.path) if parts.scheme == "unix" else parts.netloc.rpartition("@")[2]
 
 
-def _unwatched(parts: SplitResult) -> tuple[str, tuple[tuple[str, int], ...], SplitResult]:
-    """Takes the service and the Sentinels out of a URL. What is left is for the server."""
+def _kind(url: str) -> str:
+    return url.partition("://")[0].partition("+")[2]
+
+
+def _split_off_hosts(
+    parts: SplitResult, kind: str
+) -> tuple[str | None, tuple[tuple[str, int], ...], SplitResult]:
+    """Take the service, if any, and the hosts out of a URL. What is left is for the server."""
     login, _, hosts = parts.netloc.rpartition("@")
-    service, _, database = parts.path.removeprefix("/").partition("/")
+    service, database, port = "", parts.path.removeprefix("/"), REDIS_PORT
+    if kind == "sentinel":
+        (service, _, database), port = database.partition("/"), SENTINEL_PORT
     places = [urlsplit(f"//{host}") for host in hosts.split(",")]
-    if not service or not all(place.hostname for place in places):
+    if not (service or kind == "cluster") or not all(place.hostname for place in places):
         raise ValueError
-    sentinels = tuple((str(place.hostname), place.port or SENTINEL_PORT) for place in places)
-    scheme = parts.scheme.removesuffix("+sentinel")
+    addresses = tuple((str(place.hostname), place.port or port) for place in places)
+    scheme = parts.scheme.partition("+")[0]
     rest = parts._replace(scheme=scheme, netloc=f"{login}@", path=f"/{database}")
-    return unquote(service), sentinels, rest
+    return unquote(service) or None, addresses, rest
 
 
 def _take(options: dict[str, Any], prefix: str) -> dict[str, Any]:
     return {name: options.pop(name) for name in list(options) if name.startswith(prefix)}
-
-
-class _Watchers(list[Any]):
-    """redis-py swaps the Sentinel that answered to the front, and two such swaps lose one."""
-
-    def __setitem__(self, place: Any, sentinel: Any) -> None:
-        if place == 0:
-            super().__setitem__(slice(None), sorted(self, key=lambda each: each is not sentinel))
-
-
-class _WatchedPool(redis.sentinel.SentinelConnectionPool, redis.BlockingConnectionPool):
-    def close(self) -> None:
-        self.disconnect()
-        self.sentinel_manager.close()
-
-
-class _AsyncWatchedPool(  # type: ignore[misc]
-    redis.asyncio.sentinel.SentinelConnectionPool, redis.asyncio.BlockingConnectionPool
-):
-    async def aclose(self) -> None:
-        await super().aclose()
-        await self.sentinel_manager.aclose()

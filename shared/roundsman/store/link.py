@@ -1,11 +1,10 @@
 """Runs scripts on one fleet's keys."""
 
 import asyncio
-import re
 import secrets
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from typing import Any, TypeVar
 
 from pydantic_core import to_json
@@ -13,17 +12,16 @@ from redis.exceptions import NoScriptError
 
 from roundsman.core.view import as_datetime
 from roundsman.store.clock import Clock
-from roundsman.store.connection import MAX_BLOCK_S, BlockingConnection, Connection
+from roundsman.store.connection import MAX_BLOCK_S, AsyncConnection, BlockingConnection, Connection
+from roundsman.store.durability import parse_info
+from roundsman.store.endpoint import hash_tag
 from roundsman.store.keys import key
 from roundsman.store.scripts import script
+from roundsman.store.wire import pairs as pairs
 
 T = TypeVar("T")
 
 DAY_MS = 86_400_000
-REPLICAS_RECHECK_MS = 5000
-MAX_REPLICA_LAG_S = 10
-
-_REPLICA = re.compile(r"state=online,.*lag=(?P<lag>\d+)")
 
 
 @dataclass
@@ -35,11 +33,21 @@ class Link:
     """Ids are made by the caller, so that a script which is sent twice can tell."""
     real_server: bool = True
     """False for fakeredis."""
-    _replicas: tuple[int, int] = (0, 0)
-    _replicas_seen_ms: int = 0
+    in_cluster: bool = False
+
+    @property
+    def checks_durability(self) -> bool:
+        """Not if the settings vouch for the server, nor on a test's stand-in for a connection."""
+        if not isinstance(self.connection, AsyncConnection | BlockingConnection):
+            return False
+        return self.real_server and not self.connection.terms.assume_durable
+
+    @property
+    def key_prefix(self) -> str:
+        return hash_tag(self.prefix) if self.in_cluster else self.prefix
 
     def key(self, name: str, *ids: str) -> str:
-        return key(self.prefix, name, *ids)
+        return key(self.key_prefix, name, *ids)
 
     def month(self) -> str:
         return _month_of_day(self.clock.now_ms() // DAY_MS)
@@ -58,13 +66,14 @@ class Link:
     async def run_with(
         self, name: str, arguments: dict[str, Any], payloads: Sequence[str], durable: bool
     ) -> list[Any]:
-        """`durable` is for a write that a failover must not lose."""
+        """`durable` is for a write that neither a crash of Redis nor a failover may lose."""
         lua = script(name, with_flags=self.real_server)
-        call: Callable[..., Awaitable[list[Any]]] = self.connection.call
-        if durable and (replicas := await self._count_replicas()):
-            call = partial(self.connection.call_replicated, replicas)
-            arguments = {**arguments, "replicated": True}
-        argv = ("0", self.prefix, self.clock.override(), to_json(arguments).decode(), *payloads)
+        call = self.connection.call_durably if durable else self.connection.call
+        # A node whose slot is moving refuses a command for a key that it lacks. This key is never
+        # written, so the script is then refused whole, and does not fail half-way.
+        keys = ("1", f"{self.key_prefix}:slot") if self.in_cluster else ("0",)
+        given = to_json(arguments).decode()
+        argv = (*keys, self.key_prefix, self.clock.override(), given, *payloads)
         try:
             reply = await call("EVALSHA", lua.sha, *argv)
         except NoScriptError:
@@ -80,18 +89,7 @@ class Link:
     async def info(self, *sections: str) -> dict[str, str]:
         """What the server says of itself."""
         text = await self.connection.call("INFO", *sections) if self.real_server else ""
-        return dict(line.split(":", 1) for line in text.splitlines() if ":" in line)
-
-    async def _count_replicas(self) -> int:
-        """One that has just left still counts for a while, since it may have been promoted."""
-        if abs(self.clock.now_ms() - self._replicas_seen_ms) > REPLICAS_RECHECK_MS:
-            if self._replicas_seen_ms:  # the last answer will do for others meanwhile
-                self._replicas_seen_ms = self.clock.now_ms()
-            found = map(_REPLICA.search, (await self.info("replication")).values())
-            alive = sum(int(replica["lag"]) <= MAX_REPLICA_LAG_S for replica in found if replica)
-            self._replicas = self._replicas[1], alive
-            self._replicas_seen_ms = self.clock.now_ms()
-        return max(self._replicas)
+        return parse_info(text)
 
     async def await_signal(self, list_key: str, seconds: float) -> bool:
         seconds = min(max(seconds, 0.01), MAX_BLOCK_S)  # to Redis, 0 means for ever
@@ -101,7 +99,3 @@ class Link:
 @cache
 def _month_of_day(day: int) -> str:
     return f"{as_datetime(day * DAY_MS):%Y-%m}"
-
-
-def pairs(flat: Sequence[str]) -> dict[str, str]:
-    return dict(zip(flat[::2], flat[1::2], strict=True))

@@ -3,10 +3,19 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from roundsman.core.errors import Rejected, SetupError
+from redis import ResponseError
+
+from roundsman.core.errors import Rejected, SetupError, StoreUnavailable
+from roundsman.store import durability
+from roundsman.store.durability import Info
 from roundsman.store.link import Link
 
 OLDEST_REDIS = 7
+FIRST_FILE_POLL_S = 0.1
+IS_A_CLUSTER = (
+    "This Redis is a node of a cluster: in its URL, write redis+cluster:// for redis://, "
+    "or rediss+cluster:// for rediss://."
+)
 
 
 class Memory(NamedTuple):
@@ -14,7 +23,12 @@ class Memory(NamedTuple):
 
     used: int
     limit: int
-    """`maxmemory`, or 0 if there is none."""
+    """`maxmemory`, or 0 if there is none or the server does not say."""
+
+    @classmethod
+    def of(cls, info: Info) -> "Memory":
+        used = int(info.get("used_memory", 0)) - int(info.get("mem_not_counted_for_evict", 0))
+        return cls(used, int(info.get("maxmemory", 0)))
 
 
 @dataclass(frozen=True)
@@ -24,25 +38,56 @@ class Server:
     async def check(self) -> None:
         """Refuse a server on which the promises cannot hold, as a process starts."""
         try:
-            await self.check_for_submit()
+            await self._checked_info()
         except Rejected as refusal:
             raise SetupError(refusal.message) from None
 
     async def check_for_submit(self) -> Memory:
         """The same before a job is stored, which raises `Rejected`."""
-        info = await self.link.info()
-        version = info.get("redis_version", str(OLDEST_REDIS))
-        if int(version.partition(".")[0]) < OLDEST_REDIS:
-            raise SetupError(f"Redis {version} is too old: use Redis {OLDEST_REDIS} or Valkey.")
-        if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
-            message = f"Redis may evict runs (maxmemory-policy is {policy}): set it to noeviction."
-            raise Rejected("store_evicts", message)
-        return _memory(info)
+        info = await self._checked_info()
+        if self.link.checks_durability:
+            if failure := durability.file_failure(info):
+                raise StoreUnavailable(failure)
+            await self._await_first_file(info)
+        return Memory.of(info)
 
     async def memory(self) -> Memory:
-        return _memory(await self.link.info("memory"))
+        return Memory.of(await self.info("memory"))
 
+    async def info(self, *sections: str) -> Info:
+        """Empty if the user may not ask."""
+        try:
+            return await self.link.info(*sections)
+        except SetupError as error:
+            if "'info'" not in str(error):
+                raise
+        except ResponseError as error:
+            if not durability.is_denial(error):
+                raise
+        return {}
 
-def _memory(info: dict[str, str]) -> Memory:
-    used = int(info.get("used_memory", 0)) - int(info.get("mem_not_counted_for_evict", 0))
-    return Memory(used, int(info.get("maxmemory", 0)))
+    async def _checked_info(self) -> Info:
+        info = await self.info()
+        version = info.get(
+            "redis_version", str(OLDEST_REDIS)
+        )  # an older one runs no script of ours
+        if int(version.partition(".")[0]) < OLDEST_REDIS:
+            raise SetupError(f"Redis {version} is too old: use Redis {OLDEST_REDIS} or Valkey.")
+        if info.get("cluster_enabled") == "1" and not self.link.in_cluster:
+            raise SetupError(IS_A_CLUSTER)
+        if (policy := info.get("maxmemory_policy")) not in ("noeviction", None):
+            message = f"Redis may evict runs (maxmemory-policy is {policy}): set it to noeviction."
+            raise Rejected("store_evicts", message)
+        if self.link.checks_durability:
+            refusal = durability.file_refusal(info) if policy else durability.NOT_REPORTED
+            if refusal:
+                raise Rejected("store_not_durable", refusal)
+        return info
+
+    async def _await_first_file(self, info: Info) -> None:
+        polls = 0
+        while durability.is_first_file(info):
+            if (polls := polls + 1) * FIRST_FILE_POLL_S > durability.PATIENCE_S:
+                raise StoreUnavailable(durability.FIRST_FILE)
+            await self.link.connection.pause(FIRST_FILE_POLL_S)
+            info = await self.info("persistence")

@@ -2,7 +2,9 @@
 
 from roundsman.settings import Settings
 from roundsman.store.clock import Clock
-from roundsman.store.connection import AsyncConnection, BlockingConnection, Connection
+from roundsman.store.connection import AsyncConnection, BlockingConnection
+from roundsman.store.durability import Terms
+from roundsman.store.endpoint import is_cluster
 from roundsman.store.fleet import Fleet
 from roundsman.store.gates import Gates
 from roundsman.store.link import Link
@@ -34,8 +36,9 @@ class Store:
     @classmethod
     def open(cls, settings: Settings, *, blocking: bool = False) -> "Store":
         url = settings.store_url
-        connection: Connection = BlockingConnection.to(url) if blocking else AsyncConnection(url)
-        return cls(Link(connection, settings.prefix, Clock()))
+        terms = Terms(settings.prefix, settings.assume_durable, settings.replicas)
+        connection = BlockingConnection.to(url, terms) if blocking else AsyncConnection(url, terms)
+        return cls(Link(connection, settings.prefix, Clock(), in_cluster=is_cluster(url)))
 
     async def close(self) -> None:
         await self.link.connection.close()

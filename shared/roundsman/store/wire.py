@@ -1,0 +1,210 @@
+"""One socket to one Redis server, awaited or blocking.
+
+redis-py opens it and logs in. The rest is done here, because redis-py's time-outs bound a whole
+command or reply, which a large value on a slow link can never meet. These bound only silence.
+"""
+
+import asyncio
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+import hiredis
+import redis
+import redis.asyncio
+from redis._parsers import BaseParser
+
+Address = tuple[str, int]
+Command = tuple[str | float, ...]
+
+TICK_S = 1
+CHUNK_BYTES = 65_536
+SLOW_REPLY_S = 0.5
+
+_INCOMPLETE = object()
+
+
+def pack(*commands: Command) -> bytes:
+    return b"".join(map(hiredis.pack_command, commands))
+
+
+def pairs(flat: Sequence[str]) -> dict[str, str]:
+    return dict(zip(flat[::2], flat[1::2], strict=True))
+
+
+class Wire(ABC):
+    """After any exception it must be closed. An error that Redis replies with is returned."""
+
+    def __init__(self, address: Address | None, options: dict[str, Any], patience_s: float) -> None:
+        self.address = address
+        self.on_silence: Callable[[Wire], Awaitable[None]] | None = None
+        """Called after each second in which nothing moved. It may raise, to give up early."""
+        self._options = {**options, "protocol": 2}
+        if address:
+            self._options.update(host=address[0], port=address[1])
+        self._patience_s = patience_s
+        self._replies = hiredis.Reader(
+            protocolError=redis.ConnectionError,
+            replyError=BaseParser.parse_error,
+            encoding="utf-8",
+            notEnoughData=_INCOMPLETE,
+        )
+
+    async def ask(self, *commands: Command) -> list[Any]:
+        await self.send(pack(*commands))
+        return [await self.read() for _ in commands]
+
+    async def send(self, data: bytes) -> None:
+        rest = memoryview(data)
+        while rest:
+            rest = rest[await self._patiently(self._write, rest[:CHUNK_BYTES]) :]
+
+    async def read(self, on_slow: Callable[[], None] | None = None) -> Any:
+        """The next reply. `on_slow` is called once if it has begun to arrive, and takes long."""
+        began = None
+        while (reply := self._replies.gets()) is _INCOMPLETE:
+            if on_slow and began and time.monotonic() - began > SLOW_REPLY_S:
+                on_slow()
+                on_slow = None
+            if not (data := await self._patiently(self._read)):
+                raise redis.ConnectionError("Connection closed by server.")
+            self._replies.feed(data)
+            began = began or time.monotonic()
+        return reply
+
+    async def _patiently(self, step: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
+        # Ticks are counted, and not time, so that a pause of this process is not blamed on Redis.
+        silent_s = 0
+        while True:
+            try:
+                return await step(*arguments)
+            except TimeoutError:
+                silent_s += TICK_S
+            except OSError as error:
+                raise redis.ConnectionError(str(error)) from None
+            if silent_s >= self._patience_s:
+                raise redis.TimeoutError(f"Timeout: it was silent for {silent_s} s.")
+            if self.on_silence:
+                await self.on_silence(self)
+
+    def _unopened(self, library: Any) -> Any:
+        uses_tls = "ssl_cert_reqs" in self._options
+        kind = library.SSLConnection if uses_tls else library.Connection
+        kind = library.UnixDomainSocketConnection if "path" in self._options else kind
+        return kind(**self._options)
+
+    @abstractmethod
+    async def open(self) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @staticmethod
+    @abstractmethod
+    async def pause(seconds: float) -> None: ...
+
+    @abstractmethod
+    async def _write(self, data: memoryview) -> int:
+        """Return how much was taken, or raise `TimeoutError` after a tick."""
+
+    @abstractmethod
+    async def _read(self) -> bytes:
+        """Return what has arrived, or raise `TimeoutError` after a tick."""
+
+
+class AsyncWire(Wire):
+    _reader: asyncio.StreamReader
+    _writer: asyncio.StreamWriter
+
+    async def open(self) -> None:
+        connection, task = self._unopened(redis.asyncio), asyncio.current_task()
+        assert task is not None
+        cancels = task.cancelling()
+        try:
+            await connection.connect()
+            if task.cancelling() > cancels:  # redis-py swallows a cancel that comes as it sends
+                raise asyncio.CancelledError
+        except BaseException:
+            await connection.disconnect(nowait=True)
+            raise
+        self._reader, self._writer = connection._reader, connection._writer
+        connection._reader = connection._writer = None  # or it would close them when collected
+
+    def close(self) -> None:
+        self._writer.transport.abort()
+
+    @staticmethod
+    async def pause(seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    async def _write(self, data: memoryview) -> int:
+        transport = self._writer.transport
+        if transport.is_closing():
+            raise redis.ConnectionError("Connection closed by server.")
+        if transport.get_write_buffer_size():
+            async with asyncio.timeout(TICK_S):
+                await self._writer.drain()
+        self._writer.write(data)
+        return len(data)
+
+    async def _read(self) -> bytes:
+        async with asyncio.timeout(TICK_S):
+            return await self._reader.read(4 * CHUNK_BYTES)
+
+
+class BlockingWire(Wire):
+    """Its coroutines block instead of suspending."""
+
+    async def open(self) -> None:
+        self._connection = self._unopened(redis)
+        self._connection.connect()
+        self._socket = self._connection._sock
+        self._socket.settimeout(TICK_S)
+
+    def close(self) -> None:
+        self._connection.disconnect()
+
+    @staticmethod
+    async def pause(seconds: float) -> None:
+        time.sleep(seconds)
+
+    async def _write(self, data: memoryview) -> int:
+        return int(self._socket.send(data))
+
+    async def _read(self) -> bytes:
+        return bytes(self._socket.recv(CHUNK_BYTES))
+
+
+class Wires:
+    """Keeps open wires for their next use. Threads may share it."""
+
+    def __init__(self, kind: type[Wire], options: dict[str, Any], patience_s: float) -> None:
+        self._kind, self._options, self._patience_s = kind, options, patience_s
+        self._idle: dict[Address | None, list[Wire]] = {}
+        self._is_closed = False
+
+    async def take(self, address: Address | None) -> Wire:
+        try:
+            return self._idle[address].pop()
+        except LookupError:
+            wire = self._kind(address, self._options, self._patience_s)
+        await wire.open()
+        return wire
+
+    def put_back(self, wire: Wire) -> None:
+        if self._is_closed:
+            wire.close()
+        else:
+            self._idle.setdefault(wire.address, []).append(wire)
+
+    def hang_up(self, address: Address | None) -> None:
+        """Close those that are idle: when one wire to a server has died, the rest have too."""
+        idle = self._idle.pop(address, [])
+        while idle:
+            idle.pop().close()
+
+    def close(self) -> None:
+        self._is_closed = True
+        for address in list(self._idle):
+            self.hang_up(address)
