@@ -6,11 +6,15 @@ from typing import Any, Self
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
 from kombu import Connection
+from kombu.transport import TRANSPORT_ALIASES
 
 from roundsman.core.errors import SetupError
 from roundsman.store.endpoint import TLS_FILES, Endpoint, tls_options
 
-REDIS_SCHEMES = ("redis", "rediss", "redis+sentinel", "rediss+sentinel", "unix")
+REDIS_SCHEMES = (
+    *("redis", "redis+sentinel", "redis+cluster", "unix"),
+    *("rediss", "rediss+sentinel", "rediss+cluster"),
+)
 TRANSPORT_OPTIONS: dict[str, Any] = {
     "ack_emulation": False,  # nothing rests on redelivery
     "priority_steps": [0],  # the dispatcher orders runs before they reach the broker
@@ -18,6 +22,10 @@ TRANSPORT_OPTIONS: dict[str, Any] = {
     "socket_connect_timeout": 5,
     "health_check_interval": 3,  # how soon a consumer leaves a primary that has gone silent
 }
+QUICK_TO_LEAVE = {"socket_timeout": 2, "socket_connect_timeout": 2, "health_check_interval": 0.5}
+"""For a primary that Sentinels or a cluster replace when it goes silent."""
+
+TRANSPORT_ALIASES["redis-in-cluster"] = "roundsman.cluster_transport:ClusterTransport"
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,6 +65,11 @@ class Broker:
         if endpoint.service:
             scheme, places = "sentinel", list(endpoint.sentinels)
             options.update(master_name=endpoint.service, sentinel_kwargs=endpoint.sentinel_options)
+        if endpoint.nodes:
+            scheme, places = "redis-in-cluster", [endpoint.nodes[0]]
+            options.update(cluster=endpoint)
+        if endpoint.service or endpoint.nodes:
+            options.update(QUICK_TO_LEAVE)
         hosts = (f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host, port in places)
         url = ";".join(f"{scheme}://{login}{host}/{database}" for host in hosts)
         return cls(url, endpoint.tls, options)

@@ -16,6 +16,7 @@ from kombu import Producer, Queue
 from roundsman.broker import Broker
 from roundsman.logs import get_logger
 from roundsman.settings import Settings
+from roundsman.store.endpoint import hash_tag, is_cluster
 from roundsman.store.replies import RoundMessage
 
 TASK_NAME = "roundsman.round"
@@ -29,7 +30,8 @@ logger = get_logger(__name__)
 def broker_queue(settings: Settings, queue: str, **options: Any) -> Any:
     """Hosts come and go, so the broker drops the queue of one that has long had no worker."""
     expires = HOST_QUEUE_EXPIRES_S if queue.startswith(HOST_QUEUE) else None
-    return Queue(f"{settings.prefix}.rounds.{queue}", expires=expires, **options)
+    prefix = hash_tag(settings.prefix) if is_cluster(broker_url(settings)) else settings.prefix
+    return Queue(f"{prefix}.rounds.{queue}", expires=expires, **options)
 
 
 def broker_url(settings: Settings) -> str:

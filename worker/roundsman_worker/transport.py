@@ -11,6 +11,7 @@ from typing import Any
 from kombu.transport import redis
 from pydantic_core import from_json
 
+from roundsman.cluster_transport import ClusterChannel, ClusterTransport
 from roundsman.logs import get_logger
 
 MAX_MESSAGES = 64
@@ -55,10 +56,16 @@ class _SentinelTakesMany(_TakesMany, redis.SentinelChannel):  # type: ignore[mis
     pass
 
 
+class _ClusterTakesMany(_TakesMany, ClusterChannel):
+    pass
+
+
+_CHANNELS = {redis.SentinelTransport: _SentinelTakesMany, ClusterTransport: _ClusterTakesMany}
+
+
 def take_many(connection: Any, keeps_up: Callable[[], bool]) -> None:
     transport = connection.transport
     if isinstance(transport, redis.Transport):
         transport.keeps_up = keeps_up
-        is_sentinel = isinstance(transport, redis.SentinelTransport)
-        transport.Channel = _SentinelTakesMany if is_sentinel else _TakesMany
+        transport.Channel = _CHANNELS.get(type(transport), _TakesMany)
         connection.channel().close()  # the one that it opened to connect

@@ -20,6 +20,7 @@ SILENCE_S = 5
 NO_ROUTE = 312
 _OPTIONS = {
     "confirm_publish": True,
+    "socket_timeout": SILENCE_S,
     "read_timeout": SILENCE_S,
     "write_timeout": SILENCE_S,
 }

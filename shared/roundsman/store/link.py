@@ -75,7 +75,7 @@ class Link:
         given = to_json(arguments).decode()
         argv = (*keys, self.key_prefix, self.clock.override(), given, *payloads)
         try:
-            reply = await call("EVALSHA", lua.sha, *argv)
+            reply: list[Any] = await call("EVALSHA", lua.sha, *argv)
         except NoScriptError:
             reply = await call("EVAL", lua.source, *argv)
         self.clock.observe(reply[0])

@@ -126,11 +126,25 @@ class SentinelFinder(Finder):
 
 
 class ClusterFinder(Finder):
-    """Finds the primary of one key's slot."""
+    """Its layout is that of one key's slot."""
 
     def __init__(self, kind: type[Wire], endpoint: Endpoint, key: str) -> None:
         super().__init__(kind, endpoint.server_options, [*endpoint.nodes])
         self._slot = key_slot(key.encode())
+        self._primaries: list[tuple[range, Address]] = []
+
+    async def primary_of(self, key: str) -> Address:
+        await self.primary()
+        slot = key_slot(key.encode())
+        for slots, primary in self._primaries:
+            if slot in slots:
+                return primary
+        raise redis.ConnectionError(f"Slot {slot} of the cluster is not assigned.")
+
+    async def any_node(self) -> Address:
+        """One that has just answered."""
+        await self.layout()
+        return self._places[0]
 
     def suspect(self) -> None:
         super().suspect()
@@ -150,8 +164,10 @@ class ClusterFinder(Finder):
             shards = [[(node[0] or place[0], node[1]) for node in each[2:]] for each in ranges]
             nodes = [node for shard in shards for node in shard]
             self._places = list(dict.fromkeys([*self._places, *nodes]))
-            for (first, last, *_), (primary, *replicas) in zip(ranges, shards, strict=True):
-                if first <= self._slot <= last:
+            spans = [range(first, last + 1) for first, last, *_ in ranges]
+            self._primaries = [(span, shard[0]) for span, shard in zip(spans, shards, strict=True)]
+            for span, (primary, *replicas) in zip(spans, shards, strict=True):
+                if self._slot in span:
                     return Layout(primary, len(replicas), bool(replicas))
             trouble = "it is not assigned"
         raise redis.ConnectionError(f"No node names a primary of slot {self._slot}: {trouble}")

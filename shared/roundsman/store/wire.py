@@ -26,7 +26,7 @@ _INCOMPLETE = object()
 
 
 def pack(*commands: Command) -> bytes:
-    return b"".join(map(hiredis.pack_command, commands))
+    return b"".join(map(hiredis.pack_command, commands))  # type: ignore[arg-type]
 
 
 def pairs(flat: Sequence[str]) -> dict[str, str]:
