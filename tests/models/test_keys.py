@@ -5,8 +5,9 @@ import pytest
 
 from roundsman.core.errors import SetupError
 from roundsman.core.model import Model
+from roundsman_worker.models.endpoint import Endpoint
 from roundsman_worker.models.keys import api_key
-from tests.support.provider import Answer
+from tests.support.provider import Answer, Failure, Provider
 
 
 @pytest.mark.parametrize(
@@ -15,8 +16,10 @@ from tests.support.provider import Answer
         ("openai:m", None, None, "openai"),
         ("anthropic:m", None, None, "anthropic"),
         ("openai-chat:m", "https://eu.api.openai.com/v1", None, "openai"),
-        ("openai:m", "http://localhost:8000/v1", None, "openai"),
-        ("anthropic:m", "http://[::1]:8000", None, "anthropic"),
+        ("openai:m", "http://localhost:8000/v1", None, None),
+        ("openai:m", "http://localhost:8000/v1", "OPENAI_API_KEY", "openai"),
+        ("openai:m", "http://api.openai.com/v1", None, None),
+        ("anthropic:m", "http://[::1]:8000", None, None),
         ("openai:m", "https://api.openai.com.example/v1", None, None),
         ("openai-chat:m", "https://api.anthropic.com/v1", None, None),
         ("openai:m", "https://models.example/v1", "OWN_API_KEY", "own"),
@@ -48,12 +51,57 @@ def test_the_key_is_read_for_each_request(ask, provider, protocol, monkeypatch):
     assert ask(model).turn.answer == "Hi"
 
 
-def test_the_sdk_finds_no_credentials_of_its_own(ask, provider, protocol, monkeypatch):
-    monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", "ambient")
-    monkeypatch.setenv("OPENAI_ADMIN_KEY", "ambient")
+@pytest.fixture
+def ambient(monkeypatch):
+    """All that the SDKs would read by themselves."""
+    for name in ("API_KEY", "AUTH_TOKEN", "ADMIN_KEY", "ORG_ID", "PROJECT_ID", "PROFILE"):
+        monkeypatch.setenv(f"OPENAI_{name}", "ambient")
+        monkeypatch.setenv(f"ANTHROPIC_{name}", "ambient")
+    for maker in ("OPENAI", "ANTHROPIC"):
+        headers = "X-Team: ambient\nAuthorization: Bearer ambient\nX-Api-Key: ambient"
+        monkeypatch.setenv(f"{maker}_CUSTOM_HEADERS", headers)
+
+
+@pytest.mark.parametrize("variable", [None, "TEST_KEY"])
+def test_nothing_in_the_environment_goes_to_another_host(
+    ask, provider, protocol, ambient, monkeypatch, variable
+):
+    monkeypatch.setenv("TEST_KEY", "its-own-key")
+    provider.key = "its-own-key" if variable else None
     provider.play([Answer("Hi")])
-    ask(provider.model(protocol))
+    ask(provider.model(protocol, api_key_env=variable))
     assert "ambient" not in str(provider.requests[0].headers)
+
+
+def test_the_maker_s_own_host_gets_the_environment_s_headers(protocol, ambient):
+    endpoint = Endpoint(Model(f"{protocol}:m"), "ambient")  # it is asked nothing
+    assert endpoint._client.default_headers["X-Team"] == "ambient"
+
+
+def test_a_base_url_in_the_environment_gets_the_key_only_by_name(
+    ask, provider, protocol, ambient, monkeypatch
+):
+    maker = protocol.removesuffix("-chat").upper()
+    monkeypatch.setenv(f"{maker}_BASE_URL", provider.model(protocol).base_url)
+    provider.play([Answer("Hi")] * 2)
+    assert f'api_key_env="{maker}_API_KEY"' in str(ask.failing(Model(f"{protocol}:m")))
+    assert provider.requests == []
+    provider.key = "ambient"
+    assert ask(Model(f"{protocol}:m", api_key_env=f"{maker}_API_KEY")).turn.answer == "Hi"
+    assert "x-team" not in provider.requests[0].headers
+
+
+def test_a_redirect_is_not_followed(ask, provider, protocol):
+    class Redirect(Failure):
+        def on(self, protocol):
+            return 307, {}
+
+    paths = {"openai": "responses", "openai-chat": "chat/completions", "anthropic": "messages"}
+    with Provider([Answer("Hi")]) as other:
+        provider.play([Redirect(headers={"location": f"{other.url}/v1/{paths[protocol]}"})])
+        error = ask.failing(provider.model(protocol))
+    assert (error.trouble, other.requests) == ("refused", [])
+    assert "redirect" in str(error)
 
 
 def test_only_the_sdk_in_use_is_imported():

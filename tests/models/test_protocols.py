@@ -48,13 +48,17 @@ def test_another_model_on_the_same_protocol_gets_no_thinking(ask, provider, prot
     assert provider.requests[1].texts("thinking") == []
 
 
+def chaining(provider, protocol):
+    return provider.model(protocol, options={"store": True} if protocol == "openai" else {})
+
+
 @pytest.mark.parametrize("finish", ["cut", "refused"])
 @pytest.mark.parametrize("text", ["", "Well"])
 def test_an_unfinished_turn_has_no_calls_and_can_be_sent_back(
     ask, provider, protocol, finish, text
 ):
     provider.play([Answer(text, "Hmm.", LOOK_UP.calls, finish=finish), Answer("Done.")])
-    model = provider.model(protocol)
+    model = chaining(provider, protocol)
     turn = ask(model).turn
     assert (turn.finish, turn.response_id) == (finish, None)
     assert [part.kind for part in turn.parts] == (["thinking", "text"] if text else [])
@@ -70,7 +74,7 @@ def test_a_turn_of_thinking_alone_is_not_sent_back(ask, provider, protocol):
 
 def test_broken_arguments_never_go_back(ask, provider, protocol):
     provider.play([Answer(calls=[Call("find", '{"order": ')]), Answer("Sorry.")])
-    model = provider.model(protocol)
+    model = chaining(provider, protocol)
     turn = ask(model).turn
     assert turn.calls[0].fault
     assert turn.response_id is None

@@ -6,6 +6,7 @@ from tests.support.provider import Answer, Call, Failure, Provider, Raw
 
 LOOK_UP = Answer("Looking.", "It needs a look-up.", [Call("find", {"order": 7})])
 GO_ON = UserText(text="Go on.")
+CHAINED = {"options": {"store": True}}
 WORDS = {"type": "message", "id": "msg_1", "content": [{"type": "output_text", "text": "Hi"}]}
 
 
@@ -28,37 +29,51 @@ def three_rounds(ask, provider, between=lambda: None, **terms):
 
 
 def test_only_the_news_is_sent(ask, provider):
-    assert three_rounds(ask, provider) == [False, True, True]
+    assert three_rounds(ask, provider, **CHAINED) == [False, True, True]
     last = provider.requests[-1]
     assert [item["type"] for item in last.body["input"]] == ["function_call_output"]
     assert (last.instructions, last.tools) == ("Be brief.", ["find"])
 
 
 def test_a_lost_id_costs_one_resend(ask, provider):
-    assert three_rounds(ask, provider, provider.stored.clear) == [False, True, False, True, False]
+    chained = three_rounds(ask, provider, provider.stored.clear, **CHAINED)
+    assert chained == [False, True, False, True, False]
 
 
 def test_a_server_that_lacks_ids_is_asked_only_once(ask):
     with Provider(stateless=True) as provider:
-        assert three_rounds(ask, provider) == [False, True, False, False]
+        assert three_rounds(ask, provider, **CHAINED) == [False, True, False, False]
 
 
-def test_nothing_is_chained_without_store(ask, provider):
-    assert three_rounds(ask, provider, options={"store": False}) == [False] * 3
+def test_by_default_the_server_is_told_to_store_nothing(ask, provider):
+    assert three_rounds(ask, provider) == [False] * 3
+    assert [seen.body["store"] for seen in provider.requests] == [False] * 3
+
+
+def test_nothing_is_chained_if_the_server_declines_to_store(ask, provider):
     provider.play([ending(WORDS, store=False)])
-    assert ask(provider.model()).turn.response_id is None
+    assert ask(provider.model(**CHAINED)).turn.response_id is None
+
+
+def test_a_chained_history_goes_on_unchained(ask, provider):
+    provider.play([LOOK_UP, Answer("Hi")])
+    turn = ask(provider.model(**CHAINED)).turn
+    provider.stored.clear()
+    assert turn.response_id and ask(provider.model(), *answered(turn)).turn.answer == "Hi"
+    assert (provider.refusals, provider.requests[1].texts("thinking")) == ([], [LOOK_UP.thinking])
 
 
 def test_only_the_last_turn_is_gone_on_from(ask, provider):
     provider.play(lambda seen: Answer("Hi"))
-    turn = ask(provider.model()).turn
-    ask(provider.model(), turn, GO_ON, turn.model_copy(update={"response_id": None}), GO_ON)
+    model = provider.model(**CHAINED)
+    turn = ask(model).turn
+    ask(model, turn, GO_ON, turn.model_copy(update={"response_id": None}), GO_ON)
     assert "previous_response_id" not in provider.requests[1].body
 
 
 def test_commentary_is_no_answer_and_keeps_its_phase(ask, provider):
     provider.play([LOOK_UP, Answer("Hi")])
-    model = provider.model(options={"store": False})
+    model = provider.model()
     turn = ask(model).turn
     ask(model, *answered(turn))
     assert turn.answer == ""
@@ -69,9 +84,8 @@ def test_unreadable_reasoning_is_dropped_with_the_ids_tied_to_it(ask, provider):
     provider.play([LOOK_UP, Answer("Hi")])
     turn = ask(provider.model()).turn
     turn.parts[0].native["encrypted_content"] = "from another account"
-    provider.stored.clear()
     assert ask(provider.model(), *answered(turn)).turn.answer == "Hi"
-    assert len(provider.refusals) == 2
+    assert len(provider.refusals) == 1
     assert provider.requests[-1].texts("thinking") == []
 
 

@@ -116,3 +116,9 @@ def test_the_key_is_not_changed_under_running_workers(site):
     with pytest.raises(Rejected, match="Stop the workers"):
         site.vault(NEW, "change-key", input=OLD)
     site.join(OLD)
+
+
+def test_a_call_that_was_sealed_in_the_first_format_opens():
+    sealer = Sealer(OLD)
+    sealed = sealer._fernet.encrypt(b'[[["password"], "open-sesame"]]').decode()
+    assert sealer.open(sealed) == sealer.originals(sealed) == HIDDEN

@@ -113,6 +113,54 @@ def test_retry_after_holds_back_the_whole_fleet(provider):
     assert {run.packet().reason for run in runs} == {"end_turn"}
 
 
+@pytest.fixture
+def two_keys(provider, monkeypatch):
+    """A fleet of `payer` and `other`, on one endpoint and model, each with its own key."""
+
+    def build(given_by="variable", **terms):
+        models = []
+        for name in ("PAYER", "OTHER"):
+            monkeypatch.setenv(name, key := f"{name}-7c1e5b9d3a")
+            header = {"options": {"extra_headers": {"api-key": key}}}
+            own = {"api_key_env": name} if given_by == "variable" else header
+            models.append(provider.model(**own, **terms))
+        return TestFleet(Agent("payer", model=models[0], tools=[Agent("other", model=models[1])]))
+
+    return build
+
+
+@pytest.mark.parametrize("given_by", ["variable", "header"])
+def test_one_key_s_rate_limit_holds_back_no_other_key(provider, two_keys, given_by):
+    provider.play([Failure("rate_limit", headers={"retry-after": "30"})] + [Answer("Hi")] * 3)
+    fleet = two_keys(given_by)
+    limited = submit(fleet, 1)
+    fleet.advance(0)
+    other = fleet.client.submit("other", "Hello")
+    fleet.advance(0)
+    assert other.info().state == "end_turn"
+    limited += submit(fleet, 1)  # nor does the other key's success lift the limit
+    fleet.advance(29)
+    assert [run.info().state for run in limited] == ["waiting"] * 2
+
+
+def test_each_key_has_its_own_requests_per_minute(provider, two_keys):
+    provider.play(lambda seen: Answer("Hi"))
+    fleet = two_keys(requests_per_minute=1)
+    runs = [fleet.client.submit(name, "Hello") for name in ("payer", "other") * 2]
+    fleet.advance(0)
+    assert sorted(run.info().agent for run in runs if run.packet()) == ["other", "payer"]
+
+
+def test_an_outage_that_one_key_found_holds_back_every_key(provider, two_keys):
+    provider.play(lambda seen: Failure())
+    fleet = two_keys()
+    submit(fleet, 5)
+    fleet.advance(0)
+    asked, other = len(provider.requests), fleet.client.submit("other", "Hello")
+    fleet.advance(30)
+    assert (other.info().state, len(provider.requests)) == ("waiting", asked)
+
+
 def test_rate_limits_back_off_and_never_open_the_breaker(provider, spare):
     provider.play([Failure("rate_limit")] * 6 + [Answer("Hi")])
     fleet = fleet_on(provider.model(), spare.model())
@@ -215,7 +263,7 @@ def test_broken_arguments_go_back_to_the_model_in_a_valid_history(provider, prot
     assert "not valid JSON" in provider.requests[1].texts("result")[0]
 
 
-def test_responses_sends_only_what_is_new_until_the_server_forgets(provider):
+def test_chaining_sends_only_what_is_new_until_the_server_forgets(provider):
     def forgetful(seen):
         if len(seen.texts("result")) == 2:
             return Answer("Done")
@@ -228,7 +276,7 @@ def test_responses_sends_only_what_is_new_until_the_server_forgets(provider):
             pass
 
     provider.play(forgetful)
-    assert fleet_on(provider.model("openai")).run("Pay").output == "Done"
+    assert fleet_on(provider.model(options={"store": True})).run("Pay").output == "Done"
     sent = [(len(s.body["input"]), "previous_response_id" in s.body) for s in provider.requests]
     assert sent == [(1, False), (1, True), (1, True), (5, False)]
     del provider.requests[2]  # the one refusal that was meant

@@ -126,3 +126,18 @@ def test_a_bad_declaration_names_its_cause_and_no_secret(declare, cause):
     with pytest.raises(ValueError, match=cause) as raised:
         declare()
     assert "hunter22" not in str(raised.value)
+
+
+def test_no_secret_goes_in_and_no_mask_overwrites_one(play):
+    key = "shop-7c1e5b9d3a"
+    _, read, copied, sent, _, kept = play(
+        Sandbox(resources=Resources(env={"SHOP_API_KEY": key})),
+        'printf "KEY=$SHOP_API_KEY\\nDEBUG=0\\n" > .env',
+        Call("read_file", path=".env"),
+        Call("write_file", path=".env", content="KEY=[redacted]\nDEBUG=1\n"),
+        Call("write_file", path=".env", content=f"KEY={key}\n"),
+        Call("edit_file", path=".env", old="DEBUG=0", new="DEBUG=1"),
+        'grep -cx -e "KEY=$SHOP_API_KEY" -e DEBUG=1 .env',
+    )
+    assert (read, kept) == ("KEY=[redacted]\nDEBUG=0\n", printed("2\n"))
+    assert "stands for a secret" in copied and "hold a secret" in sent

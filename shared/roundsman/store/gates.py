@@ -1,4 +1,7 @@
-"""Each model's back-off and breaker, shared by the whole fleet."""
+"""Each model's breaker, and each credential's rate limits on it, shared by the whole fleet.
+
+A `credential` is a name for the key in use that reveals nothing of it. With no key, it is empty.
+"""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -13,22 +16,31 @@ from roundsman.store.replies import Gate, Header
 class Gates:
     link: Link
 
-    async def enter(self, model: Model, lease: Header) -> Gate:
+    async def enter(self, model: Model, lease: Header, credential: str = "") -> Gate:
         wait_until_ms, breaker_open, probe_failed = await self.link.run(
-            "gate_enter", gate=digest(model.origin), id=lease.id, token=lease.token
+            "gate_enter",
+            gate=digest(model.origin),
+            account=_account(model, credential),
+            id=lease.id,
+            token=lease.token,
         )
         return Gate(wait_until_ms, bool(breaker_open), bool(probe_failed))
 
-    async def pace(self, model: Model, call: str, tokens: int) -> int | None:
+    async def pace(self, model: Model, credential: str, call: str, tokens: int) -> int | None:
         """Count a call against the model's rate limits, or return when to ask again."""
         limits = {"rpm": model.requests_per_minute, "tpm": model.tokens_per_minute}
+        account = _account(model, credential)
         found = await self.link.run(
-            "pace", durable=False, gate=digest(model.origin), call=call, tokens=tokens, **limits
+            "pace", durable=False, account=account, call=call, tokens=tokens, **limits
         )
         return found[0] and int(found[0])
 
-    async def correct_pace(self, model: Model, call: str, used_tokens: int) -> None:
-        await self.link.run("pace", gate=digest(model.origin), call=call, used=used_tokens)
+    async def correct_pace(
+        self, model: Model, credential: str, call: str, used_tokens: int
+    ) -> None:
+        await self.link.run(
+            "pace", account=_account(model, credential), call=call, used=used_tokens
+        )
 
     async def report(
         self,
@@ -36,11 +48,13 @@ class Gates:
         lease: Header,
         outcome: Literal["ok", "rate_limit", "unavailable"],
         retry_after_s: float | None = None,
+        credential: str = "",
     ) -> bool:
         """Return whether the breaker is open."""
         (breaker_open,) = await self.link.run(
             "gate_report",
             gate=digest(model.origin),
+            account=_account(model, credential),
             model=model.spec,
             token=lease.token,
             op=self.link.random_hex(4),
@@ -49,3 +63,7 @@ class Gates:
             jitter=self.link.random_fraction(),
         )
         return bool(breaker_open)
+
+
+def _account(model: Model, credential: str) -> str:
+    return digest([model.origin, credential])

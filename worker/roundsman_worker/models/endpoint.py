@@ -11,12 +11,14 @@ from roundsman.core.model import Model
 from roundsman.core.values import encodable
 from roundsman_worker.models.errors import BrokenStream, Complaint
 from roundsman_worker.models.exchange import Object
+from roundsman_worker.models.keys import base_url, on_own_host
 from roundsman_worker.models.options import extra
 
 CONNECT_TIMEOUT_S = 10
 NO_KEY = "no-key"
 """Given no key at all, an SDK would look for credentials in the environment."""
 
+_REDIRECTED = "The server redirects, which is not followed: set base_url to the final address."
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 
 
@@ -33,10 +35,11 @@ class Endpoint:
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=100)
         terms = {
             "api_key": key or NO_KEY,
-            "base_url": model.base_url,
+            "base_url": base_url(model),
             "max_retries": 0,
             "timeout": httpx2.Timeout(None, connect=CONNECT_TIMEOUT_S),
-            "http_client": sdk.DefaultAsyncHttpxClient(limits=limits),
+            # A redirect would take the prompt, and a key in any header but one, to any host.
+            "http_client": sdk.DefaultAsyncHttpxClient(limits=limits, follow_redirects=False),
         }
         self._keeps_alive = False
         self._client: Any
@@ -46,6 +49,10 @@ class Endpoint:
         else:
             self._client = sdk.AsyncOpenAI(**terms)
             self._auth = {"security": {"bearer_auth": True}}  # Never the admin key.
+        if not on_own_host(model):
+            # The SDKs read these from the environment, and have no argument that says not to.
+            self._client._custom_headers = {}
+            self._client.organization = self._client.project = None
 
     async def stream(
         self, model: Model, path: str, body: Object, on_event: Callable[[Object], None]
@@ -79,7 +86,8 @@ class Endpoint:
             response = getattr(error, "response", None)
             if response is None or response.is_success:
                 raise Complaint(error.body) from None
-            raise Complaint(error.body, response.status_code, response.headers) from None
+            said = _REDIRECTED if response.is_redirect else error.body
+            raise Complaint(said, response.status_code, response.headers) from None
 
     async def close(self) -> None:
         await self._client.close()

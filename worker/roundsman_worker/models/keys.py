@@ -1,40 +1,42 @@
 """Which key goes to which host."""
 
 import os
-from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from roundsman.core.errors import SetupError
 from roundsman.core.model import Model
 
+_MAKERS_URLS = {"OPENAI": "https://api.openai.com/v1", "ANTHROPIC": "https://api.anthropic.com"}
+
 
 def api_key(model: Model) -> str | None:
-    """Read the model's key from the environment. No stranger gets a provider's key by default."""
-    default = "ANTHROPIC_API_KEY" if model.protocol == "anthropic" else "OPENAI_API_KEY"
-    variable = model.api_key_env or default
-    required = model.api_key_env is not None or on_own_host(model)
-    if not required and not _is_loopback(_host(model)):
-        return None
-    key = os.environ.get(variable, "").strip()
-    if required and not key:
+    """Read the model's key from the environment. A maker's key goes elsewhere only by name."""
+    maker = _maker(model)
+    variable = model.api_key_env or f"{maker}_API_KEY"
+    if not (model.api_key_env or on_own_host(model)):
+        if model.base_url:
+            return None
+        raise SetupError(
+            f"{maker}_BASE_URL sends {model.spec} to a host that is not its maker's. "
+            f'Pass api_key_env="{variable}" to send that key there, or base_url= to send none.'
+        )
+    if not (key := os.environ.get(variable, "").strip()):
         raise SetupError(f"{model.spec} needs an API key: set {variable}.")
     if not (key.isascii() and key.isprintable()):
         raise SetupError(f"{variable} holds a character that no HTTP header can carry.")
-    return key or None
+    return key
+
+
+def base_url(model: Model) -> str:
+    maker = _maker(model)
+    return model.base_url or os.environ.get(f"{maker}_BASE_URL", "").strip() or _MAKERS_URLS[maker]
 
 
 def on_own_host(model: Model) -> bool:
-    """Whether the model is served by the maker of its protocol."""
-    own = "api.anthropic.com" if model.protocol == "anthropic" else "api.openai.com"
-    return model.base_url is None or f".{_host(model)}".endswith(f".{own}")
+    """Whether requests go to the maker of the model's protocol, and over HTTPS."""
+    url, own = urlsplit(base_url(model)), urlsplit(_MAKERS_URLS[_maker(model)])
+    return url.scheme == "https" and f".{url.hostname}".endswith(f".{own.hostname}")
 
 
-def _host(model: Model) -> str:
-    return urlsplit(model.base_url or "").hostname or ""
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+def _maker(model: Model) -> str:
+    return "ANTHROPIC" if model.protocol == "anthropic" else "OPENAI"

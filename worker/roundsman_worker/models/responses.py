@@ -1,4 +1,4 @@
-"""OpenAI Responses: only what is new is sent, while the server remembers the rest."""
+"""OpenAI Responses. The server keeps nothing, unless the user opts in to chaining by id."""
 
 import re
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ class Responses(Exchange):
 
     def __init__(self, request: Request, on_delta: OnDelta, quirks: set[str]) -> None:
         super().__init__(request, on_delta, quirks)
-        self._stores = self.options.get("store") is not False
+        self._stores = self.options.setdefault("store", False) is True
         self._previous_id, self._news = self._resume_point()
         self._with_reasoning = True
         self._items: list[Object] = []

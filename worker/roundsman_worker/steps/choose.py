@@ -6,6 +6,7 @@ from roundsman.core import log
 from roundsman.core.model import SCRIPTED, Model
 from roundsman.scripted import Scripted
 from roundsman.store.replies import Gate
+from roundsman_worker.models.secrets import credential_id
 from roundsman_worker.steps.pauses import Wait
 from roundsman_worker.steps.secret_arguments import unreadable_secrets
 from roundsman_worker.workplace import Round, through_outage
@@ -25,12 +26,14 @@ async def choose_model(round: Round) -> Model | Scripted | Wait | log.Stop:
         return script
 
     broken: list[Gate] = []
-    for model in run.terms.models:
+    for model in map(served.as_of_today, run.terms.models):
         if model.origin in run.streaks.ruled_out:
             continue
-        gate = await through_outage(partial(place.store.gates.enter, model, round.lease.header))
+        credential = credential_id(model, place.sealer.pepper)
+        enter = partial(place.store.gates.enter, model, round.lease.header, credential)
+        gate = await through_outage(enter)
         if gate.wait_until_ms is None:
-            return served.as_of_today(model)
+            return model
         if not gate.breaker_open:
             return Wait(gate.wait_until_ms)  # a rate limit passes, so it is no cause to fall back
         broken.append(gate)

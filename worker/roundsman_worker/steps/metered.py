@@ -12,6 +12,7 @@ from roundsman.core.values import digest, encodable
 from roundsman_worker.hands.calling import first_of
 from roundsman_worker.models import pricing
 from roundsman_worker.models.contract import ModelError, Reply, Request
+from roundsman_worker.models.secrets import credential_id
 from roundsman_worker.spans import chat_span, note_answer
 from roundsman_worker.steps.frame import Question
 from roundsman_worker.steps.live_text import LiveText
@@ -102,14 +103,20 @@ async def _pace(round: Round, model: Model, asked: log.Asked) -> Wait | None:
         return None
     per_token = round.run.estimates.get(model.origin, Estimate()).chars_per_token
     tokens = int(asked.size.chars / per_token) + asked.max_output_tokens
-    until_ms = await through_outage(lambda: gates.pace(model, _name_of_call(round), tokens))
+    credential, call = _credential(round, model), _name_of_call(round)
+    until_ms = await through_outage(lambda: gates.pace(model, credential, call, tokens))
     return Wait(until_ms) if until_ms else None
 
 
 async def _correct_pace(round: Round, model: Model, usage: Usage | None) -> None:
     if usage and model.tokens_per_minute:
         gates, used = round.place.store.gates, usage.input_tokens + usage.output_tokens
-        await through_outage(lambda: gates.correct_pace(model, _name_of_call(round), used))
+        credential, call = _credential(round, model), _name_of_call(round)
+        await through_outage(lambda: gates.correct_pace(model, credential, call, used))
+
+
+def _credential(round: Round, model: Model) -> str:
+    return credential_id(model, round.place.sealer.pepper)
 
 
 def _name_of_call(round: Round) -> str:
@@ -168,5 +175,5 @@ async def _report(
     outcome: Literal["ok", "rate_limit", "unavailable"],
     retry_after_s: float | None = None,
 ) -> bool:
-    gates, lease = round.place.store.gates, round.lease.header
-    return await through_outage(lambda: gates.report(model, lease, outcome, retry_after_s))
+    gates, lease, whose = round.place.store.gates, round.lease.header, _credential(round, model)
+    return await through_outage(lambda: gates.report(model, lease, outcome, retry_after_s, whose))

@@ -29,7 +29,7 @@ COPIED_MASK = (
     f"not usable: {MASK} stands for a secret, which this call would overwrite or garble. "
     "Leave that part alone or send its real value; to mean the word itself, write it another way"
 )
-SECRET_IN_TASK = "not usable: a sub-agent's task is stored as it is, so it may hold no secret"
+HOLDS_A_SECRET = "not usable: they hold a secret, and none may go to a sub-agent or a sandbox"
 
 
 def declared_secrets(round: Round, call: ToolCall) -> Hidden:
@@ -53,8 +53,8 @@ def seal(round: Round, call: ToolCall) -> ToolCall:
         found = {path: round.scrubber.found_in(value) for path, value in originals.items()}
         sealed = round.place.sealer.seal(found | declared, originals)
         changes = {"arguments": masked, "sealed": sealed}
-        if tool and tool.delegates:
-            changes["fault"] = SECRET_IN_TASK
+        if tool and (tool.delegates or tool.where):  # both would keep it in the clear
+            changes["fault"] = HOLDS_A_SECRET
     writes = tool is None or tool.rules.effect != "read"
     if writes and MASK in as_text(call.arguments) and _was_shown_a_mask(round.run):
         changes["fault"] = COPIED_MASK

@@ -8,7 +8,9 @@ local PROBE_POLL_MS = 2000
 
 local gate = read_hash(key.gate(args.gate))
 local open, probed = gate.open_until ~= nil, gate.probed ~= nil
-local wait_until = math.max(tonumber(gate.open_until or 0), tonumber(gate.slow_until or 0))
+local limited_until = redis.call('HGET', key.gate(args.account), 'slow_until')
+local wait_until = math.max(
+  tonumber(gate.open_until or 0), tonumber(gate.slow_until or 0), tonumber(limited_until or 0))
 if wait_until > now then return {now, wait_until, open, probed} end
 
 if open and gate.probe ~= args.token then

@@ -1,43 +1,54 @@
 #!lua flags=allow-oom
 -- Tells the fleet how a model call went: ok, rate_limit or unavailable.
+-- An outage is the endpoint's (args.gate), and a rate limit is one credential's (args.account).
 -- Answers whether the breaker is open.
 
 local FAILURES_TO_OPEN, OPEN_MS = 5, 60000
 local FIRST_SLOW_MS, MAX_SLOW_MS = 1000, 60000
 local FORGET_MS = 86400000
 
-local name = key.gate(args.gate)
-local gate = read_hash(name)
-local slowed = tonumber(gate.slow_until or 0) > now
-if gate.op == args.op then return {now, gate.open_until ~= nil} end
+local gate_key, account_key = key.gate(args.gate), key.gate(args.account)
+local gate, account = read_hash(gate_key), read_hash(account_key)
+if gate.op == args.op or account.op == args.op then return {now, gate.open_until ~= nil} end
+
+local function is_slowed(hash)
+  return tonumber(hash.slow_until or 0) > now
+end
+
+local function slow(name, hash, pause_ms)
+  redis.call('HSET', name, 'format', FORMAT, 'op', args.op,
+    'slow_until', math.max(now + pause_ms, tonumber(hash.slow_until or 0)))
+  redis.call('PEXPIRE', name, FORGET_MS)
+end
 
 if args.outcome == 'ok' then
-  -- A call that began before a rate limit says nothing about that limit.
-  if slowed then
-    redis.call('HDEL', name, 'failures', 'open_until', 'probe', 'probe_run', 'probed')
+  -- A call that began before a pause was asked for says nothing about that pause.
+  if is_slowed(gate) then
+    redis.call('HDEL', gate_key, 'failures', 'open_until', 'probe', 'probe_run', 'probed')
   elseif next(gate) then
-    redis.call('DEL', name)
+    redis.call('DEL', gate_key)
   end
+  if next(account) and not is_slowed(account) then redis.call('DEL', account_key) end
   return {now, false}
 end
 
-local pause_ms = args.retry_after_ms or 0
 if args.outcome == 'rate_limit' then
   -- Calls that were refused together count as one.
-  local level = tonumber(gate.slow_level or 0) + (slowed and 0 or 1)
+  local level = tonumber(account.slow_level or 0) + (is_slowed(account) and 0 or 1)
   local ceiling_ms = math.min(FIRST_SLOW_MS * 2 ^ (level - 1), MAX_SLOW_MS)
-  pause_ms = args.retry_after_ms or math.floor(ceiling_ms * (1 + args.jitter) / 2)
-  redis.call('HSET', name, 'slow_level', level)
-elseif gate.probe == args.token then
-  redis.call('HDEL', name, 'probe', 'probe_run')
-  redis.call('HSET', name, 'open_until', now + OPEN_MS, 'probed', 1)
-elseif redis.call('HINCRBY', name, 'failures', 1) >= FAILURES_TO_OPEN and not gate.open_until then
+  redis.call('HSET', account_key, 'slow_level', level)
+  slow(account_key, account, args.retry_after_ms or math.floor(ceiling_ms * (1 + args.jitter) / 2))
+  return {now, gate.open_until ~= nil}
+end
+
+if gate.probe == args.token then
+  redis.call('HDEL', gate_key, 'probe', 'probe_run')
+  redis.call('HSET', gate_key, 'open_until', now + OPEN_MS, 'probed', 1)
+elseif redis.call('HINCRBY', gate_key, 'failures', 1) >= FAILURES_TO_OPEN and not gate.open_until then
   gate.open_until = now + OPEN_MS
-  redis.call('HSET', name, 'open_until', gate.open_until)
+  redis.call('HSET', gate_key, 'open_until', gate.open_until)
   redis.call('HSET', key.gates, args.gate, args.model)
   count('breaker_opens|' .. args.model, 1)
 end
-redis.call('HSET', name, 'format', FORMAT, 'op', args.op,
-  'slow_until', math.max(now + pause_ms, tonumber(gate.slow_until or 0)))
-redis.call('PEXPIRE', name, FORGET_MS)
+slow(gate_key, gate, args.retry_after_ms or 0)
 return {now, gate.open_until ~= nil}

@@ -1,11 +1,11 @@
 #!lua flags=allow-oom
--- Counts a model call against the fleet's limits for any 60 s, if it fits in them.
+-- Counts a model call against its credential's limits for any 60 s, if it fits in them.
 -- Else answers with a time to ask again. Those times are spread out, so that waiters do not stampede.
 -- With args.used, it corrects an earlier call's tokens instead.
 
 local MINUTE_MS, SECOND_MS = 60000, 1000
 
-local calls, weights = key.calls(args.gate), key.weights(args.gate)
+local calls, weights = key.calls(args.account), key.weights(args.account)
 
 local function weigh(call, tokens)
   local before = tonumber(redis.call('HGET', weights, call) or 0)

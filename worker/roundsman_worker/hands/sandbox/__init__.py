@@ -9,6 +9,7 @@ from pathlib import Path
 from roundsman.agent import Agent
 from roundsman.core.errors import SetupError
 from roundsman.logs import get_logger
+from roundsman.secret_settings import secrets_in_setting
 from roundsman.settings import Settings
 from roundsman.store.store import Store
 from roundsman.store.workspaces import host_queue
@@ -30,6 +31,8 @@ class SandboxHands(Hands):
         self.tools = sandbox_tools(self._custody)
         remotes = self._custody.remotes
         self.secrets = [remotes.token] if remotes and remotes.token else []
+        for name, value in declared.resources.env.items():
+            self.secrets += secrets_in_setting(name, value)
 
     @property
     def queues(self) -> Sequence[str]:  # type: ignore[override]
