@@ -25,7 +25,7 @@ def test_it_is_cloned_pulled_and_pushed_with_no_token_inside(play, origin):
     git(origin.bare, "tag", "-a", "v1", "-m", "One")
     login = base64.b64encode(f"x-access-token:{TOKEN}".encode()).decode()
     # In two halves, or the command itself would bring the token in.
-    patterns = " ".join(f"-e {secret[:5]}''{secret[5:]}" for secret in (TOKEN, login))
+    patterns = " ".join("-e " + "''".join(secret) for secret in (TOKEN, login))
     cloned, _, pulled, head, pushed, found, level = play(
         clone_of(origin),
         "cat notes.txt; git describe; git status -sb",
