@@ -15,16 +15,17 @@ _PUBLIC_NAME = re.compile(
     r"(^|_)(public|publishable|pub|site|gpg|cache|partition|sort|shard|row|range|foreign|object"
     r"|idempotency|dedup|deduplication)_?key$"
     r"|(^|_)(page|pagination|next|continuation|cursor|sync|resume|start|stop|end|bos|eos|pad|unk"
-    r"|sep|mask)_?token$"
+    r"|sep|mask|prev|previous|skip|delta|change)_?token$"
 )
 _SECRET_NAME = re.compile(
-    r"(password|passwd|passphrase|secret|token|credentials?|authorization|cookie|_pwd|(^|_)pass"
+    r"(password|passwd|passphrase|secret|token|credentials?|authorization|^cookie|_pwd|(^|_)pass"
     r"|(api|access|secret|private|signing|encryption|master|admin|auth|license|subscription)_?key"
     r"|secret_key_base)$"
 )
 _AMBIGUOUS_NAME = re.compile(
-    r"key$|(^|_)(pat|jwt|sig|salt)$"
-    r"|(^|_)(auth|key|token|secret|password)(?![a-z]|.*_(id|name|file|path|dir|sock|url|arn)$)"
+    r"key$|(^|_)(pat|jwt|sig|salt|cookie)$"
+    r"|(^|_)(auth|key|token|secret|password)(?![a-z])"
+    r"(?!.*_(id|name|file|path|dir|sock|url|arn|address|audience|prefix|version|fingerprint)$)"
 )
 
 _ISSUED = re.compile(
@@ -37,7 +38,9 @@ _WORD = re.compile(
 _ONE_WORD = re.compile(r"[A-Za-z][a-z]{0,14}|[A-Z]{1,15}|\d{1,15}")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _FILE = re.compile(r"[\w.~/=-]*/[\w.-]+\.[a-z][a-z0-9]{1,7}")
-_FOLDERS = re.compile(r"(~?/|\w+://)?[a-z.][a-z_.-]{2,}/[\w./=-]*")
+_LOCATION = re.compile(
+    r"(~?/)?([A-Za-z.][a-z_.-]{2,}|\d{4})/[\w./=-]*|[\w.-]+\.[a-z][a-z0-9]{1,7}|\w+://[^@?]+"
+)
 
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/\s]+)@|[?&]\w*password=([^&\s]+)")
 _FIELD = re.compile(r"(?<![\w-])([\w-]+)(?:=|: )((?:Bearer |Basic )?[^&;,\s?]+)")
@@ -60,7 +63,7 @@ def is_credential(name: str, value: str) -> bool:
     if is_secret_name(name):
         return not value.startswith(("/", "~/", "./")) or _looks_random(value)
     ambiguous = _AMBIGUOUS_NAME.search(_plain(name)) and not _PUBLIC_NAME.search(_plain(name))
-    return bool(ambiguous) and _looks_random(value) and not _FOLDERS.fullmatch(value)
+    return bool(ambiguous) and _looks_random(value) and not _LOCATION.fullmatch(value)
 
 
 def is_secret_name(name: str) -> bool:
