@@ -197,7 +197,7 @@ def test_a_cancel_lets_a_write_finish_and_keeps_its_result(fleet, world):
     assert len(world.seen("began", run.id)) == 1
 
 
-def test_sync_tools_never_queue_for_a_thread(fleet, world):
+def test_by_default_there_are_threads_for_many_sync_calls_at_once(fleet, world):
     runs = [fleet.submit(["join_crowd", {"before": "threads"}, 16]) for _ in range(5)]
     until(lambda: sum(len(world.seen("began", run.id)) for run in runs) == 80)
     world.open("threads")

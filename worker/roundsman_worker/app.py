@@ -2,10 +2,8 @@
 
 import gc
 import os
-import resource
 import signal
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from celery import Celery, signals
@@ -20,14 +18,16 @@ from roundsman.queue import TASK_NAME, broker_queue, broker_url
 from roundsman.settings import DEFAULT_CONCURRENCY, Settings
 from roundsman_worker.consumer import PromptConsumer
 from roundsman_worker.health import serve_health
+from roundsman_worker.lifetime import Lifetime, restart_in_place
+from roundsman_worker.open_files import make_room
 from roundsman_worker.pool import AsyncioPool
 from roundsman_worker.roster import Roster
 from roundsman_worker.round import play_round
 from roundsman_worker.service import Service
+from roundsman_worker.threads import default_threads
 
 AMQP_HEARTBEAT_S = 10
 GC_ALLOCATIONS = 100_000
-MAX_OPEN_FILES = 65_536
 
 logger = get_logger(__name__)
 
@@ -37,27 +37,41 @@ def run_worker(
     settings: Settings,
     *,
     concurrency: int = DEFAULT_CONCURRENCY,
+    threads: int | None = None,
     queues: Sequence[str] = (),
     health_host: str = LOOPBACK,
     health_port: int | None = None,
+    restart: Callable[[], object] | None = None,
 ) -> int:
-    """Serve the agents until SIGTERM or SIGINT, then drain. Return the exit code."""
+    """Serve the agents until SIGTERM or SIGINT, then drain. Return the exit code.
+
+    The process then has a few seconds left to exit in. A worker that has become unfit drains too,
+    and calls `restart`, which by default runs the process's command again.
+    """
     roster = Roster(agents, settings, queues)
     configure_logs(roster.scrubber, settings.log_level)
-    service = Service(settings, roster, concurrency)
+    slots, lifetime = make_room(concurrency), Lifetime(restart or restart_in_place())
+    service = Service(
+        settings,
+        roster,
+        lifetime,
+        slots=slots,
+        threads=threads or default_threads(slots),
+        stop_consuming=_stop_consuming,
+    )
     app = _celery_app(settings, service, roster.queues)
 
     def on_signal(number: int, _frame: object) -> None:
-        if number == signal.SIGINT and service.place.draining:
+        if number == signal.SIGINT and lifetime.is_told_to_stop:
             os._exit(128 + number)  # a second Ctrl-C
+        lifetime.is_told_to_stop = True
         service.begin_drain()
-        state.should_stop = 0  # Celery's warm shutdown, with this exit code
 
-    _make_room()
+    gc.set_threshold(GC_ALLOCATIONS)  # each round in flight holds many objects that are no garbage
     with service.running():
         if health_port is not None:
             listener = listen(health_host, health_port)
-            serve_health(listener, service.ailment)
+            serve_health(listener, service.health_problem)
             logger.info("health probe ready", port=listener.getsockname()[1])
         signal.signal(signal.SIGTERM, on_signal)
         signal.signal(signal.SIGINT, on_signal)
@@ -65,23 +79,20 @@ def run_worker(
             pool_cls=AsyncioPool,
             consumer_cls=PromptConsumer,
             ready_callback=lambda consumer: signals.worker_ready.send(sender=consumer),
-            concurrency=concurrency,
+            concurrency=slots,
             without_gossip=True,
             without_mingle=True,
             without_heartbeat=True,
         )
         gc.freeze()  # what is loaded by now lives for ever, so collections need not walk it
         worker.start()
+    if lifetime.will_restart:
+        lifetime.end(0)
     return int(worker.exitcode or 0)
 
 
-def _make_room() -> None:
-    """Each round in flight may have a socket, and holds many objects that are no garbage."""
-    gc.set_threshold(GC_ALLOCATIONS)
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        most = MAX_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, MAX_OPEN_FILES)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
+def _stop_consuming() -> None:
+    state.should_stop = 0  # Celery's warm shutdown, with this exit code
 
 
 def _celery_app(settings: Settings, service: Service, queues: Sequence[str]) -> Any:

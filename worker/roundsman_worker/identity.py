@@ -7,9 +7,13 @@ from pathlib import Path
 
 from roundsman.core.values import digest
 
+_own_names: set[str] = set()
+
 
 def new_worker_name() -> str:
-    return f"{socket.gethostname()}:{os.getpid()}:{_process_space()}:{secrets.token_hex(3)}"
+    name = f"{socket.gethostname()}:{os.getpid()}:{_process_space()}:{secrets.token_hex(3)}"
+    _own_names.add(name)
+    return name
 
 
 def is_known_dead(worker: str) -> bool:
@@ -17,6 +21,8 @@ def is_known_dead(worker: str) -> bool:
     host, pid, space, _ = [*worker.rsplit(":", 3), "", "", ""][:4]
     if not space or (host, space) != (socket.gethostname(), _process_space()):
         return False
+    if pid == str(os.getpid()):  # a worker that replaces itself keeps its process id
+        return worker not in _own_names
     try:
         os.kill(int(pid), 0)
         # A process that its parent has not yet reaped is a zombie, and as dead.

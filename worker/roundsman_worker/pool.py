@@ -46,7 +46,8 @@ class AsyncioPool(BasePool):  # type: ignore[misc]
         async def run_task() -> None:
             try:
                 args, kwargs, _ = from_json(message.body, cache_strings="keys")
-                await task.run(*args, **kwargs)
+                if not self._service.shortage:  # or else the dispatcher sends it again
+                    await task.run(*args, **kwargs)
             except Exception:
                 logger.exception("round failed")
             finally:

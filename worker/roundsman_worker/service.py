@@ -1,7 +1,6 @@
-"""A worker's moving parts: the event loop, its workplace, and the heartbeat thread."""
+"""A worker's moving parts: the event loop, its workplace, the heartbeat and the monitor."""
 
 import asyncio
-import os
 import threading
 import time
 from collections import deque
@@ -17,22 +16,31 @@ from roundsman.queue import Sender
 from roundsman.settings import Settings
 from roundsman.store.connection import finish
 from roundsman.store.store import Store
+from roundsman_worker import open_files
 from roundsman_worker.identity import new_worker_name
 from roundsman_worker.leases import MAX_RENEWAL_GAP_S, Leases
+from roundsman_worker.lifetime import Lifetime
 from roundsman_worker.models.providers import Providers
 from roundsman_worker.roster import Roster
 from roundsman_worker.sealing import Sealer
 from roundsman_worker.snapshots import Snapshots
+from roundsman_worker.threads import Threads
+from roundsman_worker.watchdog import Watchdog
 from roundsman_worker.workplace import OUTAGE_PAUSE_S, Workplace
 
 Task = Callable[[], Coroutine[Any, Any, None]]
 
 NO_STORE = "cannot reach the store"
+CLOGGED = "clogged by calls that are past their time-out"
+NO_FILES = "out of open files"
 NEVER = -float("inf")
 PULSE_S = 1
 SILENCE_S = 4
-LOOP_DEAD_S = 60
-"""Async code that blocks the loop for less than this loses no lease."""
+MONITOR_EVERY_S = 0.2
+RECOVERY_S = 5
+"""How long a worker that is clogged, or has leaked its open files, has to get better."""
+EXIT_PATIENCE_S = 5
+"""After the drain, for lifespans to be left and for the interpreter to exit."""
 RENEWALS_PER_LEASE = 4
 
 logger = get_logger(__name__)
@@ -41,12 +49,28 @@ logger = get_logger(__name__)
 class Service:
     place: Workplace
     _loop: asyncio.AbstractEventLoop
+    _threads: Threads
 
-    def __init__(self, settings: Settings, roster: Roster, slots: int) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        roster: Roster,
+        lifetime: Lifetime,
+        *,
+        slots: int,
+        threads: int,
+        stop_consuming: Callable[[], None],
+    ) -> None:
         self._settings = settings
         self._roster = roster
-        self._slots = slots
+        self._lifetime = lifetime
+        self._slots, self._thread_limit = slots, threads
+        self._stop_consuming = stop_consuming
         self._leases = Leases(new_worker_name(), settings.lease_ms, roster.queues, roster.manifests)
+        self._gap_s = min(settings.lease_s / RENEWALS_PER_LEASE, MAX_RENEWAL_GAP_S)
+        self._watchdog = Watchdog(settings, self._leases.worker, self._gap_s)
+        self.shortage: str | None = None
+        """What it lacks to play another round: threads or open files."""
         self._consumer_seen = self._loop_seen = self._store_seen = NEVER
         self._arrivals: deque[Task] = deque()
         self._stopped = threading.Event()
@@ -55,16 +79,19 @@ class Service:
     @contextmanager
     def running(self) -> Iterator[None]:
         with start_blocking_portal() as portal, portal.wrap_async_context_manager(self._open()):
+            threading.Thread(target=self._monitor, name="roundsman-monitor", daemon=True).start()
             try:
                 yield
             finally:
                 self._stopped.set()
 
-    def ailment(self) -> str | None:
+    def health_problem(self) -> str | None:
         """Why this worker cannot take a round now, if it cannot."""
         now = time.monotonic()
         if self.place.draining:
             return "draining"
+        if self.shortage:
+            return self.shortage
         if now - self._consumer_seen > SILENCE_S:
             return "not consuming from the broker"
         if now - self._loop_seen > SILENCE_S:
@@ -74,8 +101,8 @@ class Service:
         return None
 
     def keeps_up(self) -> bool:
-        """False once the loop has missed a pulse, and so before a message is sent again."""
-        return time.monotonic() - self._loop_seen < 2 * PULSE_S
+        """Whether to take messages. One missed pulse says no, before a message is sent again."""
+        return not self.shortage and time.monotonic() - self._loop_seen < 2 * PULSE_S
 
     def note_disconnected(self) -> None:
         self._consumer_seen = NEVER
@@ -84,7 +111,14 @@ class Service:
         self._consumer_seen = time.monotonic()
         if self._heartbeat.ident is None:
             self._heartbeat.start()
-            logger.info("worker ready", agents=",".join(self.place.roster), slots=self._slots)
+            self._watchdog.pulse()
+            logger.info(
+                "worker ready",
+                agents=",".join(self.place.roster),
+                slots=self._slots,
+                threads=self._thread_limit,
+                watchdog=self._watchdog.pid,
+            )
 
     def submit(self, task: Task) -> None:
         self._arrivals.append(task)
@@ -96,7 +130,14 @@ class Service:
             self.place.spawn(self._arrivals.popleft()())
 
     def begin_drain(self) -> None:
+        if self.place.draining:
+            return
         self.place.draining = True
+        # In case the consumer's thread is stuck, and never comes to `drain`.
+        self._lifetime.end_within(self._settings.drain_s + 2 * EXIT_PATIENCE_S, code=1)
+        with suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(self._threads.drain)
+        self._stop_consuming()
 
     def drain(self) -> None:
         """Let calls in flight finish and be stored. Their runs go on at other workers."""
@@ -110,11 +151,13 @@ class Service:
         if self.place.tasks:
             # Cancelling a tool could tear its work in two and look like its own failure.
             logger.warning("drain ran out of time", rounds=len(self._leases.held))
-            os._exit(1)
+            self._lifetime.end(1)
+        self._lifetime.end_within(EXIT_PATIENCE_S, code=0)
 
     @asynccontextmanager
     async def _open(self) -> AsyncIterator[None]:
         self._loop = asyncio.get_running_loop()
+        self._threads = Threads(self._loop, self._thread_limit)
         self._pulse()
         async with AsyncExitStack() as stack:
             store, providers = Store.open(self._settings), Providers()
@@ -128,7 +171,8 @@ class Service:
                 await stack.enter_async_context(served.alive(store, scrubber))
             sender = Sender(self._settings)
             stack.callback(sender.close)
-            self.place = Workplace(store, roster, providers, self._leases, scrubber, sender.send)
+            asker = open_files.AskerWithReserve(providers)
+            self.place = Workplace(store, roster, asker, self._leases, scrubber, sender.send)
             self.place.snapshots = Snapshots.of(self._settings)
             self.place.sealer = await Sealer.joining(store, self._settings, roster)
             await self._leases.offer(store)
@@ -138,14 +182,14 @@ class Service:
 
     def _pulse(self) -> None:
         self._loop_seen = time.monotonic()
+        if self._heartbeat.ident:  # until then, a lifespan may block for as long as it needs
+            self._watchdog.pulse()
         self._loop.call_later(PULSE_S, self._pulse)
 
     def _beat(self) -> None:
         """A thread of its own, so that a tool which sleeps or blocks loses no lease."""
         store, renew_at = Store.open(self._settings, blocking=True), 0.0
-        gap_s = min(self._settings.lease_s / RENEWALS_PER_LEASE, MAX_RENEWAL_GAP_S)
         while not self._stopped.is_set():
-            self._exit_if_the_loop_is_dead()
             now = time.monotonic()
             try:
                 if now >= renew_at:
@@ -153,7 +197,7 @@ class Service:
                     is_broker = self._settings.broker_url in (None, self._settings.redis_url)
                     finish(self._leases.renew(store, slots, is_broker=is_broker))
                     self._store_seen = now
-                    renew_at = now + gap_s
+                    renew_at = now + self._gap_s
                 if finish(store.fleet.await_nudge(self._leases.worker, renew_at - now)):
                     renew_at = 0  # the renewal says which run was cancelled
             except Exception as error:
@@ -162,12 +206,38 @@ class Service:
                 self._store_seen, renew_at = NEVER, 0
                 time.sleep(OUTAGE_PAUSE_S)
 
-    def _exit_if_the_loop_is_dead(self) -> None:
-        if time.monotonic() - self._loop_seen > LOOP_DEAD_S:
-            time.sleep(PULSE_S)  # if the whole process was paused, the loop is about to catch up
-        if not self._loop.is_running() or time.monotonic() - self._loop_seen > LOOP_DEAD_S:
-            logger.error("the event loop has stopped, so this worker exits")
-            os._exit(1)
+    def _monitor(self) -> None:
+        """Looks for what only a new process can cure, and ends this one when its time is up."""
+        fit_at = time.monotonic()
+        while True:
+            time.sleep(MONITOR_EVERY_S)
+            self._lifetime.end_if_late()
+            has_crashed = not self._loop.is_running() and not self._stopped.is_set()
+            if has_crashed or self._watchdog.has_killed:
+                logger.error("the event loop has stopped, so this worker exits")
+                self._lifetime.end(1)
+            self.shortage = self._find_shortage()
+            # Open files may be in good use for as long as a round is in flight.
+            if not self.shortage or (self.shortage == NO_FILES and self._leases.held):
+                fit_at = time.monotonic()
+            if self._watchdog.is_gone:
+                self._replace("its watchdog has died")
+            elif self.shortage and time.monotonic() - fit_at > RECOVERY_S:
+                self._replace(self.shortage)
+
+    def _find_shortage(self) -> str | None:
+        if self._threads.are_clogged:
+            return CLOGGED
+        return NO_FILES if open_files.are_short() else None
+
+    def _replace(self, why: str) -> None:
+        if not self.place.draining:
+            logger.error("replacing this worker", why=why)
+            self._lifetime.is_unfit = True
+            self.begin_drain()
 
     def _has_room(self) -> bool:
-        return self.ailment() in (None, NO_STORE)  # the renewal itself will tell about the store
+        return self.health_problem() in (
+            None,
+            NO_STORE,
+        )  # the renewal itself will tell about the store

@@ -21,6 +21,10 @@ UP_TOKEN, LINK_TTL_S = "roundsman-up", 3600
 Host = Annotated[str, typer.Option(help="Where the dispatcher listens.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")]
 Concurrency = Annotated[int, typer.Option(min=1, help="How many rounds may run at once.")]
+Threads = Annotated[
+    int | None,
+    typer.Option(min=1, help="How many sync tool calls may run at once. By default, two a round."),
+]
 Queues = Annotated[str, typer.Option(help="Comma-separated, or '*'. By default, its agents'.")]
 
 
@@ -29,9 +33,10 @@ def up(
     host: Host = LOOPBACK,
     port: Port = DEFAULT_PORT,
     concurrency: Concurrency = Plan.concurrency,
+    threads: Threads = None,
 ) -> None:
     """Run a whole fleet, with its console, in one terminal."""
-    plan = Plan(app, lasting=True, host=host, port=port, concurrency=concurrency)
+    plan = Plan(app, lasting=True, host=host, port=port, concurrency=concurrency, threads=threads)
     fleet = Fleet(plan, load_settings(), err.line)
     with fleet.running():
         try:
@@ -57,6 +62,7 @@ def _sign_in_link(host: str, port: int) -> str:
 def worker(
     app: App,
     concurrency: Concurrency = Plan.concurrency,
+    threads: Threads = None,
     queues: Queues = "",
     health_port: Annotated[
         int | None, typer.Option(min=0, max=65535, help="Serve a health probe on this port.")
@@ -64,6 +70,9 @@ def worker(
     health_host: Annotated[str, typer.Option(help="Where the probe listens.")] = LOOPBACK,
 ) -> None:
     """Serve the agents of APP as a Celery worker."""
+    from roundsman_worker.lifetime import restart_in_place
+
+    restart = restart_in_place()  # before the app can change the folder or the environment
     settings = load_settings()
     agents = load_agents(app)
     names = [name.strip() for name in queues.split(",") if name.strip()]
@@ -74,9 +83,11 @@ def worker(
             agents,
             settings,
             concurrency=concurrency,
+            threads=threads,
             queues=names,
             health_host=health_host,
             health_port=health_port,
+            restart=restart,
         )
     raise typer.Exit(code)
 

@@ -19,7 +19,7 @@ from roundsman.store.connection import finish
 from roundsman.store.store import Store
 from roundsman_kit.apps import load_agents
 from roundsman_kit.embedded.claims import Claim, check_other_workers, staked
-from roundsman_kit.embedded.fleet import News, Plan
+from roundsman_kit.embedded.fleet import REPLACE_ME, News, Plan
 from roundsman_kit.embedded.home import Home
 from roundsman_kit.embedded.store import using_store
 from roundsman_kit.mistakes import MISTAKES, explain
@@ -80,7 +80,14 @@ class Child:
             # By then today's manifests are in the store.
             names = ", ".join(claim.code)
             worker_ready.connect(lambda **_: self.tell("ready", names), weak=False)
-            return run_worker(agents, settings, concurrency=plan.concurrency, queues=EVERY_QUEUE)
+            return run_worker(
+                agents,
+                settings,
+                concurrency=plan.concurrency,
+                threads=plan.threads,
+                queues=EVERY_QUEUE,
+                restart=lambda: os._exit(REPLACE_ME),
+            )
 
     def _await_go(self) -> None:
         self.tell("loaded")

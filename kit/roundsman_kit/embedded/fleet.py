@@ -22,9 +22,11 @@ T = TypeVar("T")
 News = Literal["loaded", "listening", "ready", "notice", "mistake"]
 
 LOOK_EVERY_S = 0.2
-EXIT_PATIENCE_S = 5
+EXIT_PATIENCE_S = 10
 """On top of the worker's drain."""
 MAX_LOG_BYTES = 10_000_000
+REPLACE_ME = os.EX_TEMPFAIL
+"""The exit code of a worker that has drained because it is unfit, as when it is clogged."""
 
 
 class FleetFailed(RoundsmanError):
@@ -41,6 +43,7 @@ class Plan:
     host: str = LOOPBACK
     port: int = 0
     concurrency: int = DEFAULT_CONCURRENCY
+    threads: int | None = None
 
 
 class _Process:
@@ -63,6 +66,10 @@ class _Process:
         with suppress(EOFError, ConnectionError):
             while self.pipe.poll():
                 yield self.pipe.recv()
+
+    def go(self) -> None:
+        with suppress(ConnectionError):  # its death is reported by the next check
+            self.pipe.send("go")
 
     def kill(self) -> None:
         if self.popen.poll() is None:
@@ -90,15 +97,16 @@ class Fleet:
         _interrupt_on_signals()
         with ExitStack() as store:
             try:
-                self._spawn()
+                self.home.create()
+                for role in ("worker", "dispatcher"):
+                    self._processes.append(self._spawn(role))
                 worker, dispatcher = self._processes
                 # Before the store, so that a mistake leaves no empty one behind.
                 self._await(worker, "loaded")
                 self._await(dispatcher, "loaded")
                 store.enter_context(using_store(self._settings, create=True))
                 for process in self._processes:
-                    with suppress(ConnectionError):  # its death is reported just below
-                        process.pipe.send("go")
+                    process.go()
                 self._await(dispatcher, "listening")
                 self._await(worker, "ready")
                 yield
@@ -122,12 +130,15 @@ class Fleet:
 
         return asyncio.run(watch())
 
-    def _spawn(self) -> None:
-        self.home.create()
+    def _spawn(self, role: str) -> _Process:
         with ExitStack() as stack:
             log = None if self._plan.lasting else stack.enter_context(self._open_log())
-            for role in ("worker", "dispatcher"):
-                self._processes.append(_Process(role, self._plan, self._settings, log))
+            return _Process(role, self._plan, self._settings, log)
+
+    def _replace(self, old: _Process) -> None:
+        old.pipe.close()
+        new = self._processes[self._processes.index(old)] = self._spawn(old.role)
+        new.go()
 
     def _open_log(self) -> IO[bytes]:
         path = self.home.fleet_log
@@ -150,7 +161,9 @@ class Fleet:
                     raise FleetFailed(text)
                 if news == "notice":
                     self._notify(text)
-            if code is not None:
+            if code == REPLACE_ME and "ready" in process.said:
+                self._replace(process)
+            elif code is not None:
                 how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
                 where = "" if self._plan.lasting else f" See {self.home.fleet_log}"
                 raise FleetFailed(f"The {process.role} {how}.{where}")
