@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from roundsman import Rejected
+from roundsman import Client, Rejected
 from roundsman.core.errors import StoreUnavailable
 from tests.deploy.certificates import Certificates
 from tests.deploy.servers import SERVICE, Sentinels
@@ -20,23 +20,36 @@ from tests.support.world import World
 
 TURNS = [["pay", {"n": n}] for n in range(3)]
 SUBMITTERS = 8
+FROZEN_S = 4.5
+
+
+def freeze_and_thaw(sentinels):
+    old = sentinels.primary_address()
+    sentinels.primary.signal(signal.SIGSTOP)
+    time.sleep(FROZEN_S)
+    until(lambda: sentinels.primary_address() != old, "a new primary")
+    sentinels.primary.signal(signal.SIGCONT)
+
+
 UPSETS = {
     "kill": lambda sentinels: sentinels.primary.kill(),
     "stop": lambda sentinels: sentinels.primary.stop(),
     "freeze": lambda sentinels: sentinels.primary.signal(signal.SIGSTOP),
+    "thaw": freeze_and_thaw,
     "force": lambda sentinels: sentinels.ask("SENTINEL", "FAILOVER", SERVICE),
 }
 
 
 def fail_over(sentinels, fleet, how):
     """Upsets the primary while runs are under way, and counts what became of them."""
-    with load(fleet) as accepted:
+    with load(fleet) as accepted, newcomers(fleet) as more:
         until(lambda: len(accepted) > 5 * SUBMITTERS)
         old, began = sentinels.primary_address(), time.time()
         UPSETS[how](sentinels)
         until(lambda: sentinels.primary_address() != old, "a new primary")
         before = len(accepted)
         until(lambda: len(accepted) > before + 5 * SUBMITTERS, "runs on the new primary")
+    accepted += map(fleet.client.run, more)
 
     world = World(fleet.folder)
     effects = [effect for effect in world.seen("effect") if effect["at"] > began - 1]
@@ -70,6 +83,32 @@ def load(fleet):
             stop.set()
         for submitter in submitters:
             submitter.result()
+
+
+@contextmanager
+def newcomers(fleet):
+    """Keeps submitting, each time from a client that has seen nothing yet. Gives the runs' ids."""
+    accepted, stop = [], threading.Event()
+
+    def submit():
+        with suppress(StoreUnavailable), Client(fleet.server.url, prefix=fleet.prefix) as client:
+            accepted.append(client.submit("doer", "go", data=TURNS[:1]).id)
+
+    def keep_submitting():
+        with ThreadPoolExecutor(64) as threads:
+            submits = []
+            while not stop.wait(0.2):
+                submits.append(threads.submit(submit))
+        for each in submits:
+            each.result()
+
+    with ThreadPoolExecutor(1) as thread:
+        submitter = thread.submit(keep_submitting)
+        try:
+            yield accepted
+        finally:
+            stop.set()
+        submitter.result()
 
 
 def ending_of(run):

@@ -1,4 +1,4 @@
-"""Redis with TLS and the manual's ACL, Sentinels over three of those, and RabbitMQ."""
+"""Redis with TLS and the manual's ACL, Sentinels and a cluster of those, and RabbitMQ."""
 
 import os
 import re
@@ -15,6 +15,7 @@ MANUAL = ROOT / "docs/deploying.md"
 PASSWORD = "p@ss;w/rd:+ %7e"
 LOGIN = f"roundsman:{quote(PASSWORD, safe='')}"
 SERVICE, SENTINEL_PASSWORD = "fleet", "watchword-1"
+SYNC_AT_ONCE = ("--repl-diskless-sync-delay", "0")
 
 
 def documented_acl(prefix):
@@ -56,7 +57,7 @@ class Sentinels(ExitStack):
         first = self._add_server()
         for _ in range(replicas):
             self._add_server("--replicaof", "127.0.0.1", str(first.tls_port))
-        until(lambda: self.redis.info("replication")["min_slaves_good_slaves"] == replicas)
+        until(lambda: self.primary.replicas_online() == replicas)
         self.watchers = [self._add_sentinel(port) for port in self._ports]
         until(lambda: all(map(self._knows_the_others, self._ports)), "the Sentinels to meet")
         return self
@@ -80,8 +81,7 @@ class Sentinels(ExitStack):
 
     def _add_server(self, *options):
         folder = self._folder / f"redis-{len(self.servers)}"
-        guard = ("--min-replicas-to-write", "1", "--repl-diskless-sync-delay", "0")
-        server = GuardedRedis(folder, self._certificates, *guard, *options)
+        server = GuardedRedis(folder, self._certificates, *SYNC_AT_ONCE, *options)
         self.servers.append(self.enter_context(server))
         return server
 
@@ -106,6 +106,64 @@ class Sentinels(ExitStack):
         except redis.ConnectionError:
             return False
         return (state["num-other-sentinels"], state["num-slaves"]) == (2, len(self.servers) - 1)
+
+
+class Cluster(ExitStack):
+    """Three primaries. The URL names only the first."""
+
+    def __init__(self, folder, certificates):
+        super().__init__()
+        self._folder, self._certificates, self.nodes = folder, certificates, []
+
+    def start(self):
+        for first, last in [(0, 5460), (5461, 10922), (10923, 16383)]:
+            node = self._add_node()
+            node.ask("ADDSLOTSRANGE", first, last)
+        self.url = self.nodes[0].url.replace("rediss:", "rediss+cluster:")
+        until(lambda: all("cluster_state:ok" in node.ask("INFO") for node in self.nodes))
+        return self
+
+    def primary_of(self, key):
+        def holds(node):
+            try:
+                return node.alive and node.redis.exists(key) >= 0
+            except redis.ResponseError:
+                return False
+
+        return until(lambda: next(filter(holds, self.nodes), None), "a primary")
+
+    def add_replica(self, primary):
+        replica = self._add_node()
+        until(lambda: f"{primary.id} " in replica.ask("NODES"))
+        replica.ask("REPLICATE", primary.id)
+        until(primary.replicas_online)
+        known = f"slave {primary.id}"
+        until(lambda: all(known in node.ask("NODES") for node in self.nodes), "gossip")
+        return replica
+
+    def _add_node(self):
+        node = _Node(self._folder / f"node-{len(self.nodes)}", self._certificates)
+        self.enter_context(node).ask("SET-CONFIG-EPOCH", len(self.nodes) + 1)
+        for other in self.nodes:
+            node.ask("MEET", "127.0.0.1", other.tls_port, other.bus_port)
+        self.nodes.append(node)
+        return node
+
+
+class _Node(GuardedRedis):
+    def __init__(self, folder, certificates):
+        self.bus_port = free_port()
+        options = ("--cluster-enabled", "yes", "--cluster-port", str(self.bus_port))
+        options += ("--tls-cluster", "yes", "--cluster-node-timeout", "2000", *SYNC_AT_ONCE)
+        super().__init__(folder, certificates, *options)
+        (added,) = re.findall(r"run on a cluster \| `(.*?)`", MANUAL.read_text())
+        rules = added.replace("roundsman", "test-*").replace("\\", "").split()
+        self.redis.execute_command("ACL", "SETUSER", "roundsman", *rules)
+        self.id = self.ask("MYID")
+
+    def ask(self, *words):
+        reply = self.redis.execute_command("CLUSTER", *words)
+        return reply.decode() if isinstance(reply, bytes) else reply
 
 
 class RabbitMQ(ExitStack):

@@ -4,14 +4,15 @@ import signal
 
 import pytest
 
-from roundsman import CeleryTask
+from roundsman import CeleryTask, Client
 from roundsman.core.errors import StoreUnavailable
 from roundsman.settings import Settings
+from roundsman.store import durability
 from roundsman_kit.doctor import examine
 from tests.delivery.conftest import Depot
 from tests.deploy.failovers import SUBMITTERS, fail_over
 from tests.deploy.servers import PASSWORD, SENTINEL_PASSWORD, Sentinels
-from tests.support.processes import Fleet, until
+from tests.support.processes import Fleet, free_port, until
 from tests.support.world import World
 
 pytestmark = pytest.mark.xdist_group("sentinel")
@@ -47,16 +48,31 @@ def test_a_packet_reaches_a_celery_task_through_the_sentinels(sentinels):
         until(lambda: sentinels.redis.llen(queue) == 1, "the packet")
 
 
-def test_the_doctor_checks_the_sentinels_and_the_guard_against_two_primaries(sentinels, fleet):
+def test_the_doctor_checks_the_sentinels_and_the_replicas(sentinels, fleet):
     until(lambda: all(f.status != "problem" for f in findings(sentinels, fleet).values()))
-    assert "3 of 3" in findings(sentinels, fleet)["sentinels"].detail
-    sentinels.redis.config_set("min-replicas-to-write", 0)
-    problems = [f for f in findings(sentinels, fleet).values() if f.status == "problem"]
-    sentinels.redis.config_set("min-replicas-to-write", 1)
-    assert ["min-replicas-to-write 1" in problem.mend for problem in problems] == [True]
+    found = findings(sentinels, fleet)
+    assert "3 of 3" in found["sentinels"].detail
+    assert "2 of 2" in found["replicas"].detail
 
 
-def test_no_unsafe_call_starts_and_no_job_is_accepted_that_no_replica_has(sentinels, fleet, world):
+def test_no_job_is_accepted_on_the_word_of_a_minority_of_sentinels(sentinels, fleet, impatient):
+    first = sentinels.url.partition("@")[2].partition(",")[0]
+    hosts = sentinels.url.partition("@")[2].partition("/")[0]
+    url = sentinels.url.replace(hosts, f"{first},127.0.0.1:{free_port()},127.0.0.1:{free_port()}")
+    with Client(url, prefix=fleet.prefix) as client:
+        assert client.agents()
+        with pytest.raises(StoreUnavailable, match="only 1 of the 3 Sentinels"):
+            client.submit("doer", "go", data=[])
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr(durability, "PATIENCE_S", 0)
+
+
+def test_no_unsafe_call_starts_and_no_job_is_accepted_that_no_replica_has(
+    sentinels, fleet, world, impatient
+):
     run = fleet.submit(["look", {"after": "alone"}], ["pay", {}])
     until(lambda: world.seen("effect", run.id))
     primary, *replicas = sentinels.servers
@@ -76,8 +92,10 @@ def test_no_unsafe_call_starts_and_no_job_is_accepted_that_no_replica_has(sentin
 
 
 def test_a_failover_under_load_loses_no_accepted_run_and_repeats_no_effect(sentinels, fleet):
+    """The primary is frozen until it is replaced, and then takes what was sent to it meanwhile."""
+    until(lambda: findings(sentinels, fleet)["replicas"].status == "ok")
     sentinels.watchers[0].kill()  # the one that every process asks first
-    outcome = fail_over(sentinels, fleet, "kill")
+    outcome = fail_over(sentinels, fleet, "thaw")
     assert outcome["effects repeated"] == 0
     assert outcome["endings"].keys() <= {"end_turn", "effect_unknown"}
     assert outcome["endings"]["effect_unknown"] <= SUBMITTERS

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from roundsman.settings import Settings
+from roundsman.store import durability
 from roundsman.store.connection import finish
 from roundsman.store.store import Store
 from roundsman_kit.doctor import examine
@@ -99,15 +100,23 @@ def test_a_server_without_config_gets_a_note(tmp_path, options):
         assert "CONFIG" in found("note", hosted.url)["appendfsync"]
 
 
-def test_a_cluster_is_refused(tmp_path):
-    options = ("--cluster-enabled", "yes", "--cluster-port", str(free_port()))
-    with RedisServer(tmp_path, *options) as cluster:
-        assert found("problem", cluster.url).keys() == {"cluster"}
+def test_what_a_server_does_not_say_is_a_problem_unless_the_settings_vouch_for_it(own_server):
+    own_server.redis.execute_command("ACL SETUSER default -info")
+    problems = found("problem", own_server.url)
+    assert problems.keys() == {"appendonly", "eviction", *NO_FLEET}
+    assert "+info" in problems["appendonly"]
+    assert found("problem", own_server.url, assume_durable=True).keys() == NO_FLEET
+    notes = found("note", own_server.url, assume_durable=True)
+    assert notes.keys() == {"appendonly", "eviction", "memory", "replicas"}
 
 
-def test_a_replica_is_counted_and_is_no_store_itself(own_server, replica):
+def test_a_replica_is_counted_is_no_store_itself_and_is_missed(own_server, replica, monkeypatch):
     until(lambda: "1 of 1" in found("ok", own_server.url).get("replicas", ""))
     assert found("problem", replica.url).keys() == {"role"}
+    assert "waits for 0" in found("problem", own_server.url, replicas=0)["replicas"]
+    replica.kill()
+    monkeypatch.setattr(durability, "PATIENCE_S", 0)
+    assert "ROUNDSMAN_REPLICAS" in found("problem", own_server.url)["replicas"]
 
 
 def test_an_open_breaker_a_failing_receiver_and_a_stuck_worker_are_problems(own_server):

@@ -126,6 +126,10 @@ class RedisServer(Process):
         """How many clients are waiting in that command."""
         return sum(c["cmd"] == command and "b" in c["flags"] for c in self.redis.client_list())
 
+    def replicas_online(self):
+        lines = self.redis.info("replication").values()
+        return sum(isinstance(line, dict) and line["state"] == "online" for line in lines)
+
     def stored_text(self):
         """All that was ever written to it."""
         files = self.log_path.parent.glob("appendonlydir/*.aof")

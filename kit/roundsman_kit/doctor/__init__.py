@@ -57,11 +57,14 @@ def _load(app: str) -> tuple[list[str], list[Finding]]:
 
 
 def _examine_store(store: Store, settings: Settings, agents: Sequence[str]) -> Iterator[Finding]:
-    info = finish(store.link.info())
+    info = finish(store.server.info())
     yield Finding("store", "ok", f"It answers at {address(settings.store_url)}.")
-    essentials = list(check_kind(info))
+    endpoint = Endpoint.parse(settings.store_url)
+    essentials = list(check_kind(endpoint, info))
     yield from essentials
-    yield from check_safety(store, Endpoint.parse(settings.store_url), info)
+    is_usable = all(finding.status == "ok" for finding in essentials)
+    if is_usable:
+        yield from check_safety(store, settings, endpoint, info)
     yield check_broker(settings)
-    if all(finding.status == "ok" for finding in essentials):
+    if is_usable:
         yield from check_fleet(store, settings.prefix, agents)

@@ -1,6 +1,6 @@
 """Checks the Redis server: its kind, settings, replicas and Sentinels."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 from redis import Redis, RedisError, ResponseError
@@ -8,42 +8,48 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from roundsman.core.errors import SetupError
+from roundsman.settings import Settings
+from roundsman.store import durability
 from roundsman.store.connection import finish
-from roundsman.store.endpoint import Endpoint
-from roundsman.store.server import OLDEST_REDIS
+from roundsman.store.durability import Info, NotDurable
+from roundsman.store.endpoint import Endpoint, cluster_advice
+from roundsman.store.server import OLDEST_REDIS, Memory
 from roundsman.store.store import Store
-from roundsman_kit.doctor.findings import Finding, verdict
-
-Info = Mapping[str, str]
+from roundsman_kit.doctor.findings import Finding, Status, verdict
 
 WATERMARK_PERCENT = 80  # as in submit.lua
-MAX_REPLICA_LAG_S = 5
 FEWEST_SENTINELS = 3
 
 
-def check_kind(info: Info) -> Iterator[Finding]:
+def check_kind(endpoint: Endpoint, info: Info) -> Iterator[Finding]:
     """On a server that fails any of these, no script can run."""
-    version = info.get("redis_version", str(OLDEST_REDIS))
-    name = f"Valkey {info['valkey_version']}" if "valkey_version" in info else f"Redis {version}"
-    is_recent = int(version.partition(".")[0]) >= OLDEST_REDIS
-    yield verdict(
-        "version", is_recent, f"{name}.", f"Use Redis {OLDEST_REDIS} or later, or Valkey."
-    )
-    is_cluster = info.get("cluster_enabled") == "1"
-    detail = f"Cluster mode is {'on' if is_cluster else 'off'}."
-    mend = "Use a server with cluster-enabled no: one script writes keys of many slots."
-    yield verdict("cluster", not is_cluster, detail, mend)
-    is_replica = info.get("role") == "slave"
-    detail = f"It is a {'replica' if is_replica else 'primary'}."
-    yield verdict("role", not is_replica, detail, "Point ROUNDSMAN_REDIS_URL at the primary.")
+    if version := info.get("redis_version"):
+        valkey = info.get("valkey_version")
+        is_recent = int(version.partition(".")[0]) >= OLDEST_REDIS
+        detail = f"Valkey {valkey}." if valkey else f"Redis {version}."
+        yield verdict(
+            "version", is_recent, detail, f"Use Redis {OLDEST_REDIS} or later, or Valkey."
+        )
+    if endpoint.nodes:
+        yield Finding("cluster", "ok", "The fleet is in one slot, and the rest is of its primary.")
+    elif info.get("cluster_enabled") == "1":
+        yield Finding("cluster", "problem", "Cluster mode is on.", cluster_advice(endpoint.url))
+    if role := info.get("role"):
+        detail = f"It is a {'primary' if role == 'master' else 'replica'}."
+        yield verdict("role", role == "master", detail, "Point ROUNDSMAN_REDIS_URL at the primary.")
 
 
-def check_safety(store: Store, endpoint: Endpoint, info: Info) -> Iterator[Finding]:
-    yield from _durability(info, _fsync_policy(store))
+def check_safety(
+    store: Store, settings: Settings, endpoint: Endpoint, info: Info
+) -> Iterator[Finding]:
+    yield _eviction(settings, info)
+    file = list(_append_only_file(store, settings, info))
+    yield from file
     yield _memory(info)
-    yield _replicas(info)
+    if not any(each.status == "problem" and each.check != "appendfsync" for each in file):
+        yield _replicas(store, settings, info)
     if endpoint.service:
-        yield from _failover(endpoint, info)
+        yield _sentinels(endpoint)
     if endpoint.tls:
         is_checked = endpoint.tls["ssl_check_hostname"]
         detail = f"The server's name is {'' if is_checked else 'not '}checked in its certificate."
@@ -63,30 +69,55 @@ def _fsync_policy(store: Store) -> str | None:
     return reply[1] if reply else None
 
 
-def _durability(info: Info, fsync: str | None) -> Iterator[Finding]:
-    policy = info.get("maxmemory_policy", "noeviction")
-    mend = _set("maxmemory-policy noeviction")
-    yield verdict("eviction", policy == "noeviction", f"maxmemory-policy is {policy}.", mend)
-    if info.get("aof_enabled") != "1":
-        detail = "appendonly is off, so a restart loses runs and may repeat effects."
-        yield Finding("appendonly", "problem", detail, _set("appendonly yes"))
+def _eviction(settings: Settings, info: Info) -> Finding:
+    if policy := info.get("maxmemory_policy"):
+        mend = _set("maxmemory-policy noeviction")
+        return verdict("eviction", policy == "noeviction", f"maxmemory-policy is {policy}.", mend)
+    detail = "The server does not say what maxmemory-policy is."
+    if settings.assume_durable:
+        return Finding("eviction", "note", detail, "Ask its operator whether it is noeviction.")
+    return Finding("eviction", "problem", detail, f"Grant its user +info. {durability.ASSUME}")
+
+
+def _append_only_file(store: Store, settings: Settings, info: Info) -> Iterator[Finding]:
+    if durability.file_refusal(info):
+        is_off = info.get("aof_enabled") == "0"
+        detail = "appendonly is off." if is_off else "The server does not say if appendonly is on."
+        if settings.assume_durable:
+            mend = "ROUNDSMAN_ASSUME_DURABLE is set: what the server loses, the fleet may repeat."
+            yield Finding("appendonly", "note", detail, mend)
+        else:
+            mend = f"{_set('appendonly yes') if is_off else 'Grant its user +info.'} "
+            detail += " Workers, dispatchers and submits refuse it."
+            yield Finding("appendonly", "problem", detail, mend + durability.ASSUME)
         return
-    yield Finding("appendonly", "ok", "appendonly is on.")
-    if fsync is None:
-        mend = "Ask its operator whether appendfsync is always."
-        yield Finding("appendfsync", "note", "The server does not allow CONFIG GET.", mend)
+    if durability.is_first_file(info):
+        yield Finding("appendonly", "problem", durability.FIRST_FILE, "Wait for it to finish.")
     else:
-        risk = "" if fsync == "always" else ", so a power cut loses acknowledged writes"
-        detail = f"appendfsync is {fsync}{risk}."
-        yield verdict("appendfsync", not risk, detail, _set("appendfsync always"))
-    written = info.get("aof_last_write_status", "ok") == "ok"
+        yield Finding("appendonly", "ok", "appendonly is on.")
+    yield _fsync(_fsync_policy(store), has_replica=bool(durability.replica_lags(info)))
+    written = not durability.file_failure(info)
     detail = f"The last write to the append-only file {'succeeded' if written else 'failed'}."
     yield verdict("disk", written, detail, "Free space on the server's disk, and read its log.")
 
 
+def _fsync(policy: str | None, *, has_replica: bool) -> Finding:
+    if policy is None:
+        mend = "Ask its operator whether appendfsync is always."
+        return Finding("appendfsync", "note", "The server does not allow CONFIG GET.", mend)
+    if policy == "always":
+        return Finding("appendfsync", "ok", "appendfsync is always.")
+    detail = f"appendfsync is {policy}: writes outlive a crash of Redis, but not a power cut."
+    status: Status = "note" if has_replica else "problem"
+    return Finding("appendfsync", status, detail, _set("appendfsync always"))
+
+
 def _memory(info: Info) -> Finding:
-    used = int(info.get("used_memory", 0)) - int(info.get("mem_not_counted_for_evict", 0))
-    if not (limit := int(info.get("maxmemory", 0))):
+    if "used_memory" not in info:
+        detail = "The server does not say how full it is, so nothing is refused until it is full."
+        return Finding("memory", "note", detail, "Grant its user +info.")
+    used, limit = Memory.of(info)
+    if not limit:
         detail = f"{used / 1e6:.1f} MB used, with no maxmemory."
         mend = "Set maxmemory, so that submits are refused before the machine runs out."
         return Finding("memory", "note", detail, mend)
@@ -95,35 +126,33 @@ def _memory(info: Info) -> Finding:
     return verdict("memory", percent <= WATERMARK_PERCENT, detail, "Raise maxmemory.")
 
 
-def _replicas(info: Info) -> Finding:
-    lines = [info.get(f"slave{n}", "") for n in range(int(info.get("connected_slaves", 0)))]
-    replicas = [dict(field.partition("=")[::2] for field in line.split(",")) for line in lines]
-    if not replicas:
+def _replicas(store: Store, settings: Settings, info: Info) -> Finding:
+    try:
+        finish(store.link.connection.call_durably("PING"))  # confirmed as a submit would be
+    except NotDurable as error:
+        return Finding("replicas", "problem", "Submits and write tools wait.", str(error))
+    if "role" not in info:
+        mend = "Grant its user +info, or set ROUNDSMAN_REPLICAS to their number."
+        return Finding("replicas", "note", "The server does not say if it has any.", mend)
+    if not (lags := durability.replica_lags(info)):
         mend = "Add a replica if runs must outlive the server's disk."
         return Finding("replicas", "note", "There is none.", mend)
-    in_step = sum(
-        replica.get("state") == "online" and int(replica.get("lag", 0)) <= MAX_REPLICA_LAG_S
-        for replica in replicas
-    )
-    mend = "Mend or detach those that lag: a failover to one loses runs and may repeat effects."
-    return verdict("replicas", in_step == len(lines), f"{in_step} of {len(lines)} in step.", mend)
+    in_step = sum(lag <= durability.MAX_LAG_S for lag in lags)
+    detail = f"{in_step} of {len(lags)} in step."
+    if settings.replicas is not None and settings.replicas < len(lags):
+        detail += f" A write waits for {settings.replicas}, so a failover may lose it."
+        return Finding("replicas", "problem", detail, "Unset ROUNDSMAN_REPLICAS, or raise it.")
+    return verdict("replicas", in_step == len(lags), detail, "Fix or detach those that lag.")
 
 
-def _failover(endpoint: Endpoint, info: Info) -> Iterator[Finding]:
+def _sentinels(endpoint: Endpoint) -> Finding:
     states = [_sentinels_view(endpoint, host, port) for host, port in endpoint.sentinels]
     watching = [state for state in states if state]
     known = min((state["num-other-sentinels"] + 1 for state in watching), default=0)
     detail = f"{len(watching)} of {len(states)} in the URL answer, and know of {known}."
     is_sound = len(watching) == len(states) and known >= FEWEST_SENTINELS
     mend = f"Keep {FEWEST_SENTINELS} or more watching {endpoint.service}, and name them in the URL."
-    yield verdict("sentinels", is_sound, detail, mend)
-
-    is_guarded = "min_slaves_good_slaves" in info  # shown only while the setting is in force
-    detail = "A primary with no replica refuses writes."
-    if not is_guarded:
-        detail = "A primary that is cut off takes writes, which a failover then loses."
-    mend = f"{_set('min-replicas-to-write 1')} Do so on each replica too."
-    yield verdict("failover", is_guarded, detail, mend)
+    return verdict("sentinels", is_sound, detail, mend)
 
 
 def _sentinels_view(endpoint: Endpoint, host: str, port: int) -> Any:

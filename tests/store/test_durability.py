@@ -1,0 +1,196 @@
+"""A write that counts outlives the Redis process, and every replica has it."""
+
+import asyncio
+import resource
+import shutil
+import signal
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from roundsman import Rejected, SetupError, StoreUnavailable
+from roundsman.settings import Settings
+from roundsman.store import durability
+from roundsman.store.connection import finish
+from roundsman.store.store import Store
+from tests.support.processes import Fleet, Process, RedisServer, until
+
+SLOW_DISK = """
+#include <signal.h>
+#include <unistd.h>
+__attribute__((constructor)) static void start(void) { signal(SIGXFSZ, SIG_IGN); }
+int fdatasync(int fd) { while (access("stalled", F_OK) == 0) usleep(10000); return 0; }
+"""
+
+
+def opened(server, **settings):
+    return Store.open(Settings(redis_url=server.url, **settings), blocking=True)
+
+
+def write(server, value="v", **settings):
+    """From a process that has seen nothing yet."""
+    store = opened(server, **settings)
+    try:
+        return finish(store.link.connection.call_durably("SET", "k", value))
+    finally:
+        finish(store.close())
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr(durability, "PATIENCE_S", 0)
+
+
+@pytest.fixture
+def everysec(tmp_path, monkeypatch):
+    """Its fsyncs hang while it has a file named `stalled`."""
+    if not (compiler := shutil.which("cc")):
+        pytest.skip("needs a C compiler")
+    command = [compiler, "-shared", "-fPIC", "-o", tmp_path / "disk.so", "-xc", "-"]
+    subprocess.run(command, input=SLOW_DISK, text=True, check=True)
+    with monkeypatch.context() as patch:
+        patch.setenv("LD_PRELOAD", str(tmp_path / "disk.so"))
+        server = RedisServer(tmp_path, fsync="everysec")
+    with server:
+        yield server
+
+
+@pytest.fixture
+def replicas(own_server, tmp_path):
+    own_server.redis.config_set("repl-diskless-sync-delay", 0)
+    options = ("--replicaof", "127.0.0.1", str(own_server.port))
+    with RedisServer(tmp_path / "a", *options) as a, RedisServer(tmp_path / "b", *options) as b:
+        until(lambda: own_server.replicas_online() == 2)
+        write(own_server)
+        yield a, b
+
+
+def test_a_stock_redis_is_refused_unless_the_settings_vouch_for_it(tmp_path):
+    with RedisServer(tmp_path, "--appendonly", "no") as stock:
+        told = r"appendonly yes.*ROUNDSMAN_ASSUME_DURABLE"
+        with pytest.raises(SetupError, match=told):
+            finish(opened(stock).server.check())
+        with pytest.raises(Rejected, match=told):
+            finish(opened(stock).server.check_for_submit())
+        with pytest.raises(StoreUnavailable, match=told):
+            write(stock)
+        finish(opened(stock, assume_durable=True).server.check_for_submit())
+        assert write(stock, assume_durable=True) == "OK"
+
+
+def test_a_write_outlives_a_kill_while_a_slow_fsync_puts_writes_off(everysec, tmp_path):
+    (tmp_path / "stalled").touch()
+    until(lambda: everysec.redis.incr("n") and everysec.redis.info()["aof_pending_bio_fsync"])
+    write(everysec, "kept")
+    everysec.kill()
+    (tmp_path / "stalled").unlink()
+    everysec.start()
+    assert everysec.redis.get("k") == b"kept"
+
+
+def test_the_very_write_that_finds_the_disk_full_does_not_count(everysec):
+    resource.prlimit(everysec.popen.pid, resource.RLIMIT_FSIZE, (50_000, 50_000))
+    with pytest.raises(StoreUnavailable, match="free space"):
+        write(everysec, "x" * 100_000)
+    with pytest.raises(StoreUnavailable, match="free space"):
+        finish(opened(everysec).server.check_for_submit())
+
+
+def test_nothing_counts_before_the_first_append_only_file_is_there(tmp_path, impatient):
+    with RedisServer(tmp_path, "--appendonly", "no", "--rdb-key-save-delay", "30000000") as server:
+        server.redis.set("slow to save", 1)
+        server.redis.config_set("appendonly", "yes")
+        with pytest.raises(StoreUnavailable, match="first append-only file"):
+            write(server)
+        with pytest.raises(StoreUnavailable, match="first append-only file"):
+            finish(opened(server).server.check_for_submit())
+        server.redis.config_set("appendonly", "no")  # ends the child that writes it
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ("--rename-command", "INFO", "", "--rename-command", "CONFIG", ""),
+        ("--user", "default", "on", "nopass", "~*", "&*", "+@all", "-config", "-info"),
+    ],
+    ids=["removed", "denied"],
+)
+def test_a_server_without_info_is_refused_unless_the_settings_vouch_for_it(tmp_path, options):
+    with RedisServer(tmp_path, *options) as hosted:
+        told = r"appendonly.*\+info.*ROUNDSMAN_ASSUME_DURABLE"
+        with pytest.raises(SetupError, match=told):
+            finish(opened(hosted).server.check())
+        with pytest.raises(StoreUnavailable, match=told):
+            write(hosted)
+        assert finish(opened(hosted, assume_durable=True).server.check_for_submit()).limit == 0
+        assert write(hosted, assume_durable=True) == "OK"
+
+
+def test_a_fleet_runs_with_neither_info_nor_config(own_server, tmp_path, monkeypatch):
+    own_server.redis.execute_command("ACL SETUSER default -info -config")
+    monkeypatch.setenv("ROUNDSMAN_ASSUME_DURABLE", "true")
+    with Fleet(own_server, tmp_path, assume_durable=True) as fleet:
+        fleet.start()
+        assert fleet.submit(["pay", {}]).wait(timeout=30).reason == "end_turn"
+
+
+def test_a_replica_that_is_frozen_or_gone_is_never_gone_on_without(own_server, replicas, impatient):
+    first, second = replicas
+    first.signal(signal.SIGSTOP)
+    with pytest.raises(StoreUnavailable, match=r"of 2.*ROUNDSMAN_REPLICAS"):
+        write(own_server)
+    first.kill()
+    until(lambda: own_server.replicas_online() == 1)
+    with pytest.raises(StoreUnavailable, match="of 2"):
+        write(own_server)
+
+    history = durability.history_key("roundsman")
+    long_ago = dict.fromkeys(own_server.redis.hkeys(history), 0)
+    own_server.redis.hset(history, mapping=long_ago)
+    second.kill()
+    until(lambda: own_server.replicas_online() == 0)
+    with pytest.raises(StoreUnavailable, match="0 of 1"):
+        write(own_server)
+    assert write(own_server, replicas=0) == "OK"
+
+
+def test_a_write_is_confirmed_on_a_full_server_and_when_it_changed_nothing(own_server, replicas):
+    connection = opened(own_server).link.connection
+    own_server.redis.config_set("maxmemory", 1)
+    replicas[0].signal(signal.SIGSTOP)
+    own_server.redis.delete("k")
+    with ThreadPoolExecutor(1) as thread:
+        again = thread.submit(finish, connection.call_durably("DEL", "k"))
+        until(lambda: own_server.blocked_in("wait") or again.done())
+        assert not again.done()
+        replicas[0].signal(signal.SIGCONT)
+        assert again.result() == 0
+    assert [replica.redis.exists("k") for replica in replicas] == [0, 0]
+
+
+def test_a_batch_is_confirmed_once_and_holds_up_no_plain_command(own_server, replicas):
+    connection = Store.open(Settings(redis_url=own_server.url)).link.connection
+
+    async def main():
+        replicas[0].signal(signal.SIGSTOP)
+        writes = asyncio.gather(*(connection.call_durably("SET", n, n) for n in range(500)))
+        await asyncio.to_thread(until, lambda: own_server.blocked_in("wait"))
+        assert (await connection.call("PING"), writes.done()) == ("PONG", False)
+        replicas[0].signal(signal.SIGCONT)
+        await writes
+
+    asyncio.run(main())
+    assert own_server.redis.info("commandstats")["cmdstat_wait"]["calls"] < 100
+
+
+def test_a_backup_is_no_replica(own_server, tmp_path, impatient):
+    own_server.redis.config_set("repl-diskless-sync-delay", 0)
+    if not (cli := shutil.which("redis-cli") or shutil.which("valkey-cli")):
+        pytest.skip("needs redis-cli")
+    command = [cli, "-p", str(own_server.port)]
+    with Process([*command, "--replica"], tmp_path / "cli.log"):  # as --rdb, but it stays
+        until(own_server.replicas_online)
+        assert write(own_server) == "OK"
+    subprocess.run([*command, "--rdb", tmp_path / "backup.rdb"], check=True, capture_output=True)
+    assert write(own_server) == "OK"
