@@ -29,6 +29,8 @@ class ClusterChannel(redis.Channel):  # type: ignore[misc]
 
     def _put(self, queue: str, message: Any, **options: Any) -> None:
         self._turn_to(queue)
+        if batch := options.get("_publish_batch"):  # it was begun before its queues were known
+            batch.pipeline.connection_pool = self.pool
         super()._put(queue, message, **options)
 
     def _size(self, queue: str) -> Any:

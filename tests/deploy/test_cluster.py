@@ -1,5 +1,6 @@
 """A cluster of three primaries as store and broker, with TLS and the manual's ACL."""
 
+import re
 import signal
 
 import pytest
@@ -7,7 +8,11 @@ from redis.crc import key_slot
 
 from roundsman import CeleryTask, Client
 from roundsman.core.errors import SetupError, StoreUnavailable
+from roundsman.queue import Sender
 from roundsman.settings import Settings
+from roundsman.store.connection import BlockingConnection, finish
+from roundsman.store.durability import Terms
+from roundsman.store.replies import RoundMessage
 from roundsman_kit.doctor import examine
 from tests.delivery.conftest import Depot
 from tests.deploy.failovers import patiently
@@ -38,7 +43,7 @@ def world(fleet):
 
 def problems(url, fleet):
     findings = examine(Settings(redis_url=url, prefix=fleet.prefix))
-    return {f.check: f.mend for f in findings if f.status == "problem"}
+    return {f.check: f.detail for f in findings if f.status == "problem"}
 
 
 def test_a_fleet_runs_in_one_slot_and_is_denied_nothing(cluster, fleet):
@@ -47,19 +52,18 @@ def test_a_fleet_runs_in_one_slot_and_is_denied_nothing(cluster, fleet):
     fleet.client.resolve(packet.id, "approve", by="on-call", action_id=packet.actions[-1].id)
     assert run.wait(timeout=30, final=True).ok
     assert [node.redis.acl_log() for node in cluster.nodes] == [[]] * 3
-    keys = [key.decode() for node in cluster.nodes for key in node.redis.keys()]
+    keys = [key.decode() for node in cluster.nodes for key in node.redis.scan_iter()]
     assert {key[: key.find("}") + 1] for key in keys} == {f"{{{fleet.prefix}}}"}
     until(lambda: not problems(cluster.url, fleet), "the doctor to be content")
 
 
 def test_the_plain_url_of_any_node_is_answered_with_the_one_to_write(cluster, fleet):
     for node in cluster.nodes:
-        assert f"rediss+cluster://USER:PASSWORD@127.0.0.1:{node.tls_port}" in str(
-            problems(node.url, fleet)
-        )
-        with Client(node.url, prefix=fleet.prefix) as client:
-            with pytest.raises(SetupError, match=r"rediss\+cluster://"):
-                client.submit("doer", "go")
+        told = f"rediss+cluster://USER:PASSWORD@127.0.0.1:{node.tls_port}"
+        assert told in problems(node.url, fleet)["store"]
+        client = Client(node.url, prefix=fleet.prefix)
+        with client, pytest.raises(SetupError, match=re.escape(told)):
+            client.submit("doer", "go")
 
 
 def test_packets_reach_celery_queues_on_every_node(cluster):
@@ -71,6 +75,16 @@ def test_packets_reach_celery_queues_on_every_node(cluster):
     depot.post()
     with depot.client, depot.courier():
         until(lambda: [node.redis.llen(queue) for node, queue in queues.items()] == [1, 1, 1])
+
+
+def test_rounds_are_sent_to_the_node_of_their_queue(cluster):
+    prefixes = {cluster.primary_of(f"test-{n}"): f"test-{n}" for n in range(9)}
+    for prefix in prefixes.values():
+        sender = Sender(Settings(redis_url=cluster.url, prefix=prefix))
+        sender.send(RoundMessage(run_id="r", version=1, queue="default"))
+        sender.close()
+    queues = {node: f"{{{prefix}}}.rounds.default" for node, prefix in prefixes.items()}
+    until(lambda: [node.redis.llen(queue) for node, queue in queues.items()] == [1, 1, 1])
 
 
 def test_while_its_slot_moves_a_fleet_waits_and_no_script_is_cut_in_two(cluster, fleet, world):
@@ -107,8 +121,12 @@ def test_a_fleet_follows_its_slot_from_a_frozen_primary_to_its_replica(cluster, 
     cluster.add_replica(primary)
     run = fleet.submit(["pay", {"before": "frozen"}], ["pay", {"n": 2}])
     until(lambda: world.seen("began", run.id))
+    patient = BlockingConnection.to(f"{cluster.url}&socket_timeout=9999", Terms(fleet.prefix))
+    finish(patient.call("PING"))
     primary.signal(signal.SIGSTOP)
     world.open("frozen")
+    assert finish(patient.call("PING")) == "PONG"
+    finish(patient.close())
     assert patiently(run.wait, timeout=60).reason == "end_turn"
     assert len(world.seen("effect", run.id)) == 2
     assert all(process.alive for process in fleet.processes)

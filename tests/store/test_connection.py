@@ -1,13 +1,16 @@
 """The connection that batches commands, under the loops and the trouble that users bring."""
 
 import asyncio
+import os
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from roundsman import Client, StoreUnavailable
-from roundsman.store.connection import AsyncConnection
+from roundsman.store.connection import AsyncConnection, BlockingConnection, finish
 from roundsman.store.route import RETRIES
+from tests.store.slow_link import SlowLink
 from tests.support.processes import until
 
 
@@ -76,6 +79,58 @@ def test_a_server_that_keeps_hanging_up_is_tried_only_a_few_times():
 
     asyncio.run(main())
     assert len(tries) == 1 + RETRIES
+
+
+def test_a_value_may_take_longer_than_the_time_out_while_it_keeps_moving(server):
+    value = "é" * 1_000_000
+
+    async def both_ways(call):
+        return await call("ECHO", value) == value
+
+    with SlowLink(server.port, bytes_per_s=1_300_000) as link, ThreadPoolExecutor(3) as threads:
+        url = f"{link.url}?socket_timeout=1"
+        blocking, connection = BlockingConnection.to(url), AsyncConnection(url)
+        echoes = [
+            threads.submit(finish, both_ways(blocking.call)),
+            threads.submit(asyncio.run, both_ways(connection.call)),
+            threads.submit(asyncio.run, both_ways(connection.wait)),
+        ]
+        assert [echo.result() for echo in echoes] == [True] * 3
+        finish(blocking.close())
+
+
+def test_small_commands_overtake_large_ones_and_large_replies(server):
+    key, value = f"large-{os.urandom(4).hex()}", "x" * 3_000_000
+    server.redis.set(key, value, ex=100)
+
+    async def main(connection):
+        commands = [
+            ("ECHO", "before"),
+            *[("GET", key)] * 6,
+            *[("ECHO", value)] * 6,
+            ("ECHO", "after"),
+        ]
+        before, *large, after = [asyncio.create_task(connection.call(*each)) for each in commands]
+        assert (await before, await after) == ("before", "after")
+        assert await connection.call("ECHO", "later") == "later"
+        assert not any(each.done() for each in large)
+        link.bytes_per_s = float("inf")
+        assert await asyncio.gather(*large) == [value] * 12
+
+    with SlowLink(server.port, bytes_per_s=50_000) as link:
+        asyncio.run(main(AsyncConnection(link.url)))
+
+
+def test_a_server_that_is_frozen_for_longer_than_the_time_out_costs_only_retries(own_server):
+    async def main(connection):
+        await connection.call("PING")
+        own_server.signal(signal.SIGSTOP)
+        asyncio.get_running_loop().call_later(1.6, own_server.signal, signal.SIGCONT)
+        calls = [connection.call, connection.call_durably] * 300
+        return await asyncio.gather(*(call("ECHO", n) for n, call in enumerate(calls)))
+
+    echoes = asyncio.run(main(AsyncConnection(f"{own_server.url}?socket_timeout=1")))
+    assert echoes == [str(n) for n in range(600)]
 
 
 def test_a_client_with_no_fleet_is_told_how_to_get_one(tmp_path, monkeypatch):

@@ -12,7 +12,7 @@ from roundsman.settings import Settings
 from roundsman.store import durability
 from roundsman.store.connection import finish
 from roundsman.store.durability import Info, NotDurable
-from roundsman.store.endpoint import Endpoint, cluster_advice
+from roundsman.store.endpoint import Endpoint
 from roundsman.store.server import OLDEST_REDIS, Memory
 from roundsman.store.store import Store
 from roundsman_kit.doctor.findings import Finding, Status, verdict
@@ -31,9 +31,7 @@ def check_kind(endpoint: Endpoint, info: Info) -> Iterator[Finding]:
             "version", is_recent, detail, f"Use Redis {OLDEST_REDIS} or later, or Valkey."
         )
     if endpoint.nodes:
-        yield Finding("cluster", "ok", "The fleet is in one slot, and the rest is of its primary.")
-    elif info.get("cluster_enabled") == "1":
-        yield Finding("cluster", "problem", "Cluster mode is on.", cluster_advice(endpoint.url))
+        yield Finding("cluster", "ok", "The checks below are of the primary of the fleet's slot.")
     if role := info.get("role"):
         detail = f"It is a {'primary' if role == 'master' else 'replica'}."
         yield verdict("role", role == "master", detail, "Point ROUNDSMAN_REDIS_URL at the primary.")

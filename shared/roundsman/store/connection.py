@@ -14,7 +14,7 @@ from roundsman.core.errors import SetupError, StoreFull, StoreUnavailable
 from roundsman.logs import get_logger
 from roundsman.store.batching import Batcher
 from roundsman.store.durability import NotDurable, Terms
-from roundsman.store.endpoint import Endpoint, address, cluster_advice, is_cluster
+from roundsman.store.endpoint import Endpoint, address
 from roundsman.store.route import LOST, Batch, Route
 from roundsman.store.wire import AsyncWire, BlockingWire, Command, pack
 
@@ -26,7 +26,6 @@ MAX_BLOCK_S = 1.0
 _PASSING_ERRORS = ("BUSY", "MISCONF", "READONLY", "MASTERDOWN", "NOREPLICAS", "UNBLOCKED")
 _NO_SOCKET = " Start a fleet with `roundsman up APP`, or set ROUNDSMAN_REDIS_URL."
 _DENIALS_IN_SCRIPTS = ("The user executing the script", "ACL failure in script")
-_OTHER_SLOTS = ("non local key", "hash to the same slot", "not allowed in cluster mode")
 
 logger = get_logger(__name__)
 
@@ -183,8 +182,6 @@ def _plain(error: redis.RedisError, url: str) -> Exception:
         return StoreFull(f"Redis at {address(url)} is out of memory.")
     if isinstance(error, redis.exceptions.NoPermissionError) or _says(error, _DENIALS_IN_SCRIPTS):
         return SetupError(f"The Redis user lacks a permission: {error}")
-    if not is_cluster(url) and (isinstance(error, AskError) or _says(error, _OTHER_SLOTS)):
-        return SetupError(cluster_advice(url))
     if isinstance(error, AskError):
         return StoreUnavailable(f"The cluster at {address(url)} is moving this fleet's slot.")
     if isinstance(error, LOST) or _says(error, _PASSING_ERRORS):

@@ -14,6 +14,9 @@ FRESH_S = 0.5
 PATIENCE_S = 1
 """One that is slower gives way to the next."""
 
+_whom_to_ask: dict[tuple[Address, ...], list[Address]] = {}
+"""For the hosts of each URL. It outlives connections, since those hosts may be the ones to fail."""
+
 
 class Layout(NamedTuple):
     primary: Address
@@ -26,10 +29,12 @@ class Layout(NamedTuple):
 
 
 class Finder(ABC):
-    def __init__(self, kind: type[Wire], options: dict[str, Any], places: list[Address]) -> None:
+    def __init__(
+        self, kind: type[Wire], options: dict[str, Any], named: tuple[Address, ...]
+    ) -> None:
         timeouts = {"socket_timeout": PATIENCE_S, "socket_connect_timeout": PATIENCE_S}
         self._wires = Wires(kind, {**options, **timeouts}, PATIENCE_S)
-        self._places = places
+        self._named = named
         self._layout: Layout | None = None
         self._asked_at = self._ask_again_at = -float("inf")
 
@@ -64,6 +69,14 @@ class Finder(ABC):
     def close(self) -> None:
         self._wires.close()
 
+    @property
+    def _places(self) -> list[Address]:
+        return _whom_to_ask.get(self._named) or [*self._named]
+
+    @_places.setter
+    def _places(self, places: list[Address]) -> None:
+        _whom_to_ask[self._named] = places
+
     async def _ask(self, place: Address, *commands: Command) -> list[Any]:
         try:
             try:
@@ -96,7 +109,7 @@ class SentinelFinder(Finder):
     """Asks a majority, since a Sentinel that is cut off with the old primary still names it."""
 
     def __init__(self, kind: type[Wire], endpoint: Endpoint) -> None:
-        super().__init__(kind, {**endpoint.sentinel_login, **endpoint.tls}, [*endpoint.sentinels])
+        super().__init__(kind, {**endpoint.sentinel_login, **endpoint.tls}, endpoint.sentinels)
         self._service = str(endpoint.service)
 
     async def _look(self) -> Layout:
@@ -129,7 +142,7 @@ class ClusterFinder(Finder):
     """Its layout is that of one key's slot."""
 
     def __init__(self, kind: type[Wire], endpoint: Endpoint, key: str) -> None:
-        super().__init__(kind, endpoint.server_options, [*endpoint.nodes])
+        super().__init__(kind, endpoint.server_options, endpoint.nodes)
         self._slot = key_slot(key.encode())
         self._primaries: list[tuple[range, Address]] = []
 
@@ -163,7 +176,8 @@ class ClusterFinder(Finder):
             # A node leaves out a host that is the one by which it was reached.
             shards = [[(node[0] or place[0], node[1]) for node in each[2:]] for each in ranges]
             nodes = [node for shard in shards for node in shard]
-            self._places = list(dict.fromkeys([*self._places, *nodes]))
+            current = [each for each in self._places if each in nodes or each in self._named]
+            self._places = list(dict.fromkeys([place, *current, *nodes]))
             spans = [range(first, last + 1) for first, last, *_ in ranges]
             self._primaries = [(span, shard[0]) for span, shard in zip(spans, shards, strict=True)]
             for span, (primary, *replicas) in zip(spans, shards, strict=True):

@@ -6,10 +6,11 @@ from typing import Any
 
 import redis
 from redis.backoff import ExponentialWithJitterBackoff
-from redis.exceptions import AskError, ClusterDownError, TryAgainError
+from redis.exceptions import AskError, ClusterCrossSlotError, ClusterDownError, TryAgainError
 
+from roundsman.core.errors import SetupError
 from roundsman.store.durability import Confirmer, Terms
-from roundsman.store.endpoint import Endpoint, hash_tag
+from roundsman.store.endpoint import Endpoint, cluster_advice, hash_tag
 from roundsman.store.primary import finder_for
 from roundsman.store.wire import Wire, Wires
 
@@ -44,6 +45,8 @@ class Route:
 
     def __init__(self, kind: type[Wire], endpoint: Endpoint, terms: Terms) -> None:
         key_prefix = hash_tag(terms.prefix) if endpoint.nodes else terms.prefix
+        self._url, self._prefix = endpoint.url, terms.prefix
+        self._may_be_a_node = not (endpoint.nodes or endpoint.service)
         self._pause = kind.pause
         self._finder = finder_for(kind, endpoint, key_prefix)
         self._confirmer = Confirmer(terms, key_prefix, self._finder)
@@ -75,6 +78,8 @@ class Route:
         sent, replies = len(batch.commands), batch.replies
         replies.clear()
         try:
+            if self._may_be_a_node:
+                await self._refuse_a_cluster(wire)
             await wire.send(b"".join(batch.commands))
             while len(replies) < len(batch.commands):
                 if isinstance(reply := await wire.read(batch.on_slow), LOST):
@@ -92,6 +97,13 @@ class Route:
         else:
             wire.close()
         return replies
+
+    async def _refuse_a_cluster(self, wire: Wire) -> None:
+        """A node would answer for the keys that it happens to hold, as if the fleet were empty."""
+        (reply,) = await wire.ask(("EXISTS", f"{self._prefix}:a", f"{self._prefix}:b"))
+        if isinstance(reply, ClusterCrossSlotError | ClusterDownError):
+            raise SetupError(cluster_advice(self._url))
+        self._may_be_a_node = False
 
     async def _leave_if_replaced(self, wire: Wire) -> None:
         if self._finder and await self._finder.primary() != wire.address:

@@ -12,10 +12,6 @@ from roundsman.store.link import Link
 
 OLDEST_REDIS = 7
 FIRST_FILE_POLL_S = 0.1
-IS_A_CLUSTER = (
-    "This Redis is a node of a cluster: in its URL, write redis+cluster:// for redis://, "
-    "or rediss+cluster:// for rediss://."
-)
 
 
 class Memory(NamedTuple):
@@ -73,8 +69,6 @@ class Server:
         )  # an older one runs no script of ours
         if int(version.partition(".")[0]) < OLDEST_REDIS:
             raise SetupError(f"Redis {version} is too old: use Redis {OLDEST_REDIS} or Valkey.")
-        if info.get("cluster_enabled") == "1" and not self.link.in_cluster:
-            raise SetupError(IS_A_CLUSTER)
         if (policy := info.get("maxmemory_policy")) not in ("noeviction", None):
             message = f"Redis may evict runs (maxmemory-policy is {policy}): set it to noeviction."
             raise Rejected("store_evicts", message)

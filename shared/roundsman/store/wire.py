@@ -21,6 +21,8 @@ Command = tuple[str | float, ...]
 TICK_S = 1
 CHUNK_BYTES = 65_536
 SLOW_REPLY_S = 0.5
+MAX_BUFFERED_BYTES = 8_000_000
+SLOWEST_BYTES_PER_S = 500_000
 
 _INCOMPLETE = object()
 
@@ -44,6 +46,7 @@ class Wire(ABC):
         if address:
             self._options.update(host=address[0], port=address[1])
         self._patience_s = patience_s
+        self._grace_s = 0.0
         self._replies = hiredis.Reader(
             protocolError=redis.ConnectionError,
             replyError=BaseParser.parse_error,
@@ -56,6 +59,8 @@ class Wire(ABC):
         return [await self.read() for _ in commands]
 
     async def send(self, data: bytes) -> None:
+        # What the kernel or a proxy has taken is still on its way, where no progress can be seen.
+        self._grace_s = min(len(data), MAX_BUFFERED_BYTES) // SLOWEST_BYTES_PER_S
         rest = memoryview(data)
         while rest:
             rest = rest[await self._patiently(self._write, rest[:CHUNK_BYTES]) :]
@@ -83,7 +88,7 @@ class Wire(ABC):
                 silent_s += TICK_S
             except OSError as error:
                 raise redis.ConnectionError(str(error)) from None
-            if silent_s >= self._patience_s:
+            if silent_s >= self._patience_s + self._grace_s:
                 raise redis.TimeoutError(f"Timeout: it was silent for {silent_s} s.")
             if self.on_silence:
                 await self.on_silence(self)
