@@ -61,6 +61,8 @@ def test_hung_calls_are_bounded_and_nothing_that_hangs_outlasts_sigterm(fleet, w
 
     assert worker.stop() == 0
     assert len(world.seen("hung")) == 4
+    outcomes = [entry["outcome"] for entry in fleet.history(run.id, "attempt_ended")]
+    assert (len(outcomes), outcomes.count("timed_out")) == (16, 4)  # the rest never started
     assert len(worker.logged("worker ready")) == 1
     until(lambda: has_ended(watchdog), "the watchdog to end")
 
