@@ -184,6 +184,19 @@ def test_a_batch_is_confirmed_once_and_holds_up_no_plain_command(own_server, rep
     assert own_server.redis.info("commandstats")["cmdstat_wait"]["calls"] < 100
 
 
+def test_a_reply_that_waited_for_a_replica_does_not_set_the_clock_back(own_server, replicas):
+    store = opened(own_server)
+    replicas[0].signal(signal.SIGSTOP)
+    with ThreadPoolExecutor(1) as thread:
+        asked = thread.submit(finish, store.link.run("manifest", durable=True, agent="a"))
+        until(lambda: own_server.blocked_in("wait"))
+        began_ms = store.clock.now_ms()
+        until(lambda: store.clock.now_ms() > began_ms + 300)
+        replicas[0].signal(signal.SIGCONT)
+        asked.result()
+    assert store.clock.now_ms() >= began_ms + 300
+
+
 def test_a_backup_is_no_replica(own_server, tmp_path, impatient):
     own_server.redis.config_set("repl-diskless-sync-delay", 0)
     if not (cli := shutil.which("redis-cli") or shutil.which("valkey-cli")):

@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import time
 from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -74,11 +75,14 @@ class Link:
         keys = ("1", f"{self.key_prefix}:slot") if self.in_cluster else ("0",)
         given = to_json(arguments).decode()
         argv = (*keys, self.key_prefix, self.clock.override(), given, *payloads)
+        sent_at = time.monotonic()
         try:
             reply: list[Any] = await call("EVALSHA", lua.sha, *argv)
         except NoScriptError:
             reply = await call("EVAL", lua.source, *argv)
-        self.clock.observe(reply[0])
+        # A reply that waited for a replica or a slow link is old, and must not set the clock back.
+        latest_ms = reply[0] + int((time.monotonic() - sent_at) * 1000)
+        self.clock.observe(min(max(self.clock.now_ms(), reply[0]), latest_ms))
         return reply[1:]
 
     async def offload(self, work: Callable[[], T]) -> T:
