@@ -51,7 +51,8 @@ def test_a_fleet_runs_in_one_slot_and_is_denied_nothing(cluster, fleet):
     packet = run.wait(timeout=30)
     fleet.client.resolve(packet.id, "approve", by="on-call", action_id=packet.actions[-1].id)
     assert run.wait(timeout=30, final=True).ok
-    assert [node.redis.acl_log() for node in cluster.nodes] == [[]] * 3
+    denied = {entry["object"] for node in cluster.nodes for entry in node.redis.acl_log()}
+    assert denied <= {"client|setinfo"}  # redis-py offers its version, and needs no answer
     keys = [key.decode() for node in cluster.nodes for key in node.redis.scan_iter()]
     assert {key[: key.find("}") + 1] for key in keys} == {f"{{{fleet.prefix}}}"}
     until(lambda: not problems(cluster.url, fleet), "the doctor to be content")

@@ -16,6 +16,13 @@ def refusal(fleet):
     return refused.value.code
 
 
+def assert_no_process_starts(fleet, *told):
+    for process in (fleet.spawn("worker", fleet.app), fleet.spawn("dispatcher", "--port", "0")):
+        assert process.popen.wait(60) == 1
+        (line,) = process.log.splitlines()
+        assert all(words in line for words in told), line
+
+
 def test_a_fleet_and_its_clients_ride_out_two_restarts(own_server, tmp_path, world):
     with Fleet(own_server, tmp_path) as fleet, ThreadPoolExecutor(1) as thread:
         (worker,) = fleet.start("--health-port", "0")
@@ -90,11 +97,7 @@ def test_an_evicting_store_takes_no_new_job_or_process(own_server, tmp_path, wor
         own_server.redis.config_set("maxmemory-policy", "allkeys-lru")
         assert refusal(fleet) == "store_evicts"
 
-        for process in (fleet.spawn("worker", fleet.app), fleet.spawn("dispatcher", "--port", "0")):
-            assert process.popen.wait(60) == 1
-            (line,) = process.log.splitlines()
-            assert "allkeys-lru" in line
-            assert "noeviction" in line
+        assert_no_process_starts(fleet, "allkeys-lru", "noeviction")
         own_server.redis.config_set("maxmemory-policy", "noeviction")
         world.open("evicts")
         assert run.wait(timeout=30).reason == "end_turn"
@@ -113,11 +116,7 @@ def test_with_appendonly_off_no_process_starts_and_no_tool_writes_until_it_is_on
         assert "appendonly yes" in told["error"]
         assert refusal(fleet) == "store_not_durable"
 
-        for process in (fleet.spawn("worker", fleet.app), fleet.spawn("dispatcher", "--port", "0")):
-            assert process.popen.wait(60) == 1
-            (line,) = process.log.splitlines()
-            assert "appendonly yes" in line
-            assert "ROUNDSMAN_ASSUME_DURABLE" in line
+        assert_no_process_starts(fleet, "appendonly yes", "ROUNDSMAN_ASSUME_DURABLE")
         assert len(world.seen("began")) == len(fleet.client.runs()) == 1
         own_server.redis.config_set("appendonly", "yes")
         assert run.wait(timeout=30).reason == "end_turn"
