@@ -125,6 +125,12 @@ def _gauges(census: Census) -> Iterator[Metric]:
     yield _gauge("sink_failing", "1 if the latest delivery to a sink failed.",
                  "sink", {sink.label: sink.error is not None for sink in sinks})  # fmt: skip
     yield _gauge("breaker_open", "1 while a model's breaker is open.", "model", census.breakers)
+    for name, help, value in (
+        ("used", "Redis's memory in use.", census.room.used),
+        ("limit", "Redis's maxmemory, or 0. Submits stop at 80% of it.", census.room.limit),
+        ("held", "Room that is held for the results of writes in flight.", census.room.held),
+    ):
+        yield GaugeMetricFamily(f"roundsman_store_{name}_bytes", help, value=value)
     yield GaugeMetricFamily(
         "roundsman_oldest_handoff_seconds",
         "How long the oldest open handoff has waited, or 0.",

@@ -1,6 +1,6 @@
 """One pass of upkeep. Any number of dispatchers may run it at once."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 
 from roundsman.core import conversation, endings, log, resolutions
@@ -28,11 +28,22 @@ class Desk:
     agent_grace_ms: int
 
 
-async def tick(desk: Desk, *, patient_ms: int = 0) -> int | None:
-    """Return when the next tick is needed, if anything is due at all."""
+async def tick(
+    desk: Desk,
+    *,
+    next_within_ms: int | None = None,
+    attend_to: Callable[[Store, str, Cause], Awaitable[None]] | None = None,
+) -> int | None:
+    """Return when the next tick is needed, if anything is due at all.
+
+    A caller that ticks at least every `next_within_ms` lets the store notice its own stalls.
+    """
     schedule = desk.store.schedule
     to_attend = await schedule.sweep(
-        most=BATCH, grace_ms=desk.agent_grace_ms, max_crashes=MAX_CRASHES, patient_ms=patient_ms
+        most=BATCH,
+        grace_ms=desk.agent_grace_ms,
+        max_crashes=MAX_CRASHES,
+        next_within_ms=next_within_ms,
     )
     try:
         messages, next_due_ms = await schedule.admit(most=BATCH)
@@ -41,11 +52,11 @@ async def tick(desk: Desk, *, patient_ms: int = 0) -> int | None:
     for message in messages:
         desk.send(message)
     for run_id, cause in to_attend:
-        await _attend(desk.store, run_id, cause)
+        await (attend_to or attend)(desk.store, run_id, cause)
     return desk.store.clock.now_ms() if len(messages) >= BATCH else next_due_ms
 
 
-async def _attend(store: Store, run_id: str, cause: Cause) -> None:
+async def attend(store: Store, run_id: str, cause: Cause) -> None:
     """End or reopen a run that no worker holds. That needs none of the agent's code."""
     try:
         journal = await Journal.open(store, run_id)
@@ -53,7 +64,9 @@ async def _attend(store: Store, run_id: str, cause: Cause) -> None:
         if run.delegations and not await rejoin_children(store, journal):
             return
         inbox = await store.runs.inbox(run_id, len(run.messages))
-        journal.extend(_next_entries(run, cause, inbox, store.clock.now_ms()))
+        in_flight = any(action.in_flight for action in run.latest_actions)
+        lost_by = (await store.runs.header(run_id)).lost_by if in_flight else None
+        journal.extend(_next_entries(run, cause, inbox, store.clock.now_ms(), lost_by))
         if run.ending or journal.has_unwritten:  # an ended run's due time needs setting anew
             await journal.commit("ended" if run.ending else "queued")
             logger.info("run attended to", run_id=run_id, state=run.state, cause=cause)
@@ -66,7 +79,9 @@ async def _attend(store: Store, run_id: str, cause: Cause) -> None:
         logger.exception("could not attend to run", run_id=run_id)
 
 
-def _next_entries(run: Run, cause: Cause, inbox: Inbox, now_ms: int) -> Iterator[log.Entry]:
+def _next_entries(
+    run: Run, cause: Cause, inbox: Inbox, now_ms: int, lost_by: str | None
+) -> Iterator[log.Entry]:
     """The run may have moved on since the sweep, so each cause is checked against it again."""
     if inbox.cancelled_by:
         if run.ending and not run.handoff_open and inbox.before_cancel:
@@ -74,11 +89,11 @@ def _next_entries(run: Run, cause: Cause, inbox: Inbox, now_ms: int) -> Iterator
         else:
             yield from inbox.before_cancel
         if (run.ending is None or run.handoff_open) and run.state != "user_cancel":
-            yield from endings.end(run, endings.cancelled(inbox.cancelled_by), now_ms)
+            yield from endings.end(run, endings.cancelled(inbox.cancelled_by), now_ms, lost_by)
     elif run.ending and inbox.before_cancel and not conversation.is_deaf(run):
         yield from conversation.reopen(run, inbox.before_cancel)
     elif run.ending is None and (stop := _stop_for(run, cause, now_ms)):
-        yield from endings.end(run, stop, now_ms)
+        yield from endings.end(run, stop, now_ms, lost_by)
     elif run.handoff_open and resolutions.has_expired(run, now_ms):
         yield from resolutions.expire(run)
 

@@ -5,15 +5,17 @@ import secrets
 import time
 from contextlib import suppress
 
-from roundsman.core.errors import StoreUnavailable
+from roundsman.core.errors import SetupError, StoreUnavailable
 from roundsman.logs import get_logger
-from roundsman.store.replies import Census
-from roundsman_dispatcher.tick import Desk, tick
+from roundsman.store.replies import Cause, Census
+from roundsman.store.store import Store
+from roundsman_dispatcher.tick import BATCH, Desk, attend, tick
 
 IDLE_S = 0.5
 OUTAGE_PAUSE_S = 0.25
-PATIENCE_S = 1.5
-"""After an outage, live workers get this long to renew before their leases are taken over."""
+STALL_MS = 1000
+"""With no tick for this long, the store is taken to have stalled, which costs no lease."""
+MAX_ATTENDED = 16
 HEALTHY_SILENCE_S = 5
 REPORTER_TERM_MS = 5000
 
@@ -25,6 +27,8 @@ class Upkeep:
         self._desk = desk
         self._name = secrets.token_hex(6)
         self._ticked_at = self._claimed_at = -float("inf")
+        self._attending: dict[str, asyncio.Task[None]] = {}
+        self._turns = asyncio.Semaphore(MAX_ATTENDED)
 
     @property
     def is_healthy(self) -> bool:
@@ -42,25 +46,39 @@ class Upkeep:
             await self._desk.store.fleet.claim_reporting(self._name, term_ms=0)
 
     async def run_forever(self) -> None:
-        store, back_at, failing = self._desk.store, None, False
+        checked = failing = False
         while True:
             try:
-                if back_at is None:
-                    await store.server.check()
-                    back_at = time.monotonic()
-                patient_s = max(0.0, back_at + PATIENCE_S - time.monotonic())
-                await self._once(patient_ms=round(patient_s * 1000))
-                failing = False
+                if not checked:
+                    await self._desk.store.server.check()
+                await self._once()
+                checked, failing = True, False
             except Exception as error:
                 if not failing:
-                    expected = isinstance(error, StoreUnavailable)
+                    expected = isinstance(error, StoreUnavailable | SetupError)
                     logger.error("tick failed", error=str(error), exc_info=not expected)
-                back_at, failing = None, True
+                checked, failing = False, True
                 await asyncio.sleep(OUTAGE_PAUSE_S)
 
-    async def _once(self, patient_ms: int) -> None:
+    async def _attend_later(self, store: Store, run_id: str, cause: Cause) -> None:
+        """A run may take long to read, and no other waits for that."""
+
+        async def in_turn() -> None:
+            try:
+                async with self._turns:
+                    with suppress(StoreUnavailable):  # the run falls due again
+                        await attend(store, run_id, cause)
+            finally:
+                del self._attending[run_id]
+
+        if run_id not in self._attending:
+            self._attending[run_id] = asyncio.create_task(in_turn())
+
+    async def _once(self) -> None:
         store = self._desk.store
-        next_due_ms = await tick(self._desk, patient_ms=patient_ms)
+        if len(self._attending) >= BATCH:  # or a mass cancel would be swept up faster than it ends
+            await asyncio.wait(self._attending.values(), timeout=IDLE_S)
+        next_due_ms = await tick(self._desk, next_within_ms=STALL_MS, attend_to=self._attend_later)
         self._ticked_at = time.monotonic()
         if self._ticked_at - self._claimed_at > 1:
             await store.fleet.claim_reporting(self._name, REPORTER_TERM_MS)

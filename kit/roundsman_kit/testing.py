@@ -31,6 +31,7 @@ from roundsman_worker.workplace import Workplace
 
 SLOTS = 64
 FOR_EVER_MS = 10**13
+LATE_WRITE_S = 2
 
 
 class TestFleet:
@@ -53,6 +54,7 @@ class TestFleet:
         self._messages: deque[RoundMessage] = deque()
         self._desk = Desk(self._store, self._messages.append, agent_grace_ms=FOR_EVER_MS)
         self._driving = False
+        self._given_up: set[asyncio.Task[Any]] = set()
         self.client = Client(store=self._store)
         """For what else a backend does: events, traces, handoffs, cancel."""
 
@@ -121,6 +123,7 @@ class TestFleet:
             if packet := handle.packet() or self._handoff_below(run_id):
                 return packet
             assert next_due_ms is not None, "a live run is always due"
+            self._portal.call(self._await_late_writes)
             self._clock.advance(max(0, next_due_ms - self._clock.now_ms()))
 
     def advance(self, seconds: float) -> None:
@@ -156,7 +159,13 @@ class TestFleet:
             while self._messages:
                 run_id, version, _ = self._messages.popleft()
                 await play_round(self._place, run_id, version)
-            await asyncio.gather(*self._place.tasks)
+            await asyncio.sleep(0)  # lets a result that came late be stored
+
+    async def _await_late_writes(self) -> None:
+        """A thread takes real time, which the clock cannot skip. One that hangs is given up on."""
+        if late := self._place.tasks - self._given_up:
+            await asyncio.wait(late, timeout=LATE_WRITE_S)
+            self._given_up |= late
 
 
 def _close(stack: ExitStack, loop_thread: int) -> None:

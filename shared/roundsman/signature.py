@@ -1,8 +1,11 @@
 """A function's parameters as a JSON schema, and a model's arguments as Python values."""
 
 import inspect
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Set
+from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
+from functools import reduce
+from operator import getitem
 from types import NoneType, SimpleNamespace
 from typing import Annotated, Any, get_args, get_type_hints
 
@@ -22,8 +25,8 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json, to_jsonable_python
 
 from roundsman.core.errors import SetupError, in_one_line
-from roundsman.core.secret_places import has_secrets
-from roundsman.core.values import Json, digest
+from roundsman.core.secret_places import Path, has_secrets
+from roundsman.core.values import Json, copied, digest, storable
 
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
@@ -77,6 +80,21 @@ class Signature:
         values = {name: getattr(parsed, f"field_{name}") for name in self._names}
         return Arguments(values, meaning(values))
 
+    def omitted(self, arguments: dict[str, Json]) -> dict[Path, Any]:
+        """The default of each parameter, and nested field, that valid arguments leave out."""
+        return dict(_omitted(arguments, self._model.model_validate_json(to_json(arguments)), ()))
+
+    def defaults(self, arguments: dict[str, Json]) -> dict[Path, Json]:
+        """Those of them that can be written out as arguments, and then mean the same."""
+        found = {}
+        for path, value in self.omitted(arguments).items():
+            with suppress(Exception):  # a validator of the user's may raise anything
+                written = storable(to_jsonable_python(value, by_alias=True))
+                read = self.read(with_values(arguments, {path: written})).canonical
+                if _at(read, path) == meaning(value):
+                    found[path] = written
+        return found
+
     def check_fits(
         self, hook: Callable[..., Any], role: str, *leading: str, some: bool = False
     ) -> None:
@@ -113,6 +131,40 @@ class Signature:
             self._names.append(name)
         config = ConfigDict(extra="forbid", allow_inf_nan=False)
         return create_model("Arguments", __config__=config, **declared)
+
+
+def with_values(arguments: dict[str, Json], values: dict[Path, Json]) -> dict[str, Json]:
+    result: dict[str, Json] = copied(arguments)
+    for (*parents, name), value in values.items():
+        _at(result, tuple(parents))[name] = value
+    return result
+
+
+def _at(value: Json, path: Path) -> Json:
+    return reduce(getitem, path, value)
+
+
+def _omitted(given: Json, parsed: Any, path: Path) -> Iterator[tuple[Path, Any]]:
+    """Walks the arguments as they were written beside the values that they became."""
+    if isinstance(given, list) and isinstance(parsed, list | tuple):
+        for index, (item, value) in enumerate(zip(given, parsed, strict=False)):
+            yield from _omitted(item, value, (*path, index))
+    elif isinstance(given, dict):
+        for name, value in _fields_of(parsed).items():
+            if name in given:
+                yield from _omitted(given[name], value, (*path, name))
+            else:
+                yield (*path, name), value
+
+
+def _fields_of(parsed: Any) -> Mapping[str, Any]:
+    """By the names that arguments give them."""
+    if isinstance(parsed, BaseModel):
+        declared = type(parsed).model_fields.items()
+        return {field.alias or name: getattr(parsed, name) for name, field in declared}
+    if is_dataclass(parsed):
+        return {field.name: getattr(parsed, field.name) for field in fields(parsed) if field.init}
+    return {str(key): item for key, item in parsed.items()} if isinstance(parsed, Mapping) else {}
 
 
 def _subclass_in(hints: tuple[Any, ...], base: type) -> type | None:

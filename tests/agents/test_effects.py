@@ -78,6 +78,8 @@ def test_a_time_out(play, release, is_async, effect, attempts, reason):
 
     work = tool(effect=effect, name="work", timeout_s=0.02)(sleeps if is_async else blocks)
     packet = play(ONE_CALL, work)
+    if effect == "idempotent" and not is_async:
+        attempts = 1  # no retry overtakes the thread
     assert (packet.reason, packet.actions[0].attempts) == (reason, attempts)
 
 
@@ -145,4 +147,5 @@ def test_a_late_result_is_shown_and_changes_nothing(fleet_of, release):
     while not (later := fleet.client.packet(packet.id)).late_results:
         time.sleep(0.01)
     assert [(late.action_id, late.result) for late in later.late_results] == [("1-1", "sent")]
-    assert later.model_copy(update={"late_results": []}) == packet
+    assert (packet.actions[0].may_still_act, later.actions[0].may_still_act) == (True, False)
+    assert later.model_copy(update={"late_results": [], "actions": packet.actions}) == packet

@@ -1,5 +1,3 @@
-from contextlib import suppress
-
 import pytest
 from pydantic import SecretStr
 
@@ -139,8 +137,6 @@ def test_an_edit_that_disturbs_a_mask_never_runs(fleet_of, provider, save, saved
     fleet = fleet_of(calling(provider, Call("save", {"row": sent})), save(approval=True))
     packet = fleet.run("Go")
     with pytest.raises(Rejected, match="secret"):
-        check_edit("save", {"row": row}, None, packet.actions[0].arguments)
-    with suppress(Rejected):
         fleet.resolve(packet, "approve", arguments={"row": row})
     assert saved == []
 
@@ -188,10 +184,12 @@ def test_an_approved_call_that_does_not_open_stops_the_run(fleet_of, provider):
         calling(provider, Call("sign_in", {"user": "root", "phrase": "sesame"})), sign_in
     )
     packet = fleet.run("Go")
-    fleet._place.sealer = Sealer()
+    right, fleet._place.sealer = fleet._place.sealer, Sealer()
     packet = fleet.resolve(packet, "approve")
     assert (packet.reason, packet.call_counts) == ("fatal_error", {})
     assert "ROUNDSMAN_SECRET_KEY" in packet.detail
+    fleet._place.sealer = right
+    assert fleet.resolve(packet, "resume").call_counts == {"sign_in": 1}
 
 
 def test_a_worker_that_cannot_learn_a_run_s_secrets_asks_no_model(fleet_of, provider):
@@ -202,3 +200,9 @@ def test_a_worker_that_cannot_learn_a_run_s_secrets_asks_no_model(fleet_of, prov
     fleet._place.sealer, fleet._place.replicas = Sealer(), type(fleet._place.replicas)()
     packet = fleet.send(packet, "What was it?")
     assert (packet.reason, len(provider.requests)) == ("fatal_error", 2)
+
+
+def test_masking_a_result_drops_no_field(fleet_of, provider):
+    row = {SECRET: 1, SECRET.encode().hex(): 2}
+    packet = fleet_of(provider.model(), spy("read", row)).run("Go")
+    assert packet.actions[0].result == {"[redacted]": 1, "[redacted] (2)": 2}

@@ -88,4 +88,4 @@ def test_its_size_is_bounded_in_bytes(remembering):
 def test_a_secret_is_not_remembered(remembering, monkeypatch):
     monkeypatch.setenv("SHOP_API_KEY", "sk-shop-0123456789")
     fleet = remembering()
-    assert told(fleet, write("Key", "sk-shop-0123456789"), read("Key"))[1] == "[redacted]"
+    assert told(fleet, write("Key", "sk-shop-0123456789"), read("Key")) == [None, None]

@@ -104,7 +104,7 @@ def test_it_takes_up_a_handoff_that_could_be_resumed(fleet_of):
     assert fleet.client.handoffs() == []
 
 
-@pytest.mark.parametrize("resolution", ["approve", "reject", "close", "expiry"])
+@pytest.mark.parametrize("resolution", ["approve", "reject", "expiry"])
 def test_it_waits_for_a_review_and_never_stands_in_for_one(fleet_of, resolution):
     fleet = fleet_of(echo(Call("pay")), pay)
     review = fleet.run("Go.")

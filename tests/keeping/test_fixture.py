@@ -29,6 +29,7 @@ def old(request, server, tmp_path):
     def read(name):
         text = (FIXTURES / f"format-{request.param}" / name).read_text("utf-8")
         text = text.replace('"/archive"', json.dumps(str(tmp_path / "archive")))
+        text = text.replace("test-fleet", "old-fleet")
         return json.loads(text.replace("http://provider.test", hosted.url))
 
     with Provider(answer, window=WINDOW) as hosted:
@@ -40,6 +41,9 @@ def old(request, server, tmp_path):
 @pytest.fixture
 def opened(old):
     load_keys(old.site, old.read("store.json"))
+    # A test fleet's heartbeat lasts for ever, but the fleet that wrote this store is gone.
+    old.site.server.redis.hdel(f"{old.site.prefix}:workers", "old-fleet")
+    finish(old.site.place.leases.renew(old.site.store, 64))
     for name, snapshot in old.read("archive.json").items():
         path = old.site.archive / old.site.prefix / name
         path.parent.mkdir(parents=True)
@@ -48,8 +52,10 @@ def opened(old):
 
 
 def like(today, recorded):
-    """Without the fields that were added since."""
+    """Without the fields that were added since. What is built anew names today's format."""
     if isinstance(today, dict) and isinstance(recorded, dict) and recorded:
+        if today.get("format") == FORMAT:
+            today = today | {"format": recorded["format"]}
         return {name: like(today[name], item) for name, item in recorded.items() if name in today}
     if isinstance(today, list) and isinstance(recorded, list) and len(today) == len(recorded):
         return list(map(like, today, recorded))

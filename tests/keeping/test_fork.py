@@ -40,6 +40,8 @@ def test_a_fork_takes_another_course_and_can_be_sent_messages(site):
     work = spy("unsafe", repeatable=True)
     fleet = site(steps, work)
     fork = fork_of(fleet, fleet.run("Go."), round=1, message="Other.")
+    assert (fork.reason, work.seen) == ("review_required", [0, 0])
+    fork = fleet.resolve(fork, "approve")
     assert work.seen == [0, 0, 1]
     assert fleet.send(fork, "More.").output == "('Other.', 'More.')"
 

@@ -103,7 +103,7 @@ def test_a_file_that_an_editor_saved_reads_the_same(site, file, encoding):
         lambda text: text.replace('"priority":0', f'"priority":{10**400}'),
         lambda text: text.replace('"hold_micros":0', f'"hold_micros":{10**30}'),
         lambda text: re.sub(r"\[\[\d+", f"[[{10**18}", text, count=1),
-        lambda text: text.replace('"record":{"format":1', '"record":{"format":2'),
+        lambda text: re.sub(r'"record":{"format":\d+', '"record":{"format":999', text),
         lambda text: text.replace('"target":"end_turn"', '"target":"executing"'),
         lambda text: text.replace('"unheard":[]', '"unheard":[],"cancelled_by":""'),
         lambda text: text.replace('"asked_limits":{}', '"asked_limits":{"max_rounds":"many"}'),

@@ -15,7 +15,8 @@ def test_a_resumed_run_repeats_nothing_and_loses_nothing(bench, name):
     after = bench.fleet.resolve(before, "resume", by="on-call", limits=ROOMIER)
 
     assert (after.run_id, bench.endings_of(after)) == (before.run_id, [before.reason, "completed"])
-    assert all(action in after.actions for action in before.actions if action.status != "planned")
+    finished = [action for action in before.actions if action.status not in ("planned", "failed")]
+    assert all(action in after.actions for action in finished)
     assert bench.model_calls == after.rounds
     assert set(Counter(bench.library.fetched).values()) == {1}
     searches = sum(action.attempts for action in after.actions if action.tool == "search")

@@ -12,7 +12,7 @@ from roundsman.store.connection import finish
 from roundsman.store.link import Link
 from roundsman.store.store import Store
 from roundsman_dispatcher.tick import Desk, tick
-from roundsman_dispatcher.upkeep import PATIENCE_S, REPORTER_TERM_MS
+from roundsman_dispatcher.upkeep import REPORTER_TERM_MS, STALL_MS
 from roundsman_worker.leases import Leases
 from roundsman_worker.round import play_round
 from roundsman_worker.workplace import OUTAGE_PAUSE_S, Workplace, through_outage
@@ -87,14 +87,11 @@ class Cluster:
         desk, wake = Desk(store, self.broker.send, AGENT_GRACE_MS), self.network.bell(_frees_work)
         await through_outage(lambda: store.fleet.claim_reporting(process.name, REPORTER_TERM_MS))
         await through_outage(store.fleet.census)
-        back_at = process.time()
         while True:
             try:
-                patient_s = max(0, back_at + PATIENCE_S - process.time())
-                due_ms = await tick(desk, patient_ms=round(patient_s * 1000))
+                due_ms = await tick(desk, next_within_ms=IDLE_S * 1000 + STALL_MS)
             except StoreUnavailable:
                 await asyncio.sleep(OUTAGE_PAUSE_S)
-                back_at = process.time()
             else:
                 due_in_s = IDLE_S if due_ms is None else store.clock.seconds_until(due_ms)
                 await nap(wake, min(max(due_in_s, 0.001), IDLE_S))

@@ -61,7 +61,7 @@ class Bench:
             await call(*command)
             return await call(*command)
 
-        self.link.connection.call = twice
+        self.link.connection.call = self.link.connection.call_durably = twice
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@ import pytest
 from roundsman.core import endings, log
 from roundsman.store.connection import finish
 from roundsman.store.journal import Fenced, Journal, OverBudget, read_run
+from tests.store.conftest import LEASE_MS
 
 
 def hold(micros):
@@ -44,10 +45,39 @@ def test_a_lease_lasts_while_it_is_renewed_and_is_fenced_once_taken_over(bench):
     assert taken.token != lease.token
 
 
-def test_a_patient_dispatcher_lets_a_live_worker_renew(bench):
+def ticking(bench, for_ms):
+    """As a dispatcher does, on a store that answers. Return what it sent."""
+    return [m for _ in range(for_ms // 500) for m in bench.tick(500, next_within_ms=1000)]
+
+
+@pytest.mark.parametrize("stalls_ms", [[8000], [600_000], [5000, 7000, 3000]])
+def test_a_stall_of_the_store_costs_a_live_worker_no_lease(bench, stalls_ms):
     lease = bench.leased()
-    assert bench.tick(after_ms=60_000, patient_ms=1500) == []
+    ticking(bench, 1500)
+    for stall_ms in stalls_ms:
+        assert bench.tick(after_ms=stall_ms, next_within_ms=1000) == []
+    assert ticking(bench, 2000) == []
     assert bench.beat(lease).lost == []
+
+
+def test_a_worker_that_died_in_a_stall_is_taken_over_soon_after(bench):
+    lease = bench.leased()
+    ticking(bench, 500)
+    bench.tick(after_ms=8000, next_within_ms=1000)
+    ticking(bench, 5500)
+    bench.beat(worker="w2")
+    assert bench.lease(*ticking(bench, 500), "w2").lost_by == "w1"
+    assert bench.beat(lease).lost == [lease.token]
+
+
+def test_a_lease_that_a_healthy_worker_dropped_expires_on_time(bench):
+    bench.leased()
+    sent = []
+    for _ in range(5):
+        bench.beat()
+        finish(bench.store.fleet.vouch("w1", LEASE_MS, is_running=True))
+        sent += ticking(bench, 1500)
+    assert len(sent) == 1
 
 
 def test_nobody_writes_to_a_leased_run_without_its_token(bench):
@@ -88,7 +118,7 @@ def test_scripts_that_are_sent_twice_act_once(bench):
     run = bench.submit()
     bench.beat()
     bench.tick()  # its second answer is empty, so the message is lost
-    del bench.link.connection.call
+    del bench.link.connection.call, bench.link.connection.call_durably
     (message,) = bench.tick(after_ms=3000)
 
     bench.send_everything_twice()

@@ -15,12 +15,13 @@ def deploy(bench, max_rounds):
     finish(bench.store.fleet.offer([Served(agent).manifest]))
 
 
-def test_a_second_job_takes_one_command(bench):
+def test_a_second_job_takes_one_script(bench):
     bench.submit()
     sent, call = [], bench.link.connection.call
-    bench.link.connection.call = lambda *command: sent.append(command) or call(*command)
+    connection = bench.link.connection
+    connection.call = connection.call_durably = lambda *words: sent.append(words) or call(*words)
     bench.submit()
-    assert len(sent) == 1
+    assert [command for command, *_ in sent] == ["INFO", "EVALSHA"]
 
 
 def test_a_deploy_binds_the_very_next_job_whichever_way_it_goes(bench):

@@ -1,9 +1,11 @@
 """The leases that a worker holds, and the heartbeat that keeps them."""
 
 import asyncio
+import math
 from collections.abc import Sequence
 
-from roundsman.core.manifest import Manifest
+from roundsman.core.manifest import Manifest, Release
+from roundsman.core.room import Room
 from roundsman.store.replies import Header, Lessee
 from roundsman.store.store import Store
 
@@ -20,6 +22,9 @@ class Lease:
         self.token = header.token
         self.cancelled_by: str | None = None
         self.lost = False
+        self.confirmed_at = -math.inf
+        """When the last write that the store accepted was sent, on the event loop's clock."""
+        self.holds_room = False
         self.has_committed = False
         self.has_mail = False
         """As of the last commit."""
@@ -41,16 +46,22 @@ class Leases:
         self.worker = worker
         self.lease_ms = lease_ms
         self.lessee = Lessee(name=worker, lease_ms=lease_ms)
-        self.may_presume = False
-        """Not when the store is nearly full, since it stops new rounds by refusing leases."""
+        self.room: Room | None = None
+        """In the store, as of the last heartbeat or commit."""
+        self.release = Release.of(manifests, queues)
         self.held: dict[str, Lease] = {}
         self.queues = queues
         self._manifests = manifests
         self._tools_only = [each.name for each in manifests if each.queue not in queues]
 
+    @property
+    def may_presume(self) -> bool:
+        """Not when the store is nearly full, since it stops new rounds by refusing leases."""
+        return self.room is not None and self.room.is_below_watermark()
+
     async def offer(self, store: Store) -> None:
         """A worker that runs only an agent's tools has no say in what that agent is."""
-        await store.fleet.offer(self._manifests, only_if_new=self._tools_only)
+        await store.fleet.offer(self._manifests, self._tools_only, self.release)
 
     async def renew(self, store: Store, slots: int, *, is_broker: bool = False) -> None:
         """Renew them all in one script. Any thread may call this, with a store of its own."""
@@ -64,8 +75,9 @@ class Leases:
             slots=slots,
             is_broker=is_broker,
             tools_only=self._tools_only,
+            release=self.release,
         )
-        self.may_presume = renewal.has_spare_memory
+        self.room = renewal.room
         for token in (*renewal.cancelled, *renewal.lost):
             lease, by = held[token], renewal.cancelled.get(token)
             lease.interrupt.get_loop().call_soon_threadsafe(lease.note, by, by is None)

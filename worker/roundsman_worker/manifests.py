@@ -21,6 +21,7 @@ def manifest_of(
     models: Sequence[Model],
     tools: Sequence[Tool[..., Any]],
     keys: Sequence[str],
+    tool_servers: Sequence[str],
 ) -> Manifest:
     tool_versions = {
         tool.name: _version(tool.definition.model_dump(), tool.rules.effect, _code(tool.function))
@@ -35,6 +36,7 @@ def manifest_of(
         limits=agent.limits,
         versions=Versions(agent=version, tools=tool_versions, model=model),
         tool_schemas={tool.name: tool.definition.parameters for tool in tools},
+        tool_servers=tuple(tool_servers),
         on_end=list(agent.on_end),
         key_digests=key_digests(keys),
         max_prompt_chars=_max_prompt_chars(models[0]) if models else None,

@@ -8,6 +8,7 @@ from typing import Any
 from roundsman.agent import Agent
 from roundsman.core.errors import SetupError
 from roundsman.core.log import Listed, Started, Submitted
+from roundsman.core.manifest import Release
 from roundsman.core.model import Model
 from roundsman.core.values import encodable
 from roundsman.scrubbing import Scrubber
@@ -54,7 +55,9 @@ class Served:
         self.secrets = [*keys, *(secret for hands in self.hands for secret in hands.secrets)]
         parts = (encodable(agent.instructions), self.answer_form.instructions)
         self.instructions = "\n\n".join(part for part in parts if part)
-        self.manifest = manifest_of(agent, self.instructions, self.models, self.tools, keys)
+        self.manifest = manifest_of(
+            agent, self.instructions, self.models, self.tools, keys, list(self.listers)
+        )
 
     def _gather_tools(self) -> None:
         self.harness_tools: list[Tool[..., Any]] = list(getattr(self.agent.harness, "tools", ()))
@@ -95,12 +98,12 @@ class Served:
 
     def as_of_today(self, kept: Model) -> Model:
         """A run's own model, with today's credentials and rate limits."""
-        today = next((model for model in self.models if model.origin == kept.origin), kept)
+        alike = [model for model in self.models if model.origin == kept.origin] or [kept]
+        today = next((model for model in alike if model.api_key_env == kept.api_key_env), alike[0])
         extras = {key: today.options[key] for key in UNSTORED_OPTIONS if key in today.options}
-        rates = {
-            name: getattr(today, name) for name in ("requests_per_minute", "tokens_per_minute")
-        }
-        return kept.model_copy(update={"options": kept.options | extras, **rates})
+        names = ("api_key_env", "requests_per_minute", "tokens_per_minute")
+        terms = {name: getattr(today, name) for name in names}
+        return kept.model_copy(update={"options": kept.options | extras, **terms})
 
     @asynccontextmanager
     async def alive(
@@ -140,8 +143,10 @@ class Roster(dict[str, Served]):
         for agent in every:
             self[agent.name] = Served(agent, settings, queues=wanted)
         whole = [served for served in self.values() if not served.tools_only]
-        self.queues = sorted(wanted | {q for s in whole for hands in s.hands for q in hands.queues})
         self.manifests = [served.manifest for served in self.values()]
+        of_hands = {queue for served in whole for hands in served.hands for queue in hands.queues}
+        shared = sorted(wanted | of_hands)
+        self.queues = [*shared, Release.of(self.manifests, shared).queue]
         self.scrubber = settings.scrubber.knowing(s for each in self.values() for s in each.secrets)
 
 

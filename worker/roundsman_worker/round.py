@@ -9,17 +9,21 @@ import structlog
 
 from roundsman.core import endings, log
 from roundsman.core.errors import StoreUnavailable
+from roundsman.core.run import Run
 from roundsman.core.states import SUCCESSES
 from roundsman.logs import get_logger
 from roundsman.store.journal import Fenced
+from roundsman_worker.quarantine import must_run_alone
 from roundsman_worker.replicas import Kept
 from roundsman_worker.spans import round_span
 from roundsman_worker.steps.act import act
 from roundsman_worker.steps.assess import assess
 from roundsman_worker.steps.decide import decide
-from roundsman_worker.steps.isolate import lane
 from roundsman_worker.steps.lease import ask_for_lease, pass_on, presume_lease
-from roundsman_worker.steps.pauses import ForChildren, Hop, Pause, Wait
+from roundsman_worker.steps.overtaking import await_earlier_writes
+from roundsman_worker.steps.pauses import ForChildren, Hop, Pause, Wait, look_again
+from roundsman_worker.steps.releases import better_release
+from roundsman_worker.steps.secret_arguments import unreadable_secrets
 from roundsman_worker.workplace import Round, Workplace
 
 logger = get_logger(__name__)
@@ -60,6 +64,9 @@ async def _play(round: Round) -> None:
             await _persist(round, await _advance(round))
     finally:
         del place.leases.held[round.lease.token]
+        place.quarantine.leave(round.lease.token)
+        if round.if_unsaved:
+            round.if_unsaved()
     if place.snapshots:
         await place.snapshots.after_round(round.run)
 
@@ -68,37 +75,49 @@ async def _advance(round: Round) -> Pause | None:
     """Take the run as far as one turn goes, or until it must pause."""
     run, served = round.run, round.served
     await _pick_up(round)
+    if _may_go_on(round) and (pause := await better_release(round) or await _screen(round)):
+        return pause
+    if run.terms is None and not served.tools_only:
+        round.add(served.terms(run.job, round.scrubber))
     if run.needs_turn and _may_go_on(round):
-        pause: Pause | None = Hop(served.agent.queue) if served.tools_only else await decide(round)
-        if pause:
+        pause = Hop(served.agent.queue) if served.tools_only else await decide(round)
+        if pause := pause or (await better_release(round) if run.open_actions else None):
             return pause
     if run.needs_turn or endings.due_stop(run):
         return None
-
     round.move("executing", "acting on the turn")
-    async with lane(round):
-        pause = await act(round)
-        stops = endings.blocking_stop(run) or round.lease.cancelled_by
-        if (stops and not run.delegations) or not run.open_actions:
-            if served.tools_only:
-                return Hop(served.agent.queue)
-            await assess(round)
+    pause = await act(round)
+    stops = endings.blocking_stop(run) or round.lease.cancelled_by
+    if (stops and not run.delegations) or not run.open_actions:
+        if served.tools_only:
+            return Hop(served.agent.queue)
+        await assess(round)
     return pause
+
+
+async def _screen(round: Round) -> Pause | None:
+    """A run that may be killing its workers waits, with no slot, for its turn among suspects."""
+    if not round.place.quarantine.enter(round.run, round.lease.token):
+        return look_again(round.run, round.now_ms)
+    if must_run_alone(round.run):
+        round.add(log.Isolated())
+        await round.save()
+    return None
 
 
 async def _pick_up(round: Round) -> None:
     run, lost_by = round.run, round.lease.header.lost_by
-    if run.terms is None and not round.served.tools_only:
-        round.add(round.served.terms(run.job, round.scrubber))
     if round.lease.header.sent > len(run.messages):
         await round.hear()
+    if run.stop is None and (stop := unreadable_secrets(round)):
+        round.add(stop)
     if lost_by is None:
         round.move("ready", "its wait is over")
         return
     logger.info("taking over", lost_by=lost_by)
     round.add(log.TakenOver(worker=lost_by))
     stopped = round.place.is_known_dead(lost_by)
-    round.journal.extend(endings.settle_lost_work(run, may_still_act=not stopped))
+    round.journal.extend(endings.settle_lost_work(run, may_still_act=not stopped, worker=lost_by))
     round.move("ready", "taken over")
     await round.save()
 
@@ -111,7 +130,10 @@ async def _persist(round: Round, pause: Pause | None) -> None:
     run, place = round.run, round.place
     round.journal.time("queue_wait", run.job.queue, round.lease.header.waited_ms)
     round.journal.time("round", run.job.agent, round.now_ms - round.began_ms)
-    if stop := await _ending(round):
+    stop = await _ending(round)
+    if stop and _lets_others_act(run, stop) and (held_up := await await_earlier_writes(round)):
+        stop, pause = (held_up, None) if isinstance(held_up, log.Stop) else (None, held_up)
+    if stop:
         round.journal.extend(endings.end(run, stop, round.now_ms))
         await round.release("ended")
         logger.info("run ended", agent=run.job.agent, reason=run.state, rounds=run.rounds)
@@ -132,6 +154,12 @@ async def _persist(round: Round, pause: Pause | None) -> None:
             await pass_on(round)
             return
     place.replicas.keep(Kept(round.journal.replica, round.now_ms, quiet_lease=None))
+
+
+def _lets_others_act(run: Run, stop: log.Stop) -> bool:
+    """A backend acts on a success, and a parent on its child's ending, with no person between."""
+    goes_to_parent = run.job.ancestors and stop.reason not in ("user_cancel", "effect_unknown")
+    return stop.reason in SUCCESSES or bool(goes_to_parent)
 
 
 async def _ending(round: Round) -> log.Stop | None:

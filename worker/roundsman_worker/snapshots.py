@@ -39,10 +39,11 @@ class Snapshots:
         if self.every_round or run.latest_actions or (run.ending and run.ledger):
             await self.write(run)
 
-    async def write(self, run: Run) -> None:
-        await asyncio.to_thread(self._write, run)
+    async def write(self, run: Run) -> bool:
+        """Return whether it was written."""
+        return await asyncio.to_thread(self._write, run)
 
-    def _write(self, run: Run) -> None:
+    def _write(self, run: Run) -> bool:
         root_id, link = run.job.root_id, self.store.link
         try:
             known = link.key("snapshot_dirs"), str(self.folder.path)
@@ -56,3 +57,5 @@ class Snapshots:
         except Exception as error:
             if getattr(error, "code", None) != "no_such_run":  # it was erased as it ended
                 logger.error("snapshot not written", error=str(error))
+            return False
+        return True

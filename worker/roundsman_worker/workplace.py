@@ -15,11 +15,11 @@ from roundsman.store.replies import Place, RoundMessage
 from roundsman.store.store import Store
 from roundsman.tools import Tool
 from roundsman_worker.hands.inside import Inside
-from roundsman_worker.hands.lanes import Lanes
 from roundsman_worker.hands.toolbox import Toolbox
 from roundsman_worker.identity import is_known_dead
 from roundsman_worker.leases import Lease, Leases
 from roundsman_worker.models.contract import Asker
+from roundsman_worker.quarantine import Quarantine
 from roundsman_worker.replicas import Replicas
 from roundsman_worker.roster import Served
 from roundsman_worker.sealing import Hidden, Sealer
@@ -45,7 +45,7 @@ class Workplace:
     sealer: Sealer = field(default_factory=Sealer)
     snapshots: Snapshots | None = None
     draining: bool = False
-    lanes: Lanes = field(default_factory=Lanes)
+    quarantine: Quarantine = field(default_factory=Quarantine)
     tasks: set[asyncio.Task[Any]] = field(default_factory=set)
     """What a drain waits for."""
 
@@ -81,7 +81,8 @@ class Round:
         self.scrubber = place.scrubber
         self.began_ms = self.now_ms
         self.if_unsaved: Callable[[], None] | None = None
-        """Called if the next write is fenced out."""
+        """Called if the round fails before its next save, to tell what became of a write."""
+        self.storing_result = asyncio.Lock()
         self._writing = asyncio.Lock()
         if self.run.sealed or self.run.secrets:
             self.learn_secrets(map(place.sealer.open, self.run.sealed[self.run.unsealed :]))
@@ -153,34 +154,37 @@ class Round:
             # A neighbouring read's commit may have taken these entries along.
             if self.journal.has_unwritten or self.lease.lost:
                 await self._commit(self.journal.seal("leased"))
+                self.if_unsaved = None
 
     async def release(
         self, place: Place, due_ms: int | None = None, queue: str | None = None
     ) -> bool:
         """Save, and give up the lease. Return whether its next message is ours to send."""
-        return await self._commit(self.journal.seal(place, due_ms, queue))
+        must_send = await self._commit(self.journal.seal(place, due_ms, queue))
+        self.if_unsaved = None
+        return must_send
 
-    async def save_intents(self, *, durable: bool) -> None:
-        """Save, and be sure that the lease was still good a moment ago."""
+    async def confirm_lease(self) -> bool:
+        """Whether the lease was still good a moment ago. If the store is too slow to say, no."""
         loop, stale_s = asyncio.get_running_loop(), self.place.leases.lease_ms / 2000
         async with self._writing:
             for _ in range(MAX_LEASE_CHECKS):
-                sent_at = loop.time()
-                await self._commit(self.journal.seal("leased"), durable)
-                if loop.time() - sent_at < stale_s:
-                    return
+                if loop.time() - self.lease.confirmed_at < stale_s:
+                    break
+                await self._commit(self.journal.seal("leased"))
+            return loop.time() - self.lease.confirmed_at < stale_s
 
-    async def _commit(self, write: Write, durable: bool = False) -> bool:
-        if_unsaved, self.if_unsaved = self.if_unsaved, None
+    async def _commit(self, write: Write) -> bool:
+        lease, sent_at = self.lease, asyncio.get_running_loop().time()
         try:
-            if self.lease.lost:
+            if lease.lost:
                 raise Fenced(self.run.id)
-            committed = await through_outage(lambda: self.journal.send(write, durable))
+            committed = await through_outage(lambda: self.journal.send(write))
         except Fenced:
-            self.lease.note(lost=True)
-            if if_unsaved:
-                if_unsaved()
+            lease.note(lost=True)
             raise
-        self.lease.note(committed.cancelled_by)
-        self.lease.has_committed, self.lease.has_mail = True, committed.has_mail
+        lease.note(committed.cancelled_by)
+        lease.has_committed, lease.has_mail = True, committed.has_mail
+        lease.confirmed_at, lease.holds_room = sent_at, committed.holds_room
+        self.place.leases.room = committed.room
         return committed.must_send

@@ -37,6 +37,8 @@ _STATUSES = {
     "not_an_option": 409,
     "not_a_root": 409,
     "not_ended": 409,
+    "still_running": 409,
+    "stopped": 409,
     "prompt_too_long": 413,
     "too_large": 413,
     "inbox_full": 429,
@@ -45,6 +47,7 @@ _STATUSES = {
     "archive_unavailable": 503,
     "store_evicts": 503,
     "store_full": 503,
+    "store_not_durable": 503,
     "store_unavailable": 503,
 }
 """Any other code finds fault with what was asked, and is a 422."""

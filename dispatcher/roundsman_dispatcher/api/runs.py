@@ -7,6 +7,7 @@ from pydantic import Base64Bytes, BaseModel, Field
 
 from roundsman import Attachment, LogEntry, Packet, Rejected, RunInfo
 from roundsman.client.attachments import MAX_FILES
+from roundsman.client.reading import entries_after, last_entries
 from roundsman.core.states import Live, Reason
 from roundsman.core.tenants import MAX_PRIORITY
 from roundsman.core.values import Json
@@ -15,6 +16,8 @@ from roundsman_dispatcher.api.access import Caller, VisibleRun
 from roundsman_dispatcher.api.bodies import Body, Signed
 from roundsman_dispatcher.api.guard import GuardedRoute, needs
 from roundsman_dispatcher.api.paging import DEFAULT_LIMIT, Cursor, Limit, Name, Page
+
+LOG_PAGE_CHARS = 10_000_000
 
 router = APIRouter(prefix="/runs", tags=["runs"], route_class=GuardedRoute)
 
@@ -46,7 +49,7 @@ class Job(Body):
 
 class Message(Body):
     text: str
-    seen_version: int | None = None
+    seen_version: int | None = Field(None, ge=0, le=10**12)
     """The run's `version` as the sender saw it. The message is refused if it was stopped since."""
 
 
@@ -120,10 +123,15 @@ async def read_log(
     limit: Limit = DEFAULT_LIMIT,
 ) -> Page[LogEntry]:
     """The log's entries, oldest first. With `last` or `before`, there is one page."""
-    most = limit if last or before else limit + 1
-    found = await caller.client.run(run.id).log(after=cursor, last=last, before=before, limit=most)
-    entries = [_without_terms(entry) for entry in found[: last or limit]]
-    return Page(items=entries, next_cursor=entries[-1].cursor if found[len(entries) :] else None)
+    runs, more = caller.store.runs, False
+    if not (last or before):
+        found, more = await entries_after(runs, run.id, cursor, limit, LOG_PAGE_CHARS)
+    elif cursor:
+        raise Rejected("invalid_cursor", "Give either `cursor`, or `last` and `before`.")
+    else:
+        found = await last_entries(runs, run.id, last or limit, before, LOG_PAGE_CHARS)
+    entries = [_without_terms(entry) for entry in found]
+    return Page(items=entries, next_cursor=entries[-1].cursor if more else None)
 
 
 def _without_terms(entry: LogEntry) -> LogEntry:
@@ -139,7 +147,9 @@ async def send_message(
     run: VisibleRun, message: Message, caller: Caller, key: IdempotencyKey = None
 ) -> Receipt:
     """Steer a live run at its next round, or reopen a finished one."""
-    await caller.client.run(run.id).send(message.text, by=caller.token.name, idempotency_key=key)
+    await caller.client.run(run.id).send(
+        message.text, by=caller.token.name, idempotency_key=key, seen_version=message.seen_version
+    )
     return Receipt(id=run.id, waits_on=run.packet_id if run.deaf else None)
 
 

@@ -49,6 +49,7 @@ for command in (
     keeping.fork,
     replay.replay,
     keeping.erase,
+    keeping.recover,
     report.report,
     outbox.outbox,
     doctor.doctor,

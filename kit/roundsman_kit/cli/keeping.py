@@ -1,4 +1,4 @@
-"""The verbs that copy a run, take one in, or erase it."""
+"""The verbs that copy a run, take one in, erase it, or hold runs after a restore."""
 
 import sys
 from pathlib import Path
@@ -9,6 +9,7 @@ import typer
 from roundsman.store.connection import finish
 from roundsman.store.copying import take_snapshot
 from roundsman.store.files import encode, load
+from roundsman.store.recovery import hold_restored_runs
 from roundsman.store.restoring import import_snapshot
 from roundsman_kit.cli.options import AsJson, RunId, login
 from roundsman_kit.cli.session import open_session
@@ -101,3 +102,21 @@ def erase(
     for run_id in erased.live:
         err.line(f"{run_id} is live: cancel it, and erase again.")
     raise typer.Exit(1 if erased.live else 0)
+
+
+def recover(
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask at a terminal.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Hold every live run for review. Run it after a restore from backup, before workers start."""
+    question = "Hold every live run for review, and have each of its writes need approval?"
+    if sys.stdin.isatty() and not yes and not typer.confirm(question, err=True):
+        raise typer.Exit(1)
+    with open_session() as session:
+        recovered = finish(hold_restored_runs(session.store))
+    if as_json:
+        print_json(recovered)
+    else:
+        held, marked = count(len(recovered.held), "live run"), count(len(recovered.marked), "other")
+        out.line(f"Held {held} for review, and marked {marked} that may go on.")
+        err.line("Workers may start now. `roundsman handoffs` lists what waits for a person.")

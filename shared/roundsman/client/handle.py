@@ -28,11 +28,12 @@ from roundsman.store.copying import runs_below, take_snapshot
 from roundsman.store.files import encode, write_atomically
 from roundsman.store.formats import parse
 from roundsman.store.replies import Header, Line
-from roundsman.store.runs import PAGE, not_a_root
+from roundsman.store.runs import not_a_root
 from roundsman.store.store import Store
 
 T = TypeVar("T")
 
+ANONYMOUS = "a client"
 MAX_NOTE_CHARS = 300
 OUTAGE_PATIENCE_S = 60
 """How long a follower rides out a store that went away while it was following."""
@@ -44,6 +45,7 @@ class AsyncRunHandle:
         self.id = id
         self._store = store
         self._scrubber = scrubber
+        self._cancelled_as: str | None = None
 
     def __repr__(self) -> str:
         return f"<run {self.id}>"
@@ -51,25 +53,44 @@ class AsyncRunHandle:
     async def info(self) -> RunInfo:
         return RunInfo.of(await self._header())
 
-    async def cancel(self, *, by: str = "a client", note: str | None = None) -> bool:
+    async def cancel(self, *, by: str = ANONYMOUS, note: str | None = None) -> bool:
         """Ask the run to stop. False if it was already over."""
         why = one_line(self._scrubber.text(encodable(note or "")), MAX_NOTE_CHARS)
         who = f"{checked_name(by)} ({why})" if why else checked_name(by)
+        self._cancelled_as = by
         return await self._store.runs.cancel(self.id, who)
 
     async def send(
-        self, text: str, *, by: str = "a client", idempotency_key: str | None = None
+        self,
+        text: str,
+        *,
+        by: str = ANONYMOUS,
+        idempotency_key: str | None = None,
+        seen_version: int | None = None,
     ) -> None:
-        """Steer a live run at its next round, or reopen a finished one."""
+        """Steer a live run at its next round, or reopen a finished one.
+
+        It is refused while someone else's cancel is pending. With `seen_version`, the version that
+        the sender last saw, it is also refused if the run was cancelled or closed since.
+        """
+        if not isinstance(seen_version, int | None):
+            raise Rejected("invalid_version", "seen_version must be a whole number.")
         header = await self._header()
         if header.parent_id:
             raise not_a_root(header)
         manifest = await self._store.fleet.manifest(header.agent)
         message = self._message(text, by, manifest, await self._store.runs.job(self.id))
-        await self._store.runs.send(self.id, message, idempotency_key)
+        named = by if by != ANONYMOUS and seen_version is None else None
+        await self._store.runs.send(
+            self.id,
+            message,
+            idempotency_key,
+            seen_version=seen_version,
+            canceller=self._cancelled_as or named,
+        )
 
     async def fork(
-        self, *, round: int | None = None, message: str | None = None, by: str = "a client"
+        self, *, round: int | None = None, message: str | None = None, by: str = ANONYMOUS
     ) -> "AsyncRunHandle":
         """Start a new run from the end of a round. No write of this run is made again."""
         store, runs = self._store, self._store.runs
@@ -103,7 +124,8 @@ class AsyncRunHandle:
         """Entries, oldest first: `after` a cursor, or the `last` N (`before` an action)."""
         await self._header()
         if last is None and before is None:
-            return await entries_after(self._store.runs, self.id, after, max(0, limit))
+            entries, _ = await entries_after(self._store.runs, self.id, after, max(0, limit))
+            return entries
         if after is not None:
             raise Rejected("invalid_cursor", "Give either `after`, or `last` and `before`.")
         most = limit if last is None else last
@@ -134,13 +156,14 @@ class AsyncRunHandle:
         if version > header.version:
             raise Rejected("invalid_cursor", f"Run {self.id} has had no event {after}.")
         while True:
-            lines = await self._through_outage(partial(runs.page, self.id, version, position))
+            read = partial(runs.read_page, self.id, f"{version}-{position}")
+            lines, more = await self._through_outage(read)
             for line in lines:
                 for index, event in enumerate(await self._events_at(line)):
                     if (line.version, line.position, index) > seen:
                         yield event
                 version, position = line.version, line.position + 1
-            if len(lines) == PAGE or (header.archived and await runs.thaw(self.id)):
+            if more or (header.archived and await runs.thaw(self.id)):
                 continue
             if header.version < version:  # the log has moved on since the header was read
                 header = await self._through_outage(self._header)
@@ -155,7 +178,8 @@ class AsyncRunHandle:
         return await self._rows(self.id, depth=0)
 
     async def _rows(self, run_id: str, depth: int) -> list[TraceRow]:
-        records = [parse(Record, line.text) async for line in self._store.runs.records(run_id)]
+        lines = self._store.runs.records(run_id, outline=True)
+        records = [parse(Record, line.text) async for line in lines]
         rows = []
         for row in trace(records) if records else ():
             rows.append(replace(row, depth=depth))

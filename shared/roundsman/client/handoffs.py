@@ -61,8 +61,9 @@ class HandoffDesk:
     ) -> Packet:
         """Take one of a packet's options, and return the packet as it now stands.
 
-        close: `note`. resume: `limits`, `message`, `allow`. approve: `action_id`, `arguments`,
-        `message`. reject: `action_id`, `message`. settle: `action_id`, `happened`, `result`.
+        close: `note`. resume: `limits`, `message`, `allow`, `retry`. approve: `action_id`,
+        `arguments`, `message`. reject: `action_id`, `message`. settle: `action_id`, `happened`,
+        `result`.
         """
         decision = resolutions.read_decision(resolution, by, details)
         return await self._decide(packet_id, decision, dry_run=False)
@@ -112,27 +113,40 @@ class HandoffDesk:
     async def _decide(
         self, packet_id: str, decision: resolutions.Decision, dry_run: bool
     ) -> Packet:
-        manifest = await self._store.fleet.manifest((await self.packet(packet_id)).agent)
+        packet = await self.packet(packet_id)
+        resolutions.check_stopped(packet, decision)
+        manifest = await self._store.fleet.manifest(packet.agent)
         decision = decision.model_copy(update=scrubbed(dict(decision), self._scrubber, manifest))
 
         def entries(run: Run) -> Iterator[Entry]:
             for entry in resolutions.resolve(run, packet_id, decision, self._store.clock.now_ms()):
                 if isinstance(entry, Approved) and entry.arguments is not None:
-                    check_edit(run.actions[entry.action_id].tool, entry.arguments, manifest)
+                    call = run.actions[entry.action_id].call
+                    check_edit(call.name, entry.arguments, manifest, call.arguments)
                 yield entry
 
-        return await self._change(packet_id, entries, dry_run)
+        return await self._change(packet_id, entries, dry_run, stops=decision.resolution == "close")
 
     async def _change(
-        self, packet_id: str, entries: Callable[[Run], Iterator[Entry]], dry_run: bool = False
+        self,
+        packet_id: str,
+        entries: Callable[[Run], Iterator[Entry]],
+        dry_run: bool = False,
+        *,
+        stops: bool = False,
     ) -> Packet:
         run_id = (await self.packet(packet_id)).run_id
         for _ in range(MAX_RACES):
             journal = await Journal.open(self._store, run_id)
-            journal.extend(entries(journal.run))
+            journal.extend(entries(run := journal.run))
+            heard_all = False
+            if stops:  # a message that is left unread would reopen the run, and so undo this
+                inbox = await self._store.runs.inbox(run_id, len(run.messages))
+                journal.extend(inbox.before_cancel)
+                heard_all = inbox.cancelled_by is None
             try:
                 if journal.has_unwritten and not dry_run:
-                    await journal.commit("ended" if journal.run.ending else "queued")
+                    await journal.commit("ended" if run.ending else "queued", heard_all=heard_all)
             except Fenced:
                 continue  # someone else was first: see what is left to decide
             return await self.packet(packet_id)

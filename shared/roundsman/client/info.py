@@ -25,6 +25,8 @@ class RunInfo(Data):
     packet_id: str | None
     handoff_open: bool
     archived: bool
+    stopping_by: str | None = None
+    """Who has cancelled it, until it has stopped."""
 
     @classmethod
     def of(cls, header: Header) -> "RunInfo":
@@ -34,4 +36,5 @@ class RunInfo(Data):
             spend_usd=in_usd(header.spent_micros + header.spent_below_micros),
             created_at=as_datetime(header.created_ms),
             handoff_open=header.handoff,
+            stopping_by=header.cancelled_by,
         )

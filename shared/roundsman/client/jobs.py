@@ -110,17 +110,14 @@ def scrubbed(said: Json, scrubber: Scrubber, manifest: Manifest | None) -> Json:
 
 
 def check_edit(
-    tool: str,
-    arguments: dict[str, Json],
-    manifest: Manifest | None,
-    shown: dict[str, Json] | None = None,
+    tool: str, arguments: dict[str, Json], manifest: Manifest | None, shown: dict[str, Json]
 ) -> None:
     """Refuse an edit that would store a secret or could not run. `shown` is what was edited."""
     from jsonschema import Draft202012Validator  # slow to import, and seldom needed
 
     schema = manifest.tool_schemas.get(tool) if manifest else None
     secret = secrets_in(arguments, schema)
-    if schema is None and shown is not None:
+    if schema is None:
         # With no schema, only a field that was shown in the clear is known to be no secret.
         secret = dict(_unknown_or_masked(arguments, shown))
     for path, value in secret.items():

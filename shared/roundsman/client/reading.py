@@ -1,5 +1,6 @@
 """Reads a run's log by position."""
 
+import math
 import re
 from collections.abc import Iterator
 from datetime import datetime
@@ -23,19 +24,27 @@ class LogEntry(Data):
     data: dict[str, Json]
 
 
-async def entries_after(runs: Runs, run_id: str, cursor: str | None, most: int) -> list[LogEntry]:
+async def entries_after(
+    runs: Runs, run_id: str, cursor: str | None, most: int, max_chars: float = math.inf
+) -> tuple[list[LogEntry], bool]:
+    """The entries, and whether more follow. It stops early once it has read `max_chars`."""
     if not (match := _CURSOR.fullmatch(str(cursor or "0.0"))):
         raise Rejected("invalid_cursor", f"{cursor!r} is not the cursor of a log entry.")
     version, index = int(match[1]), int(match[2])
     found: list[LogEntry] = []
     async for line in runs.records(run_id, version):
-        found += _entries_of(line)[index + 1 if line.version == version else 0 :]
-        if len(found) >= most:
-            break
-    return found[:most]
+        if found and max_chars <= 0:
+            return found, True
+        found += (new := _entries_of(line)[index + 1 if line.version == version else 0 :])
+        max_chars -= len(line.text) if new else 0
+        if len(found) > most:
+            return found[:most], True
+    return found, False
 
 
-async def last_entries(runs: Runs, run_id: str, most: int, before: str | None) -> list[LogEntry]:
+async def last_entries(
+    runs: Runs, run_id: str, most: int, before: str | None, max_chars: float = math.inf
+) -> list[LogEntry]:
     """`before` is an action, which enters the log with the turn that proposed it."""
     found: list[LogEntry] = []
     async for line in runs.records_backwards(run_id):
@@ -46,6 +55,8 @@ async def last_entries(runs: Runs, run_id: str, most: int, before: str | None) -
                 before = None
         if before is None and len(found) >= most:
             break
+        if before is None and (max_chars := max_chars - len(line.text)) < 0:
+            raise Rejected("too_large", "Those entries are too large for one page: ask for fewer.")
     if before is not None:
         raise Rejected("no_such_action", f"Run {run_id} has no action {before!r}.")
     return found[:most][::-1]

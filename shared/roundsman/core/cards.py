@@ -51,6 +51,8 @@ def _shared_cause(packet: Packet) -> list[str] | None:
             return [packet.versions.model]
         case "fatal_error":
             return [packet.versions.model, _PARTICULARS.sub("", packet.detail)]
+        case "effect_unknown" | "budget_exhausted" if packet.limit_hit in ("restored", "maxmemory"):
+            return [packet.limit_hit]
         case "tool_exhausted":
             return [failing]
         case "budget_exhausted" if packet.limit_hit == "monthly_usd":

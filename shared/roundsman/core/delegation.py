@@ -44,6 +44,7 @@ def child_job(run: Run, action: ActionState, child: Manifest, task: str) -> Subm
             "prompt": task,
             "attachments": (),
             "standing": tuple(run.standing),
+            "writes_to_review": tuple(sorted(run.writes_to_review)),
             "ancestors": (Ancestor(run_id=run.id, agent=run.job.agent), *run.job.ancestors),
             "asked_limits": inherited,
             "limits": child.limits.tightest(inherited),

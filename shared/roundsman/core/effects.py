@@ -18,11 +18,17 @@ def attempt_ended(
     result: Json = None,
     error: str | None = None,
     may_still_act: bool = False,
+    running_on: str | None = None,
 ) -> list[Entry]:
     """Record an outcome, and close the action if there is nothing more to try."""
-    entries: list[Entry] = [
-        AttemptEnded(action_id=action.id, outcome=outcome, error=error, may_still_act=may_still_act)
-    ]
+    ended = AttemptEnded(
+        action_id=action.id,
+        outcome=outcome,
+        error=error,
+        may_still_act=may_still_act,
+        running_on=None if action.effect == "read" else running_on,
+    )
+    entries: list[Entry] = [ended]
     if outcome == "returned":
         entries.append(action.closed("succeeded", result=result))
     elif outcome in ("tool_error", "raised") and _surely_failed(action, outcome):
@@ -42,7 +48,7 @@ def way_forward(
     safe_to_repeat = not action.in_doubt or "unsafe" not in (effect, action.effect)
     # A worker's death may be a neighbour's doing, so it uses up no retry of a tool that has any.
     spared = action.outcomes["abandoned"] + (action.outcomes["lost"] if retries else 0)
-    failures = action.attempts - spared
+    failures = action.tries - spared
     if safe_to_repeat and failures <= retries and action.outcome != "tool_error":
         return "retry"
     if action.in_doubt and can_reconcile and not action.reconciled:
@@ -57,7 +63,7 @@ def give_up(action: ActionState, *, contained: bool = False) -> list[Entry]:
         return [action.closed("unknown", error=action.error), unknown_effect(action)]
     if action.outcome == "tool_error":
         return [action.closed("failed", error=action.error)]
-    tries = "its one attempt" if action.attempts == 1 else f"all {action.attempts} attempts"
+    tries = "its one attempt" if action.tries == 1 else f"all {action.tries} attempts"
     return [
         action.closed("failed", error=action.error),
         Stop(reason="tool_exhausted", detail=f"{action.tool} failed in {tries}: {action.error}"),
@@ -69,10 +75,18 @@ def unknown_effect(action: ActionState) -> Stop:
     return Stop(reason="effect_unknown", detail=detail)
 
 
+def still_running(action: ActionState) -> Stop:
+    detail = (
+        f"An attempt of {action.tool} is still running on {action.running_on}, and may yet take "
+        "effect. No other write can begin until it ends, or that worker is stopped."
+    )
+    return Stop(reason="effect_unknown", detail=detail, limit_hit="still_running")
+
+
 def retry_at_ms(action: ActionState) -> int:
     if action.outcome in ("lost", "abandoned"):
         return 0
-    return action.outcome_at_ms + backoff_ms(action.attempts, action.idempotency_key)
+    return action.outcome_at_ms + backoff_ms(action.tries, action.idempotency_key)
 
 
 def backoff_ms(failures: int, seed: str) -> int:

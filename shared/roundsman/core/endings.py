@@ -12,6 +12,11 @@ MAX_DETAIL_CHARS = 600
 CRASHES_ALONE_TOLERATED = 1
 
 CRASH_LOOP = Stop(reason="fatal_error", detail="The run is in a crash loop: it kills its workers.")
+RESTORED = Stop(
+    reason="effect_unknown",
+    detail="The store was restored from a backup. The run may have done more than is shown here.",
+    limit_hit="restored",
+)
 
 
 def due_stop(run: Run) -> Stop | None:
@@ -50,7 +55,8 @@ def timed_out(run: Run) -> Stop:
     detail = f"The run used up its {run.limits.max_seconds:g} seconds."
     unserved = [action for action in run.open_actions if action.cleared and not action.attempts]
     if unserved and run.state == "waiting":
-        detail += f" A call to {unserved[0].tool} was still waiting for a worker or for money."
+        waited_for = "a worker, for money or for room in Redis"
+        detail += f" A call to {unserved[0].tool} was still waiting for {waited_for}."
     return Stop(reason="timed_out", detail=detail, limit_hit="max_seconds")
 
 
@@ -83,20 +89,24 @@ def _spent(run: Run) -> Stop | None:
 # The functions below read the run as they go: apply each entry before taking the next.
 
 
-def settle_lost_work(run: Run, *, may_still_act: bool) -> Iterator[Entry]:
+def settle_lost_work(
+    run: Run, *, may_still_act: bool, worker: str | None = None
+) -> Iterator[Entry]:
     """Account for whatever a worker had in flight when it lost its lease."""
     if run.meter.asked:
         yield budget.lost_ask(run.meter.asked, "the worker was lost during the call")
     for action in run.latest_actions:
         if action.in_flight:
             error = "the worker was lost during the call"
+            running_on = worker if may_still_act else None
             yield from effects.attempt_ended(
-                action, "lost", error=error, may_still_act=may_still_act
+                action, "lost", error=error, may_still_act=may_still_act, running_on=running_on
             )
 
 
-def end(run: Run, stop: Stop, now_ms: int) -> Iterator[Entry]:
-    yield from settle_lost_work(run, may_still_act=True)
+def end(run: Run, stop: Stop, now_ms: int, lost_by: str | None = None) -> Iterator[Entry]:
+    """`lost_by` is the worker that lost the run's last lease, if the log does not yet say so."""
+    yield from settle_lost_work(run, may_still_act=True, worker=lost_by)
     for action in run.open_actions:
         if action.in_doubt:
             yield action.closed("unknown", error=action.error)
@@ -108,7 +118,8 @@ def end(run: Run, stop: Stop, now_ms: int) -> Iterator[Entry]:
     over = stop.reason in (*SUCCESSES, "user_cancel")
     review = stop.reason == "review_required"
     # A child's other failures are its parent's to deal with.
-    over |= bool(run.job.ancestors) and not (review or run.unknown_actions)
+    in_doubt = stop.reason == "effect_unknown" or bool(run.unknown_actions)
+    over |= bool(run.job.ancestors) and not (review or in_doubt)
     if over:
         yield from drop_open_actions(run)
     yield run.moved(stop.reason, "ended")

@@ -38,33 +38,42 @@ def history(
         raise Rejected("no_such_round", message)
 
     later = (action for action in source.ledger if action.round > round)
-    standing = (*source.standing, *_writes(later, below))
+    standing = (*source.standing, *map(_standing, _writes(later, below)))
+    used = source.writes_to_review | {action.tool for action in _writes(source.ledger, below)}
+    forked = log.Forked(
+        run_id=fork_id, source=source.id, standing=standing, writes_to_review=tuple(sorted(used))
+    )
     return [
         (now_ms, log.Inherited(source=source.id)),
         *(each for each in entries[: ends[round]] if not isinstance(each[1], _NOT_INHERITED)),
-        (now_ms, log.Forked(run_id=fork_id, source=source.id, standing=standing)),
+        (now_ms, forked),
         *([(now_ms, _told_of(standing))] if standing else []),
     ]
 
 
-def _writes(actions: Iterable[ActionState], below: Mapping[str, Run]) -> Iterator[log.Standing]:
+def _writes(actions: Iterable[ActionState], below: Mapping[str, Run]) -> Iterator[ActionState]:
     """A sub-agent's count, however it ended. A sandbox's do not, since the fork gets a new one."""
     for action in actions:
         if action.delegated and action.child_id in below:
             yield from _writes(below[action.child_id].ledger, below)
         outside = action.effect not in (None, "read") and not action.contained
         if outside and action.fingerprint and action.status in ("succeeded", "unknown"):
-            yield log.Standing(
-                fingerprint=action.fingerprint,
-                wording=action.wording,
-                in_brief=one_line(f"{action.tool}({as_text(action.arguments)})", 200),
-                status=action.status,
-                result=action.result,
-            )
+            yield action
+
+
+def _standing(action: ActionState) -> log.Standing:
+    assert action.fingerprint is not None
+    return log.Standing(
+        fingerprint=action.fingerprint,
+        wording=action.wording,
+        in_brief=one_line(f"{action.tool}({as_text(action.arguments)})", 200),
+        status=action.status,
+        result=action.result,
+    )
 
 
 def _told_of(standing: Sequence[log.Standing]) -> log.Told:
-    """Code stops an equal call. Only the model can avoid one that differs in its wording."""
+    """So that the model need not ask for them again, in words that a person must then review."""
     lines = [f"- {made.in_brief}: {made.status}" for made in standing[-MAX_EFFECTS_TOLD:]]
     if untold := len(standing) - len(lines):
         lines.insert(0, f"- {untold} earlier ones")

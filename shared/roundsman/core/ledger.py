@@ -22,7 +22,7 @@ class ActionState:
     idempotency_key: str
     call: ToolCall
     arguments: dict[str, Json]
-    """The call's own, unless a reviewer edited them."""
+    """The call's own, with its defaults once it has gone to a person, who may edit them."""
     status: Status = "planned"
     result: Json = None
     error: str | None = None
@@ -33,13 +33,21 @@ class ActionState:
     approved: bool = False
     allowed_by_person: bool = False
     fingerprint: str | None = None
+    judged_by: str | None = None
+    """The version of the agent that gave its last verdict."""
+    shown: str | None = None
+    """A digest of the values that a person was shown, unless they edited them."""
+    review_reason: str | None = None
     preview: str | None = None
 
     effect: Effect | None = None
     contained: bool = False
     delegated: bool = False
     attempts: int = 0
+    earlier_attempts: int = 0
+    """Those made before a person had the call start over."""
     outcomes: Counter[Outcome] = field(default_factory=Counter)
+    """Of the attempts since then."""
     started_at_ms: int | None = None
     hold_micros: int | None = None
     """Set while an attempt is in flight."""
@@ -48,6 +56,9 @@ class ActionState:
     in_doubt: bool = False
     """An attempt may have changed the world."""
     may_still_act: bool = False
+    """An attempt was not seen to end, so "it has not happened" settles nothing."""
+    running_on: str | None = None
+    """The worker on which its last attempt may still be running."""
     reconciled: bool = False
     waived: bool = False
     """Its handoff was closed with its effect still unknown."""
@@ -64,11 +75,16 @@ class ActionState:
     @property
     def wording(self) -> str | None:
         """Names the call as it was written, so unlike its fingerprint it outlasts a deploy."""
-        return None if self.call.sealed else digest([self.tool, self.arguments])
+        return None if self.call.sealed else digest([self.tool, self.call.arguments])
 
     @property
     def in_flight(self) -> bool:
         return self.hold_micros is not None
+
+    @property
+    def tries(self) -> int:
+        """The attempts that count against its retries."""
+        return self.attempts - self.earlier_attempts
 
     @property
     def is_open(self) -> bool:
@@ -95,6 +111,12 @@ class ActionState:
         self.outcomes[entry.outcome] += 1
         self.in_doubt |= self.effect != "read" and entry.outcome in MAY_HAVE_LANDED
         self.may_still_act |= entry.may_still_act
+        self.running_on = entry.running_on
+
+    def start_over(self) -> None:
+        """Have it judged again, and give it all its retries."""
+        self.status, self.cleared, self.error, self.outcome = "planned", False, None, None
+        self.earlier_attempts, self.outcomes = self.attempts, Counter()
 
     def on_reconciled(self, entry: Reconciled) -> None:
         self.reconciled = True

@@ -65,6 +65,8 @@ class Submitted(Data):
     """Nearest first."""
     standing: tuple[Standing, ...] = ()
     """Handed down to the sub-agents of a fork."""
+    writes_to_review: tuple[str, ...] = ()
+    """Handed down to the sub-agents of a fork, or of a restored run."""
     priority: int = 0
     asked_limits: dict[str, Json]
     limits: Limits
@@ -104,7 +106,7 @@ class TakenOver(Data):
 
 
 class Isolated(Data):
-    """No other run's code is running on this worker, so a crash now is this run's doing."""
+    """No other suspect is running on this worker, so a crash now is blamed on this run."""
 
     kind: Literal["isolated"] = always("isolated")
 
@@ -217,6 +219,10 @@ class Judged(Data):
     """Set if the outcome is to count towards the repetition rule."""
     polls: bool = False
     preview: str | None = None
+    arguments: dict[str, Json] | None = None
+    """The arguments with their defaults written out, if a person may let the call run."""
+    shown: str | None = None
+    """A digest of what those arguments meant to the tool when the person was shown them."""
 
 
 class Attempted(Data):
@@ -236,6 +242,15 @@ class AttemptEnded(Data):
     outcome: Outcome
     error: str | None = None
     may_still_act: bool = False
+    running_on: str | None = None
+    """The worker on which this attempt of a write may still be running."""
+
+
+class AttemptStopped(Data):
+    """An attempt that was left running is over, or its worker is gone."""
+
+    kind: Literal["attempt_stopped"] = always("attempt_stopped")
+    action_id: str
 
 
 class Delegated(Data):
@@ -375,12 +390,22 @@ class Forked(Data):
     run_id: str
     source: str
     standing: tuple[Standing, ...] = ()
+    writes_to_review: tuple[str, ...] = ()
+    """The write tools that the source used. Each call of one needs approval."""
+
+
+class Restored(Data):
+    """The store was restored from a backup, so the run may have done more than its log shows."""
+
+    kind: Literal["restored"] = always("restored")
 
 
 class Resumed(Data):
     kind: Literal["resumed"] = always("resumed")
     limits: Limits | None = None
     allow: str | None = None
+    retry: tuple[str, ...] = ()
+    """The failed actions to try again."""
     afresh: bool = False
     """Rounds and time are counted from here."""
 
@@ -403,6 +428,7 @@ Entry = Annotated[
     | Judged
     | Attempted
     | AttemptEnded
+    | AttemptStopped
     | Delegated
     | Rejoined
     | Listed
@@ -419,9 +445,11 @@ Entry = Annotated[
     | Imported
     | Inherited
     | Forked
+    | Restored
     | Resumed,
     Field(discriminator="kind"),
 ]
+ChangesPacket = Ended | Resolved | Claimed | Restored
 
 
 class Record(Data):

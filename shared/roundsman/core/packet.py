@@ -12,7 +12,7 @@ from roundsman.core.log import LateResult
 from roundsman.core.manifest import Versions
 from roundsman.core.money import in_usd
 from roundsman.core.run import Run
-from roundsman.core.runbook import ADVICE
+from roundsman.core.runbook import advice
 from roundsman.core.states import SUCCESSES, Closing, Reason, Resolution
 from roundsman.core.values import FORMAT, Data, Json, as_text, cut
 from roundsman.core.view import Action, Spend, as_datetime
@@ -92,6 +92,8 @@ class Packet(Data):
     resolved_by: str | None
     claimed_by: str | None
     runbook: str
+    restored: bool = False
+    """The store was restored from a backup, so the run may have done more than this shows."""
 
     @property
     def is_last_word(self) -> bool:
@@ -152,7 +154,8 @@ class Packet(Data):
             resolution=resolved.resolution if resolved else None,
             resolved_by=resolved.by if resolved else None,
             claimed_by=run.claimed_by if run.handoff_open else None,
-            runbook=ADVICE[ending.reason],
+            runbook=advice(run),
+            restored=run.restored,
         )
 
 

@@ -13,7 +13,7 @@ from roundsman.core.endings import drop_open_actions
 from roundsman.core.errors import Rejected, in_one_line
 from roundsman.core.ledger import ActionState
 from roundsman.core.log import Approved, Entry, Resolved, Resumed, Told
-from roundsman.core.packet import REJECTED, options, was_rejected
+from roundsman.core.packet import REJECTED, Packet, options, was_rejected
 from roundsman.core.run import Run
 from roundsman.core.states import RESOLUTIONS, Status
 from roundsman.core.values import Data, Json, as_text, size_bytes, storable
@@ -43,6 +43,7 @@ class Resume(_Decision):
     limits: dict[str, Json] = Field(default_factory=dict)
     message: str | None = None
     allow: str | None = None
+    retry: StrictBool = True
 
 
 class Approve(_Decision):
@@ -93,8 +94,9 @@ def resolve(run: Run, packet_id: str, decision: Decision, now_ms: int) -> Iterat
             yield from _resume(run, decision)
         case Approve():
             action = _chosen_action(run, decision.action_id, "awaiting_review")
+            shown = action.arguments
             yield Approved(action_id=action.id, arguments=decision.arguments)
-            if action.arguments != action.call.arguments:
+            if action.arguments != shown:
                 edit = f"A reviewer changed the arguments of {action.tool} to "
                 yield Told(text=edit + as_text(action.arguments), by="code")
             if decision.message:
@@ -114,6 +116,20 @@ def resolve(run: Run, packet_id: str, decision: Decision, now_ms: int) -> Iterat
             else:
                 yield action.closed("failed", error="A person confirmed that this had no effect.")
             yield from _decided(run, decision, action)
+
+
+def check_stopped(packet: Packet, decision: Decision) -> None:
+    """Nobody can know that a call had no effect while it is still running."""
+    if not isinstance(decision, Settle) or decision.happened or packet.final:
+        return
+    for action in packet.actions:
+        is_meant = action.status == "unknown" and decision.action_id in (None, action.id)
+        if is_meant and action.may_still_act:
+            raise Rejected(
+                "still_running",
+                f"The call to {action.tool} is still running on {action.running_on}, and may yet "
+                "take effect. Wait for it to end, or stop that worker.",
+            )
 
 
 def expire(run: Run) -> Iterator[Entry]:
@@ -158,11 +174,23 @@ def _resume(run: Run, decision: Resume) -> Iterator[Entry]:
             raise Rejected("limit_not_raised", f"To resume, raise {hit} above {old:g}.")
     if decision.allow is not None and was_rejected(_chosen_action(run, decision.allow, "denied")):
         raise Rejected("no_such_action", f"A reviewer rejected {decision.allow}, and that stands.")
+    retry = _failed_last(run) if decision.retry and run.state == "tool_exhausted" else ()
     yield _resolved(decision, closes_handoff=True)
     if decision.message:
         yield Told(text=decision.message, by="person")
-    yield Resumed(limits=limits, allow=decision.allow)
+    yield Resumed(limits=limits, allow=decision.allow, retry=retry)
     yield run.moved("ready", "resumed")
+
+
+def _failed_last(run: Run) -> tuple[str, ...]:
+    """The last turn's calls that surely failed, and that no later write has overtaken."""
+    failed: list[str] = []
+    for action in run.latest_actions:
+        if action.status == "succeeded" and action.effect != "read":
+            failed.clear()
+        elif action.status == "failed" and action.attempts:
+            failed += [] if action.in_doubt or action.delegated else [action.id]
+    return tuple(failed)
 
 
 def _decided(run: Run, decision: Decision, action: ActionState) -> Iterator[Entry]:

@@ -7,7 +7,7 @@ from roundsman.core import log
 from roundsman.core.estimates import Estimate
 from roundsman.core.ledger import ActionState, action_id
 from roundsman.core.meter import Meter
-from roundsman.core.run_state import Mark, RunState, Step, Streaks
+from roundsman.core.run_state import EVERY_WRITE, Mark, RunState, Step, Streaks
 from roundsman.core.transcript import UserText
 from roundsman.core.values import digest
 
@@ -49,11 +49,13 @@ class Run(RunState):
             case log.Submitted():
                 self._hear(entry.prompt)
                 self.standing = list(entry.standing)
+                self.writes_to_review = set(entry.writes_to_review)
                 # A child's wait for its first round is part of its parent's time.
                 self.ticking_since_ms = at_ms if entry.ancestors else None
             case log.Started():
                 self.terms, self.limits, self.versions = entry, entry.limits, entry.versions
             case log.TakenOver():
+                self.streaks.takeovers += 1
                 self.streaks.crashes_alone += self.isolated
             case log.Isolated():
                 self.isolated = True
@@ -74,6 +76,8 @@ class Run(RunState):
             case log.RuledOut():
                 self.streaks.ruled_out.add(entry.origin)
                 self.streaks.failed_asks = 0
+            case log.AttemptStopped():
+                self.left_running.pop(entry.action_id).running_on = None
             case log.Delegated():
                 self._on_delegated(entry, at_ms)
             case log.Rejoined():
@@ -103,6 +107,8 @@ class Run(RunState):
                 self.inheriting_from = entry.source
             case log.Forked():
                 self._on_forked(entry)
+            case log.Restored():
+                self._on_restored()
             case log.Resumed():
                 self._on_resumed(entry)
             case _:
@@ -155,7 +161,8 @@ class Run(RunState):
             self.estimates.setdefault(asked.origin, Estimate()).observe(asked.size.chars, tokens)
 
     def _on_moved(self, entry: log.Moved, at_ms: int) -> None:
-        self.state, self.isolated = entry.target, False
+        self.state = entry.target
+        self.isolated &= entry.target in ("deciding", "executing")
         self.streaks.waits += entry.target == "waiting"
         if self.ticking_since_ms is None and entry.source == "ready" and not self.delegations:
             self.ticking_since_ms = at_ms
@@ -191,9 +198,14 @@ class Run(RunState):
     def _on_judged(self, entry: log.Judged) -> None:
         action = self.actions[entry.action_id]
         action.fingerprint, action.cleared = entry.fingerprint, entry.verdict == "allow"
+        action.judged_by = self.steps[-1].judged_by = entry.agent_version
         self.steps[-1].fingerprints.add(entry.fingerprint)
+        if entry.arguments is not None:
+            action.arguments = entry.arguments
+        action.shown = entry.shown or action.shown
         if entry.verdict == "review":
             action.status, action.preview = "awaiting_review", entry.preview
+            action.review_reason, action.approved = entry.why, False
         elif entry.verdict == "inherit":
             action.effect, made = "unsafe", self.standing_write(action, entry.fingerprint)
             if made and made.status == "succeeded":  # one that is unknown stands for good
@@ -235,6 +247,8 @@ class Run(RunState):
         self.meter.settle(held, "tool" if first else "retry", 0 if withdrawn else held)
         self.calls[action.tool] -= withdrawn and first
         action.on_attempt_ended(entry, at_ms)
+        if entry.running_on:
+            self.left_running[action.id] = action
         if entry.error:
             self.errors.append(f"{action.tool}: {entry.error}")
 
@@ -262,7 +276,7 @@ class Run(RunState):
 
     def _on_assessed(self, entry: log.Assessed, at_ms: int) -> None:
         self.assessed, self.checkpoint = True, Mark(self.rounds, self.version + 1, at_ms)
-        self.streaks.crashes_alone = 0
+        self.streaks.takeovers = self.streaks.crashes_alone = 0
         self.covered.update(entry.covered)
         for item in entry.uncovered:
             del self.covered[item]
@@ -288,11 +302,20 @@ class Run(RunState):
     def _on_approved(self, entry: log.Approved) -> None:
         action = self.actions[entry.action_id]
         action.status, action.approved = "planned", True
-        if entry.arguments is not None:
-            action.arguments = entry.arguments
+        if entry.arguments not in (None, action.arguments):
+            action.arguments, action.shown = entry.arguments or {}, None
+
+    def _on_restored(self) -> None:
+        self.writes_to_review.add(EVERY_WRITE)
+        for action in self.open_actions:
+            action.approved = False
+            under_way = action.in_flight or action.in_doubt or action.delegated
+            if action.status == "planned" and not under_way:
+                action.start_over()
 
     def _on_forked(self, entry: log.Forked) -> None:
         self.inheriting_from, self.standing = entry.run_id, list(entry.standing)
+        self.writes_to_review.update(entry.writes_to_review)
         self.meter, self.streaks = Meter(), Streaks(gain_round=self.rounds)
         self.rounds_before = self.edited_through = self.rounds
         self.used_ms, self.ticking_since_ms = 0, None
@@ -308,6 +331,8 @@ class Run(RunState):
             self.rounds_before, self.used_ms, self.output = self.rounds, 0, None
             self.assessed, self.children = True, 0
         self.repetition.note_news()
+        for id in entry.retry:
+            self.actions[id].start_over()
         if entry.allow is not None:
             action = self.actions[entry.allow]
             action.status, action.error, action.allowed_by_person = "planned", None, True

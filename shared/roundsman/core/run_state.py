@@ -17,6 +17,7 @@ from roundsman.core.transcript import Turn, UserText
 from roundsman.core.values import Json
 
 ERRORS_KEPT = 5
+EVERY_WRITE = "*"
 
 
 @dataclass(slots=True)
@@ -32,6 +33,8 @@ class Step:
     draft: bool
     fingerprints: set[str | None] = field(default_factory=set)
     """Of the calls that were judged so far."""
+    judged_by: str | None = None
+    """The version of the agent that last judged one of its calls."""
     seen_as: dict[tuple[bool, bool], tuple[Turn, int, int]] = field(default_factory=dict)
     """A cache, for whoever lays out the window."""
 
@@ -56,6 +59,7 @@ class Streaks:
     failed_asks: int = 0
     outage_since_ms: int | None = None
     ruled_out: set[str] = field(default_factory=set)
+    takeovers: int = 0
     crashes_alone: int = 0
     overflows: int = 0
     summary_tried: bool = False
@@ -100,6 +104,10 @@ class RunState:
     isolated: bool = False
     inheriting_from: str | None = None
     standing: list[log.Standing] = field(default_factory=list)
+    writes_to_review: set[str] = field(default_factory=set)
+    """Tools whose calls may have been made before, unseen or in other words; or `EVERY_WRITE`."""
+    left_running: dict[str, ActionState] = field(default_factory=dict)
+    """The writes, by id, that have an attempt which may still be running."""
 
     messages: list[str] = field(default_factory=list)
     owes: Literal["turn", "answer"] | None = None
@@ -147,6 +155,10 @@ class RunState:
     @property
     def id(self) -> str:
         return self.job.run_id
+
+    @property
+    def restored(self) -> bool:
+        return EVERY_WRITE in self.writes_to_review
 
     @property
     def rounds_left(self) -> int:

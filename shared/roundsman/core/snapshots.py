@@ -69,7 +69,7 @@ class RunCopy(Data):
         for record in records:
             for at_ms, entry in record.entries:
                 run.apply(entry, at_ms)
-                if isinstance(entry, log.Ended | log.Resolved | log.Claimed):
+                if run.ending and isinstance(entry, log.ChangesPacket):
                     packet = Packet.of(run)
                     packets[packet.id] = packet
             run.version += 1

@@ -110,6 +110,8 @@ class _Tracer:
                 row = TraceRow("person", round, at, "fork", result=f"from {entry.source}")
             case log.Imported():
                 row = TraceRow("person", round, at, "import", result="from another store")
+            case log.Restored():
+                row = TraceRow("person", round, at, "restore", result="from a backup")
             case log.Claimed():
                 did = "release" if entry.released else "claim"
                 row = TraceRow("person", round, at, did, result=f"by {entry.by}")

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 Json = Any
 """What `json.loads` returns, once it has passed through `storable`."""
 
-FORMAT = 1
+FORMAT = 2
 """The version of the stored format. Every stored record names it."""
 
 MAX_DEPTH = 64

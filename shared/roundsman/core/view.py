@@ -33,6 +33,12 @@ class Action(Data):
     error: str | None
     child_id: str | None
     """The run of a sub-agent."""
+    review_reason: str | None = None
+    """Why the call waits for a person, or did."""
+    may_still_act: bool = False
+    """An attempt of this write is still running: past its time-out, or on a paused worker."""
+    running_on: str | None = None
+    """The worker that has that attempt."""
     preview: str | None = None
     """What the call would do, while it waits for review: for a push, its commits and changes."""
 
@@ -52,6 +58,9 @@ class Action(Data):
             result=copied(result),
             error=action.error,
             child_id=action.child_id if action.delegated else None,
+            review_reason=action.review_reason,
+            may_still_act=action.running_on is not None,
+            running_on=action.running_on,
             preview=action.preview if action.status == "awaiting_review" else None,
         )
 

@@ -42,7 +42,7 @@ async def erase_run(store: Store, run_id: str) -> Erased:
         if not all(each.at_rest for each in await store.runs.headers(tree)):
             raise _still_live(run_id)
         await _erase_notes(store, header.tenant, tree)
-        if await link.run("erase", id=run_id) == ["live"]:
+        if await link.run("erase", durable=True, id=run_id) == ["live"]:
             raise _still_live(run_id)
     erased.runs.append(run_id)
     return await _finish(store, erased)
@@ -53,7 +53,7 @@ async def erase_tenant(store: Store, tenant: str) -> Erased:
     while True:
         page = await store.lists.runs(tenant=checked_tenant(tenant), cursor=cursor, limit=PAGE)
         for root in (header.id for header in page.items if not header.parent_id):
-            (answer,) = await store.link.run("erase", id=root)
+            (answer,) = await store.link.run("erase", durable=True, id=root)
             (erased.live if answer == "live" else erased.runs).append(root)
         if (cursor := page.next_cursor) is None:
             break

@@ -1,7 +1,7 @@
 """Brings a run's children back into its log."""
 
 from roundsman.core import delegation
-from roundsman.store.journal import Journal, read_run
+from roundsman.store.journal import Journal
 from roundsman.store.store import Store
 
 
@@ -11,7 +11,7 @@ async def rejoin_children(store: Store, journal: Journal) -> bool:
     headers = await store.runs.headers([action.child_id for action in actions])
     if not all(header.is_over for header in headers):
         return False
-    children = {header.id: (await read_run(store, header.id)).run for header in headers}
+    children = {each.id: (await Journal.open(store, each.id)).run for each in headers}
     for action in actions:
         journal.extend(delegation.rejoin(run, action, children.get(action.child_id)))
     return True

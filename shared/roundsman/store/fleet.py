@@ -4,18 +4,25 @@ import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from roundsman.core.manifest import Manifest
+from roundsman.core.manifest import Manifest, Release
+from roundsman.core.room import Room
 from roundsman.store.formats import dump, parse
 from roundsman.store.keys import SERIES_SEPARATOR
 from roundsman.store.link import Link, pairs
 from roundsman.store.replies import Census, Heartbeat, Offer, QueueLoad, Renewal, SinkHealth
+from roundsman.store.server import Server
 
 
 @dataclass(frozen=True)
 class Fleet:
     link: Link
 
-    async def offer(self, manifests: Sequence[Manifest], only_if_new: Collection[str] = ()) -> None:
+    async def offer(
+        self,
+        manifests: Sequence[Manifest],
+        only_if_new: Collection[str] = (),
+        release: Release | None = None,
+    ) -> None:
         payloads = [dump(each) for manifest in manifests for each in (manifest, *manifest.on_end)]
         agents = [
             {
@@ -25,7 +32,13 @@ class Fleet:
             }
             for each in manifests
         ]
-        await self.link.run("offer", *payloads, agents=agents)
+        payloads += [dump(release)] if release else []
+        await self.link.run("offer", *payloads, agents=agents, release=release and release.queue)
+
+    async def releases(self) -> list[tuple[Release, int]]:
+        """Those that live workers run, each with the slots that they offer."""
+        (found,) = await self.link.run("releases")
+        return [(parse(Release, json), slots) for json, slots in sorted(found)]
 
     async def offered(self, agent: str) -> Offer | None:
         if not agent.isprintable():
@@ -50,9 +63,10 @@ class Fleet:
         slots: int,
         tools_only: Collection[str] = (),
         is_broker: bool = False,
+        release: Release | None = None,
     ) -> Renewal:
         """`leases` maps each token to its run."""
-        lost, cancelled, known, spare = await self.link.run(
+        lost, cancelled, known, room = await self.link.run(
             "renew",
             worker=worker,
             leases=leases,
@@ -63,8 +77,23 @@ class Fleet:
             slots=slots,
             is_broker=is_broker,
             busy=len(leases),
+            release=release and release.queue,
+            memory=await self._memory(),
         )
-        return Renewal(lost, dict(cancelled), bool(known), bool(spare))
+        return Renewal(lost, dict(cancelled), bool(known), Room(*room))
+
+    async def measure_room(self) -> Room:
+        _, room = await self.link.run("room", memory=await self._memory())
+        return Room(*room)
+
+    async def take_room(self, size_bytes: int, ceiling: int) -> tuple[bool, Room]:
+        """Count a result as stored, unless that would put more than `ceiling` bytes in use."""
+        taken, room = await self.link.run("room", take=size_bytes, ceiling=ceiling)
+        return bool(taken), Room(*room)
+
+    async def _memory(self) -> dict[str, int]:
+        used, limit = await Server(self.link).memory()
+        return {"used": used if limit else 0, "limit": limit}
 
     async def vouch(self, worker: str, for_ms: int, *, is_running: bool) -> None:
         """Say that a worker's process exists. While it also runs, it loses no lease by silence."""
@@ -85,15 +114,16 @@ class Fleet:
         return bool(elected)
 
     async def census(self) -> Census:
-        found = await self.link.run("census")
+        *found, held = await self.link.run("census")
         counters, agents, queues, workers, breakers, has_dispatcher, sinks, oldest_ms = found
         return Census(
             {tuple(s.split(SERIES_SEPARATOR)): int(n) for s, n in pairs(counters).items()},
             sorted(agents),
             sorted(QueueLoad(*queue) for queue in queues),
-            [Heartbeat(worker=w, **json.loads(beat)) for w, beat in sorted(pairs(workers).items())],
+            [Heartbeat(worker=w, **json.loads(beat)) for w, beat in sorted(workers)],
             {model: bool(is_open) for model, is_open in sorted(breakers)},
             bool(has_dispatcher),
             sorted(SinkHealth(*sink) for sink in sinks),
             oldest_ms,
+            Room(*await Server(self.link).memory(), held),
         )

@@ -7,10 +7,13 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter
 
 from roundsman.core.errors import RoundsmanError
-from roundsman.core.log import Entry, Record
-from roundsman.core.values import FORMAT, Data
+from roundsman.core.log import Closed, Entry, Record
+from roundsman.core.packet import BRIEF_BYTES
+from roundsman.core.values import FORMAT, Data, cut
 
 D = TypeVar("D", bound=Data)
+
+LARGE_RECORD_CHARS = 32_000
 
 _ANY = TypeAdapter(Any).serializer
 _FORMAT_FIELD = re.compile(r'\{"format":(\d+)')
@@ -30,6 +33,24 @@ def dump(record: Data) -> str:
 def dump_record(entries: Sequence[tuple[int, Entry]]) -> str:
     """A log leaves out defaults, which makes those of its entries part of the stored format."""
     return _ANY.to_json({"format": FORMAT, "entries": entries}, exclude_defaults=True).decode()
+
+
+def dump_outline(entries: Sequence[tuple[int, Entry]], record: str) -> str:
+    """A large record with its results cut short, or nothing if that would save little.
+
+    It is stored beside the record, for readers that need a run's state and not its results. It
+    keeps more than packets and traces show, so those come out the same.
+    """
+    if len(record) < LARGE_RECORD_CHARS:
+        return ""
+    outline = dump_record([(at_ms, _cut_short(entry)) for at_ms, entry in entries])
+    return outline if 2 * len(outline) < len(record) else ""
+
+
+def _cut_short(entry: Entry) -> Entry:
+    if not isinstance(entry, Closed):
+        return entry
+    return entry.model_copy(update={"result": cut(entry.result, 2 * BRIEF_BYTES)})
 
 
 def parse(type_: type[D], json: str) -> D:

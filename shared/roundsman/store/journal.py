@@ -10,8 +10,9 @@ from roundsman.core.counters import BY_TENANT, Series, counts
 from roundsman.core.histograms import Histogram, observed
 from roundsman.core.money import cap_in_micros
 from roundsman.core.packet import Packet
+from roundsman.core.room import Room
 from roundsman.core.run import Run
-from roundsman.store.formats import dump, dump_record, parse
+from roundsman.store.formats import dump, dump_outline, dump_record, parse
 from roundsman.store.keys import SERIES_SEPARATOR
 from roundsman.store.replies import Committed, Lessee, Line, Place
 from roundsman.store.runs import no_such_run
@@ -40,6 +41,7 @@ class Write(NamedTuple):
 
     arguments: dict[str, object]
     payloads: list[str]
+    durable: bool
 
 
 class Journal:
@@ -51,6 +53,7 @@ class Journal:
         self._store = store
         self._token = token
         self._taker = taker
+        self._was_writing = False
         self._entries: list[tuple[int, log.Entry]] = []
         self._counts: dict[str, int] = {}
         self._usage: dict[str, int] = {}
@@ -59,12 +62,19 @@ class Journal:
 
     @classmethod
     async def open(cls, store: Store, run_id: str) -> Self:
-        """Without a lease. The commit fails if anyone has leased or changed the run."""
-        return cls(store, await read_run(store, run_id))
+        """Without a lease, and with long results cut short.
+
+        The commit fails if anyone has leased or changed the run.
+        """
+        return cls(store, await read_run(store, run_id, outline=True))
 
     @property
     def replica(self) -> Replica:
         return Replica(self.run, self._op, self._chars)
+
+    @property
+    def stored_bytes(self) -> int:
+        return self._chars
 
     @property
     def has_unwritten(self) -> bool:
@@ -77,8 +87,8 @@ class Journal:
                 self._count(amounts)
             run.apply(entry, now_ms)
             self._entries.append((now_ms, entry))
-            if run.ending and isinstance(entry, log.Ended | log.Resolved | log.Claimed):
-                self._file_packet(is_new=isinstance(entry, log.Ended))
+            if run.ending and isinstance(entry, log.ChangesPacket):
+                self._file_packet(entry)
 
     def extend(self, entries: Iterable[log.Entry]) -> None:
         """Each is applied before the next is taken."""
@@ -97,17 +107,24 @@ class Journal:
                 if series[0] in BY_TENANT:
                     self._usage[name] = total
 
-    def _file_packet(self, *, is_new: bool) -> None:
+    def _file_packet(self, cause: log.Entry) -> None:
         packet = Packet.of(self.run)
         self._packets[packet.id] = packet
-        if is_new:
+        if isinstance(cause, log.Ended):
             self._parcels[packet.id] = packet.id
-        elif packet.is_last_word:
+        elif isinstance(cause, log.Resolved) and packet.is_last_word:
             self._parcels[packet.id] = f"{packet.id}-closed"
 
-    async def commit(self, place: Place, due_ms: int | None = None) -> None:
-        """Store what was added, and leave the run in `place`."""
-        await self.send(self.seal(place, due_ms))
+    async def commit(
+        self, place: Place, due_ms: int | None = None, *, heard_all: bool = False
+    ) -> None:
+        """Store what was added, and leave the run in `place`.
+
+        With `heard_all`, it is fenced out if the run has a message that is not in its log.
+        """
+        write = self.seal(place, due_ms)
+        write.arguments["heard_all"] = heard_all
+        await self.send(write)
 
     def seal(self, place: Place, due_ms: int | None = None, queue: str | None = None) -> Write:
         run, link = self.run, self._store.link
@@ -128,14 +145,16 @@ class Journal:
             "usage": self._usage,
             "month": link.month(),
         }
+        writing = any(a.in_flight and a.effect != "read" for a in run.latest_actions)
         if_any = {
+            "room": run.limits.max_payload_bytes if writing else None,
             "token": self._token,
             "worker": self._taker,
             "due": due_ms,
             "deadline": run.deadline_ms,
             "queue": queue if self._token else queue or run.job.queue,
         }
-        payloads = [dump_record(self._entries)]
+        payloads = [record := dump_record(self._entries), dump_outline(self._entries, record)]
         if run.ending or self._packets:
             if_any |= self._ending(payloads)
         arguments |= {name: value for name, value in if_any.items() if value is not None}
@@ -143,7 +162,10 @@ class Journal:
         run.version += 1
         self._chars += len(payloads[0])
         self._entries, self._counts, self._usage, self._taker = [], {}, {}, None
-        return Write(arguments, payloads)
+        # A write's intent and its outcome, a hold on money, and what a person is told is done.
+        durable = writing or self._was_writing or run.meter.held_micros > 0 or not self._token
+        self._was_writing = writing
+        return Write(arguments, payloads, durable)
 
     def _ending(self, payloads: list[str]) -> dict[str, Any]:
         """What the store needs to know of endings. Each packet and its card join the payloads."""
@@ -160,13 +182,14 @@ class Journal:
             facts |= {"packet": run.ending.packet_id, "due": run.ending.expires_at_ms}
         return facts
 
-    async def send(self, write: Write, durable: bool = False) -> Committed:
-        answer, cancelled_by, mail = await self._store.link.run_with("commit", *write, durable)
+    async def send(self, write: Write) -> Committed:
+        found = await self._store.link.run_with("commit", *write)
+        answer, cancelled_by, mail, holds_room, room = found
         if answer == "fenced":
             raise Fenced(self.run.id)
         if answer == "over_budget":
             raise OverBudget(self.run.id)
-        return Committed(answer == "sent", cancelled_by, bool(mail))
+        return Committed(answer == "sent", cancelled_by, bool(mail), bool(holds_room), Room(*room))
 
     async def stream(self, position: int, deltas: log.Deltas) -> None:
         await self._store.link.run(
@@ -175,14 +198,19 @@ class Journal:
 
 
 async def read_run(
-    store: Store, run_id: str, known: Replica | None = None, lines: Sequence[Line] = ()
+    store: Store,
+    run_id: str,
+    known: Replica | None = None,
+    lines: Sequence[Line] = (),
+    *,
+    outline: bool = False,
 ) -> Replica:
     """Build a run from its log, reading only what `known` has not seen.
 
     `lines` are the records from its last one on, if the caller has them.
     """
     first = known.run.version if known else 1
-    lines = lines or [line async for line in store.runs.records(run_id, first)]
+    lines = lines or [line async for line in store.runs.records(run_id, first, outline=outline)]
     if known and not (lines and lines[0].op == known.op):
         # After a failover, the log may have taken another course from an earlier record.
         return await read_run(store, run_id)

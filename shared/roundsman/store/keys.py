@@ -37,9 +37,12 @@ KEYS = {
     # The fleet
     "workers": "workers",  # hash: worker -> its latest heartbeat
     "process": "process:%s",  # hash: until when a worker's process is known to exist, and to run
+    "release": "release:%s",  # string: the code that the workers of a release's queue run
+    "stall": "stall",  # hash: when the next sweep is expected, and the store's last stall
+    "room": "room",  # hash: Redis's memory in use, its limit, and what is held for results
     "key_check": "key_check",  # string: tells whether a process has the fleet's secret key
     "is_broker": "is_broker",  # string: set while workers take their messages from this Redis
-    "replicated": "replicated",  # string: how many writes have waited for a replica
+    "replicated": "replicated",  # string: written so that WAIT has a write to wait for
     "manifests": "manifests",  # hash: agent -> manifest
     "offered": "offered",  # sorted set: when a worker last offered each agent
     "reporter": "reporter",  # hash: the dispatcher that reports the fleet's metrics

@@ -43,5 +43,5 @@ class Notes:
 
     async def _change(self, *payloads: str, **bounds: int) -> bool:
         where = {"scope": scope_of(self.tenant), "memory": self.memory}
-        (done,) = await self.link.run("note", *payloads, durable=False, **where, **bounds)
+        (done,) = await self.link.run("note", *payloads, durable=True, **where, **bounds)
         return bool(done)

@@ -8,6 +8,7 @@ from pydantic import Field
 from roundsman.core.counters import Series
 from roundsman.core.log import Heard
 from roundsman.core.manifest import Manifest
+from roundsman.core.room import Room
 from roundsman.core.values import Data
 
 Place = Literal["queued", "sent", "leased", "waiting", "ended"]
@@ -111,6 +112,9 @@ class Committed(NamedTuple):
     """The run keeps its slot, and the worker is to send its next message."""
     cancelled_by: str | None
     has_mail: bool
+    holds_room: bool
+    """For the result of the write in flight, if there is one."""
+    room: Room
 
 
 class Line(NamedTuple):
@@ -123,6 +127,11 @@ class Line(NamedTuple):
     text: str
     op: str
 
+    @classmethod
+    def read(cls, place: str, kind: str, text: str, op: str) -> "Line":
+        version, position = map(int, place.split("-"))
+        return cls(version, position, kind, text, op)
+
 
 @dataclass(frozen=True)
 class Renewal:
@@ -130,7 +139,7 @@ class Renewal:
     cancelled: dict[str, str]
     """Who cancelled the run of each token."""
     manifests_known: bool
-    has_spare_memory: bool
+    room: Room
 
 
 @dataclass(frozen=True)
@@ -176,3 +185,4 @@ class Census:
     sinks: list[SinkHealth]
     oldest_handoff_ms: int
     """How long it has been open; 0 if there is none."""
+    room: Room

@@ -12,7 +12,7 @@ from roundsman.core.run import Run
 from roundsman.core.snapshots import LogLine, RunCopy, Snapshot
 from roundsman.core.values import Json, one_line
 from roundsman.store.files import Archive
-from roundsman.store.formats import dump
+from roundsman.store.formats import dump, dump_outline
 from roundsman.store.keys import SERIES_SEPARATOR, scope_of
 from roundsman.store.link import Link
 from roundsman.store.replies import Header
@@ -95,10 +95,13 @@ class _Load:
 
 
 def _as_stored(line: LogLine) -> tuple[str, ...]:
+    """Its place, kind, text and outline."""
     place = f"{line.version}-{line.position}"
-    if item := line.record or line.deltas:
-        return place, "record" if line.record else "deltas", dump(item)
-    return place, "child", str(line.child)
+    if line.record:
+        return place, "record", (text := dump(line.record)), dump_outline(line.record.entries, text)
+    if line.deltas:
+        return place, "deltas", dump(line.deltas), ""
+    return place, "child", str(line.child), ""
 
 
 def _header_fields(copy: RunCopy, run: Run) -> dict[str, object]:

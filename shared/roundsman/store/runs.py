@@ -1,24 +1,29 @@
 """Reading runs, and the writes to one that need no lease."""
 
 import re
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from roundsman.core.cards import TITLE_CHARS
 from roundsman.core.errors import Rejected
+from roundsman.core.ledger import ActionState
 from roundsman.core.log import Entry, Heard, LateResult, Letter, Record, Submitted
 from roundsman.core.packet import Packet
+from roundsman.core.room import Room
 from roundsman.core.run import Run
 from roundsman.core.values import digest, one_line
+from roundsman.core.view import Action
 from roundsman.store.connection import MAX_BLOCK_S
-from roundsman.store.formats import dump, dump_record, parse
+from roundsman.store.formats import dump, dump_outline, dump_record, parse
 from roundsman.store.keys import scope_of
 from roundsman.store.link import Link, pairs
 from roundsman.store.replies import Header, Inbox, Line
 from roundsman.store.restoring import thaw
+from roundsman.store.server import Server
 
 PAGE = 200
+RECORD_CHARS = 1_000_000
+"""A fork's history is cut into records of about this size, so that it can be read in pages."""
 
 _ID = re.compile(r"[A-Za-z0-9_-]{1,100}")
 
@@ -27,8 +32,7 @@ _REFUSALS = {
     "outdated": "The agent {} has changed.",
     "orphan": "Run {} has stopped.",
     "key_reused": "That idempotency key was already used for another job.",
-    "store_full": "Redis is {}% full, and the rest is kept for the runs that it has accepted.",
-    "store_evicts": "Redis may evict runs (maxmemory-policy is {}): set it to noeviction.",
+    "store_full": "With this job Redis is {}% full. The rest is kept for accepted runs.",
 }
 
 
@@ -65,15 +69,20 @@ class Runs:
         `if_manifest` is for a job that was made from memory, of its agent and of the store's time.
         """
         now_ms = self.link.clock.now_ms()
-        record = dump_record([(now_ms, job), *history])
+        lines = list(_as_lines([(now_ms, job), *history]))
+        content = [text for item in (*lines, *files.items()) for text in item]
+        room = Room() if parent_token else Room(*await Server(self.link).check_for_submit())
+        room = room._replace(used=room.used + sum(map(len, content)))
         claim = idempotency_key is not None
         asked = [job.agent, job.prompt, job.data, job.asked_limits, *files]
         answer, detail = await self.link.run(
             "submit",
-            record,
             one_line(job.prompt, TITLE_CHARS),
-            *(text for pair in files.items() for text in pair),
+            *content,
             durable=True,
+            lines=len(lines),
+            files=len(files),
+            too_full=None if room.is_below_watermark() else room.percent,
             id=job.run_id,
             op=self.link.random_hex(4),
             agent=job.agent,
@@ -94,15 +103,35 @@ class Runs:
         return str(detail)
 
     async def cancel(self, run_id: str, by: str) -> bool:
-        (answer,) = await self.link.run("cancel", id=_as_key(run_id), by=by)
+        (answer,) = await self.link.run("cancel", durable=True, id=_as_key(run_id), by=by)
         if answer == "missing":
             raise no_such_run(run_id)
         return bool(answer == "asked")
 
-    async def send(self, run_id: str, message: Heard, idempotency_key: str | None) -> None:
+    async def send(
+        self,
+        run_id: str,
+        message: Heard,
+        idempotency_key: str | None,
+        *,
+        seen_version: int | None = None,
+        canceller: str | None = None,
+    ) -> None:
+        """`canceller` is the name under which the sender may itself have cancelled the run."""
         op = self.link.random_hex(8) if idempotency_key is None else digest(idempotency_key)
-        letter = dump(Letter(message=message))
-        (answer,) = await self.link.run("send", letter, durable=True, id=_as_key(run_id), op=op)
+        answer, *detail = await self.link.run(
+            "send",
+            dump(Letter(message=message)),
+            durable=True,
+            id=_as_key(run_id),
+            op=op,
+            seen=seen_version,
+            canceller=canceller,
+        )
+        if answer in ("stopping", "stopped"):
+            what = f"is being stopped by {detail[0]}" if detail else "was stopped since you looked"
+            again = "To reopen it, look at its ending and send the message again."
+            raise Rejected("stopped", f"Run {run_id} {what}. {again}")
         if answer == "missing":
             raise no_such_run(run_id)
         if answer == "key_reused":
@@ -123,7 +152,15 @@ class Runs:
 
     async def keep_late(self, run_id: str, late: LateResult) -> None:
         attempt = f"{late.action_id}/{late.attempt}"
-        await self.link.run("late", dump(late), id=run_id, attempt=attempt)
+        await self.link.run("late", dump(late), durable=True, id=run_id, attempt=attempt)
+
+    async def still_running(
+        self, run_id: str, actions: Sequence[Action | ActionState]
+    ) -> list[bool]:
+        """For each action that was left running on a worker, whether it may still be."""
+        attempts = [{"name": f"{a.id}/{a.attempts}", "worker": a.running_on} for a in actions]
+        (running,) = await self.link.run("still_running", id=run_id, attempts=attempts)
+        return list(map(bool, running))
 
     async def header(self, run_id: str) -> Header:
         found = await self.headers([_as_key(run_id)])
@@ -131,53 +168,49 @@ class Runs:
             raise no_such_run(run_id)
         return found[0]
 
-    async def page(self, run_id: str, version: int, position: int, most: int = PAGE) -> list[Line]:
-        """Lines of the log, from the given place on."""
-        log_key, start = self.link.key("log", run_id), f"{version}-{position}"
-        items = await self.link.connection.call("XRANGE", log_key, start, "+", "COUNT", most)
-        return [as_line(id, fields) for id, fields in items]
+    async def page(self, run_id: str, version: int, position: int) -> list[Line]:
+        return (await self.read_page(run_id, f"{version}-{position}"))[0]
+
+    async def read_page(
+        self, run_id: str, start: str, most: int = PAGE, **want: bool
+    ) -> tuple[list[Line], str | None]:
+        """About a megabyte of the log from a place on, and where the next page starts, if any."""
+        lines, next_start = await self.link.run(
+            "page", durable=False, id=run_id, start=start, most=most, **want
+        )
+        return [Line.read(*line) for line in lines], next_start
 
     async def pointed_at(self, pointer: Line) -> tuple[str, Line] | None:
         """The descendant and its line, unless that run has been erased."""
         run_id, place = pointer.text.split()
-        items = await self.link.connection.call(
-            "XRANGE", self.link.key("log", run_id), place, place
-        )
-        return (run_id, as_line(*items[0])) if items else None
+        lines, _ = await self.read_page(run_id, place, most=1)
+        return (run_id, lines[0]) if lines else None
 
-    async def lines(self, run_id: str, version: int = 1) -> AsyncIterator[Line]:
-        """The log from the given version on."""
-        position = 0
-        while True:
-            page = await self._thawed_page(run_id, version, position, PAGE)
-            for line in page:
-                yield line
-            if len(page) < PAGE:
-                return
-            version, position = page[-1].version, page[-1].position + 1
+    def lines(self, run_id: str) -> AsyncIterator[Line]:
+        """The whole log."""
+        return self._read(run_id, "1-0")
 
-    async def _thawed_page(self, run_id: str, version: int, position: int, most: int) -> list[Line]:
-        if page := await self.page(run_id, version, position, most):
-            return page
-        await self.thaw(run_id)  # archived, though another reader may have just brought it back
-        return await self.page(run_id, version, position, most)
+    def records(
+        self, run_id: str, version: int = 1, *, outline: bool = False
+    ) -> AsyncIterator[Line]:
+        """From a version on, with no live text. An `outline` has long results cut short."""
+        return self._read(run_id, f"{version}-0", records=True, outline=outline)
 
-    def records(self, run_id: str, version: int = 1) -> AsyncIterator[Line]:
-        """The same, without the live text between the records."""
-        return (line async for line in self.lines(run_id, version) if line.position == 0)
+    def records_backwards(self, run_id: str) -> AsyncIterator[Line]:
+        return self._read(run_id, "+", records=True, backwards=True)
 
-    async def records_backwards(self, run_id: str) -> AsyncIterator[Line]:
-        log_key, end = self.link.key("log", run_id), "+"
-        while True:
-            read = partial(self.link.connection.call, "XREVRANGE", log_key, end, "-", "COUNT", PAGE)
-            if not (items := await read()):
+    async def _read(
+        self, run_id: str, first: str, most: int = PAGE, **want: bool
+    ) -> AsyncIterator[Line]:
+        start: str | None = first
+        while start:
+            lines, after = await self.read_page(run_id, start, most, **want)
+            if not (lines or after):  # archived, though another reader may have brought it back
                 await self.thaw(run_id)
-                if not (items := await read()):
-                    return
-            for id, fields in items:
-                end = f"({id}"
-                if (line := as_line(id, fields)).position == 0:
-                    yield line
+                lines, after = await self.read_page(run_id, start, most, **want)
+            for line in lines:
+                yield line
+            start = after
 
     async def thaw(self, run_id: str) -> bool:
         """Bring a run back from the archive, if that is where it is."""
@@ -187,9 +220,9 @@ class Runs:
         return archived
 
     async def job(self, run_id: str) -> Submitted:
-        if not (first := await self._thawed_page(run_id, 1, 0, most=1)):
-            raise no_such_run(run_id)
-        return Run.begin(parse(Record, first[0].text)).job
+        async for first in self._read(run_id, "1-0", most=1, outline=True):
+            return Run.begin(parse(Record, first.text)).job
+        raise no_such_run(run_id)
 
     async def tree(self, root_id: str) -> list[str]:
         """A root and its descendants, each after its parent."""
@@ -212,13 +245,32 @@ class Runs:
     async def packets(self, ids: list[str]) -> list[Packet]:
         """Those of the packets that exist."""
         wanted = [{"id": id, "run": run_id_of(id)} for id in map(_as_key, ids)]
-        (found,) = await self.link.run("packets", packets=wanted)
+        found = await self._stored_packets(wanted)
         absent = [each["run"] for each, (json, _) in zip(wanted, found, strict=True) if not json]
         for run_id in absent:
             await self.thaw(run_id)
         if absent:
-            (found,) = await self.link.run("packets", packets=wanted)
-        return [_as_packet(packet, late) for packet, late in found if packet is not None]
+            found = await self._stored_packets(wanted)
+        return [await self._as_packet(json, late) for json, late in found if json is not None]
+
+    async def _stored_packets(self, wanted: list[dict[str, str]]) -> list[tuple[str, list[str]]]:
+        found: list[tuple[str, list[str]]] = []
+        while len(found) < len(wanted):
+            (page,) = await self.link.run("packets", packets=wanted[len(found) :])
+            found += page
+        return found
+
+    async def _as_packet(self, json: str, late: list[str]) -> Packet:
+        """With what has become of the attempts that were left running."""
+        packet = parse(Packet, json)
+        actions = list(packet.actions)
+        if left := [action for action in actions if action.running_on]:
+            running = await self.still_running(packet.run_id, left)
+            for action in (each for each, runs in zip(left, running, strict=True) if not runs):
+                over = action.model_copy(update={"may_still_act": False, "running_on": None})
+                actions[actions.index(action)] = over
+        late_results = [parse(LateResult, each) for each in sorted(late)]
+        return packet.model_copy(update={"actions": actions, "late_results": late_results})
 
     async def outcome(self, run_id: str, final: bool = False) -> tuple[Header, Packet | None]:
         """The header, and the packet if the run is at rest; with `final`, if no handoff is open."""
@@ -228,8 +280,9 @@ class Runs:
         header = as_header(run_id, flat)
         if not header.at_rest or header.packet_id is None or (final and header.handoff):
             return header, None
-        found = [_as_packet(packet, late)] if packet else await self.packets([header.packet_id])
-        if not found:
+        if packet:
+            return header, await self._as_packet(packet, late)
+        if not (found := await self.packets([header.packet_id])):
             raise no_such_run(run_id)
         return header, found[0]
 
@@ -242,16 +295,19 @@ def as_header(run_id: str, flat: list[str]) -> Header:
     return Header.model_validate({"id": run_id, **pairs(flat)})
 
 
-def _as_packet(json: str, late: list[str]) -> Packet:
-    late_results = [parse(LateResult, each) for each in sorted(late)]
-    return parse(Packet, json).model_copy(update={"late_results": late_results})
+def _as_lines(entries: list[tuple[int, Entry]]) -> Iterator[tuple[str, str, str, str]]:
+    """A new run's log: each record's place, kind, text and outline."""
+    records: list[list[tuple[int, Entry]]] = [entries[:1]]
+    chars = 0
+    for entry in entries[1:]:
+        if chars >= RECORD_CHARS:
+            records, chars = [*records, []], 0
+        records[-1].append(entry)
+        chars += len(dump_record([entry]))
+    for version, record in enumerate(records, 1):
+        yield f"{version}-0", "record", (text := dump_record(record)), dump_outline(record, text)
 
 
 def _as_key(id: str) -> str:
     """Ids come from outside, and Lua cannot read every text."""
     return id if _ID.fullmatch(id) else ""
-
-
-def as_line(id: str, fields: list[str]) -> Line:
-    version, position = map(int, id.split("-"))
-    return Line(version, position, kind=fields[0], text=fields[1], op=pairs(fields).get("op", ""))

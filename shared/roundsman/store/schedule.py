@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from roundsman.store.link import Link
 from roundsman.store.replies import Cause, Header, Lessee, Line, RoundMessage
-from roundsman.store.runs import as_header, as_line
+from roundsman.store.runs import as_header
 
 
 @dataclass(frozen=True)
@@ -12,16 +12,15 @@ class Schedule:
     link: Link
 
     async def sweep(
-        self, *, most: int, grace_ms: int, max_crashes: int, patient_ms: int
+        self, *, most: int, grace_ms: int, max_crashes: int, next_within_ms: int | None
     ) -> list[tuple[str, Cause]]:
-        """For `patient_ms` more, no worker is taken for dead."""
+        """If no sweep follows within `next_within_ms`, the store is taken to have stalled."""
         (to_end,) = await self.link.run(
             "sweep",
             most=most,
             grace_ms=grace_ms,
             max_crashes=max_crashes,
-            patient=patient_ms > 0,
-            patient_ms=patient_ms,
+            next_within_ms=next_within_ms,
         )
         return [(run_id, cause) for run_id, cause in to_end]
 
@@ -54,7 +53,7 @@ class Schedule:
             known=known_version,
             presume_within_ms=presume_within_ms,
         )
-        return (as_header(run_id, flat), [as_line(*each) for each in records]) if flat else None
+        return (as_header(run_id, flat), [Line.read(*each) for each in records]) if flat else None
 
     def presume(self, last: Header, version: int, op: str, waited_ms: int) -> Header:
         """What `lease` would answer after a round of ours, if nothing has happened since.
@@ -64,6 +63,13 @@ class Schedule:
         token = f"{version}/{op}/{str(last.token)[-16:]}"
         moved_on = {"token": token, "version": version, "op": op, "waited_ms": waited_ms}
         return last.model_copy(update={**moved_on, "place": "sent", "lost_by": None, "crashes": 0})
+
+    async def revoke(self, run_id: str) -> None:
+        await self.link.run("revoke", id=run_id)
+
+    async def due_runs(self) -> list[str]:
+        """Every live run, and those that have ended but have a message, a cancel or an expiry."""
+        return list(await self.link.connection.call("ZRANGE", self.link.key("due"), 0, -1))
 
     async def put_back(self, lease: Header) -> None:
         await self.link.run("put_back", id=lease.id, token=lease.token)

@@ -48,7 +48,9 @@ class Tenants:
             "max_queued": _stored("max_queued", max_queued, whole=True),
         }
         given = {name: value for name, value in caps.items() if value is not None}
-        await self.link.run("tenant_set", checked_tenant(tenant), scope=_scope(tenant), caps=given)
+        await self.link.run(
+            "tenant_set", checked_tenant(tenant), durable=True, scope=_scope(tenant), caps=given
+        )
 
     async def info(self, tenant: str) -> TenantInfo:
         """With the caps that apply to it, its own or the defaults."""

@@ -61,7 +61,9 @@ class Tokens:
             token = Token.model_validate(fields | made)
         except ValidationError as error:
             raise Rejected("invalid_token", f"Bad token: {in_one_line(error)}.") from None
-        (created,) = await self.link.run("token_create", dump(token), name=name, hash=token.hash)
+        (created,) = await self.link.run(
+            "token_create", dump(token), durable=True, name=name, hash=token.hash
+        )
         if not created:
             raise Rejected("name_taken", f"A token is already named {name}.")
         return secret
@@ -72,7 +74,7 @@ class Tokens:
 
     async def revoke(self, name: str) -> None:
         """Its sessions and links end with it."""
-        (revoked,) = await self.link.run("token_revoke", name=ascii(name)[1:-1])
+        (revoked,) = await self.link.run("token_revoke", durable=True, name=ascii(name)[1:-1])
         if not revoked:
             raise Rejected("no_such_token", f"No token is named {name!r}.")
 

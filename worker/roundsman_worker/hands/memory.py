@@ -27,7 +27,8 @@ def memory_tools(memory: Memory, agent: str) -> list[Tool[..., Any]]:
         if not text.strip():
             await notes_of(ctx).delete(title)
             return "Deleted."
-        text, title = ctx.scrubber.text(text), ctx.scrubber.text(title)
+        if ctx.scrubber.json([title, text]) != [title, text]:
+            raise ToolError("The note holds a secret, so it was not kept: leave the secret out.")
         note = Note(text=text, run_id=ctx.run_id, at_ms=ctx.store.clock.now_ms())
         bounds = {"max_notes": memory.max_notes, "max_bytes": memory.max_bytes}
         if not await notes_of(ctx).write(title, note, **bounds):

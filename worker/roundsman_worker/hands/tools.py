@@ -1,7 +1,6 @@
 """One attempt at a tool, and what its ending means."""
 
 import asyncio
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,7 +10,8 @@ from roundsman.core.values import Json
 from roundsman.scrubbing import Scrubber
 from roundsman.tools import Tool, ToolContext, ToolError, TransientError
 from roundsman_worker.hands.calling import Raised, Returned, Running
-from roundsman_worker.hands.results import log_failure, message_of, normalise
+from roundsman_worker.hands.results import Unfinished, log_failure, message_of, normalise
+from roundsman_worker.threads import NeverStarted
 
 
 @dataclass(slots=True)
@@ -36,34 +36,42 @@ class Attempt:
         self._scrubber = scrubber
         if name := tool.signature.context_parameter:
             arguments = {**arguments, name: context}
+        self._is_read = tool.rules.effect == "read"
         self._running = Running(
             partial(tool.function, **arguments),
-            then=partial(normalise, scrubber=scrubber, max_bytes=max_result_bytes),
+            then=partial(
+                normalise, scrubber=scrubber, max_bytes=max_result_bytes, to_end=not self._is_read
+            ),
         )
 
-    async def report(
-        self, timeout_s: float, interrupt: asyncio.Future[None] | None
-    ) -> Report | None:
-        """None if it was not over in time."""
-        ending = await self._running.wait(timeout_s, interrupt)
+    async def report(self, timeout_s: float, interrupt: asyncio.Future[None]) -> Report | None:
+        """None if it was not over in time. An interrupt stops a write only before it starts."""
+
+        def withdraw(_: object) -> None:
+            self._running.withdraw()
+
+        interrupt.add_done_callback(withdraw)
+        ending = await self._running.wait(timeout_s, interrupt if self._is_read else None)
+        interrupt.remove_done_callback(withdraw)
         return None if ending is None else self._read(ending)
 
-    def when_late(self, receive: Callable[[Report], None]) -> None:
-        """For an attempt that was not over in time, should it end by itself after all."""
-
-        def on_done(task: asyncio.Task[Returned | Raised]) -> None:
-            ending = None if task.cancelled() else task.result()
-            if isinstance(ending, Raised) and isinstance(ending.error, asyncio.CancelledError):
-                return
-            if ending:
-                receive(self._read(ending))
-
-        self._running.task.add_done_callback(on_done)
+    async def last_report(self) -> Report:
+        """For an attempt that was not over in time: wait until none of its code is running."""
+        await self._running.over
+        task = self._running.task
+        ending = Raised(asyncio.CancelledError()) if task.cancelled() else task.result()
+        if isinstance(ending, Raised) and isinstance(ending.error, asyncio.CancelledError):
+            return Report("timed_out", error="It was cancelled, and has now stopped running.")
+        return self._read(ending)
 
     def _read(self, ending: Returned | Raised) -> Report:
         if isinstance(ending, Returned):
             return Report("returned", result=ending.value)
         error = ending.error
+        if isinstance(error, NeverStarted):
+            return Report("withdrawn")
+        if isinstance(error, Unfinished):
+            return Report("raised", error=str(error))
         if isinstance(error, ToolError | TransientError):
             outcome: Outcome = "tool_error" if isinstance(error, ToolError) else "transient"
             return Report(outcome, error=message_of(error, self._scrubber))

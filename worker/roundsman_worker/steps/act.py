@@ -9,10 +9,18 @@ from roundsman.core.ledger import ActionState
 from roundsman.core.money import cost_in_micros
 from roundsman_worker.steps.delegate import children_are_back
 from roundsman_worker.steps.execute import execute, reconcile
-from roundsman_worker.steps.pauses import ForChildren, Hop, Pause, Wait
+from roundsman_worker.steps.overtaking import await_earlier_writes
+from roundsman_worker.steps.pauses import ForChildren, Hop, Pause, Wait, look_again
 from roundsman_worker.steps.preview import with_preview
-from roundsman_worker.steps.reserve import Granted, reserve_shared
-from roundsman_worker.steps.validate import Ruling, Valid, equal_read, judge, parse_call
+from roundsman_worker.steps.reserve import Granted, check_room, reserve_shared
+from roundsman_worker.steps.validate import (
+    Ruling,
+    Valid,
+    equal_read,
+    has_changed,
+    judge,
+    parse_call,
+)
 from roundsman_worker.steps.verdicts import gather_reviews, record
 from roundsman_worker.workplace import Round
 
@@ -24,9 +32,9 @@ async def act(round: Round) -> Pause | None:
         if round.run.delegations and not await children_are_back(round):
             return ForChildren()
         batch, pauses = await _reserve_batch(round)
-        if batch:
-            await execute(round, batch)
-        elif not round.run.delegations:
+        if batch and not await execute(round, batch):
+            return look_again(round.run, round.now_ms)
+        if not (batch or round.run.delegations):
             return min(pauses, key=lambda pause: getattr(pause, "until_ms", 0), default=None)
 
 
@@ -40,7 +48,7 @@ async def _reserve_batch(round: Round) -> tuple[list[Valid], list[Pause]]:
             break
         if len(batch) == MAX_PARALLEL_READS or company not in (None, _company(round, action)):
             break
-        step = await (_retry(round, action) if action.attempts else _first_try(round, action))
+        step = await (_retry(round, action) if action.tries else _first_try(round, action))
         if isinstance(step, Valid):
             step = await _reserve(round, step)
         if isinstance(step, Valid):
@@ -67,7 +75,10 @@ async def _first_try(round: Round, action: ActionState) -> Valid | Pause | None:
     if isinstance(call, Ruling):
         record(round, action, call, None)
         return None
-    if not action.cleared:
+    changed = action.cleared and has_changed(round, call)
+    if changed and round.served.tools_only:
+        return look_again(round.run, round.now_ms)  # for a worker of the release that judged it
+    if changed or not action.cleared:
         if (twin := equal_read(round, call)) and twin.is_open:
             return None  # it takes its twin's result, once there is one
         poll_ms = round.run.repetition.next_poll_ms(call.fingerprint)
@@ -88,7 +99,8 @@ async def _first_try(round: Round, action: ActionState) -> Valid | Pause | None:
 
 async def _retry(round: Round, action: ActionState) -> Valid | Pause | None:
     call = parse_call(round, action)
-    if isinstance(call, Ruling):  # a deploy has removed the tool, or changed its parameters
+    # A deploy may have removed the tool, or changed what the call would do under the same key.
+    if isinstance(call, Ruling) or (action.effect != "read" and has_changed(round, call)):
         round.add(*effects.give_up(action))
         return None
     rules = call.tool.rules
@@ -117,6 +129,13 @@ async def _elsewhere(round: Round, call: Valid) -> Hop | None:
 
 async def _reserve(round: Round, call: Valid) -> Valid | Pause | None:
     run, action, rules = round.run, call.action, call.tool.rules
+    held_up = None if rules.effect == "read" else await await_earlier_writes(round)
+    held_up = held_up or (None if call.tool.delegates else await check_room(round, action.tool))
+    if isinstance(held_up, log.Stop):
+        round.add(held_up)
+        return None
+    if held_up:
+        return held_up
     cost = cost_in_micros(rules.cost_usd)
     grant = budget.cannot_afford_attempt(run, action, cost) or await reserve_shared(
         round, f"A call to {action.tool}", cost, cost

@@ -37,8 +37,11 @@ def _change(round: Round, progress: object) -> log.Assessed | log.Stop:
     ):
         return _broken("must return Progress(covered=<a dict>, missing=<a list>).")
     run, max_bytes = round.run, round.run.limits.max_payload_bytes
-    covered = normalise(progress.covered, round.scrubber, max_bytes)
-    missing = normalise(progress.missing, round.scrubber, max_bytes)
+    try:
+        covered = normalise(progress.covered, round.scrubber, max_bytes)
+        missing = normalise(progress.missing, round.scrubber, max_bytes)
+    except Exception as error:
+        return _broken(f"returned what raised {describe(error, round.scrubber)}")
     if not (isinstance(covered, dict) and isinstance(missing, list)):
         return _broken(f"returned over {max_bytes} bytes.")
     missing = tuple(map(as_text, missing))

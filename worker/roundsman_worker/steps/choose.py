@@ -8,15 +8,12 @@ from roundsman.scripted import Scripted
 from roundsman.store.replies import Gate
 from roundsman_worker.models.secrets import credential_id
 from roundsman_worker.steps.pauses import Wait
-from roundsman_worker.steps.secret_arguments import unreadable_secrets
 from roundsman_worker.workplace import Round, through_outage
 
 
 async def choose_model(round: Round) -> Model | Scripted | Wait | log.Stop:
     run, served, place = round.run, round.served, round.place
     assert run.terms is not None
-    if stop := unreadable_secrets(round):
-        return stop
     script = served.agent.model
     if (
         not run.terms.models

@@ -10,7 +10,6 @@ from roundsman_worker.hands.calling import call_hook
 from roundsman_worker.hands.results import describe, log_failure
 from roundsman_worker.steps.choose import choose_model
 from roundsman_worker.steps.frame import frame
-from roundsman_worker.steps.isolate import lane
 from roundsman_worker.steps.list_tools import list_tools
 from roundsman_worker.steps.metered import Answer, ask_model
 from roundsman_worker.steps.pauses import Wait
@@ -37,8 +36,7 @@ async def _propose(round: Round) -> Ask | Wait | log.Stop | None:
     run, harness = round.run, round.served.agent.harness
     if type(harness) is Loop:  # it needs no task and no deadline
         return _PLAIN_ASK
-    async with lane(round):
-        ending = await call_hook(harness.propose, round.view())
+    ending = await call_hook(harness.propose, round.view())
     try:
         proposal = ending.unwrap()
         if isinstance(proposal, Ask):

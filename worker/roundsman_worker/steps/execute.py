@@ -4,69 +4,121 @@ import asyncio
 from functools import partial
 
 from roundsman.core import effects, endings, log
+from roundsman.core.values import size_bytes
 from roundsman.tools import Happened, NotHappened, ToolContext
 from roundsman.tracing import mark_failed
-from roundsman_worker.hands.calling import Raised, Running
+from roundsman_worker.hands.calling import Raised, Running, first_of
 from roundsman_worker.hands.inside import Inside
 from roundsman_worker.hands.results import log_failure, normalise
-from roundsman_worker.hands.tools import Report
+from roundsman_worker.hands.tools import Attempt, Report
 from roundsman_worker.spans import tool_span
+from roundsman_worker.steps.reserve import take_room
 from roundsman_worker.steps.validate import Valid
 from roundsman_worker.workplace import Round, through_outage
 
+LARGE_RESULT_BYTES = 64_000
+CANCEL_S = 0.05
+"""How long a coroutine is given to end when it is cancelled, before it counts as still running."""
+NEVER_CALLED = Report("withdrawn", error="The tool was never called.")
 
-async def execute(round: Round, batch: list[Valid]) -> None:
-    effect, snapshots = batch[0].tool.rules.effect, round.place.snapshots
-    if snapshots and effect != "read":  # so that no snapshot is ignorant of an effect
-        await round.save()
-        await through_outage(partial(snapshots.write, round.run))
-    await round.save_intents(durable=effect == "unsafe")
-    if round.lease.interrupt.done():
+
+async def execute(round: Round, batch: list[Valid]) -> bool:
+    """False if the calls were withdrawn, and are to be made later."""
+    if not await _store_intents(round, batch[0]):
         for call in batch:
             round.add(*effects.attempt_ended(call.action, "withdrawn"))
-    elif len(batch) == 1:
+        return round.lease.interrupt.done()  # the round then ends at once, and need not wait
+    round.if_unsaved = None
+    if len(batch) == 1:
         await _attempt(round, batch[0])
     else:
         attempts = (_attempt(round, call) for call in batch)
         for failure in await asyncio.gather(*attempts, return_exceptions=True):
             if failure is not None:
                 raise failure
+    return True
+
+
+async def _store_intents(round: Round, first: Valid) -> bool:
+    """Return whether the calls may begin."""
+    await round.save()
+    if first.tool.rules.effect != "read":
+        action, snapshots = first.action, round.place.snapshots
+        round.if_unsaved = partial(_keep_late, round, action.id, action.attempts, NEVER_CALLED)
+        if not round.lease.holds_room:
+            return False
+        # A snapshot that lacked the intent would make the write again when it is imported.
+        if snapshots and not await through_outage(partial(snapshots.write, round.run)):
+            return False
+    return await round.confirm_lease() and not round.lease.interrupt.done()
 
 
 async def _attempt(round: Round, call: Valid) -> None:
     action, rules, run = call.action, call.tool.rules, round.run
-    keep_late = partial(_keep_late, round, action.id, action.attempts)
+    attempt_number = action.attempts
     # A read can be dropped at any time. A write is seen through, so that its outcome is known.
     is_read = rules.effect == "read"
     wait_s = min(rules.timeout_s, round.seconds_left) if is_read else rules.timeout_s
-
     toolbox = round.toolbox(recalling=True)
     with tool_span(action) as span:
         context, max_bytes = _context(round, call), run.limits.max_payload_bytes
         attempt = toolbox.execute(
             rules.name, call.arguments.values, context, round.scrubber, max_bytes
         )
-        report = await attempt.report(wait_s, round.lease.interrupt if is_read else None)
+        report = await attempt.report(wait_s, round.lease.interrupt)
         if report is None or report.outcome != "returned":
             mark_failed(span, report.outcome if report else "timed_out")
 
+    if report and is_read and (size := size_bytes(report.result)) > LARGE_RESULT_BYTES:
+        return await _store_large_read(round, call, report, size)
     if report:
         outcome, result, error = report.outcome, report.result, report.error
         round.add(*effects.attempt_ended(action, outcome, result=result, error=error))
+        if not is_read:
+            last = NEVER_CALLED if outcome == "withdrawn" else report
+            round.if_unsaved = partial(_keep_late, round, action.id, attempt_number, last)
     elif is_read and round.lease.interrupt.done():
         round.add(*effects.attempt_ended(action, "abandoned"))
     elif wait_s < rules.timeout_s:
         round.add(*effects.attempt_ended(action, "abandoned"), endings.timed_out(run))
     else:
+        running_on = None if is_read else await _follow(round, call, attempt)
         error = f"The tool timed out after {rules.timeout_s:g} s."
-        round.add(*effects.attempt_ended(action, "timed_out", error=error, may_still_act=True))
-        if not is_read:
-            attempt.when_late(keep_late)
-
-    if report and not is_read:
-        round.if_unsaved = partial(keep_late, report)
+        round.add(
+            *effects.attempt_ended(
+                action, "timed_out", error=error, may_still_act=True, running_on=running_on
+            )
+        )
     if not (report and _only_our_code_follows(round)):
         await round.save()
+    return None
+
+
+async def _store_large_read(round: Round, call: Valid, report: Report, size: int) -> None:
+    """One at a time, so that each has a record of its own, and a page of the log stays small."""
+    async with round.storing_result:
+        if stop := await take_room(round, call.action.tool, size):
+            round.add(*effects.attempt_ended(call.action, "abandoned"), stop)
+        else:
+            round.add(*effects.attempt_ended(call.action, "returned", result=report.result))
+        await round.save()
+
+
+async def _follow(round: Round, call: Valid, attempt: Attempt) -> str | None:
+    """Store the end of a timed-out write when it comes. Until then, return this worker's name."""
+    keep_late = partial(_keep_late, round, call.action.id, call.action.attempts)
+
+    async def follow() -> None:
+        keep_late(await attempt.last_report())
+
+    ending = asyncio.ensure_future(attempt.last_report())
+    await first_of(ending, None, CANCEL_S)
+    if ending.done() and ending.result().outcome == "timed_out":  # it was cancelled cleanly
+        round.if_unsaved = partial(keep_late, ending.result())
+        return None
+    ending.cancel()
+    round.place.spawn(follow())
+    return round.place.leases.worker
 
 
 def _only_our_code_follows(round: Round) -> bool:
@@ -85,7 +137,10 @@ async def reconcile(round: Round, call: Valid) -> None:
         log_failure("reconcile raised", ending.error, round.scrubber, tool=rules.name)
     match None if isinstance(ending, Raised | None) else ending.value:
         case Happened(result):
-            result = normalise(result, round.scrubber, round.run.limits.max_payload_bytes)
+            try:
+                result = normalise(result, round.scrubber, round.run.limits.max_payload_bytes)
+            except Exception as error:  # it has happened all the same
+                result = f"It took effect, but reading its result raised {type(error).__name__}."
             round.add(log.Reconciled(action_id=action.id, finding="happened"))
             round.add(action.closed("succeeded", result=result))
         case NotHappened():

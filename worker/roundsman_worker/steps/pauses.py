@@ -2,6 +2,11 @@
 
 from dataclasses import dataclass
 
+from roundsman.core.effects import backoff_ms
+from roundsman.core.run import Run
+
+MAX_DOUBLINGS = 3
+
 
 @dataclass(frozen=True)
 class Wait:
@@ -21,3 +26,9 @@ class ForChildren:
 
 
 Pause = Wait | Hop | ForChildren
+
+
+def look_again(run: Run, now_ms: int) -> Wait:
+    """For what other runs or processes hold up. The pause grows to two seconds."""
+    waits = min(run.streaks.waits + 1, MAX_DOUBLINGS)
+    return Wait(now_ms + backoff_ms(waits, f"{run.id}/{run.version}"))

@@ -1,13 +1,12 @@
-"""Reserve: a run's own cap is judged from its log, and the caps that it shares in the store."""
+"""Reserve: the money that a run shares with others, and room in the store for its results."""
 
 from dataclasses import dataclass
 
-from roundsman.core import budget, effects, log
+from roundsman.core import budget, log
+from roundsman.core.room import WATERMARK_PERCENT, Room, no_room
 from roundsman.store.journal import Fenced
-from roundsman_worker.steps.pauses import Wait
+from roundsman_worker.steps.pauses import Wait, look_again
 from roundsman_worker.workplace import Round, through_outage
-
-MAX_DOUBLINGS = 3
 
 
 @dataclass(slots=True)
@@ -36,7 +35,42 @@ async def reserve_shared(
         case "spent":
             return budget.out_of_shared_money(call, least, grant.micros, grant.cap_of)
         case "held":
-            waits = min(run.streaks.waits + 1, MAX_DOUBLINGS)
-            return Wait(round.now_ms + effects.backoff_ms(waits, f"{run.id}/{run.version}"))
+            return look_again(run, round.now_ms)
         case "ok":
             return Granted(grant.micros, grant.cap_of)
+
+
+async def check_room(round: Round, tool: str) -> Wait | log.Stop | None:
+    """Whether the largest result of one more call would fit, beside those of the run's others.
+
+    A write's room is then held by the commit of its intent. A read holds none, since it can be
+    dropped: it takes its room once it has a result.
+    """
+    run, leases = round.run, round.place.leases
+    if leases.room is not None and not leases.room.limit:
+        return None
+    beside = sum(action.in_flight for action in run.latest_actions)
+    run_bytes, result_bytes = round.journal.stored_bytes, run.limits.max_payload_bytes
+
+    def is_within_share(room: Room) -> bool:
+        return room.is_within_share(run_bytes, result_bytes, beside + 1)
+
+    if leases.room is None or not (beside or is_within_share(leases.room)):
+        leases.room = await through_outage(round.place.store.fleet.measure_room)
+    if not (beside or is_within_share(leases.room)):
+        return no_room(leases.room, tool, run_bytes)
+    fits = is_within_share(leases.room) and leases.room.has_space(result_bytes * (beside + 1))
+    return None if fits else look_again(run, round.now_ms)
+
+
+async def take_room(round: Round, tool: str, size_bytes: int) -> log.Stop | None:
+    """For a read's large result, which may not take the store past the point where submits stop."""
+    fleet, room = round.place.store.fleet, round.place.leases.room
+    if room is None or not room.limit:
+        return None
+    ceiling = room.limit * WATERMARK_PERCENT // 100
+    taken, room = await through_outage(lambda: fleet.take_room(size_bytes, ceiling))
+    if not taken:  # between heartbeats, the store counts a result once here and once when stored
+        await through_outage(fleet.measure_room)
+        taken, room = await through_outage(lambda: fleet.take_room(size_bytes, ceiling))
+    return None if taken else no_room(room, tool, round.journal.stored_bytes)

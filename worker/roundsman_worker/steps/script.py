@@ -15,7 +15,6 @@ from roundsman_worker.hands.calling import Raised, Returned, Running, first_of
 from roundsman_worker.hands.results import describe
 from roundsman_worker.models.contract import Reply
 from roundsman_worker.spans import chat_span, note_answer
-from roundsman_worker.steps.isolate import lane
 from roundsman_worker.steps.live_text import LiveText
 from roundsman_worker.steps.metered import Answer
 from roundsman_worker.steps.pauses import Wait
@@ -60,16 +59,15 @@ async def _next_step(round: Round, script: Scripted) -> Returned | Raised | None
     steps, taken = script.steps, round.run.model_turns
     if not callable(steps):
         return Returned(steps[taken] if taken < len(steps) else [])
-    async with lane(round):
-        running = Running(partial(steps, round.view()))
-        try:
-            await first_of(running.task, None, QUICK_S)
-            if running.task.done():
-                return running.task.result()
-            await round.save()  # it holds no money, so only a slow one is worth a write
-            return await running.wait(round.seconds_left, round.lease.interrupt)
-        finally:
-            running.task.cancel()
+    running = Running(partial(steps, round.view()))
+    try:
+        await first_of(running.task, None, QUICK_S)
+        if running.task.done():
+            return running.task.result()
+        await round.save()  # it holds no money, so only a slow one is worth a write
+        return await running.wait(round.seconds_left, round.lease.interrupt)
+    finally:
+        running.task.cancel()
 
 
 def turn_of(step: object, round: int, origin: str) -> Turn:

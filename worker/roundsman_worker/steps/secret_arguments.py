@@ -66,9 +66,6 @@ def unseal(round: Round, action: ActionState, schema: Json) -> dict[str, Json] |
     whole, call = action.arguments, action.call
     if call.sealed:
         if not (originals := round.place.sealer.originals(call.sealed)):
-            # The model did nothing wrong, so it must not be left to talk its way to an ending.
-            if round.run.stop is None and (stop := unreadable_secrets(round)):
-                round.add(stop)
             return None
         if misplaced_mask(whole, call.arguments) is not None:
             return None

@@ -9,9 +9,10 @@ from roundsman.core import delegation
 from roundsman.core.ledger import ActionState
 from roundsman.core.log import Verdict
 from roundsman.core.run import Run
+from roundsman.core.secret_places import value_at
 from roundsman.core.values import Json, digest, encodable, one_line
 from roundsman.scripted import Call
-from roundsman.signature import Arguments, BadArguments, wanted_by
+from roundsman.signature import Arguments, BadArguments, wanted_by, with_values
 from roundsman.tools import Tool
 from roundsman_worker.hands.calling import Raised, call_hook
 from roundsman_worker.hands.results import log_failure
@@ -29,6 +30,8 @@ class Valid:
     tool: Tool[..., Any]
     arguments: Arguments
     fingerprint: str
+    given: dict[str, Json]
+    """The arguments as they were written, with their secrets."""
 
     def values_for_hook(self) -> dict[str, Any]:
         """Copies, so that a hook cannot change the call behind the ledger's back."""
@@ -59,7 +62,8 @@ def parse_call(round: Round, action: ActionState) -> Valid | Ruling:
         return Ruling("invalid", "A secret argument is masked: send its real value.")
     try:
         arguments = tool.signature.read(given)
-        return Valid(action, tool, arguments, digest([tool.name, arguments.canonical, pepper]))
+        fingerprint = digest([tool.name, arguments.canonical, pepper])
+        return Valid(action, tool, arguments, fingerprint, given)
     except Exception as error:  # a validator of the user's may raise anything
         why = error if isinstance(error, BadArguments) else type(error).__name__
         return Ruling("invalid", _fit(round, f"Bad arguments: {why}"))
@@ -77,13 +81,70 @@ async def judge(round: Round, call: Valid) -> Ruling:
     if round.run.standing_write(call.action, call.fingerprint):
         return Ruling("inherit", "The run that this one was forked from has made this very call.")
     policy = await _ask_policy(round, call)
-    if policy.verdict == "deny" and not call.action.allowed_by_person:
+    action = call.action
+    as_shown = (action.approved or action.allowed_by_person) and is_as_shown(round, call)
+    if policy.verdict == "deny" and not (action.allowed_by_person and as_shown):
         return policy
     if refusal := _check_history(round, call):
         return refusal
-    if call.action.approved:
+    if action.approved and as_shown:
         return Ruling("allow", "A reviewer approved it.")
-    return policy if policy.verdict == "review" else await _ask_approval(round, call)
+    if action.approved:
+        return Ruling("review", "The tool has changed since this call was approved.")
+    reviews = (policy, _check_earlier_writes(round.run, call.tool))
+    if whys := [each.why for each in reviews if each.verdict == "review"]:
+        return Ruling("review", " ".join(whys))
+    return await _ask_approval(round, call)
+
+
+def has_changed(round: Round, call: Valid) -> bool:
+    """Whether a deploy has changed the values of a call since it was allowed."""
+    action, version = call.action, round.served.manifest.versions.agent
+    return action.judged_by != version and action.fingerprint != call.fingerprint
+
+
+def as_shown_to_a_person(round: Round, call: Valid) -> tuple[dict[str, Json], str]:
+    """The arguments with their defaults written out, so that no deploy can change those.
+
+    With them, a digest of what they mean to the tool.
+    """
+    found = call.tool.signature.defaults(call.given)
+    defaults = {
+        path: value
+        for path, value in found.items()
+        # A secret is not shown, and there is no place for a default inside a masked one.
+        if round.scrubber.json(value) == value
+        and isinstance(value_at(call.action.arguments, path[:-1]), dict)
+    }
+    given = with_values(call.given, defaults)
+    return with_values(call.action.arguments, defaults), _meaning(round, call, given)
+
+
+def is_as_shown(round: Round, call: Valid) -> bool:
+    """Whether the call would run with the values that a person saw, or wrote."""
+    action = call.action
+    if action.shown not in (None, _meaning(round, call, call.given)):
+        return False
+    same_code = action.judged_by == round.served.manifest.versions.agent
+    return same_code or not call.tool.signature.defaults(call.given)
+
+
+def _meaning(round: Round, call: Valid, given: dict[str, Json]) -> str:
+    read = call.tool.signature.read
+    first, second = read(given).canonical, read(given).canonical
+    # A value that differs from one reading to the next, such as the time, could never be approved.
+    steady = {name: first[name] for name in given if first[name] == second[name]}
+    return digest([steady, round.place.sealer.pepper if call.action.call.sealed else None])
+
+
+def _check_earlier_writes(run: Run, tool: Tool[..., Any]) -> Ruling:
+    if tool.rules.effect == "read" or tool.contained or tool.delegates:
+        return ALLOW
+    if run.restored:
+        return Ruling("review", "The store was restored: this may have been done since the backup.")
+    if tool.name in run.writes_to_review:
+        return Ruling("review", f"The run that this one was forked from already used {tool.name}.")
+    return ALLOW
 
 
 def equal_read(round: Round, call: Valid) -> ActionState | None:
@@ -109,7 +170,8 @@ def _check_history(round: Round, call: Valid) -> Ruling | None:
         return Ruling("block", "This call gave the same result twice, and nothing is new since.")
     if not (rules.polls or rules.repeatable) and run.repetition.last_write == call.fingerprint:
         return Ruling("refuse", "This very call has just succeeded, so it was not made again.")
-    if rules.max_calls is not None and _calls_so_far(run, rules.name) >= rules.max_calls:
+    is_counted = rules.max_calls is None or call.action.attempts
+    if not is_counted and _calls_so_far(run, rules.name) >= (rules.max_calls or 0):
         return Ruling("refuse", f"{rules.name} has had all its {rules.max_calls} calls.")
     return _check_delegation(round, call) if call.tool.delegates else None
 

@@ -4,7 +4,14 @@ from roundsman.core import log
 from roundsman.core.delegation import CIRCULAR, is_circular
 from roundsman.core.ledger import ActionState
 from roundsman.core.money import cost_in_micros
-from roundsman_worker.steps.validate import Ruling, Valid, equal_read, judge, parse_call
+from roundsman_worker.steps.validate import (
+    Ruling,
+    Valid,
+    as_shown_to_a_person,
+    equal_read,
+    judge,
+    parse_call,
+)
 from roundsman_worker.workplace import Round
 
 COUNTED = ("allow", "refuse", "inherit")
@@ -14,7 +21,7 @@ COUNTED = ("allow", "refuse", "inherit")
 async def gather_reviews(round: Round) -> None:
     """Find the turn's other calls that need a person, so that one handoff covers them all."""
     for action in round.run.open_actions:
-        if action.status == "planned" and not (action.attempts or action.cleared):
+        if action.status == "planned" and not (action.tries or action.cleared):
             call = parse_call(round, action)
             if not isinstance(call, Valid) or call.tool.preview:
                 continue  # a preview may rest on the calls before it, so it waits for its turn
@@ -25,16 +32,26 @@ async def gather_reviews(round: Round) -> None:
 def record(round: Round, action: ActionState, ruling: Ruling, call: Valid | None) -> None:
     run, verdict, why = round.run, ruling.verdict, ruling.why
     made = run.standing_write(action, call.fingerprint) if call else None  # the verdict uses it up
+    version = round.served.manifest.versions.agent
+    if verdict == "invalid" and action.approved and action.judged_by != version:
+        verdict = "deny"  # the model is not to blame, so it must not be left to end the run
+        why = f"The tool has changed since this call was approved. {why}"
+    was_approved = action.approved
+    arguments, shown = action.arguments, None
+    if call and verdict in ("review", "deny"):  # a person may let either run
+        arguments, shown = as_shown_to_a_person(round, call)
     round.add(
         log.Judged(
             action_id=action.id,
             verdict=verdict,
             why=why,
             estimate_micros=cost_in_micros(call.tool.rules.cost_usd) if call else 0,
-            agent_version=round.served.manifest.versions.agent,
+            agent_version=version,
             fingerprint=call.fingerprint if call and verdict in COUNTED else None,
             polls=bool(call and call.tool.rules.polls and verdict == "allow"),
             preview=ruling.preview,
+            arguments=None if arguments == action.arguments else arguments,
+            shown=shown,
         )
     )
     match verdict:
@@ -43,7 +60,7 @@ def record(round: Round, action: ActionState, ruling: Ruling, call: Valid | None
             round.add(log.Stop(reason="review_required", detail=detail))
         case "deny":
             round.add(action.closed("denied", error=f"Denied: {why}"))
-            if run.streaks.denials > run.limits.max_denials:
+            if was_approved or run.streaks.denials > run.limits.max_denials:
                 detail = f"A call to {action.tool} was denied: {why}"
                 round.add(log.Stop(reason="policy_denied", detail=detail, limit_hit="max_denials"))
         case "invalid":

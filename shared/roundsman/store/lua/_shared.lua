@@ -15,8 +15,9 @@
 --                 leased   its lease expires    waiting its timer fires
 --                 ended    its review expires
 --   token owner the lease
+--   room        the bytes that are held for the result of a write in flight
 --   lost_by     the worker whose lease expired, until the log says so
---   crashes     leases lost since the last round that finished
+--   crashes     leases lost since a worker last gave one up
 --   sends       messages sent since the last commit
 --   ready       since when it has waited for a worker; `waited`, how long its last wait was
 --   cancel      who asked, until the run has acted on it
@@ -31,9 +32,6 @@ if not now then
   local time = redis.call('TIME')
   now = time[1] * 1000 + math.floor(time[2] / 1000)
 end
-
--- WAIT covers only what its connection wrote, and a script that is sent again may write nothing.
-if args.replicated then redis.call('INCR', key.replicated) end
 
 local function read_hash(name)
   local flat, hash = redis.call('HGETALL', name), {}

@@ -24,15 +24,21 @@ for _, id in ipairs(redis.call('SMEMBERS', key.sinks)) do
   sinks[#sinks + 1] = {sink[1], id, waiting, tonumber(sink[2]) or false, sink[3]}
 end
 
+local workers = {}
+for worker in pairs(heartbeats()) do
+  workers[#workers + 1] = {worker, redis.call('HGET', key.workers, worker)}
+end
+
 local oldest = redis.call('ZRANGE', key.handoffs('*:all'), 0, 0, 'WITHSCORES')[2]
 
 return {now,
   redis.call('HGETALL', key.counters),
   redis.call('HKEYS', key.manifests),
   queues,
-  redis.call('HGETALL', key.workers),
+  workers,
   breakers,
   tonumber(redis.call('HGET', key.reporter, 'expires_ms') or 0) > now,
   sinks,
   oldest and math.max(0, now - oldest) or 0,
+  tonumber(redis.call('HGET', key.room, 'held') or 0),
 }

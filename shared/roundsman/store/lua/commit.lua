@@ -1,13 +1,15 @@
 #!lua flags=allow-oom
 -- The one way in which a run changes: appends a record, and writes all that follows from it.
 -- A worker shows its token. Without one, the run must not be leased.
--- Payloads: the record, then the packet and the card for each of args.packets.
+-- Payloads: the record; its outline, or nothing; then the packet and the card for each of args.packets.
 -- Uses _leases.lua.
 -- Uses _indexes.lua.
 -- Uses _handoffs.lua.
 -- Uses _queues.lua.
 -- Uses _money.lua.
 -- Uses _broker.lua.
+-- Uses _room.lua.
+-- Uses _content.lua.
 
 local BELL_MS = 2000
 
@@ -15,7 +17,11 @@ local id, version = args.id, args.version + 1
 local name = key.run(id)
 local run = read_hash(name)
 
-local function answer(outcome) return {now, outcome, run.cancel or false, has_mail(run)} end
+local room = read_room()
+
+local function answer(outcome)
+  return {now, outcome, run.cancel or false, has_mail(run), run.room ~= nil or room[2] == 0, room}
+end
 
 if tonumber(run.version) ~= args.version then
   local written = redis.call('XRANGE', key.log(id), version .. '-0', version .. '-0')[1]
@@ -26,12 +32,23 @@ end
 if args.worker and is_on_offer(run, args.token) then grant_lease(id, run, args.token, args.worker) end
 if run.token ~= args.token or run.archived then return answer('fenced') end
 -- A child may have started, with no new version, since a dispatcher found none.
-if not args.token and redis.call('EXISTS', key.children(id)) == 1 then return answer('fenced') end
+if not args.token and args.place ~= 'waiting' and redis.call('EXISTS', key.children(id)) == 1 then
+  return answer('fenced')
+end
+if args.heard_all and args.heard < tonumber(run.sent or 0) then return answer('fenced') end
 if args.held > tonumber(run.held) and args.spent + (run.spent_below or 0) + args.held > args.cap then
   return answer('over_budget')
 end
 
-redis.call('XADD', key.log(id), version .. '-0', 'record', ARGV[4], 'op', args.op)
+append_line(id, version .. '-0', 'record', ARGV[4], args.op, ARGV[5])
+if room[2] > 0 then room[1] = redis.call('HINCRBY', key.room, 'used', #ARGV[4]) end
+if run.room and not args.room then
+  room[3] = redis.call('HINCRBY', key.room, 'held', -run.room)
+  redis.call('HDEL', name, 'room')
+elseif args.room and not run.room and room[2] > 0 and has_space(room, args.room) then
+  run.room, room[3] = args.room, redis.call('HINCRBY', key.room, 'held', args.room)
+  redis.call('HSET', name, 'room', run.room)
+end
 show_above(id, run, version .. '-0')
 pass_up(run, args.spent - run.spent, args.held - run.held)
 local changes = {'version', version, 'op', args.op, 'state', args.state}
@@ -66,7 +83,7 @@ if next(args.usage) then
 end
 
 for i, packet in ipairs(args.packets or {}) do
-  local json, card = ARGV[3 + 2 * i], ARGV[4 + 2 * i]
+  local json, card = ARGV[4 + 2 * i], ARGV[5 + 2 * i]
   redis.call('SET', key.packet(packet.id), json)
   file_handoff(run, packet, card)
   if packet.parcel then post_packet(run, packet.parcel, json) end

@@ -1,8 +1,9 @@
 #!lua
 -- Gives a worker the lease, if the message is the one that the run waits for.
 -- For a run's first round it writes nothing if the worker may presume the lease, which saves an fsync.
--- Answers with the run's hash, and with its records from args.known on, unless they are many.
+-- Answers with the run's hash, and with its records from args.known on, if they fit a page.
 -- Uses _leases.lua.
+-- Uses _pages.lua.
 
 local MAX_RECORDS = 32
 
@@ -21,14 +22,12 @@ if run.token ~= args.token then
 end
 run.shares_money = shares_money(run) and 1 or 0
 
-local header, records = {}, {}
+local header = {}
 for field, value in pairs(run) do
   header[#header + 1] = field
   header[#header + 1] = value
 end
-if args.version - args.known < MAX_RECORDS then
-  for version = args.known, args.version do
-    records[#records + 1] = redis.call('XRANGE', key.log(id), version .. '-0', version .. '-0')[1]
-  end
-end
-return {now, header, records}
+if args.version - args.known >= MAX_RECORDS then return {now, header, {}} end
+local wanted = args.version - args.known + 1
+local records = read_page(id, args.known .. '-0', wanted, {records = true})
+return {now, header, #records == wanted and records or {}}

@@ -1,5 +1,8 @@
 #!lua flags=allow-oom
 -- Publishes agents. Payloads: for each of args.agents its manifest, then one for each of its sinks.
+-- The release comes last.
+
+local RELEASE_KEPT_MS = 60000  -- until a heartbeat keeps it for longer
 
 local function publish(agent, payload)
   redis.call('HSET', key.manifests, agent.name, ARGV[payload])
@@ -11,6 +14,8 @@ local function publish(agent, payload)
     redis.call('SADD', key.subscribers(agent.name), sink.id)
   end
 end
+
+if args.release then redis.call('SET', key.release(args.release), ARGV[#ARGV], 'PX', RELEASE_KEPT_MS) end
 
 local payload = 4
 for _, agent in ipairs(args.agents) do

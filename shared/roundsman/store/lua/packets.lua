@@ -1,8 +1,13 @@
 #!lua flags=no-writes
--- Reads packets, each with the late results of its run.
+-- Reads packets, each with the late results of its run. It stops once it has a page of bytes.
 
-local packets = {}
+local PAGE_BYTES = 1000000
+
+local packets, bytes = {}, 0
 for i, wanted in ipairs(args.packets) do
-  packets[i] = {redis.call('GET', key.packet(wanted.id)), redis.call('HVALS', key.late(wanted.run))}
+  local packet = redis.call('GET', key.packet(wanted.id))
+  packets[i] = {packet, redis.call('HVALS', key.late(wanted.run))}
+  bytes = bytes + #(packet or '')
+  if bytes >= PAGE_BYTES then break end
 end
 return {now, packets}

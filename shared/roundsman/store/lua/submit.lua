@@ -1,11 +1,11 @@
 #!lua flags=allow-oom
 -- Accepts a job.
--- Payloads: the log's first record; the run's title; then a digest and a file for each attachment.
+-- Payloads: the run's title; then its content, which for a fork is several records.
 -- Uses _indexes.lua.
 -- Uses _fleet.lua.
 -- Uses _queues.lua.
 -- Uses _broker.lua.
--- Uses _memory.lua.
+-- Uses _content.lua.
 
 local MAX_DRIFT_MS = 1000
 
@@ -21,8 +21,7 @@ end
 
 local function refusal_of_job()
   if args.remembered and is_outdated(args.remembered) then return 'outdated', args.agent end
-  local trouble, detail = memory_trouble()
-  if trouble then return trouble, detail end
+  if args.too_full then return 'store_full', args.too_full end
   local cap = tenant_cap(args.scope, 'max_queued')
   if cap and tonumber(redis.call('HGET', key.tenant(args.scope), 'queued') or 0) >= cap then
     return 'queue_full', cap
@@ -55,12 +54,11 @@ if parent then  -- the job has queued once, and its clock is running
 end
 redis.call('HSET', key.run(args.id),
   'format', FORMAT, 'agent', args.agent, 'tenant', args.tenant, 'home', run.queue,
-  'rank', run.rank, 'serial', serial, 'scope', args.scope, 'title', ARGV[5], 'created', now,
-  'version', 1, 'op', args.op,
+  'rank', run.rank, 'serial', serial, 'scope', args.scope, 'title', next_payload(), 'created', now,
+  'version', args.lines, 'op', args.op,
   'state', 'ready', 'rounds', 0, 'spent', 0, 'held', 0)
-redis.call('XADD', key.log(args.id), '1-0', 'record', ARGV[4], 'op', args.op)
+write_content({id = args.id, lines = args.lines, files = args.files, late = 0, packets = 0}, args.op)
 list_run(args, 'live', 'ZADD', serial, args.id)
-for i = 6, #ARGV, 2 do redis.call('HSET', key.files(args.id), ARGV[i], ARGV[i + 1]) end
 
 local function has_free_slot()
   local others_wait = redis.call('EXISTS', key.turns(run.queue), key.parked(run.scope)) > 0
@@ -71,7 +69,7 @@ end
 if is_broker() and has_free_slot() then
   redis.call('HSET', key.run(args.id), 'queue', run.queue, 'ready', now)
   take_slot(args.id, run)
-  send_message(args.id, 1, run.queue)
+  send_message(args.id, args.lines, run.queue)
 else
   enqueue(args.id, run)
   signal(key.wake)

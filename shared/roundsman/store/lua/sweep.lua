@@ -9,19 +9,27 @@ local function cause_to_end(run)
   if run.place == 'ended' then return 'ended' end
   if run.deadline and tonumber(run.deadline) <= now then return 'deadline' end
   if tonumber(run.crashes or 0) >= args.max_crashes then return 'crashes' end
-  local offered = tonumber(redis.call('ZSCORE', key.offered, run.agent))
-  if not args.patient and (offered or tonumber(run.created)) + args.grace_ms <= now then
-    return 'gone'
-  end
+  local offered = redis.call('ZSCORE', key.offered, run.agent) or run.created
+  if not still_counts(offered + args.grace_ms) then return 'gone' end
 end
 
-local SPARED_LOOK_IN_MS = 1000
+local SPARED_LOOK_IN_MS = 500
 
--- A worker whose heartbeat is on time has dropped any lease that it did not renew.
-local function spared_until(worker)
-  local beat = redis.call('HGET', key.workers, worker)
-  if beat and cjson.decode(beat).expires_ms > now + SPARED_LOOK_IN_MS then return 0 end
-  return tonumber(redis.call('HGET', key.process(worker), 'spared_until') or 0)
+-- A worker loses no lease while it cannot be heard, because the store was away or because its own
+-- threads are starved. One whose heartbeat is on time has dropped any lease that it did not renew.
+local function is_spared(worker)
+  local beat = heartbeat_of(worker)
+  if beat.expires_ms - now > (beat.lease_ms or 0) / 2 then return false end
+  return still_counts(beat.expires_ms)
+    or still_counts(redis.call('HGET', key.process(worker), 'spared_until'))
+end
+
+local function note_sweep()
+  local sweep_by = tonumber(redis.call('HGET', key.stall, 'sweep_by') or 0)
+  if now + args.next_within_ms - sweep_by < args.next_within_ms / 4 then return end  -- saves a sync
+  local began, grace_until = last_stall()
+  redis.call('HSET', key.stall, 'format', FORMAT, 'began', began, 'grace_until', grace_until,
+    'sweep_by', now + args.next_within_ms)
 end
 
 local function take_over(id, run)
@@ -30,6 +38,8 @@ local function take_over(id, run)
   redis.call('HSETNX', key.run(id), 'lost_by', run.owner)
   count('takeovers|' .. run.agent, 1)
 end
+
+if args.next_within_ms then note_sweep() end
 
 local due = redis.call('ZRANGE', key.due, '-inf', now, 'BYSCORE', 'LIMIT', 0, args.most)
 if #due == 0 then return {now, {}} end
@@ -40,10 +50,8 @@ for _, id in ipairs(due) do
   local run = read_hash(key.run(id))
   if not run.place then
     redis.call('ZREM', key.due, id)
-  elseif run.place == 'leased' and spared_until(run.owner) > now then
-    redis.call('ZADD', key.due, math.min(spared_until(run.owner), now + SPARED_LOOK_IN_MS), id)
-  elseif run.place == 'leased' and args.patient then
-    redis.call('ZADD', key.due, now + args.patient_ms, id)
+  elseif run.place == 'leased' and is_spared(run.owner) then
+    redis.call('ZADD', key.due, now + SPARED_LOOK_IN_MS, id)
   else
     if run.place == 'leased' then take_over(id, run) end
     local cause = cause_to_end(run)

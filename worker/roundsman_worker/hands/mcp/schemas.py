@@ -13,7 +13,7 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
-from roundsman.core.secret_places import has_secrets, leaves
+from roundsman.core.secret_places import Path, has_secrets, leaves
 from roundsman.core.values import Json, one_line
 from roundsman.signature import Arguments, BadArguments, Signature, meaning
 from roundsman_worker.hands.inside import Inside
@@ -44,6 +44,14 @@ class SchemaSignature(Signature):
                 why = one_line(f"breaks {error.validator}: {error.validator_value}", MAX_WHY_CHARS)
             raise BadArguments(f"{place}: {why}" if place else why)
         return Arguments(dict(arguments), meaning(arguments))
+
+    def omitted(self, arguments: dict[str, Json]) -> dict[Path, Any]:
+        """The defaults that the server has listed. It may change them at any time."""
+        return {
+            (name,): schema["default"]
+            for name, schema in self.schema["properties"].items()
+            if name not in arguments and isinstance(schema, dict) and "default" in schema
+        }
 
     def check_fits(
         self, hook: Callable[..., Any], role: str, *leading: str, some: bool = False
