@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
+from tests.chaos.audit import VIOLATIONS
 from tests.chaos.takeovers import PROMISED_S
 
 MOST_SHOWN = 10
@@ -11,18 +12,26 @@ MOST_SHOWN = 10
 
 @dataclass
 class Report:
-    seed: int
     seconds: float
     runs: int
     children: int
     calls: int
     far_calls: int
+    late_calls: int
+    model_requests: Counter
+    decisions: Counter
     blows: list
     planned_faults: int
     crashes: list
     endings: Counter
     violations: dict
     takeovers: list
+
+    def __add__(self, other):
+        mine, theirs = vars(self), vars(other)
+        sums = {name: mine[name] + theirs[name] for name in mine.keys() - {"violations"}}
+        violations = {kind: self.violations[kind] + other.violations[kind] for kind in VIOLATIONS}
+        return Report(**sums, violations=violations)
 
     @property
     def findings(self):
@@ -43,15 +52,19 @@ class Report:
 
     def lines(self):
         yield (
-            f"Seed {self.seed}: {self.runs} runs ({self.children} of them children), "
-            f"{self.calls} tool calls ({self.far_calls} remote) and "
+            f"{self.runs} runs ({self.children} of them children), {self.calls} tool calls "
+            f"({self.far_calls} remote, {self.late_calls} past their time-out) and "
             f"{len(self.blows)} faults in {self.seconds:.0f} s"
         )
-        yield "\nFaults"
-        faults = Counter(f"{blow.fault.role} {blow.fault.harm}" for blow in self.blows)
-        yield from (_row(*fault) for fault in sorted(faults.items()))
-        yield "\nEndings"
-        yield from (_row(*ending) for ending in self.endings.most_common())
+        for title, counts in {
+            "Faults": Counter(f"{blow.fault.role} {blow.fault.harm}" for blow in self.blows),
+            "Model requests": self.model_requests,
+            "Endings": self.endings,
+            "Decisions on call": self.decisions,
+        }.items():
+            if counts:
+                yield f"\n{title}"
+                yield from (_row(*count) for count in sorted(counts.items()))
         yield f"\n{'Seconds from kill to next step':<36}   runs    p50    p95    max"
         yield _spread("all kills", self.takeovers)
         fleet_up = [takeover for takeover in self.takeovers if takeover.fleet_was_up]
