@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from roundsman import Call
+from roundsman import Allow, Call, Review
 from tests.agents.props import DONE, calls, done_after, rejected, spy, statuses
 
 
@@ -101,3 +101,12 @@ def test_a_rejected_call_cannot_be_allowed_later(fleet_of):
     with rejected("no_such_action"):
         fleet.resolve(denied, "resume", allow="1-1")
     assert work.seen == []
+
+
+def test_each_waiting_call_has_its_own_reason(play, work):
+    def policy(call, run):
+        return Review("It looks like fraud.") if call.arguments["n"] == 7 else Allow()
+
+    packet = play([calls(200, 7)], work, policy=policy)
+    reasons = [action.review_reason for action in packet.actions]
+    assert reasons == ["It needs approval.", "It looks like fraud."]

@@ -34,3 +34,17 @@ def test_sys_exit_in_a_task_of_a_tools_own_ends_the_process_for_a_takeover(new_f
     assert len(new_fleet.history(run.id, "taken_over")) == 1
     until(lambda: not all(worker.alive for worker in workers))
     assert {worker.popen.poll() for worker in workers} == {None, 1}
+
+
+def test_after_two_kills_suspects_run_side_by_side_and_hold_up_nobody(new_fleet, world):
+    (worker,) = new_fleet.start()
+    suspects = [new_fleet.submit(["put", {"after": "end"}]) for _ in range(8)]
+    for kills in (1, 2):
+        until(lambda kills=kills: len(world.seen("effect")) == 8 * kills)
+        worker.kill()
+        worker.start()
+
+    until(lambda: len(world.seen("effect")) == 24, "all the suspects to run", seconds=30)
+    assert new_fleet.submit(["look", {}]).wait(timeout=30).reason == "end_turn"
+    world.open("end")
+    assert {run.wait(timeout=30).reason for run in suspects} == {"end_turn"}

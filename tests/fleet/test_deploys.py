@@ -86,3 +86,16 @@ def test_a_worker_puts_back_a_run_of_an_agent_it_lacks_or_of_a_newer_format(new_
     fleet.add_worker()
     assert lacked.wait(timeout=60).reason == "end_turn"
     assert fleet.metric("roundsman_takeovers_total") == 0
+
+
+def test_while_two_releases_run_no_call_is_denied_for_a_tool_that_one_has(new_fleet, world):
+    fleet = new_fleet
+    fleet.start(WITHOUT_TOOL="pay_reviewed")
+    fleet.add_worker()
+    reviews = [fleet.submit(["look", {}], ["pay_reviewed", {}]) for _ in range(20)]
+    for run in reviews:
+        review = run.wait(timeout=30)
+        assert review.reason == "review_required"
+        fleet.client.resolve(review.id, "approve", by="on-call")
+    assert {run.wait(timeout=30).reason for run in reviews} == {"end_turn"}
+    assert len(world.seen("effect")) == 40

@@ -1,4 +1,4 @@
-"""A Redis that restarts, fills up, may evict, or has a replica that lags."""
+"""A Redis that restarts, stalls, fills up, may evict, or has a replica that lags."""
 
 import signal
 import time
@@ -51,6 +51,27 @@ def test_a_fleet_and_its_clients_ride_out_two_restarts(own_server, tmp_path, wor
         packet = waiter.result()
         assert [(action.result, action.attempts) for action in packet.actions] == [("done", 1)] * 2
         assert (packet.reason, len(world.seen("effect", run.id))) == ("end_turn", 2)
+
+
+def test_a_stall_of_two_leases_costs_only_a_dead_worker_its_runs(own_server, tmp_path, world):
+    with Fleet(own_server, tmp_path, lease_s=2) as fleet:
+        (doomed,) = fleet.start()
+        orphan = fleet.submit(["put", {"after": "thawed"}])
+        until(lambda: world.seen("effect"))
+        doomed.signal(signal.SIGTERM)  # so that it takes no more
+        doomed.await_log("draining")
+        fleet.add_worker()
+        runs = [fleet.submit(["pay", {"after": "thawed"}]) for _ in range(40)]
+        until(lambda: len(world.seen("effect")) == 41)
+
+        own_server.signal(signal.SIGSTOP)
+        doomed.kill()
+        time.sleep(4)
+        own_server.signal(signal.SIGCONT)
+        until(lambda: fleet.history(orphan.id, "taken_over"), "the dead worker's run")
+        world.open("thawed")
+        assert {run.wait(timeout=30).reason for run in (orphan, *runs)} == {"end_turn"}
+        assert fleet.metric("roundsman_takeovers_total") == 1
 
 
 def test_on_a_full_store_runs_keep_their_leases_and_results_and_wait_for_room(

@@ -16,8 +16,9 @@ KEY = "a-key-for-tests-" + "0123456789" * 3
 
 
 class Site(TestFleet):
-    def __init__(self, agent, server, archive, now_ms=None):
-        self.server, self.prefix, self._now_ms = server, f"test-{os.urandom(4).hex()}", now_ms
+    def __init__(self, agent, server, archive, now_ms=None, prefix=None):
+        self.server, self._now_ms = server, now_ms
+        self.prefix = prefix or f"test-{os.urandom(4).hex()}"
         super().__init__(agent)
         self.store, self.place = self._store, self._place
         self.place.sealer = Sealer(KEY)

@@ -59,3 +59,31 @@ def test_work_in_a_sandbox_is_done_again_since_the_fork_has_a_new_one(site):
     fleet = site([*calls(1), DONE], shell)
     fork = fork_of(fleet, fleet.run("Go."), round=0)
     assert (shell.seen, told(fleet, fork)) == ([1, 1], "")
+
+
+@pytest.mark.parametrize("round", [0, 1])
+def test_a_write_tool_that_the_source_used_needs_approval_in_any_words(site, round):
+    def steps(run):
+        if run.messages and len(run.actions) < round + 3:
+            return [*calls(3, name="look"), *calls(3, name="note"), *calls(2, name="mail")]
+        return DONE if run.rounds else calls(1, name="mail")
+
+    mail, note = spy("unsafe", name="mail"), spy("idempotent", name="note")
+    fleet = site(steps, mail, note, spy("read", name="look"))
+    fork = fork_of(fleet, fleet.run("Go."), round=round, message="Be kinder.")
+    assert (fork.reason, mail.seen, note.seen) == ("review_required", [1], [3])
+    assert "already used mail" in fork.actions[-1].review_reason
+    assert (fleet.resolve(fork, "approve").reason, mail.seen) == ("end_turn", [1, 2])
+
+
+def test_so_it_does_in_a_forks_sub_agent(site):
+    def steps(run):
+        return DONE if run.rounds else Call("helper", task=f"Write, for {run.id}.")
+
+    def childs_steps(run):
+        return DONE if run.rounds else calls(len(mail.seen))
+
+    mail = spy("unsafe")
+    fleet = site(steps, Agent("helper", model=Scripted(childs_steps), tools=[mail]))
+    held = fork_of(fleet, fleet.run("Go."), round=0)
+    assert (held.agent, held.reason, mail.seen) == ("helper", "review_required", [0])

@@ -94,6 +94,11 @@ async def nap(seconds: float, n: int = 0):
 
 
 @tool(effect="read")
+async def download(size: int, n: int = 0):
+    return str(n).ljust(size, "x")
+
+
+@tool(effect="read")
 def flaky(ctx: ToolContext):
     if ctx.attempt == 1:
         raise TransientError("busy")
@@ -176,7 +181,7 @@ def follow_data(run):
 
 
 TOOLS = [look, put, pay, pay_checked, pay_reviewed, sleep, block_the_loop, nap, flaky, deps, leave]
-TOOLS += [leave_thread, join_crowd, run_child, quote_key]
+TOOLS += [leave_thread, join_crowd, run_child, quote_key, download]
 TOOLS = [each for each in TOOLS if each.name != os.environ.get("WITHOUT_TOOL")]
 
 doer = Agent(

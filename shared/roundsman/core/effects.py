@@ -72,6 +72,8 @@ def give_up(action: ActionState, *, contained: bool = False) -> list[Entry]:
 
 def unknown_effect(action: ActionState) -> Stop:
     detail = f"The call to {action.tool} may or may not have taken effect: {action.error}"
+    if action.running_on:
+        detail = f"{detail.rstrip('.')}. It may still be running on {action.running_on}."
     return Stop(reason="effect_unknown", detail=detail)
 
 

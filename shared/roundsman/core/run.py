@@ -322,7 +322,10 @@ class Run(RunState):
         self.repetition.note_news()
 
     def _on_resumed(self, entry: log.Resumed) -> None:
-        self.ending = self.resolved = self.answered = None
+        # An answer that only waited for a thread to end still stands.
+        if entry.afresh or not (self.ending and self.ending.limit_hit == "still_running"):
+            self.answered = None
+        self.ending = self.resolved = None
         self.limits = entry.limits or self.limits
         self.streaks = Streaks(gain_round=self.rounds)
         for action in self.open_actions:

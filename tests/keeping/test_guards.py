@@ -1,0 +1,38 @@
+"""A check that cannot be made counts as failed: the write does not begin."""
+
+import asyncio
+
+from roundsman.store.files import SnapshotFolder
+from roundsman.store.journal import Journal
+from roundsman_worker.snapshots import Snapshots
+from tests.agents.props import DONE, calls, spy
+from tests.simulation.faults import LEASE_S
+from tests.support.stage import agent, chore, open_stage, working
+
+
+def test_no_write_begins_while_every_answer_is_half_a_lease_old(server, monkeypatch):
+    send, work = Journal.send, chore("unsafe")
+
+    async def slowly(journal, write):
+        answer = await send(journal, write)
+        await asyncio.sleep(0.6 * LEASE_S if stage.now_s < 100 else 0)
+        return answer
+
+    monkeypatch.setattr(Journal, "send", slowly)
+    with open_stage(server) as stage:
+        packet = stage.run(agent("payer", working(0), work))
+        (began_s,) = work.times
+        assert (packet.reason, began_s >= 100) == ("end_turn", True)
+
+
+def test_no_write_begins_until_the_snapshot_has_its_intent(site, tmp_path):
+    work, full_disk = spy("unsafe"), tmp_path / "disk"
+    fleet = site([*calls(1), DONE], work)
+    fleet.place.snapshots = Snapshots(fleet.store, SnapshotFolder(full_disk / "runs"), False)
+    full_disk.write_text("Nothing can be written below a file.")
+    run = fleet.client.submit("clerk", "Go.")
+    fleet.advance(10)
+    assert (run.packet(), work.seen) == (None, [])
+
+    full_disk.unlink()
+    assert (fleet.wait(run.id).reason, work.seen) == ("end_turn", [1])
