@@ -98,3 +98,12 @@ def test_a_slip_in_a_bulk_resolve_does_not_widen_it(acme):
         response = acme.post("/v1/handoffs/resolve", json={"resolution": "close"} | slip)
         assert problem(response) == (422, "invalid_request")
     assert acme.ids("/v1/handoffs") == [packet.id]
+
+
+def test_a_resume_can_leave_the_failed_call_unmade(service, acme):
+    packet = acme.ended(["leave_thread", {}], limits={"max_tool_errors": 1})
+    assert packet.reason == "tool_exhausted"
+    assert problem(resolve(acme, packet, "close", retry=False)) == (422, "invalid_resolution")
+    assert resolve(acme, packet, "resume", retry=False).is_success
+    after = service.client.run(packet.run_id).wait(PATIENCE_S)
+    assert (after.reason, after.call_counts) == ("end_turn", packet.call_counts)

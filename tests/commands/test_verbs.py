@@ -2,8 +2,10 @@
 
 import getpass
 import json
+import os
 import re
 import shlex
+import subprocess
 
 import httpx2
 import pytest
@@ -121,6 +123,60 @@ def test_many_are_resolved_at_once_after_a_dry_run(shell, client):
     assert client.run(free.run_id).wait(30).ok
     assert [packet.id for packet in client.handoffs(tenant="bulk")] == [claimed.id, other.id]
     assert_one_line(shell("resolve", "--all"), "--reason")
+
+
+def test_a_bulk_resolve_keeps_to_its_dry_run(shell, client):
+    listed = client.submit("shop", "refund all", tenant="listed").wait(30)
+    every = ["resolve", "--all", "close", "--reason=review_required", "--tenant=listed"]
+    dry = shell(*every, "--dry-run").stdout
+    later = client.submit("shop", "refund all", tenant="listed").wait(30)
+    assert_one_line(shell(*every, "--agent="), "agent", "empty")
+    assert shell.json(*every, "--ids=-", stdin="")["resolved"] == []
+    assert shell.json(*every, "--ids=-", stdin=dry)["resolved"] == [listed.id]
+    assert not client.packet(later.id).final
+
+
+def test_at_a_terminal_a_bulk_resolve_asks_and_keeps_to_its_list(shell, client):
+    listed = client.submit("shop", "refund all", tenant="asked").wait(30)
+    every = ["resolve", "--all", "close", "--reason=review_required", "--tenant=asked"]
+    ours, theirs = os.openpty()
+    pipes = {"stdin": theirs, "stderr": theirs, "stdout": subprocess.PIPE, "text": True}
+    with (
+        subprocess.Popen([*shell.program, *every], env=os.environ | shell.env, **pipes) as process,
+        os.fdopen(ours) as terminal,
+    ):
+        os.close(theirs)
+        read_until(terminal, listed.id)
+        later = client.submit("shop", "refund all", tenant="asked").wait(30)
+        os.write(ours, b"y\n")
+        assert finished(process).stdout == f"{listed.id}\n"
+    assert not client.packet(later.id).final
+
+
+def test_a_runs_id_approves_no_packet_that_came_after_the_first(shell, client):
+    run = client.submit("shop", "refund all", limits={"max_seconds": 0})
+    client.resolve(run.wait(30).id, "resume", by="day-shift", limits={"max_seconds": 600})
+    second = run.wait(30)
+    assert_one_line(shell("resolve", run.id, "approve"), f"roundsman show {second.id}")
+    assert not client.packet(second.id).final
+
+    shell("resolve", second.id, "approve")
+    run.wait(30)
+    since, then = shell("show", second.id).stdout.split("When it stopped")
+    assert re.search(r"succeeded +refund", since)
+    assert second.id in then
+
+
+def test_what_is_typed_is_never_passed_over(shell, client):
+    packet = client.submit("shop", "refund a\u200bll").wait(30)
+    shown = shell("show", packet.id, COLUMNS="200").stdout
+    assert 'refund(note="a\\u200bll")' in shown
+    assert packet.actions[0].review_reason in shown.partition("Decide")[2]
+    assert_one_line(shell("resolve", packet.id, "approve", "--arguments=null"), "JSON object")
+    settle = ["resolve", packet.id, "settle", "--not-happened", "--result=9"]
+    assert_one_line(shell(*settle), "--result")
+    assert_one_line(shell("resolve", packet.id, "approve", "--no-retry"), "retry")
+    assert not client.packet(packet.id).final
 
 
 def test_a_message_reopens_a_run_or_waits_behind_its_review(shell, client):

@@ -5,9 +5,11 @@ import time
 
 from roundsman import (
     Agent,
+    Allow,
     Call,
     Model,
     Price,
+    Review,
     Say,
     Scripted,
     ToolContext,
@@ -47,6 +49,25 @@ def check_stock(gate: str):
     return "in stock"
 
 
+@tool(effect="unsafe", approval=lambda usd: usd > 100)
+def pay(ctx: ToolContext, to: str, usd: float, currency: str = "USD"):
+    world.record("paid", ctx.run_id, to=to, usd=usd)
+    return f"paid {to}"
+
+
+@tool(effect="unsafe")
+def wire(ctx: ToolContext, gate: str):
+    world.record("wiring", ctx.run_id)
+    while not world.is_open(gate):
+        time.sleep(0.02)
+    return "wired"
+
+
+def suspect_fraud(call, run):
+    suspect = call.arguments.get("to") == "mallory"
+    return Review("This payee is on the fraud list.") if suspect else Allow()
+
+
 def follow_data(run):
     if run.rounds or not run.data:
         return Say("finished")
@@ -54,6 +75,8 @@ def follow_data(run):
 
 
 support = Agent("support", model=Scripted(follow_data), tools=[echo, refund, ship, check_stock])
+
+payer = Agent("payer", model=Scripted(follow_data), tools=[pay, wire], policy=suspect_fraud)
 
 boss = Agent(
     "boss", model=Scripted([Call("support", task="See to it"), Say("all done")]), tools=[support]
@@ -68,4 +91,4 @@ unheard = Agent(
     on_end=[Webhook(f"{provider_url}/hook", "A_SECRET_THAT_IS_NOT_SET")],
 )
 
-__all__ = ["boss", "northstar", "support", "unheard", "writer"]
+__all__ = ["boss", "northstar", "payer", "support", "unheard", "writer"]

@@ -11,10 +11,21 @@ from roundsman.store.store import Store
 from tests.support.processes import PATIENCE_S
 
 REFUND = ("refund", {"order": "A-1", "usd": 250})
+APPROVE = {"verdict:1-1": "approve"}
 
 
 def unique(name):
     return f"{name}-{os.urandom(3).hex()}"
+
+
+def press(page, name):
+    """By the keyboard, which need not wait until a new page takes clicks."""
+    with page.expect_navigation():
+        page.get_by_role("button", name=name, exact=True).press("Enter")
+
+
+def last_ending(desk, packet):
+    return desk.client.run(packet.run_id).wait(PATIENCE_S, final=True)
 
 
 class Desk:

@@ -3,7 +3,7 @@
 import pytest
 
 from roundsman.store.connection import finish
-from tests.console.desk import REFUND, unique
+from tests.console.desk import APPROVE, REFUND, unique
 
 
 def test_every_page_asks_a_stranger_to_sign_in(desk):
@@ -63,7 +63,7 @@ def test_a_form_must_come_from_this_session_and_this_site(desk):
         (visitor.csrf, {"origin": "null"}),
         (visitor.csrf, {"sec-fetch-site": "same-site"}),
     ]:
-        form = {"csrf": csrf, "verb": "approve"}
+        form = {"csrf": csrf, **APPROVE}
         assert visitor.post(f"/packets/{packet.id}", data=form, headers=headers).status_code == 403
     assert not desk.client.packet(packet.id).final
 
@@ -82,7 +82,8 @@ def test_a_tenant_finds_nothing_of_another(desk):
     for path in ["/", "/runs"]:
         assert "their secret" not in visitor.get(path, params={"tenant": other}).text
         assert "their secret" in desk.visitor(fleet_wide=True).get(f"{path}?tenant={other}").text
-    visitor.send_form(f"/handoffs?tenant={other}", resolution="close", confirmed="yes")
+    for path in ["/handoffs", f"/handoffs?tenant={other}"]:
+        visitor.send_form(path, verb="close", ids=packet.id)
     assert not desk.client.packet(packet.id).final
 
     overview = visitor.get("/overview").text
@@ -96,8 +97,8 @@ def test_a_submit_token_reads_a_packet_but_cannot_resolve_it(desk):
     assert page.status_code == 200
     assert 'name="verb"' not in page.text
     assert visitor.get("/").headers["location"] == "/console/runs"
-    assert visitor.send_form(f"/packets/{packet.id}", verb="approve").status_code == 403
-    assert visitor.send_form("/handoffs", resolution="close", confirmed="yes").status_code == 403
+    assert visitor.send_form(f"/packets/{packet.id}", **APPROVE).status_code == 403
+    assert visitor.send_form("/handoffs", verb="close", ids=packet.id).status_code == 403
     visitor.send_form(f"/runs/{packet.run_id}/stop")
     assert finish(desk.store.runs.header(packet.run_id)).cancelled_by is None
     assert not desk.client.packet(packet.id).final
@@ -114,10 +115,10 @@ def test_a_claim_holds_until_it_is_released_or_taken_over(desk):
     path, first, second = f"/packets/{desk.stopped(REFUND).id}", desk.visitor(), desk.visitor()
     first.send_form(path, verb="claim")
     assert 'value="approve"' not in second.get(path).text
-    refused = second.send_form(path, verb="approve")
+    refused = second.send_form(path, **APPROVE)
     assert refused.status_code == 409
     assert f"{first.name} has claimed" in refused.text
     second.send_form(path, verb="take_over")
-    assert first.send_form(path, verb="approve").status_code == 409
+    assert first.send_form(path, **APPROVE).status_code == 409
     second.send_form(path, verb="release")
-    assert first.send_form(path, verb="approve").status_code == 303
+    assert first.send_form(path, **APPROVE).status_code == 303

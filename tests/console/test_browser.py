@@ -3,21 +3,12 @@
 from playwright.sync_api import expect
 
 from roundsman.store.connection import finish
-from tests.console.desk import REFUND, unique
+from tests.console.desk import REFUND, last_ending, press, unique
 from tests.support.processes import PATIENCE_S, until
 from tests.support.provider import Answer
 
 MARKUP = '</textarea></pre></title>"><img id=planted src=x onerror="throw 1"><script>{{7*7}}'
 PHONE = {"viewport": {"width": 360, "height": 740}}
-
-
-def press(page, name):
-    with page.expect_navigation():
-        page.get_by_role("button", name=name, exact=True).click()
-
-
-def last_ending(desk, packet):
-    return desk.client.run(packet.run_id).wait(PATIENCE_S, final=True)
 
 
 def test_a_pasted_token_leads_on_to_the_page_that_was_asked_for(desk, open_page):
@@ -48,16 +39,14 @@ def test_a_claimed_call_is_edited_and_approved_without_javascript(desk, open_pag
     packet = desk.stopped(REFUND)
     page = open_page(f"/packets/{packet.id}", java_script_enabled=False)
     press(page, "Claim")
-    page.get_by_text("Edit, then approve").click()
-    form = page.locator("#edit-1-1")
-    form.get_by_label("Arguments").fill('{"order": "A-1", "usd": "plenty"}')
-    form.get_by_label("Why").fill("half was used")
-    press(page, "Approve the edit")
+    page.get_by_label("Arguments").fill('{"order": "A-1", "usd": "plenty"}')
+    page.locator("#action-1-1").get_by_label("Why").fill("half was used")
+    press(page, "Approve")
 
-    expect(form.get_by_role("alert")).to_contain_text("do not fit refund")
-    expect(form.get_by_label("Arguments")).to_have_value('{"order": "A-1", "usd": "plenty"}')
-    form.get_by_label("Arguments").fill('{"order": "A-1", "usd": 125}')
-    press(page, "Approve the edit")
+    expect(page.get_by_role("alert")).to_contain_text("do not fit refund")
+    expect(page.get_by_label("Arguments")).to_have_value('{"order": "A-1", "usd": "plenty"}')
+    page.get_by_label("Arguments").fill('{"order": "A-1", "usd": 125}')
+    press(page, "Approve")
 
     expect(page.locator("#history")).to_contain_text(f"by {page.name}: half was used")
     assert last_ending(desk, packet).ok
@@ -67,7 +56,7 @@ def test_a_claimed_call_is_edited_and_approved_without_javascript(desk, open_pag
 def test_the_slower_of_two_people_is_refused_and_keeps_their_words(desk, open_page, world):
     packet = desk.stopped(REFUND)
     page = open_page(f"/packets/{packet.id}")
-    page.locator("#approve-1-1").get_by_label("Why").fill("looks ")
+    page.locator("#action-1-1").get_by_label("Why").fill("looks ")
     desk.client.resolve(packet.id, "reject", by="day-shift")
 
     expect(page.locator("#outcome")).to_contain_text("Resolved by day-shift")
@@ -82,9 +71,6 @@ def test_the_slower_of_two_people_is_refused_and_keeps_their_words(desk, open_pa
 def test_a_late_result_appears_beside_the_unknown_effect(desk, open_page, world):
     packet = desk.stopped(("ship", {"gate": (gate := unique("ship"))}))
     page = open_page(f"/packets/{packet.id}")
-    expect(page.locator(".choice > summary")).to_have_text(
-        ["Say what became of it", "Close the handoff"]
-    )
     page.get_by_label("It happened", exact=True).check()
     world.open(gate)
 
@@ -102,7 +88,7 @@ def test_the_limit_that_was_hit_comes_raised(desk, open_page):
     assert last_ending(desk, packet).ok
 
 
-def test_an_outage_is_one_row_and_one_click(desk, open_page, world):
+def test_an_outage_is_one_row_and_is_resumed_as_previewed(desk, open_page, world):
     gate = unique("warehouse")
     runs = [desk.submit(("check_stock", {"gate": gate})) for _ in range(12)]
     packets = [run.wait(PATIENCE_S) for run in runs]
@@ -110,19 +96,22 @@ def test_an_outage_is_one_row_and_one_click(desk, open_page, world):
     page = open_page("/")
     expect(page.locator("[data-row]")).to_have_text(["12 runs stopped by one cause", "unrelated"])
     world.open(gate)
-    press(page, "Resume all 12")
+    press(page, "Resume all 12…")
+    later = desk.stopped(("check_stock", {"gate": "never"}))
+    press(page, "Resume 12 handoffs")
 
     expect(page.locator("h1")).to_have_text("Resumed 12 handoffs")
     assert all(last_ending(desk, packet).ok for packet in packets)
-    assert len(desk.client.handoffs(tenant=desk.tenant)) == 1
+    assert [packet.id for packet in desk.client.handoffs(tenant=desk.tenant)][1:] == [later.id]
 
 
 def test_closing_many_keeps_to_what_was_previewed(desk, open_page):
     packet = desk.stopped(REFUND)
     page = open_page("/?reason=review_required")
     page.get_by_text("Close all that match").click()
-    page.locator("#close-all").get_by_label("Why").fill("a drill")
+    page.locator("#bulk-close").get_by_label("Why").fill("a drill")
     press(page, "Preview")
+    expect(page.locator("#named")).to_contain_text("Order A-1 came broken")
     assert not desk.client.packet(packet.id).final
     unseen = desk.stopped(REFUND)
     press(page, "Close 1 handoff")
@@ -195,6 +184,9 @@ def test_an_admin_discards_the_backlog_of_a_dead_receiver(desk, open_page):
     page.get_by_role("link", name=receiver().label).click()
     page.get_by_role("link", name="Discard the backlog").click()
     expect(page.locator("h1")).to_have_text("Discard 1 packet?")
-    assert receiver().waiting == 1
+    desk.stopped(agent="unheard")
+    press(page, "Discard the backlog")
+    expect(page.locator("h1")).to_have_text("Discard 2 packets?")
+    assert receiver().waiting == 2
     press(page, "Discard the backlog")
     assert receiver().waiting == 0

@@ -10,14 +10,18 @@ from fastapi import FastAPI
 from fastapi.testclient import TestClient
 from PIL import Image
 
-from roundsman import Agent, Attachment, Call, Scripted
+from roundsman import Agent, Attachment, Call, Say, Scripted
+from roundsman.core import endings
+from roundsman.core.log import Stop
 from roundsman.store.connection import finish
+from roundsman.store.journal import Journal
+from roundsman.store.recovery import hold_run
 from roundsman_dispatcher.console import mount_console
 from roundsman_dispatcher.console.runs import TRACE_ROWS
 from roundsman_kit import TestFleet
 from roundsman_kit.northstar import CASES
-from tests.console.desk import REFUND
-from tests.support.processes import PATIENCE_S
+from tests.console.desk import APPROVE, REFUND
+from tests.support.processes import PATIENCE_S, until
 
 
 def test_each_ending_offers_its_options_and_no_others(desk):
@@ -27,7 +31,8 @@ def test_each_ending_offers_its_options_and_no_others(desk):
     for run in runs:
         packet = run.wait(PATIENCE_S)
         page = html.unescape(visitor.get(f"/packets/{packet.id}").text)
-        assert set(re.findall(r'name="verb" value="(\w+)"', page)) - {"claim"} == {*packet.options}
+        buttons = re.findall(r'id="press-[^>]*>(\w+)</button>', page)
+        assert {label.lower() for label in buttons} == {*packet.options}
         assert all(fact in page for fact in [packet.detail, *packet.missing, *packet.covered])
         assert packet.final or packet.runbook in page
         assert packet.reason in visitor.get(f"/runs/{run.id}").text
@@ -36,8 +41,10 @@ def test_each_ending_offers_its_options_and_no_others(desk):
 
 def test_hidden_characters_are_shown_and_survive_an_edit(desk):
     arguments = {"order": "A\u202e1\u200b\U000e0041\u3164\xa0é", "usd": 1}
-    page = desk.visitor().get(f"/packets/{desk.stopped(('refund', arguments)).id}").text
-    shown = re.search(r'class="arguments">(.*?)</pre>', page, re.S)[1]
+    path = f"/packets/{desk.stopped(('refund', arguments)).id}"
+    page, read_only = desk.visitor().get(path).text, desk.visitor("submit").get(path).text
+    assert "invisible" in page
+    shown = re.search(r'class="arguments">(.*?)</pre>', read_only, re.S)[1]
     assert re.findall(r"<mark>U\+(\w+)", shown) == ["202E", "200B", "E0041", "3164", "00A0"]
     edit = html.unescape(re.search(r"<textarea.*?>(.*?)</textarea>", page, re.S)[1])
     assert json.loads(edit) == arguments
@@ -61,9 +68,13 @@ def test_huge_values_make_small_pages_and_are_approved_only_when_shown_whole(des
     assert 'value="approve"' in whole
 
 
-@pytest.mark.parametrize("arguments", ["", "null", "[]", "{", "[" * 9999], ids=len)
+@pytest.mark.parametrize(
+    "arguments",
+    ["", "null", "[]", "{", "[" * 9999, '{"usd": 2, "order": "A-1", "usd": 250}'],
+    ids=len,
+)
 def test_a_broken_edit_does_not_approve_the_original(desk, arguments):
-    packet, form = desk.stopped(REFUND), {"verb": "approve", "arguments": arguments}
+    packet, form = desk.stopped(REFUND), {**APPROVE, "arguments:1-1": arguments}
     reply = desk.visitor().send_form(f"/packets/{packet.id}", **form)
     assert reply.status_code == 422
     assert "The arguments" in reply.text
@@ -75,34 +86,33 @@ def test_a_denied_call_can_be_allowed_without_loosening_the_policy(desk):
     run = desk.client.submit(case.agent, case.prompt, data=case.data, tenant=desk.tenant)
     path, visitor = f"/packets/{run.wait(PATIENCE_S).id}", desk.visitor()
     page = visitor.get(path).text
-    assert 'name="max_denials" value=""' in page
-    denied = re.search(r'name="allow" value="([\d-]+)"', page)[1]
-    visitor.send_form(path, verb="resume", allow=denied, max_denials="")
+    assert 'name="max_denials:resume" value=""' in page
+    denied = re.search(r'name="allow:resume" value="([\d-]+)"', page)[1]
+    visitor.send_form(path, verb="resume", **{"allow:resume": denied, "max_denials:resume": ""})
     assert {action.id: action.attempts for action in run.wait(PATIENCE_S).actions}[denied] == 1
 
 
-def test_a_groups_button_resumes_only_those_that_it_counted(desk):
-    down, visitor = ("check_stock", {"gate": "never"}), desk.visitor()
-    counted = [desk.stopped(down) for _ in range(2)]
-    page = visitor.get("/").text
-    later = desk.stopped(down)
-    path = html.unescape(re.search(r'action="/console(/handoffs[^"]+)', page)[1])
-    form = dict(re.findall(r'type="hidden" name="(\w+)" value="([^"]+)', page))
-    assert "Resumed 2 handoffs" in visitor.post(path, data=form).text
-    assert [desk.client.packet(p.id).final for p in [*counted, later]] == [True, True, False]
+def test_a_parent_does_not_deny_its_sub_agents_writes(desk):
+    run = desk.submit(REFUND, agent="boss")
+    (child,) = until(lambda: desk.client.handoffs(tenant=desk.tenant))
+    desk.client.resolve(child.id, "approve", by="day-shift")
+    page = desk.visitor().get(f"/packets/{run.wait(PATIENCE_S).id}").text
+    assert "No write" not in page
+    assert child.run_id in page
 
 
 def test_a_message_sent_twice_waits_once_behind_a_review(desk):
     packet, visitor = desk.stopped(REFUND), desk.visitor()
     path = f"/runs/{packet.run_id}"
+    seen = {"seen_version": desk.client.run(packet.run_id).info().version, "number": 1}
     for _ in range(2):
-        visitor.send_form(f"{path}/messages", text="by bank transfer", number=1)
+        visitor.send_form(f"{path}/messages", **seen, **{"message:run": "by bank transfer"})
     page = visitor.get(path).text
     assert page.count("by bank transfer") == 1
     assert "once its handoff is resolved" in page
     assert "by bank transfer" in visitor.get(f"/packets/{packet.id}").text
 
-    refused = visitor.send_form(f"{path}/messages", text="x" * 5_000_001)
+    refused = visitor.send_form(f"{path}/messages", **seen, **{"message:run": "x" * 5_000_001})
     assert "over the limit" in refused.text
     assert "x" * 5_000_001 in refused.text
 
@@ -131,7 +141,7 @@ def test_a_reviewer_can_open_the_jobs_attachments_and_no_other_tenant_can(desk):
 
     desk.tenant = "another"
     assert desk.visitor().get(links[0]).status_code == 404
-    assert desk.visitor().send_form(f"/runs/{packet.run_id}/messages", text="hi").status_code == 404
+    assert desk.visitor().send_form(f"/runs/{packet.run_id}/messages").status_code == 404
 
 
 def test_a_long_trace_comes_in_pages(desk):
@@ -157,12 +167,43 @@ def test_a_bad_address_gets_a_page_that_says_so(desk):
         assert (reply.status_code, reply.text.lstrip()[:9]) == (status, "<!doctype"), path
 
 
+def console_of(fleet):
+    app = FastAPI()
+    mount_console(app, fleet._store)
+    browser, secret = TestClient(app), finish(fleet._store.tokens.create("a", "admin"))
+    browser.post("/console/sign-in", data={"token": secret})
+    return browser
+
+
+def test_a_restored_run_is_not_said_to_have_made_no_write():
+    with TestFleet(Agent("quiet", model=Scripted([Say("finished")]))) as fleet:
+        run, browser = fleet.client.submit("quiet", "go"), console_of(fleet)
+        finish(hold_run(fleet._store, run.id))
+        page = browser.get(f"/console/packets/{run.packet().id}").text
+        assert "<h1>The run is held after a restore" in page
+        assert 'id="restored"' in page
+        assert "No write" not in page
+        assert "Raise a limit" not in page
+        form = {"csrf": re.search(r'name="csrf" value="(\w+)"', page)[1], "verb": "resume"}
+        assert "restored from a backup" in browser.post("/console/handoffs", data=form).text
+
+
+def test_a_full_store_is_not_offered_as_a_limit_to_raise():
+    with TestFleet(Agent("quiet", model=Scripted([Say("finished")]))) as fleet:
+        run = fleet.client.submit("quiet", "go")
+        journal = finish(Journal.open(fleet._store, run.id))
+        full = Stop(reason="budget_exhausted", detail="No room.", limit_hit="maxmemory")
+        journal.extend(endings.end(journal.run, full, fleet._store.clock.now_ms()))
+        finish(journal.commit("ended"))
+        page = console_of(fleet).get(f"/console/packets/{run.packet().id}").text
+        assert "<h1>Redis has no room" in page
+        assert "<summary>Resume</summary>" in page
+
+
 def test_a_page_reads_no_more_from_a_larger_store(monkeypatch):
     with TestFleet(Agent("stray", model=Scripted([Call("no_such_tool")]))) as fleet:
-        store, app, replies = fleet._store, FastAPI(), []
-        mount_console(app, store)
-        browser, call = TestClient(app), store.link.connection.call
-        browser.post("/console/sign-in", data={"token": finish(store.tokens.create("a", "admin"))})
+        store, browser, replies = fleet._store, console_of(fleet), []
+        call = store.link.connection.call
 
         async def noting(*command):
             replies.append(await call(*command))

@@ -31,6 +31,8 @@ class _Details(Signed):
     """resume, approve, reject: for the model."""
     limits: dict[str, int | float | None] | None = None
     """resume: new totals."""
+    retry: bool | None = None
+    """resume, after `tool_exhausted`: false goes on without making the failed call again."""
 
 
 class Decision(_Details):

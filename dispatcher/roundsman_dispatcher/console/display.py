@@ -2,14 +2,15 @@
 
 import json
 import re
-import unicodedata
 from collections.abc import Callable
 from typing import Any
 
 from markupsafe import Markup, escape
 
+from roundsman.core.packet import Packet
+from roundsman.core.showing import escape_hidden, replace_hidden, status_in_words
 from roundsman.core.states import REASONS, SUCCESSES
-from roundsman.core.values import Json, as_text
+from roundsman.core.values import Json, as_text, digest
 from roundsman.core.view import as_datetime
 
 HEADLINES = {
@@ -30,6 +31,10 @@ HEADLINES = {
     "fatal_error": "The run cannot go on",
     "user_cancel": "Someone stopped the run",
 }
+_STORE_HEADLINES = {
+    "restored": "The run is held after a restore from backup",
+    "maxmemory": "Redis has no room for the run's next result",
+}
 _TONES: dict[str, str] = {
     **dict.fromkeys(REASONS, "warn"),
     **dict.fromkeys((*SUCCESSES, "succeeded"), "good"),
@@ -37,18 +42,17 @@ _TONES: dict[str, str] = {
     **dict.fromkeys(("tool_exhausted", "failed", "denied", "blocked"), "bad"),
     **dict.fromkeys(("review_required", "awaiting_review"), "info"),
     **dict.fromkeys(("ready", "deciding", "executing", "waiting", "planned"), "info"),
+    **dict.fromkeys(("under way", "delegated"), "info"),
     "user_cancel": "plain",
 }
 _SENDERS = {"person": "a person", "code": "Roundsman", "harness": "the harness"}
 _UNITS = (("d", 86_400), ("h", 3600), ("min", 60))
 
 _JSON_WRAPPING = re.compile(r'[{}"]|\[(?!])|(?<!\[)]')
-_UNUSUAL = re.compile(r"[^\n -~]")
-_BLANK_GLYPHS = re.compile(
-    r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\ufffc"
-    r"\U000e0100-\U000e01ef]"
-)
-"""Letters and marks that Unicode calls printable, but that draw nothing."""
+
+
+def headline(packet: Packet) -> str:
+    return _STORE_HEADLINES.get(packet.limit_hit or "") or HEADLINES[packet.reason]
 
 
 def brief(value: Json, max_chars: int = 300) -> str:
@@ -68,12 +72,16 @@ def pretty(value: Json) -> str:
 
 def revealed(text: str) -> Markup:
     """HTML in which no character can hide, or reorder its neighbours."""
-    return Markup(_replace_hidden(escape(text), lambda c: f"<mark>U+{ord(c):04X}</mark>"))
+    return Markup(replace_hidden(escape(text), lambda c: f"<mark>U+{ord(c):04X}</mark>"))
 
 
 def editable(value: Json) -> str:
-    """The same JSON, with each hidden character spelt as an escape."""
-    return _replace_hidden(pretty(value), lambda hidden: json.dumps(hidden)[1:-1])
+    return escape_hidden(pretty(value))
+
+
+def rows_for(text: str) -> int:
+    """How tall a narrow box must be to show all of the text."""
+    return sum(len(line) // 32 + 1 for line in text.split("\n"))
 
 
 def usd(amount: float) -> str:
@@ -97,18 +105,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def _replace_hidden(text: str, spell: Callable[[str], str]) -> str:
-    def replace(match: re.Match[str]) -> str:
-        char = match[0]
-        hidden = unicodedata.category(char)[0] in "CZ" or _BLANK_GLYPHS.match(char)
-        return spell(char) if hidden else char
-
-    return _UNUSUAL.sub(replace, text)
-
-
-_NAMED = (as_datetime, brief, gist, pretty, revealed, editable, usd, number, duration, counted)
+_NAMED = (
+    *(as_datetime, brief, counted, digest, duration, editable, gist, headline, number, pretty),
+    *(revealed, rows_for, status_in_words, usd),
+)
 FILTERS: dict[str, Callable[..., Any]] = {
-    "headline": HEADLINES.get,
     "sender": lambda by: _SENDERS.get(by, by),
     "tone": lambda state: _TONES.get(state, "plain"),
     **{each.__name__: each for each in _NAMED},

@@ -3,21 +3,20 @@
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, HTTPException, Response
-from pydantic import AwareDatetime, TypeAdapter, ValidationError
+from fastapi import APIRouter, Depends, Response
 
+from roundsman.core.cards import Card
 from roundsman.core.errors import Rejected
 from roundsman.logs import get_logger
 from roundsman.store.lists import Group, Page
-from roundsman_dispatcher.console.decisions import details_in
-from roundsman_dispatcher.console.guard import Form
-from roundsman_dispatcher.console.pages import go_to, status_of
+from roundsman_dispatcher.console.decisions import decision_on_run
+from roundsman_dispatcher.console.pages import go_to
 from roundsman_dispatcher.console.visit import SignedIn, Visit
 
 router = APIRouter()
 logger = get_logger(__name__)
 
-_MOMENT = TypeAdapter(AwareDatetime)
+PREVIEWED_IN_FULL = 50
 
 
 @dataclass(frozen=True)
@@ -43,37 +42,45 @@ async def handoffs_page(visit: SignedIn, filters: Filtered, cursor: str = "") ->
 
 
 @router.post("/handoffs")
-async def resolve_many(visit: SignedIn, filters: Filtered) -> Response:
-    """Until the form is confirmed, only say what it would do."""
+async def resolve_many(visit: SignedIn, linked: Filtered) -> Response:
+    """Filters, previews, or acts on the handoffs that a preview named."""
     visit.require("handoffs")
-    resolution, dry_run = visit.form.get("resolution", ""), "confirmed" not in visit.form
+    form, verb = visit.form, visit.form.get("verb", "")
+    # The filters on screen count, whether or not Filter was pressed.
+    filters = Filters(**{name: was or form.get(name, "") for name, was in asdict(linked).items()})
+    if verb == "filter":
+        return await _list(visit, filters) if visit.draft.typed else go_to("/", **asdict(filters))
+    ids = form["ids"].split() if "ids" in form else None
     try:
+        decision = decision_on_run(form, verb)
         result = await visit.client.resolve_all(
-            resolution,
+            verb,
             by=visit.token.name,
-            dry_run=dry_run,
+            ids=ids,
+            dry_run=ids is None,
             **filters.within(visit),
-            **({} if dry_run else _as_shown(visit.form)),
-            **details_in(visit.form),
+            **decision.details,
         )
     except Rejected as refusal:
         return await _list(visit, filters, refusal=refusal)
-    if not dry_run:
+    if ids is not None and result.resolved:
+        visit.draft.mark_sent(decision.about, *decision.fields)
         count = len(result.resolved)
-        logger.info("handoffs resolved", by=visit.token.name, resolution=resolution, count=count)
+        logger.info("handoffs resolved", by=visit.token.name, resolution=verb, count=count)
     return visit.page(
-        "bulk", resolution=resolution, result=result, dry_run=dry_run, filters=asdict(filters)
+        "bulk",
+        decision=decision,
+        result=result,
+        dry_run=ids is None,
+        cards=await _cards(visit, filters) if ids is None else {},
+        filters=asdict(filters),
     )
 
 
-def _as_shown(form: Form) -> dict[str, Any]:
-    """A group's row says when it was drawn, and a preview names each packet."""
-    if "shown_at" not in form:
-        return {"ids": form.get("ids", "").split()}
-    try:
-        return {"ended_by": _MOMENT.validate_python(form["shown_at"])}
-    except ValidationError:
-        raise HTTPException(400, "The form is not one that the console made.") from None
+async def _cards(visit: Visit, filters: Filters) -> dict[str, Card]:
+    """The oldest that match. A preview names the others by their ids."""
+    page = await visit.store.lists.handoffs(**filters.within(visit), limit=PREVIEWED_IN_FULL)
+    return {card.id: card for card in page.items}
 
 
 async def _list(
@@ -87,11 +94,10 @@ async def _list(
         page = await lists.groups(tenant=tenant, cursor=cursor)
     return visit.page(
         "handoffs",
-        status_of(refusal) if refusal else 200,
+        refusal,
         page=page,
         cursor=cursor,
         filters=asdict(filters),
         total=await lists.count_handoffs(tenant=tenant, group=filters.group),
         census=await visit.census(),
-        refusal=refusal,
     )

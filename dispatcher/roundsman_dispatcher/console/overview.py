@@ -4,6 +4,7 @@ from collections import Counter
 
 from fastapi import APIRouter, HTTPException, Response
 
+from roundsman.core.errors import Rejected
 from roundsman.logs import get_logger
 from roundsman.store.replies import SinkHealth
 from roundsman_dispatcher.console.pages import go_to
@@ -39,6 +40,9 @@ async def confirm_discard(visit: SignedIn, id: str) -> Response:
 @router.post("/receivers/{id}/discard")
 async def discard(visit: SignedIn, id: str) -> Response:
     sink = await _administered_sink(visit, id)
+    if visit.form.get("waiting") != str(sink.waiting):
+        why = "The backlog has changed since you saw it, so nothing was discarded."
+        return visit.page("discard", Rejected("out_of_date", why), sink=sink)
     count = await visit.store.outbox.discard(sink.id)
     logger.warning("backlog discarded", sink=sink.label, count=count, by=visit.token.name)
     return go_to("/overview")

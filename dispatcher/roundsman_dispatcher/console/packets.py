@@ -2,14 +2,20 @@
 
 from fastapi import APIRouter, Response
 
+from roundsman.client.since import read_since
 from roundsman.core.errors import Rejected
 from roundsman.core.packet import Packet
 from roundsman.core.trace import TraceRow
 from roundsman.core.values import digest
 from roundsman.logs import get_logger
 from roundsman.store.replies import Header
-from roundsman_dispatcher.console.decisions import details_in, suggested_limits
-from roundsman_dispatcher.console.pages import go_to, status_of
+from roundsman_dispatcher.console.decisions import (
+    Decision,
+    decision_on_run,
+    decisions_on_calls,
+    suggested_limits,
+)
+from roundsman_dispatcher.console.pages import go_to
 from roundsman_dispatcher.console.visit import SignedIn, Visit
 
 router = APIRouter(prefix="/packets/{id}")
@@ -33,41 +39,69 @@ async def packet_as_json(visit: SignedIn, id: str) -> Response:
 
 @router.post("")
 async def act(visit: SignedIn, id: str, whole: str = "") -> Response:
-    visit.require("handoffs")
     await visit.packet(id)
-    client, by, verb = visit.client, visit.token.name, visit.form.get("verb", "")
-    try:
-        if verb in ("claim", "take_over"):
-            await client.claim(id, by=by, take_over=verb == "take_over")
-        elif verb == "release":
-            await client.release(id, by=by)
-        else:
-            await client.resolve(id, verb, by=by, **details_in(visit.form))
-    except Rejected as refusal:
+    refusal = None
+    if (verb := visit.form.get("verb", "decide")) != "show":
+        visit.require("handoffs")
+        try:
+            await _change(visit, id, verb)
+        except Rejected as error:
+            refusal = error
+    if refusal or visit.draft.typed:  # a redirect would lose what is still typed
         return await _show(visit, *await visit.packet(id), whole, refusal)
-    logger.info("handoff changed", packet_id=id, verb=verb, by=by)
-    return go_to(f"/packets/{id}")
+    return go_to(f"/packets/{id}", whole=whole)
+
+
+async def _change(visit: Visit, id: str, verb: str) -> None:
+    match verb:
+        case "claim" | "take_over":
+            await visit.client.claim(id, by=visit.token.name, take_over=verb == "take_over")
+        case "release":
+            await visit.client.release(id, by=visit.token.name)
+        case "decide":
+            for decision in decisions_on_calls(visit.form, visit.draft):
+                await _resolve(visit, id, decision)
+        case _:
+            await _resolve(visit, id, decision_on_run(visit.form, verb))
+    logger.info("handoff changed", packet_id=id, verb=verb, by=visit.token.name)
+
+
+async def _resolve(visit: Visit, id: str, decision: Decision) -> None:
+    await visit.client.resolve(id, decision.resolution, by=visit.token.name, **decision.details)
+    visit.draft.mark_sent(decision.about, *decision.fields)
 
 
 async def _show(
     visit: Visit, header: Header, packet: Packet, whole: str, refusal: Rejected | None = None
 ) -> Response:
     trace = await visit.client.run(header.id).trace()
-    may_act = visit.token.may("handoffs") and packet.claimed_by in (None, visit.token.name)
+    since = await read_since(visit.store, packet)
     return visit.page(
         "packet",
-        status_of(refusal) if refusal else 200,
-        run=header,
+        refusal,
+        run=since.header if since else header,
         packet=packet,
+        since=since,
         job=await visit.job(header),
-        unread=[] if packet.final else await visit.unread(header),
-        offered=packet.options if may_act else [],
+        unread=await visit.unread(header),
+        offered=packet.options if visit.token.may("handoffs") else [],
+        may_act=packet.claimed_by in (None, visit.token.name),
         suggested=suggested_limits(packet),
         history=[row for row in trace if _is_history(row)],
+        decided=_decided(trace, packet),
         stamp=_stamp(visit, header, packet),
         whole=whole,
-        refusal=refusal,
     )
+
+
+def _decided(trace: list[TraceRow], packet: Packet) -> dict[str, TraceRow]:
+    """The decisions about this packet's calls, by action."""
+    endings, decided = 0, {}
+    for row in (row for row in trace if row.depth == 0):
+        endings += row.kind == "ending"
+        if row.kind == "person" and row.action_id and packet.id.endswith(f"-p{endings}"):
+            decided[row.action_id] = row
+    return decided
 
 
 def _is_history(row: TraceRow) -> bool:
@@ -77,4 +111,5 @@ def _is_history(row: TraceRow) -> bool:
 
 def _stamp(visit: Visit, header: Header, packet: Packet) -> str:
     """Changes when the page would, so that an open tab does not have the log read again."""
-    return digest([header.version, header.sent, len(packet.late_results), f"{visit.now:%H:%M}"])
+    running = [action.id for action in packet.actions if action.may_still_act]
+    return digest([visit.stamp(header), len(packet.late_results), running])

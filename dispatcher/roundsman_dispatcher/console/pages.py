@@ -6,12 +6,17 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from roundsman.core.errors import Rejected
+from roundsman.core.showing import RESTORED, STILL_RUNNING
 from roundsman.core.states import FAILURES, REASONS
 from roundsman_dispatcher.console import display
+from roundsman_dispatcher.console.drafts import Draft
 
 ROOT = "/console"
 
-_STATUSES = {"no_such_run": 404, "no_such_packet": 404, "claimed": 409, "handoff_closed": 409}
+_STATUSES = {
+    **dict.fromkeys(("no_such_run", "no_such_packet"), 404),
+    **dict.fromkeys(("claimed", "handoff_closed", "still_running", "stopped", "out_of_date"), 409),
+}
 
 
 def url(path: str, /, **query: object) -> str:
@@ -28,6 +33,7 @@ def status_of(refusal: Rejected) -> int:
 
 
 def render(template: str, status: int = 200, /, **facts: object) -> HTMLResponse:
+    facts = {"draft": Draft(), "refusal": None, **facts}
     return HTMLResponse(_TEMPLATES.get_template(f"{template}.html").render(facts), status)
 
 
@@ -40,4 +46,5 @@ _TEMPLATES = Environment(
     auto_reload=False,
 )
 _TEMPLATES.globals.update(url=url, REASONS=REASONS, FAILURES=FAILURES)
+_TEMPLATES.globals.update(RESTORED=RESTORED, STILL_RUNNING=STILL_RUNNING)
 _TEMPLATES.filters.update(display.FILTERS)

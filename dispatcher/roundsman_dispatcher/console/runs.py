@@ -1,5 +1,6 @@
 """The list of runs, and each run's trace as it grows."""
 
+import re
 from base64 import b64decode
 from typing import Annotated
 
@@ -11,7 +12,8 @@ from roundsman.core.log import Deltas
 from roundsman.core.values import digest
 from roundsman.logs import get_logger
 from roundsman.store.formats import parse
-from roundsman_dispatcher.console.pages import go_to, status_of, url
+from roundsman.store.replies import Header
+from roundsman_dispatcher.console.pages import go_to, url
 from roundsman_dispatcher.console.visit import SignedIn, Visit
 
 TRACE_ROWS = 200
@@ -37,20 +39,24 @@ async def runs_page(
 
 
 @router.get("/{id}")
-async def run_page(visit: SignedIn, id: str, before: Count = 0) -> Response:
+async def run_page(visit: SignedIn, id: str, before: Count = 0, seen: str = "") -> Response:
     """The latest steps, or those before a given one."""
+    if seen and seen == visit.stamp(await visit.header(id)):
+        return Response(status_code=204)
     return await _show(visit, id, before)
 
 
 @router.get("/{id}/news")
-async def news(visit: SignedIn, id: str, version: Count, position: Count) -> Response:
-    """The model's text past a place in the log, and whether the trace has grown since.
+async def news(
+    visit: SignedIn, id: str, version: Count, position: Count, seen: str = ""
+) -> Response:
+    """The model's text past a place in the log, and whether the page has changed since.
 
     It waits only a moment, so a revoked token or a stopping dispatcher has no stream to end.
     """
-    await visit.header(id)
-    await visit.store.runs.await_line(id, version, position, PATIENCE_S)
-    text, stepped = "", False
+    text, stepped = "", visit.stamp(await visit.header(id)) != seen
+    if not stepped:
+        await visit.store.runs.await_line(id, version, position, PATIENCE_S)
     for line in await visit.store.runs.page(id, version, position + 1):
         if line.version > version:
             stepped = True
@@ -80,25 +86,44 @@ async def attachment(visit: SignedIn, id: str, file_id: str) -> Response:
 @router.post("/{id}/messages")
 async def send(visit: SignedIn, id: str) -> Response:
     visit.require("send")
-    await visit.header(id)
-    by, text = visit.token.name, visit.form.get("text", "")
-    key = digest([by, visit.form.get("number"), text])  # a form that is sent twice counts once
+    header, form = await visit.header(id), visit.form
+    if not re.fullmatch(r"[0-9]{1,12}", seen := form.get("seen_version", "")):
+        raise HTTPException(400, "The form is not one that the console made.")
+    by, text = visit.token.name, form.get("message:run", "")
+    key = digest([by, form.get("number"), text])  # a form that is sent twice counts once
     try:
-        await visit.client.run(id).send(text, by=by, idempotency_key=key)
+        _check_closes_no_unseen_handoff(header, form.get("seen_packet"))
+        await visit.client.run(id).send(text, by=by, idempotency_key=key, seen_version=int(seen))
     except Rejected as refusal:
         return await _show(visit, id, refusal=refusal)
     logger.info("message sent", run_id=id, by=by)
+    visit.draft.mark_sent("run", "message")
+    if visit.draft.typed:
+        return await _show(visit, id)
     return RedirectResponse(f"{url(f'/runs/{id}')}#talk", 303)
 
 
 @router.post("/{id}/stop")
 async def stop(visit: SignedIn, id: str) -> Response:
     visit.require("cancel")
+    by, note = visit.token.name, visit.form.get("note:stop")
     # A run that has just stopped by itself is a handoff, which may be someone else's to decide.
-    if (await visit.header(id)).place != "ended":
-        await visit.client.run(id).cancel(by=visit.token.name, note=visit.form.get("note"))
-        logger.info("run stopped", run_id=id, by=visit.token.name)
-    return go_to(f"/runs/{id}")
+    has_ended = (await visit.header(id)).place == "ended"
+    if has_ended or not await visit.client.run(id).cancel(by=by, note=note):
+        why = "The run had already ended, so Stop did nothing."
+        return await _show(visit, id, refusal=Rejected("out_of_date", why))
+    logger.info("run stopped", run_id=id, by=by)
+    visit.draft.mark_sent("stop", "note")
+    return await _show(visit, id) if visit.draft.typed else go_to(f"/runs/{id}")
+
+
+def _check_closes_no_unseen_handoff(header: Header, seen_packet: str | None) -> None:
+    if header.handoff and not header.deaf and header.packet_id != seen_packet:
+        raise Rejected(
+            "out_of_date",
+            f"The run has since stopped as {header.state}, so the message was not sent. "
+            "Sending it now closes that handoff and reopens the run.",
+        )
 
 
 async def _show(
@@ -108,13 +133,16 @@ async def _show(
     steps = list(enumerate(await visit.client.run(id).trace()))
     return visit.page(
         "run",
-        status_of(refusal) if refusal else 200,
+        refusal,
         run=header,
-        spend_usd=RunInfo.of(header).spend_usd,
+        info=RunInfo.of(header),
+        ending=next(
+            (row for _, row in steps[::-1] if row.kind == "ending" and not row.depth), None
+        ),
         steps=steps[: before or None][-TRACE_ROWS:],
         before=before,
         below=await visit.store.lists.handoffs_below(id),
         job=await visit.job(header),
         unread=await visit.unread(header),
-        refusal=refusal,
+        stamp=visit.stamp(header),
     )

@@ -8,15 +8,18 @@ from typing import Annotated
 from fastapi import Depends, HTTPException, Request, Response
 
 from roundsman.client import AsyncClient
+from roundsman.core.errors import Rejected
 from roundsman.core.log import Heard, Submitted
 from roundsman.core.packet import Packet
+from roundsman.core.values import digest
 from roundsman.core.view import as_datetime
 from roundsman.store.replies import Census, Header
 from roundsman.store.runs import no_such_run, run_id_of
 from roundsman.store.store import Store
 from roundsman.store.tokens import Right, Token
+from roundsman_dispatcher.console.drafts import Draft
 from roundsman_dispatcher.console.guard import Form, read_form
-from roundsman_dispatcher.console.pages import render
+from roundsman_dispatcher.console.pages import render, status_of
 
 COOKIE = "roundsman_session"
 MAX_FORM_BYTES = 20_000_000
@@ -34,6 +37,7 @@ class Visit:
     token: Token
     session: str = field(repr=False)
     form: Form = field(default_factory=dict)
+    draft: Draft = field(default_factory=Draft)
 
     @property
     def csrf(self) -> str:
@@ -54,6 +58,8 @@ class Visit:
 
     def tenant(self, asked: str = "") -> str | None:
         """Whose runs to list: a tenant's token has no choice."""
+        if asked and not self.token.sees(asked):
+            raise HTTPException(403, f"This token is for the tenant {self.token.tenant} only.")
         return self.token.tenant or asked or None
 
     async def header(self, run_id: str) -> Header:
@@ -76,8 +82,13 @@ class Visit:
     async def census(self) -> Census | None:
         return await self.store.fleet.census() if self.sees_fleet else None
 
-    def page(self, template: str, status: int = 200, /, **facts: object) -> Response:
-        return render(template, status, visit=self, **facts)
+    def stamp(self, header: Header) -> str:
+        """Changes when a run's pages would. A stop or a message leaves the version as it was."""
+        return digest([header.version, header.sent, header.cancelled_by, f"{self.now:%H:%M}"])
+
+    def page(self, template: str, refusal: Rejected | None = None, /, **facts: object) -> Response:
+        status = status_of(refusal) if refusal else 200
+        return render(template, status, visit=self, draft=self.draft, refusal=refusal, **facts)
 
 
 async def _admit(request: Request) -> Visit:
@@ -89,8 +100,9 @@ async def _admit(request: Request) -> Visit:
     visit = request.state.visit = Visit(store, request.app.state.client, token, session)
     if request.method == "POST":
         visit.form = await read_form(request, MAX_FORM_BYTES)
+        visit.draft = Draft.of(visit.form)
         if not hmac.compare_digest(visit.form.pop("csrf", "").encode(), visit.csrf.encode()):
-            raise HTTPException(403, "This form is from an earlier sign-in. Reload its page.")
+            raise HTTPException(403, "This form is from an earlier sign-in. Open its page again.")
     return visit
 
 

@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from roundsman import Action, Packet
+from roundsman.client.since import Since
 from roundsman.core.log import Heard
 from roundsman.core.resolutions import LIMITS_THAT_MUST_RISE
+from roundsman.core.showing import RESTORED, STILL_RUNNING, status_in_words
 from roundsman_kit.cli.terminal import Screen, Span
 from roundsman_kit.cli.wording import brief, call, coloured, count, moment, usd, whole
 
@@ -42,6 +44,19 @@ def print_packet(screen: Screen, packet: Packet, unread: Sequence[Heard] = ()) -
     _print_next_steps(screen, packet)
 
 
+def print_since(screen: Screen, since: Since) -> None:
+    """Goes above a packet that the run has left behind."""
+    header = since.header
+    now = f"has ended as {header.state}" if header.place == "ended" else "is going on"
+    screen.line(
+        (f"Since this packet, the run {now}: ", "bold"), (f"roundsman show {header.id}", "cyan")
+    )
+    if since.changed:
+        _print_actions(screen, since.changed)
+    screen.line()
+    screen.line(("When it stopped:", "bold"))
+
+
 def print_fields(screen: Screen, fields: list[tuple[str, Span]]) -> None:
     screen.table([[(label, "bold"), value] for label, value in fields if value], wrap={1: 1})
 
@@ -57,6 +72,7 @@ def _fields(packet: Packet) -> Iterator[tuple[str, Span]]:
     yield "Prompt", brief(packet.prompt, MAX_PROMPT_CHARS)
     yield "Reason", coloured(packet.reason)
     yield "Detail", packet.detail
+    yield "Restored", (RESTORED, "yellow") if packet.restored else ""
     yield "Ended", f"{moment(packet.ended_at)}, after {count(packet.rounds, 'round')}"
     parts = f"model {usd(spend.model_usd)}, tools {usd(spend.tool_usd)}"
     yield "Spent", f"{usd(spend.usd)} ({parts}, retries {usd(spend.retry_usd)})"
@@ -68,6 +84,10 @@ def _fields(packet: Packet) -> Iterator[tuple[str, Span]]:
     yield "Errors", "\n".join(packet.errors)
     for late in packet.late_results:
         yield "Late", f"{late.action_id}: {brief(late.error or late.result, MAX_PROMPT_CHARS)}"
+    yield (
+        "Running",
+        "\n".join(f"{a.id} may yet take effect" for a in packet.actions if a.may_still_act),
+    )
     yield "Claimed", packet.claimed_by or ""
     if packet.resolution:
         yield "Resolved", f"{packet.resolution}, by {packet.resolved_by}"
@@ -80,7 +100,7 @@ def _print_actions(screen: Screen, actions: list[Action]) -> None:
     for action in actions[-MAX_ACTIONS:]:
         said = brief(action.error, MAX_BRIEF_CHARS) or brief(action.result, MAX_RESULT_CHARS)
         called = brief(call(action.tool, action.arguments), MAX_BRIEF_CHARS)
-        rows.append([action.id, coloured(action.status), f"{called}\n{said}".strip()])
+        rows.append([action.id, coloured(status_in_words(action)), f"{called}\n{said}".strip()])
     screen.table(rows, head=["ACTION", "STATUS", "CALL AND RESULT"], wrap={2: 1})
     if len(actions) > MAX_ACTIONS:
         screen.line(
@@ -107,6 +127,8 @@ def _to_decide(action: Action) -> list[tuple[str, Span]]:
     return [
         ("Decide", f"{action.id}, which is {action.status}"),
         ("Call", call(action.tool, action.arguments)),
+        ("Why", action.review_reason or ""),
+        ("Warning", (STILL_RUNNING, "red") if action.may_still_act else ""),
         ("Preview", action.preview or ""),
         ("Key", action.idempotency_key if started else ""),
         ("Started", moment(started) if started else ""),
@@ -118,19 +140,21 @@ def _choices(packet: Packet) -> Iterator[str]:
     for option in packet.options:
         match option:
             case "approve" | "reject":
-                yield from (f"{option}{which}" for which in _naming(packet, "awaiting_review"))
+                yield from (f"{option}{which}" for _, which in _naming(packet, "awaiting_review"))
             case "settle":
-                for which in _naming(packet, "unknown"):
-                    yield from (f"settle{which} --happened", f"settle{which} --not-happened")
+                for action, which in _naming(packet, "unknown"):
+                    yield f"settle{which} --happened"
+                    if not action.may_still_act:
+                        yield f"settle{which} --not-happened"
             case "resume":
                 yield from _ways_to_resume(packet)
             case "close":
                 yield option
 
 
-def _naming(packet: Packet, status: str) -> list[str]:
-    ids = [action.id for action in packet.actions if action.status == status]
-    return [""] if len(ids) == 1 else [f" --action-id {id}" for id in ids]
+def _naming(packet: Packet, status: str) -> list[tuple[Action, str]]:
+    actions = [action for action in packet.actions if action.status == status]
+    return [(a, "" if len(actions) == 1 else f" --action-id {a.id}") for a in actions]
 
 
 def _ways_to_resume(packet: Packet) -> Iterator[str]:
@@ -141,6 +165,8 @@ def _ways_to_resume(packet: Packet) -> Iterator[str]:
         yield 'resume --message "..."'
     else:
         yield "resume"
+    if packet.reason == "tool_exhausted":
+        yield "resume --no-retry"
     if packet.reason == "policy_denied":
         known = (action for action in packet.allowable if action.tool in packet.versions.tools)
         yield from (f"resume --allow {action.id}" for action in known)

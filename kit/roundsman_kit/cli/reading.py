@@ -5,11 +5,12 @@ from typing import Annotated
 import typer
 
 from roundsman import RunInfo
+from roundsman.client.since import read_since
 from roundsman.core.states import MOVES, REASONS
 from roundsman.core.tenants import DEFAULT_TENANT
 from roundsman.store.connection import finish
 from roundsman_kit.cli.options import AnyId, AsJson, Filter, RunId
-from roundsman_kit.cli.packets import print_fields, print_packet
+from roundsman_kit.cli.packets import print_fields, print_packet, print_since
 from roundsman_kit.cli.session import Session, open_session
 from roundsman_kit.cli.terminal import Span, err, out, print_json
 from roundsman_kit.cli.traces import print_trace
@@ -64,6 +65,8 @@ def show(id: AnyId, as_json: AsJson = False) -> None:
         elif isinstance(found, RunInfo):
             _print_live(session, found)
         else:
+            if since := finish(read_since(session.store, found)):
+                print_since(out, since)
             print_packet(out, found, [] if found.final else session.unread(found.run_id))
 
 
@@ -109,6 +112,7 @@ def _print_live(session: Session, run: RunInfo) -> None:
         ("Agent", run.agent),
         ("Tenant", run.tenant),
         ("State", run.state),
+        ("Stopping", f"asked by {run.stopping_by}" if run.stopping_by else ""),
         ("Waits on", "\n".join(f"{child.packet_id} ({child.state})" for child in below)),
         ("Submitted", moment(run.created_at)),
         ("Rounds", str(run.rounds)),

@@ -1,15 +1,19 @@
 """`roundsman resolve`: one handoff, or all that match."""
 
+import sys
+from functools import partial
 from typing import Annotated
 
 import typer
 
-from roundsman import Rejected
+from roundsman import Packet, Rejected
 from roundsman.client.handoffs import BulkResult
-from roundsman.core.states import REASONS, RESOLUTIONS
+from roundsman.core.states import FAILURES, REASONS, RESOLUTIONS
+from roundsman.core.values import Json
 from roundsman_kit.cli import options
-from roundsman_kit.cli.session import open_session
+from roundsman_kit.cli.session import Session, open_session
 from roundsman_kit.cli.terminal import err, out, print_json
+from roundsman_kit.cli.wording import count
 
 
 def resolve(
@@ -24,11 +28,18 @@ def resolve(
     agent: Annotated[str | None, typer.Option(help="With --all.")] = None,
     tenant: Annotated[str | None, typer.Option(help="With --all.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="With --all: only list.")] = False,
+    ids: Annotated[
+        typer.FileText | None,
+        typer.Option(metavar="FILE", help="With --all: only the packets that a dry run printed."),
+    ] = None,
     by: options.By = None,
     note: Annotated[str | None, typer.Option(help="For the record.")] = None,
     message: Annotated[str | None, typer.Option(help="For the model.")] = None,
     limit: options.Limit = None,
     allow: Annotated[str | None, typer.Option(help="resume: a denied action to run.")] = None,
+    no_retry: Annotated[
+        bool, typer.Option("--no-retry", help="resume: do not make the failed call again.")
+    ] = False,
     action_id: Annotated[str | None, typer.Option(help="Which action, if several wait.")] = None,
     arguments: Annotated[
         str | None, typer.Option(metavar="JSON", help="approve: the arguments to use instead.")
@@ -46,30 +57,38 @@ def resolve(
         raise typer.BadParameter("give a packet and a resolution, or --all and a resolution.")
     if every and reason not in REASONS:
         raise typer.BadParameter(f"choose from {', '.join(REASONS)}.", param_hint="--reason")
-    if not every and (dry_run or any(filters.values())):
-        raise typer.BadParameter("--reason, --agent, --tenant and --dry-run go with --all.")
+    if not every and (dry_run or ids or any(value is not None for value in filters.values())):
+        raise typer.BadParameter("--reason, --agent, --tenant, --ids and --dry-run go with --all.")
     id, resolution = words[0], words[-1]
     if resolution == "settle" and happened is None:
         raise typer.BadParameter("settle needs --happened or --not-happened.")
+    if result is not None and happened is False:
+        raise typer.BadParameter("a call that did not happen has none.", param_hint="--result")
+    edit = options.read_json(arguments, "--arguments")
+    if arguments is not None and not isinstance(edit, dict):
+        raise typer.BadParameter("it must be a JSON object.", param_hint="--arguments")
     details = {
         "note": note,
         "message": message,
         "limits": options.read_limits(limit),
         "allow": allow,
         "action_id": action_id,
-        "arguments": options.read_json(arguments, "--arguments"),
+        "arguments": edit,
+        "retry": False if no_retry else None,
         "happened": happened,
         "result": options.json_or_text(result),
     }
     with open_session() as session:
         if every:
-            asked = {**filters, **details, "by": by or options.login(), "dry_run": dry_run}
-            _print_bulk(
-                session.client.resolve_all(resolution, **asked), resolution, dry_run, as_json
-            )
+            asked = {**filters, **details, "by": by or options.login()}
+            named = ids.read().split() if ids else None
+            done = _resolve_all(session, resolution, asked, named, dry_run)
+            _print_bulk(done, resolution, dry_run, as_json)
             return
         if (packet := session.packet(id)) is None:
             raise Rejected("handoff_closed", f"Run {id} is still live, so it has no handoff.")
+        if id != packet.id and (resolution in ("approve", "reject", "settle") or allow):
+            _check_is_first_handoff(session, packet)
         reopens = bool(session.unread(packet.run_id))
         packet = session.client.resolve(packet.id, resolution, by=by or options.login(), **details)
         goes_on = packet.final and (reopens or not packet.is_last_word)
@@ -81,6 +100,40 @@ def resolve(
             out.line(f"Recorded. {packet.run_id} {'goes on' if goes_on else 'is closed'}.")
         if goes_on:
             session.warn_if_no_fleet(packet.agent)
+
+
+def _check_is_first_handoff(session: Session, packet: Packet) -> None:
+    """A run's id stands for its latest packet, which may not be the one that the person read."""
+    rows = [row for row in session.run(packet.run_id).trace() if not row.depth]
+    last_ending = max(place for place, row in enumerate(rows) if row.kind == "ending")
+    had_one = any(row.kind == "ending" and row.action in FAILURES for row in rows[:last_ending])
+    if had_one and not packet.final:
+        raise Rejected(
+            "name_the_packet",
+            "The run has stopped more than once, so name the packet that you decide about. "
+            f"To read the open one: roundsman show {packet.id}",
+        )
+
+
+def _resolve_all(
+    session: Session, resolution: str, asked: dict[str, Json], ids: list[str] | None, dry_run: bool
+) -> BulkResult:
+    """At a terminal, the person first sees the list, and only what it named is resolved."""
+    resolve_all = partial(session.client.resolve_all, resolution, **asked)
+    if dry_run or ids is not None or not (sys.stdin.isatty() and sys.stderr.isatty()):
+        return resolve_all(ids=ids, dry_run=dry_run)
+    preview = resolve_all(dry_run=True)
+    for id in preview.resolved:
+        err.line(id)
+    if not preview.resolved:
+        return preview
+    # Not `typer.confirm`, which writes to standard output too.
+    err.line(f"{resolution.capitalize()} {count(len(preview.resolved), 'handoff')}? [y/N] ", end="")
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        err.line("Nothing was changed.")
+        raise typer.Exit(1)
+    done = resolve_all(ids=preview.resolved)
+    return BulkResult(done.resolved, preview.skipped | done.skipped)
 
 
 def _print_bulk(result: BulkResult, resolution: str, dry_run: bool, as_json: bool) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from roundsman import TraceRow
+from roundsman.core.showing import status_in_words
 from roundsman.core.values import as_text
 from roundsman_kit.cli.terminal import Screen, Span
 from roundsman_kit.cli.wording import brief, coloured, usd
@@ -58,7 +59,7 @@ def _result(row: TraceRow, why: str) -> str:
     if row.status == "summary":
         return "wrote a summary of old rounds"
     if row.status == "planned" and (row.attempts or row.child_id):
-        return ": ".join(filter(None, ["delegated" if row.child_id else "under way", tries]))
+        return ": ".join(filter(None, [status_in_words(row), tries]))
     if row.status in ("succeeded", "whole"):
         parts = [tries, brief(row.result, MAX_RESULT_CHARS)]
     else:

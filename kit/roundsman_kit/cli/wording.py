@@ -3,6 +3,7 @@
 import json
 from datetime import UTC, datetime
 
+from roundsman.core.showing import escape_hidden
 from roundsman.core.states import REASONS, SUCCESSES
 from roundsman.core.values import Json, as_text, one_line
 
@@ -31,7 +32,7 @@ def call(tool: str, arguments: Json) -> str:
     if not isinstance(arguments, dict):
         return f"{tool}({brief(arguments, 200)})"
     pairs = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in arguments.items())
-    return f"{tool}({', '.join(pairs)})"
+    return escape_hidden(f"{tool}({', '.join(pairs)})")
 
 
 def moment(at: datetime) -> str:

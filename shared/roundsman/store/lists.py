@@ -81,6 +81,9 @@ class Lists:
     ) -> Page[Card]:
         """Oldest first."""
         facets = {"group": group, "reason": reason, "agent": agent}
+        for name, value in {**facets, "tenant": tenant}.items():
+            if value == "":  # such as an unset variable, which must not widen a bulk action
+                raise Rejected("invalid_filter", f"The {name} to filter by is empty.")
         facet = next((f"{name}:{_plain(value)}" for name, value in facets.items() if value), "all")
         found: list[Card] = []
         for _ in range(MAX_LOOKED_AT // PAGE):

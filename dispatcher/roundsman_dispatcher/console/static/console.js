@@ -2,6 +2,7 @@
 
 const REFRESH_MS = 2000;
 const NEWS_MS = 150;
+const NOT_YET_MS = 1200;
 const LIVE_TEXT_CHARS = 20000;
 const FIELDS = "input:not([type=hidden]), textarea, select";
 
@@ -52,12 +53,22 @@ function findTwin(wanted, node) {
   return null;
 }
 
+// Whether someone has typed or picked something in it. The back button fills fields with no event.
+function holdsInput(node) {
+  return [...node.querySelectorAll("[name*=':']:is(input, textarea)")].some(
+    (field) =>
+      field.matches("[data-keep]") ||
+      field.value !== field.defaultValue ||
+      field.checked !== field.defaultChecked,
+  );
+}
+
 // Removes a node, unless someone is using it: then it stays, marked as out of date.
 function retire(node) {
   const next = node.nextSibling;
   if (!(node instanceof Element)) node.remove();
   else if (node.matches("[data-keep]")) return next;
-  else if (node.contains(document.activeElement) || node.querySelector("[data-keep]")) {
+  else if (node.contains(document.activeElement) || holdsInput(node)) {
     node.classList.add("stale");
   } else node.remove();
   return next;
@@ -79,21 +90,32 @@ async function refresh() {
   if (response.status === 204) return;
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   document.title = page.title;
-  patch(main, page.querySelector("main"));
+  guardMovedButtons(() => patch(main, page.querySelector("main")));
+}
+
+// A button that an update has moved may now be under a pointer that was aimed at another.
+function guardMovedButtons(update) {
+  const place = (button) => JSON.stringify(button.getBoundingClientRect());
+  const buttons = [...main.querySelectorAll("button:not(.harmless)")];
+  const before = buttons.map(place);
+  update();
+  for (const button of buttons.filter((each, index) => place(each) !== before[index])) {
+    button.animate({ opacity: [0.55, 0.55], pointerEvents: ["none", "none"] }, NOT_YET_MS);
+  }
 }
 
 let textPosition = 0;
 
 async function followRun() {
-  const followed = main.dataset.news;
-  const news = await (await get(`${followed}&position=${textPosition}`)).json();
+  const followed = main.dataset.version;
+  const news = await (await get(`${main.dataset.news}&position=${textPosition}`)).json();
   if (news.stepped) {
     const began = performance.now();
     await refresh();
     await pause(performance.now() - began); // a long trace must not keep the dispatcher busy
   }
   // A sub-agent's step adds a row, but leaves the run's own version, and so its text, as they were.
-  if (main.dataset.news !== followed) {
+  if (main.dataset.version !== followed) {
     textPosition = 0;
     return;
   }
@@ -138,6 +160,13 @@ document.addEventListener("keydown", (event) => {
     SHORTCUTS[event.key]();
   }
 });
-document.addEventListener("input", (event) => event.target.toggleAttribute("data-keep", true));
+
+// A button takes what is typed along to the next page. A link or a closed tab cannot, so ask first.
+let posting = false;
+main.addEventListener("submit", () => (posting = true));
+addEventListener("beforeunload", (event) => {
+  if (!posting && holdsInput(main)) event.preventDefault();
+  posting = false;
+});
 
 stayLive();
