@@ -13,8 +13,8 @@ from tests.support.stage import agent, chore, open_stage, working
 def test_no_write_begins_while_every_answer_is_half_a_lease_old(server, monkeypatch):
     send, work = Journal.send, chore("unsafe")
 
-    async def slowly(journal, write):
-        answer = await send(journal, write)
+    async def slowly(*arguments):
+        answer = await send(*arguments)
         await asyncio.sleep(0.6 * LEASE_S if stage.now_s < 100 else 0)
         return answer
 
