@@ -28,6 +28,16 @@ groups:
           summary: Runs on queue {{ $labels.queue }} wait over a minute for a slot.
           runbook_url: docs/runbook.md#roundsmanqueueslow
 
+      - alert: RoundsmanStoreFilling
+        expr: |
+          max by (job) (last_over_time(roundsman_store_used_bytes[1m]))
+          / (max by (job) (last_over_time(roundsman_store_limit_bytes[1m])) > 0) > 0.7
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Redis is over 70% full, and refuses submits at 80%.
+          runbook_url: docs/runbook.md#roundsmanstorefilling
+
       - alert: RoundsmanTakeovers
         expr: increase(fleet:roundsman_takeovers_total[10m]) > 0
         for: 20m

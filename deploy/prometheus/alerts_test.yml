@@ -212,6 +212,27 @@ tests:
               summary: Deliveries to s fail.
               runbook_url: docs/runbook.md#roundsmansinkfailing
 
+  - name: RoundsmanStoreFilling
+    interval: 1m
+    input_series:
+      - series: roundsman_store_used_bytes{job="limited"}
+        values: 60x4 75x10
+      - series: roundsman_store_limit_bytes{job="limited"}
+        values: 100x15
+      - series: roundsman_store_used_bytes{job="unlimited"}
+        values: 75x15
+      - series: roundsman_store_limit_bytes{job="unlimited"}
+        values: 0x15
+    alert_rule_test:
+      - {eval_time: 8m, alertname: RoundsmanStoreFilling, exp_alerts: []}
+      - eval_time: 12m
+        alertname: RoundsmanStoreFilling
+        exp_alerts:
+          - exp_labels: {severity: critical, job: limited}
+            exp_annotations:
+              summary: Redis is over 70% full, and refuses submits at 80%.
+              runbook_url: docs/runbook.md#roundsmanstorefilling
+
   - name: RoundsmanOutboxStuck
     interval: 1m
     input_series:

@@ -21,6 +21,14 @@ def test_a_rule_that_raises_asks_a_person(play):
     assert play(calls(0), spy("unsafe", approval=lambda n: 1 / n)).reason == "review_required"
 
 
+def test_a_rule_whose_answer_is_neither_yes_nor_no_asks_a_person(play):
+    class Array:
+        def __bool__(self):
+            raise ValueError("ambiguous")
+
+    assert play(calls(0), spy("unsafe", approval=lambda n: Array())).reason == "review_required"
+
+
 def test_an_approval_runs_the_call_once(fleet_of, work):
     fleet = fleet_of([*calls(200), DONE], work)
     packet = fleet.run("Go")

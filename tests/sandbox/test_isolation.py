@@ -29,6 +29,17 @@ def test_the_environment_is_clean_in_every_process(play, monkeypatch):
     assert who == printed("agent sandbox /workspace blue\n")
 
 
+def test_no_command_line_shows_a_variable(play):
+    value = "two words, 'quoted' ${HOME} \\n#\nopen-sesame"
+    seen, shown = play(
+        sandbox(env={"PHRASE": value, "EMPTY": ""}),
+        'printf %s "$PHRASE" "${EMPTY-unset}"',
+        "cat /proc/[0-9]*/cmdline | grep -ac open-sesam[e]",
+    )
+    assert seen == printed(value)
+    assert shown == printed("0\n", 1)
+
+
 def test_only_system_folders_are_seen_and_none_can_be_written(play, tmp_path):
     (tmp_path / "private.txt").touch()
     etc, hosts, writable = play(

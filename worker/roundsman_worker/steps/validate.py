@@ -219,10 +219,14 @@ async def _ask_approval(round: Round, call: Valid) -> Ruling:
     needed = call.tool.rules.approval
     if callable(needed):
         ending = await call_hook(needed, **wanted_by(needed, call.values_for_hook()))
+        if not isinstance(ending, Raised):
+            try:
+                needed = bool(ending.value)
+            except Exception as error:  # an array, for one, has no truth value
+                ending = Raised(error)
         if isinstance(ending, Raised):
             log_failure("approval rule raised", ending.error, round.scrubber, tool=call.tool.name)
             return Ruling("review", f"Its approval rule raised {type(ending.error).__name__}.")
-        needed = bool(ending.value)
     return Ruling("review", "It needs approval.") if needed else ALLOW
 
 

@@ -23,6 +23,12 @@ ETC = {
 }
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
 ENVIRONMENT = {"PATH": SYSTEM_PATH, "HOME": "/home/agent", "USER": "agent", "LANG": "C.UTF-8"}
+CARRIED = "SANDBOX_"
+"""The prefix under which a command's variables travel until `env` sets them.
+
+On the command line, `ps` would show their values to every user of the host. Under their own
+names, one such as `LD_PRELOAD` would act on the programs that set the sandbox up.
+"""
 
 UNPRIVILEGED = 65533
 """The user and group of a root worker's commands. Not `nobody`, whom daemons share."""
@@ -78,8 +84,11 @@ class Bubblewrap(Driver):
             passing = asyncio.create_task(pass_on(reader))
             stack.callback(passing.cancel)
             line = self._command_line(command, resources, status)
+            env = {"PATH": SYSTEM_PATH} | {
+                CARRIED + name: value for name, value in (ENVIRONMENT | resources.env).items()
+            }
             streams = {"stdin": stdin, "stdout": pipe, "stderr": pipe, "pass_fds": [status]}
-            async with running(*line, env={"PATH": SYSTEM_PATH}, cwd="/", **streams) as process:
+            async with running(*line, env=env, cwd="/", **streams) as process:
                 pipe.close()
                 # Bubblewrap holds the pipe itself, so the output ends only when the command does.
                 while not (await asyncio.wait([passing], timeout=WATCH_EVERY_S))[0]:
@@ -121,8 +130,8 @@ class Bubblewrap(Driver):
             *("timeout", "--foreground", "-sKILL", str(resources.timeout_s + BACKSTOP_S)),
             # Set inside the user namespace, the limit on processes counts this command's alone.
             *("prlimit", f"--nproc={resources.processes}", f"--fsize={resources.file_mb * MB}"),
-            *("--core=0", "choom", "-n", "1000", "--", "env"),
-            *(f"{name}={value}" for name, value in (ENVIRONMENT | resources.env).items()),
+            *("--core=0", "choom", "-n", "1000", "--", "env", "-S"),
+            " ".join(["-i", *(f"{n}=${{{CARRIED}{n}}}" for n in ENVIRONMENT | resources.env)]),
             *("/bin/bash", "-c", "--", command),
         ]
 
