@@ -1,6 +1,20 @@
-"""The shared test agent, and one that hands its whole job to it."""
+"""The shared test agent, one that hands its whole job to it, and one with awkward tools."""
 
-from roundsman import Agent, Call, Say, Scripted
-from tests.support.fleet_app import doer
+from roundsman import Agent, Call, Say, Scripted, tool
+from tests.support.fleet_app import doer, follow_data, held_at
+
+
+@tool(effect="unsafe", approval=True, timeout_s=0.1)
+def ship(gate: str, carrier: str = "post"):
+    held_at(gate)
+    return f"shipped by {carrier}"
+
+
+@tool(effect="read")
+def sprawl(chars: int):
+    return "x" * chars
+
 
 boss = Agent("boss", model=Scripted([Call("doer", task="go"), Say("all done")]), tools=[doer])
+
+shipper = Agent("shipper", model=Scripted(follow_data), tools=[ship, sprawl])

@@ -41,6 +41,25 @@ def test_a_message_reopens_a_finished_run(service, acme):
     assert service.client.run(first.run_id).wait(PATIENCE_S).output == "finished"
 
 
+def test_a_message_undoes_no_stop_that_its_sender_had_not_seen(service, acme, admin):
+    def send_as_of(version):
+        return acme.post(f"{path}/messages", json={"text": "go on", "seen_version": version})
+
+    id = acme.submit(["pay", {"before": acme.name}])
+    path = f"/v1/runs/{id}"
+    until(lambda: service.world.seen("began", id))
+    seen = acme.get(path).json()["version"]
+    admin.post(f"{path}/cancel")
+    assert acme.get(path).json()["stopping_by"] == admin.name
+    assert problem(send(acme, id, "go on")) == (409, "stopped")
+
+    service.world.open(acme.name)
+    assert service.client.run(id).wait(PATIENCE_S).reason == "user_cancel"
+    assert problem(send_as_of(seen)) == (409, "stopped")
+    assert send_as_of(acme.get(path).json()["version"]).status_code == 202
+    assert service.client.run(id).wait(PATIENCE_S).ok
+
+
 def test_a_submitters_message_is_no_approval(service, acme):
     packet = acme.ended(REVIEW)
     with service.caller("submit", acme.tenant) as submitter:
@@ -92,6 +111,16 @@ def test_the_log_is_read_by_position(service, acme):
     (terms,) = (entry["data"] for entry in whole if entry["kind"] == "started")
     assert "limits" in terms
     assert not {"instructions", "models"} & set(terms)
+
+
+def test_a_page_of_the_log_is_limited_by_its_size(service, acme):
+    id = acme.ended(
+        *(["sprawl", {"chars": 3_500_000 + n}] for n in range(3)), agent="shipper"
+    ).run_id
+    path, whole = f"/v1/runs/{id}/log", service.client.run(id).log()
+    first, second = acme.pages(path, limit=200)
+    assert [entry["cursor"] for entry in first + second] == [entry.cursor for entry in whole]
+    assert problem(acme.get(path, params={"last": 200})) == (413, "too_large")
 
 
 @pytest.mark.parametrize("query", ["cursor=x", "cursor=1.0&last=1", "before=9-9", "last=0"])

@@ -1,7 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.api.service import LOOK, REVIEW, problem
-from tests.support.processes import PATIENCE_S
+from tests.support.processes import PATIENCE_S, until
 
 
 def resolve(caller, packet, resolution, **details):
@@ -107,3 +107,22 @@ def test_a_resume_can_leave_the_failed_call_unmade(service, acme):
     assert resolve(acme, packet, "resume", retry=False).is_success
     after = service.client.run(packet.run_id).wait(PATIENCE_S)
     assert (after.reason, after.call_counts) == ("end_turn", packet.call_counts)
+
+
+def test_a_call_says_why_it_waits_and_then_where_it_is_still_running(service, acme):
+    def call_in(packet):
+        return acme.get(f"/v1/handoffs/{packet.id}").json()["actions"][0]
+
+    review = acme.ended(["ship", {"gate": acme.name}], agent="shipper")
+    assert "approval" in call_in(review)["review_reason"]
+    assert call_in(review)["arguments"] == {"gate": acme.name, "carrier": "post"}
+    resolve(acme, review, "approve")
+
+    unknown = service.client.run(review.run_id).wait(PATIENCE_S)
+    assert call_in(unknown)["may_still_act"]
+    refused = resolve(acme, unknown, "settle", happened=False)
+    assert problem(refused) == (409, "still_running")
+    assert call_in(unknown)["running_on"] in refused.json()["detail"]
+    service.world.open(acme.name)
+    until(lambda: not call_in(unknown)["may_still_act"])
+    assert resolve(acme, unknown, "settle", happened=False).is_success

@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
+import shlex
 import subprocess
 import sys
-from contextlib import chdir
+from contextlib import chdir, contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
@@ -37,18 +39,27 @@ class Shell:
         process = self.start(*arguments, stdin=subprocess.PIPE, **env)
         return finished(process, stdin)
 
-    def start(self, *arguments, stdin=subprocess.DEVNULL, **env):
+    def start(self, *arguments, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, **env):
         process = subprocess.Popen(
             [*self.program, *arguments],
             cwd=self.folder,
             env=os.environ | self.env | env,
             stdin=stdin,
             stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
+            stderr=stderr,
             encoding="utf-8",
         )
         self._started.append(process)
         return process
+
+    @contextmanager
+    def at_terminal(self, *arguments):
+        """The process, and the terminal that is its standard input and error."""
+        ours, theirs = os.openpty()
+        with os.fdopen(ours) as terminal:
+            process = self.start(*arguments, stdin=theirs, stderr=theirs)
+            os.close(theirs)
+            yield process, terminal
 
     def up(self, app=APP, **env):
         process = self.start("up", app, "--port", "0", ROUNDSMAN_LOG_LEVEL="error", **env)
@@ -100,6 +111,11 @@ def read_until(stream, wanted):
         assert line, seen
         seen += line
     return seen
+
+
+def offered(shown, resolution):
+    """The arguments of the command that a packet tells a person to type."""
+    return shlex.split(re.search(rf"roundsman (resolve \S+ {resolution}.*)", shown, re.M)[1])
 
 
 def assert_one_line(result, *words):

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import os
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import BaseModel
 
-from roundsman import Agent, Call, Limits, Say, Scripted, ToolContext, tool
+from roundsman import Agent, Call, Limits, Say, Scripted, ToolContext, TransientError, tool
+from roundsman_worker.steps import overtaking
+
+overtaking.LEAST_PATIENCE_S = 0  # or a run would wait half a minute for a write that hangs
 
 print("shop is being imported")
 
@@ -51,6 +55,22 @@ async def hold(note: str) -> str:
     return f"released in {os.environ.get('SHOP_BRANCH')}"
 
 
+@tool(effect="unsafe", approval=True, timeout_s=0.1)
+def ship(note: str, carrier: str = "post") -> str:
+    """Run on past the time-out, until there is a file."""
+    while not Path(f"{note}.go").exists():
+        time.sleep(0.02)
+    return f"shipped by {carrier}"
+
+
+@tool(effect="read", retries=0)
+def count(note: str) -> str:
+    """Fail until there is a file."""
+    if not Path(f"{note}.go").exists():
+        raise TransientError("the warehouse is down")
+    return "in stock"
+
+
 @tool(effect="read")
 def crash(note: str) -> str:
     """Take the worker down."""
@@ -67,7 +87,7 @@ def next_step(run):
 shop = Agent(
     "shop",
     model=Scripted(next_step),
-    tools=[look, refund, charge, hold, crash],
+    tools=[look, refund, charge, hold, ship, count, crash],
     limits=Limits(max_cost_usd=1),
 )
 

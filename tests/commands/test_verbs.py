@@ -4,8 +4,6 @@ import getpass
 import json
 import os
 import re
-import shlex
-import subprocess
 
 import httpx2
 import pytest
@@ -13,7 +11,8 @@ from PIL import Image
 
 from roundsman import Client
 from roundsman.settings import Settings
-from tests.commands.shell import APP, QuickShell, assert_one_line, finished, read_until
+from tests.commands.shell import APP, QuickShell, assert_one_line, finished, offered, read_until
+from tests.support.processes import until
 
 pytestmark = pytest.mark.xdist_group("verbs")
 
@@ -34,11 +33,6 @@ def shell(tmp_path_factory):
 def client(shell):
     with Client(Settings(home=shell.home).store_url) as client:
         yield client
-
-
-def offered(shown, resolution):
-    """The arguments of the command that a packet tells a person to type."""
-    return shlex.split(re.search(rf"roundsman (resolve \S+ {resolution}.*)", shown)[1])
 
 
 def test_submit_passes_everything_on_and_prints_the_id_alone(shell, client):
@@ -139,16 +133,10 @@ def test_a_bulk_resolve_keeps_to_its_dry_run(shell, client):
 def test_at_a_terminal_a_bulk_resolve_asks_and_keeps_to_its_list(shell, client):
     listed = client.submit("shop", "refund all", tenant="asked").wait(30)
     every = ["resolve", "--all", "close", "--reason=review_required", "--tenant=asked"]
-    ours, theirs = os.openpty()
-    pipes = {"stdin": theirs, "stderr": theirs, "stdout": subprocess.PIPE, "text": True}
-    with (
-        subprocess.Popen([*shell.program, *every], env=os.environ | shell.env, **pipes) as process,
-        os.fdopen(ours) as terminal,
-    ):
-        os.close(theirs)
+    with shell.at_terminal(*every) as (process, terminal):
         read_until(terminal, listed.id)
         later = client.submit("shop", "refund all", tenant="asked").wait(30)
-        os.write(ours, b"y\n")
+        os.write(terminal.fileno(), b"y\n")
         assert finished(process).stdout == f"{listed.id}\n"
     assert not client.packet(later.id).final
 
@@ -190,7 +178,57 @@ def test_a_message_reopens_a_run_or_waits_behind_its_review(shell, client):
     review = client.submit("shop", "refund all").wait(30)
     assert shell.json("send", review.id, "hurry") == {"id": review.run_id, "waits_on": review.id}
     assert re.search(r"Unread +from \S+: hurry", shell("show", review.id).stdout)
-    assert "goes on" in shell("resolve", review.id, "close").stdout
+    assert "is closed" in shell("resolve", review.id, "close").stdout
+    assert client.run(review.run_id).wait(30).resolution == "close"
+
+
+def test_a_message_undoes_no_stop_that_its_sender_had_not_seen(shell, client):
+    run = client.submit("shop", "hold unseen")
+    shell.await_file("unseen.held")
+    seen = re.search(r"Version +(\d+)", shell("show", run.id).stdout)[1]
+    run.cancel(by="day-shift")
+    stopped = run.wait(30)
+    assert_one_line(shell("send", run.id, "go on", "--seen-version", seen), "was stopped")
+
+    shell.write("unseen.go", "")
+    for answer, code in [(b"n\n", 1), (b"y\n", 0)]:
+        assert run.packet() == stopped
+        with shell.at_terminal("send", run.id, "go on") as (process, terminal):
+            read_until(terminal, "day-shift")
+            os.write(terminal.fileno(), answer)
+            assert finished(process).returncode == code
+    assert run.wait(30).ok
+
+
+def test_only_steps_that_work_are_offered_while_a_call_is_still_running(shell, client):
+    def show():
+        return shell("show", run.id, COLUMNS="300").stdout
+
+    run = client.submit("shop", "ship slow")
+    run.wait(30)
+    assert 'ship(note="slow", carrier="post")' in show()
+    shell(*offered(show(), "approve"))
+    packet = run.wait(30)
+    assert f"still running on {packet.actions[0].running_on}" in show()
+    assert "--not-happened" not in show()
+    assert_one_line(shell("resolve", packet.id, "settle", "--not-happened"), "still running")
+
+    shell(*offered(show(), "settle --happened"))
+    assert run.wait(30).limit_hit == "still_running"
+    assert re.findall(r"roundsman resolve \S+ (.*)", show()) == ["close"]
+    shell.write("slow.go", "")
+    until(lambda: not run.packet().actions[0].may_still_act)
+    shell(*offered(show(), "resume$"))
+    assert run.wait(30).ok
+
+
+@pytest.mark.parametrize(("step", "status"), [("$", "succeeded"), (" --no-retry", "failed")])
+def test_a_failed_call_is_made_again_unless_told_not_to(shell, client, step, status):
+    run = client.submit("shop", f"count {status}")
+    assert run.wait(30).reason == "tool_exhausted"
+    shell.write(f"{status}.go", "")
+    shell(*offered(shell("show", run.id).stdout, f"resume{step}"))
+    assert run.wait(30).actions[0].status == status
 
 
 def test_a_file_is_attached(shell, client):

@@ -102,6 +102,20 @@ def test_text_that_cannot_be_sent_is_handed_back(desk, open_page):
 
 
 @either_way
+def test_two_clicks_on_approve_pay_nothing(desk, open_page, world, scripts):
+    packet = desk.stopped(REFUND, SECOND)
+    page = open_page(f"/packets/{packet.id}", java_script_enabled=scripts)
+    spot = centre(page.get_by_text("Approve", exact=True).first)
+    page.mouse.click(*spot)
+    page.wait_for_timeout(600)
+    page.mouse.click(*spot)
+
+    expect(page.locator("#action-1-2").get_by_label("Decide later")).to_be_checked()
+    assert desk.client.packet(packet.id) == packet
+    assert refunded(world, packet) == []
+
+
+@either_way
 def test_a_repeated_click_decides_no_other_call(desk, open_page, world, scripts):
     packet, tall = desk.stopped(REFUND, SECOND), {"width": 1280, "height": 1600}
     page = open_page(f"/packets/{packet.id}", java_script_enabled=scripts, viewport=tall)
@@ -142,6 +156,22 @@ def test_each_waiting_call_says_why_it_waits_and_shows_its_defaults(desk, open_p
     expect(first).not_to_contain_text("fraud")
     expect(second).to_contain_text("This payee is on the fraud list.")
     assert json.loads(second.get_by_label("Arguments").input_value())["currency"] == "USD"
+    assert "fraud list" in page.request.get(f"{page.url}/json").text()
+
+
+def test_a_message_is_refused_while_a_stop_waits_for_a_long_write(desk, open_page, world):
+    run = desk.submit(("wire", {"gate": (gate := unique("wire"))}), agent="payer")
+    until(lambda: world.seen("wiring", run.id))
+    sender, stopper = (open_page(f"/runs/{run.id}") for _ in range(2))
+    press(stopper, "Stop")
+    sender.get_by_label("Message to the agent").fill("and the next invoice")
+    press(sender, "Send")
+
+    expect(sender.get_by_role("alert")).to_contain_text(f"being stopped by {stopper.name}")
+    expect(sender.get_by_label("Message to the agent")).to_have_value("and the next invoice")
+    world.open(gate)
+    assert run.wait(PATIENCE_S).reason == "user_cancel"
+    assert not [row for row in run.trace() if row.kind == "message"]
 
 
 @either_way
@@ -197,15 +227,35 @@ def test_a_finished_runs_page_sees_it_reopened(desk, open_page):
 
 def test_a_call_that_is_still_running_cannot_be_settled_as_not_made(desk, open_page, world):
     packet = desk.stopped(("ship", {"gate": (gate := unique("ship"))}))
-    page = open_page(f"/packets/{packet.id}")
-    expect(page.locator("#running-1-1")).to_contain_text("still running")
-    page.get_by_label("It did not happen").check()
-    press(page, "Settle")
-    expect(page.get_by_role("alert")).to_be_visible()
+    page, worker = open_page(f"/packets/{packet.id}"), packet.actions[0].running_on
+    expect(page.locator("#running-1-1")).to_contain_text(f"still running on {worker}")
+    expect(page.get_by_label("It did not happen")).to_have_count(0)
+    refused = desk.visitor().send_form(f"/packets/{packet.id}", **{"verdict:1-1": "not_happened"})
+    assert refused.status_code == 409
     assert not desk.client.packet(packet.id).final
+
     world.open(gate)
     expect(page.locator("#running-1-1")).to_have_count(0)
     expect(page.locator("#action-1-1")).to_contain_text("parcel 77")
+    expect(page.get_by_label("It did not happen")).to_be_visible()
+
+
+def test_resume_is_offered_only_once_the_write_that_held_the_run_up_ends(desk, open_page, world):
+    first = desk.stopped(("ship", {"gate": (gate := unique("ship"))}))
+    desk.client.resolve(first.id, "settle", by="day-shift", happened=True)
+    packet = desk.client.run(first.run_id).wait(PATIENCE_S)
+    page, earlier = open_page(f"/packets/{packet.id}"), open_page(f"/packets/{first.id}")
+    expect(page.locator("h1")).to_have_text("The run waited for a write that did not end")
+    expect(page.get_by_role("button", name="Resume")).to_have_count(0)
+    for each in (page, earlier):
+        expect(each.locator("#effects")).to_contain_text("still running on")
+
+    world.open(gate)
+    for each in (page, earlier):
+        expect(each.locator("#effects")).not_to_contain_text("still running on")
+    expect(page.locator("#choice-resume > summary")).to_have_text("Resume")
+    press(page, "Resume")
+    assert last_ending(desk, packet).ok
 
 
 @pytest.mark.parametrize(("choice", "status"), [("again", "succeeded"), ("without", "failed")])

@@ -185,7 +185,7 @@ def test_a_restored_run_is_not_said_to_have_made_no_write():
         assert "No write" not in page
         assert "Raise a limit" not in page
         form = {"csrf": re.search(r'name="csrf" value="(\w+)"', page)[1], "verb": "resume"}
-        assert "restored from a backup" in browser.post("/console/handoffs", data=form).text
+        assert "1 run here may have done more" in browser.post("/console/handoffs", data=form).text
 
 
 def test_a_full_store_is_not_offered_as_a_limit_to_raise():

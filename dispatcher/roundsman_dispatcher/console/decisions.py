@@ -5,8 +5,6 @@ from dataclasses import dataclass
 
 from roundsman.core.errors import Rejected
 from roundsman.core.limits import Limits
-from roundsman.core.packet import Packet
-from roundsman.core.resolutions import LIMITS_THAT_MUST_RISE
 from roundsman.core.values import Json
 from roundsman_dispatcher.console.drafts import Draft
 from roundsman_dispatcher.console.guard import Form
@@ -51,22 +49,6 @@ def decisions_on_calls(form: Form, draft: Draft) -> list[Decision]:
     if not chosen:
         raise Rejected("invalid_resolution", "Nothing was decided: choose what to do with a call.")
     return [_decision_on_call(form, draft, name.partition(":")[2]) for name in chosen]
-
-
-def suggested_limits(packet: Packet) -> dict[str, float]:
-    """Twice the total of each limit that would stop the run again at once."""
-    used_up = {
-        "max_rounds": packet.remaining.rounds == 0,
-        "max_cost_usd": packet.remaining.usd == 0 and packet.spend.usd > 0,
-        "max_seconds": packet.remaining.seconds == 0,
-    }
-    return {
-        name: 2 * total or 1
-        for name, total in packet.limits
-        if total is not None
-        and name in LIMITS_THAT_MUST_RISE
-        and (name == packet.limit_hit or used_up.get(name))
-    }
 
 
 def _decision_on_call(form: Form, draft: Draft, action_id: str) -> Decision:

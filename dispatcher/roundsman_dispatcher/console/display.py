@@ -8,7 +8,7 @@ from typing import Any
 from markupsafe import Markup, escape
 
 from roundsman.core.packet import Packet
-from roundsman.core.showing import escape_hidden, replace_hidden, status_in_words
+from roundsman.core.showing import escape_hidden, replace_hidden, running_warning, status_in_words
 from roundsman.core.states import REASONS, SUCCESSES
 from roundsman.core.values import Json, as_text, digest
 from roundsman.core.view import as_datetime
@@ -31,7 +31,8 @@ HEADLINES = {
     "fatal_error": "The run cannot go on",
     "user_cancel": "Someone stopped the run",
 }
-_STORE_HEADLINES = {
+_HEADLINES_BY_LIMIT = {
+    "still_running": "The run waited for a write that did not end",
     "restored": "The run is held after a restore from backup",
     "maxmemory": "Redis has no room for the run's next result",
 }
@@ -52,7 +53,7 @@ _JSON_WRAPPING = re.compile(r'[{}"]|\[(?!])|(?<!\[)]')
 
 
 def headline(packet: Packet) -> str:
-    return _STORE_HEADLINES.get(packet.limit_hit or "") or HEADLINES[packet.reason]
+    return _HEADLINES_BY_LIMIT.get(packet.limit_hit or "") or HEADLINES[packet.reason]
 
 
 def brief(value: Json, max_chars: int = 300) -> str:
@@ -107,7 +108,7 @@ def counted(count: int, noun: str) -> str:
 
 _NAMED = (
     *(as_datetime, brief, counted, digest, duration, editable, gist, headline, number, pretty),
-    *(revealed, rows_for, status_in_words, usd),
+    *(revealed, rows_for, running_warning, status_in_words, usd),
 )
 FILTERS: dict[str, Callable[..., Any]] = {
     "sender": lambda by: _SENDERS.get(by, by),

@@ -67,20 +67,27 @@ async def resolve_many(visit: SignedIn, linked: Filtered) -> Response:
         visit.draft.mark_sent(decision.about, *decision.fields)
         count = len(result.resolved)
         logger.info("handoffs resolved", by=visit.token.name, resolution=verb, count=count)
+    cards, restored = await _preview(visit, result.resolved if ids is None else [])
     return visit.page(
         "bulk",
         decision=decision,
         result=result,
         dry_run=ids is None,
-        cards=await _cards(visit, filters) if ids is None else {},
+        cards=cards,
+        restored=restored,
         filters=asdict(filters),
     )
 
 
-async def _cards(visit: Visit, filters: Filters) -> dict[str, Card]:
-    """The oldest that match. A preview names the others by their ids."""
-    page = await visit.store.lists.handoffs(**filters.within(visit), limit=PREVIEWED_IN_FULL)
-    return {card.id: card for card in page.items}
+async def _preview(visit: Visit, ids: list[str]) -> tuple[list[Card], int]:
+    """The cards of the first handoffs, and how many of them all were restored from a backup."""
+    cards: list[Card] = []
+    restored = 0
+    for start in range(0, len(ids), PREVIEWED_IN_FULL):
+        packets = await visit.store.runs.packets(ids[start : start + PREVIEWED_IN_FULL])
+        cards = cards or [Card.of(packet) for packet in packets]
+        restored += sum(packet.restored for packet in packets)
+    return cards, restored
 
 
 async def _list(

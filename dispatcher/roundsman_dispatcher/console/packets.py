@@ -5,16 +5,12 @@ from fastapi import APIRouter, Response
 from roundsman.client.since import read_since
 from roundsman.core.errors import Rejected
 from roundsman.core.packet import Packet
+from roundsman.core.showing import suggested_limits, usable_options
 from roundsman.core.trace import TraceRow
 from roundsman.core.values import digest
 from roundsman.logs import get_logger
 from roundsman.store.replies import Header
-from roundsman_dispatcher.console.decisions import (
-    Decision,
-    decision_on_run,
-    decisions_on_calls,
-    suggested_limits,
-)
+from roundsman_dispatcher.console.decisions import Decision, decision_on_run, decisions_on_calls
 from roundsman_dispatcher.console.pages import go_to
 from roundsman_dispatcher.console.visit import SignedIn, Visit
 
@@ -84,7 +80,7 @@ async def _show(
         since=since,
         job=await visit.job(header),
         unread=await visit.unread(header),
-        offered=packet.options if visit.token.may("handoffs") else [],
+        offered=usable_options(packet) if visit.token.may("handoffs") else [],
         may_act=packet.claimed_by in (None, visit.token.name),
         suggested=suggested_limits(packet),
         history=[row for row in trace if _is_history(row)],

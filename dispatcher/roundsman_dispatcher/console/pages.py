@@ -6,7 +6,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from roundsman.core.errors import Rejected
-from roundsman.core.showing import RESTORED, STILL_RUNNING
+from roundsman.core.showing import RESTORED
 from roundsman.core.states import FAILURES, REASONS
 from roundsman_dispatcher.console import display
 from roundsman_dispatcher.console.drafts import Draft
@@ -45,6 +45,5 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_TEMPLATES.globals.update(url=url, REASONS=REASONS, FAILURES=FAILURES)
-_TEMPLATES.globals.update(RESTORED=RESTORED, STILL_RUNNING=STILL_RUNNING)
+_TEMPLATES.globals.update(url=url, REASONS=REASONS, FAILURES=FAILURES, RESTORED=RESTORED)
 _TEMPLATES.filters.update(display.FILTERS)

@@ -10,7 +10,7 @@ from roundsman.store.connection import finish
 from roundsman_kit.cli import options
 from roundsman_kit.cli.packets import print_child_handoff, print_ending
 from roundsman_kit.cli.session import Session, open_session
-from roundsman_kit.cli.terminal import err, out, print_json
+from roundsman_kit.cli.terminal import can_ask, confirm_or_exit, err, out, print_json
 from roundsman_kit.cli.wording import whole
 
 LOOK_BELOW_EVERY_S = 2
@@ -60,6 +60,9 @@ def send(
     idempotency_key: Annotated[
         str | None, typer.Option(help="The same key and text are sent once.")
     ] = None,
+    seen_version: Annotated[
+        int | None, typer.Option(min=0, help="Refuse if it was stopped since this version.")
+    ] = None,
     wait: options.Wait = False,
     as_json: options.AsJson = False,
 ) -> None:
@@ -67,7 +70,10 @@ def send(
     text = options.read_prompt(text, "TEXT")
     with open_session() as session:
         run = session.run(id)
-        run.send(text, by=by or options.login(), idempotency_key=idempotency_key)
+        if seen_version is None and can_ask():
+            seen_version = _show_any_stop(run)
+        by = by or options.login()
+        run.send(text, by=by, idempotency_key=idempotency_key, seen_version=seen_version)
         header = finish(session.store.runs.header(run.id))
         waits_on = header.packet_id if header.deaf else None
         if waits_on:
@@ -82,6 +88,18 @@ def send(
             print_json({"id": run.id, "waits_on": waits_on})
         else:
             out.line(f"Sent to {run.id}.")
+
+
+def _show_any_stop(run: RunHandle) -> int | None:
+    """Ask before a message undoes a cancel or a close. Return the version that was looked at."""
+    info, packet = run.info(), run.packet()
+    if packet and not packet.ok and (packet.final or packet.reason == "user_cancel"):
+        err.paragraph(f"The run ended as {packet.reason}. {packet.detail}")
+        if packet.resolution == "close":
+            err.line(f"{packet.resolved_by} closed its handoff.")
+        confirm_or_exit("Reopen it?")
+    # With no version, a pending cancel still refuses the message, unless it is the sender's own.
+    return None if info.stopping_by else info.version
 
 
 def _await_ending(session: Session, run: RunHandle) -> Packet:

@@ -5,8 +5,13 @@ from collections.abc import Iterator, Sequence
 from roundsman import Action, Packet
 from roundsman.client.since import Since
 from roundsman.core.log import Heard
-from roundsman.core.resolutions import LIMITS_THAT_MUST_RISE
-from roundsman.core.showing import RESTORED, STILL_RUNNING, status_in_words
+from roundsman.core.showing import (
+    RESTORED,
+    running_warning,
+    status_in_words,
+    suggested_limits,
+    usable_options,
+)
 from roundsman_kit.cli.terminal import Screen, Span
 from roundsman_kit.cli.wording import brief, call, coloured, count, moment, usd, whole
 
@@ -84,10 +89,9 @@ def _fields(packet: Packet) -> Iterator[tuple[str, Span]]:
     yield "Errors", "\n".join(packet.errors)
     for late in packet.late_results:
         yield "Late", f"{late.action_id}: {brief(late.error or late.result, MAX_PROMPT_CHARS)}"
-    yield (
-        "Running",
-        "\n".join(f"{a.id} may yet take effect" for a in packet.actions if a.may_still_act),
-    )
+    for action in packet.actions:
+        if action.may_still_act:
+            yield "Running", f"{action.id} on {action.running_on}, and may yet take effect"
     yield "Claimed", packet.claimed_by or ""
     if packet.resolution:
         yield "Resolved", f"{packet.resolution}, by {packet.resolved_by}"
@@ -128,7 +132,7 @@ def _to_decide(action: Action) -> list[tuple[str, Span]]:
         ("Decide", f"{action.id}, which is {action.status}"),
         ("Call", call(action.tool, action.arguments)),
         ("Why", action.review_reason or ""),
-        ("Warning", (STILL_RUNNING, "red") if action.may_still_act else ""),
+        ("Warning", (running_warning(action), "red") if action.may_still_act else ""),
         ("Preview", action.preview or ""),
         ("Key", action.idempotency_key if started else ""),
         ("Started", moment(started) if started else ""),
@@ -137,7 +141,7 @@ def _to_decide(action: Action) -> list[tuple[str, Span]]:
 
 def _choices(packet: Packet) -> Iterator[str]:
     """Each safe resolution, as it is typed."""
-    for option in packet.options:
+    for option in usable_options(packet):
         match option:
             case "approve" | "reject":
                 yield from (f"{option}{which}" for _, which in _naming(packet, "awaiting_review"))
@@ -158,15 +162,12 @@ def _naming(packet: Packet, status: str) -> list[tuple[Action, str]]:
 
 
 def _ways_to_resume(packet: Packet) -> Iterator[str]:
-    hit = packet.limit_hit
-    if hit in LIMITS_THAT_MUST_RISE:
-        yield f"resume --limit {hit}={getattr(packet.limits, hit) * 2 or 1:.12g}"
-    elif packet.reason in ("no_tool_calls", "non_progress"):
-        yield 'resume --message "..."'
-    else:
-        yield "resume"
+    raised = (f"--limit {name}={total:.12g}" for name, total in suggested_limits(packet).items())
+    resume = " ".join(["resume", *raised])
+    needs_telling = packet.reason in ("no_tool_calls", "non_progress")
+    yield f'{resume} --message "..."' if needs_telling else resume
     if packet.reason == "tool_exhausted":
-        yield "resume --no-retry"
+        yield f"{resume} --no-retry"
     if packet.reason == "policy_denied":
         known = (action for action in packet.allowable if action.tool in packet.versions.tools)
-        yield from (f"resume --allow {action.id}" for action in known)
+        yield from (f"{resume} --allow {action.id}" for action in known)

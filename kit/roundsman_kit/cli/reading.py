@@ -112,6 +112,7 @@ def _print_live(session: Session, run: RunInfo) -> None:
         ("Agent", run.agent),
         ("Tenant", run.tenant),
         ("State", run.state),
+        ("Version", str(run.version)),
         ("Stopping", f"asked by {run.stopping_by}" if run.stopping_by else ""),
         ("Waits on", "\n".join(f"{child.packet_id} ({child.state})" for child in below)),
         ("Submitted", moment(run.created_at)),

@@ -1,6 +1,5 @@
 """`roundsman resolve`: one handoff, or all that match."""
 
-import sys
 from functools import partial
 from typing import Annotated
 
@@ -12,7 +11,7 @@ from roundsman.core.states import FAILURES, REASONS, RESOLUTIONS
 from roundsman.core.values import Json
 from roundsman_kit.cli import options
 from roundsman_kit.cli.session import Session, open_session
-from roundsman_kit.cli.terminal import err, out, print_json
+from roundsman_kit.cli.terminal import can_ask, confirm_or_exit, err, out, print_json
 from roundsman_kit.cli.wording import count
 
 
@@ -89,7 +88,7 @@ def resolve(
             raise Rejected("handoff_closed", f"Run {id} is still live, so it has no handoff.")
         if id != packet.id and (resolution in ("approve", "reject", "settle") or allow):
             _check_is_first_handoff(session, packet)
-        reopens = bool(session.unread(packet.run_id))
+        reopens = resolution != "close" and bool(session.unread(packet.run_id))
         packet = session.client.resolve(packet.id, resolution, by=by or options.login(), **details)
         goes_on = packet.final and (reopens or not packet.is_last_word)
         if as_json:
@@ -120,18 +119,14 @@ def _resolve_all(
 ) -> BulkResult:
     """At a terminal, the person first sees the list, and only what it named is resolved."""
     resolve_all = partial(session.client.resolve_all, resolution, **asked)
-    if dry_run or ids is not None or not (sys.stdin.isatty() and sys.stderr.isatty()):
+    if dry_run or ids is not None or not can_ask():
         return resolve_all(ids=ids, dry_run=dry_run)
     preview = resolve_all(dry_run=True)
     for id in preview.resolved:
         err.line(id)
     if not preview.resolved:
         return preview
-    # Not `typer.confirm`, which writes to standard output too.
-    err.line(f"{resolution.capitalize()} {count(len(preview.resolved), 'handoff')}? [y/N] ", end="")
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-        err.line("Nothing was changed.")
-        raise typer.Exit(1)
+    confirm_or_exit(f"{resolution.capitalize()} {count(len(preview.resolved), 'handoff')}?")
     done = resolve_all(ids=preview.resolved)
     return BulkResult(done.resolved, preview.skipped | done.skipped)
 

@@ -2,9 +2,11 @@
 
 import json
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 
+import typer
 from pydantic_core import to_jsonable_python
 from rich.console import Console
 from rich.text import Text
@@ -72,6 +74,18 @@ out, err = Screen(), Screen(stderr=True)
 def print_json(value: object) -> None:
     """In ASCII, so that this too is safe in a terminal."""
     print(json.dumps(to_jsonable_python(value), indent=2), flush=True)
+
+
+def can_ask() -> bool:
+    return sys.stdin.isatty() and sys.stderr.isatty()
+
+
+def confirm_or_exit(question: str) -> None:
+    # Not `typer.confirm`, which writes to standard output too.
+    err.line(f"{question} [y/N] ", end="")
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        err.line("Nothing was changed.")
+        raise typer.Exit(1)
 
 
 def _as_text(span: Span) -> Text:

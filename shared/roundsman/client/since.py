@@ -25,6 +25,10 @@ async def read_since(store: Store, packet: Packet) -> Since | None:
     if not packet.final or (header.place == "ended" and header.packet_id == packet.id):
         return None
     run = (await Journal.open(store, packet.run_id)).run
+    if left := list(run.left_running.values()):  # the log hears late that one has ended
+        running = await store.runs.still_running(run.id, left)
+        for action, is_running in zip(left, running, strict=True):
+            action.running_on = action.running_on if is_running else None
     actions = [Action.of(action, cut(action.result, BRIEF_BYTES)) for action in run.ledger]
     then = {(a.id, a.status, a.attempts) for a in packet.actions if a.status != "planned"}
     return Since(header, actions, [a for a in actions if (a.id, a.status, a.attempts) not in then])
