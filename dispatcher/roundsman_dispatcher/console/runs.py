@@ -57,7 +57,8 @@ async def news(
     text, stepped = "", visit.stamp(await visit.header(id)) != seen
     if not stepped:
         await visit.store.runs.await_line(id, version, position, PATIENCE_S)
-    for line in await visit.store.runs.page(id, version, position + 1):
+    lines, _ = await visit.store.runs.read_page(id, f"{version}-{position + 1}")
+    for line in lines:
         if line.version > version:
             stepped = True
             break

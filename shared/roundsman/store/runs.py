@@ -168,9 +168,6 @@ class Runs:
             raise no_such_run(run_id)
         return found[0]
 
-    async def page(self, run_id: str, version: int, position: int) -> list[Line]:
-        return (await self.read_page(run_id, f"{version}-{position}"))[0]
-
     async def read_page(
         self, run_id: str, start: str, most: int = PAGE, **want: bool
     ) -> tuple[list[Line], str | None]:
