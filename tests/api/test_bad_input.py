@@ -8,7 +8,7 @@ import pytest
 
 from roundsman_dispatcher.api.bodies import MAX_BODY_BYTES
 from tests.api.service import LOOK, REVIEW, Service, job, problem
-from tests.support.processes import PATIENCE_S
+from tests.support.processes import PATIENCE_S, until
 
 JSON = {"Content-Type": "application/json"}
 ONE_ROUND = {"max_rounds": 1}
@@ -139,10 +139,14 @@ def test_a_chunked_body_is_refused_without_waiting_for_its_end(acme):
         assert connection.recv(12) == b"HTTP/1.1 413"
 
 
-def test_a_store_that_is_full_or_away_is_a_503(own_server, tmp_path):
+def test_a_store_that_is_not_durable_full_or_away_is_a_503(own_server, tmp_path):
     with Service(own_server, tmp_path) as service:
         service.start()
         with service.caller("admin") as admin:
+            own_server.redis.config_set("appendonly", "no")
+            assert problem(admin.post("/v1/runs", json=job())) == (503, "store_not_durable")
+            own_server.redis.config_set("appendonly", "yes")
+            until(lambda: admin.post("/v1/runs", json=job()).is_success)
             own_server.redis.config_set("maxmemory", 1)
             assert problem(admin.post("/v1/runs", json=job())) == (503, "store_full")
             own_server.kill()
