@@ -5,6 +5,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from roundsman.core.histograms import observed
+from roundsman.core.room import Room
 from roundsman.core.states import REASONS
 from roundsman.store.replies import Census
 from roundsman_dispatcher.metrics import exposition
@@ -61,7 +62,7 @@ def test_buckets_are_cumulative_and_include_their_bound():
     for ms in (5, 6, 2_000_000):
         for series, amount in observed("round", "a", ms):
             counters[series] = counters.get(series, 0) + amount
-    census = Census(counters, ["a"], [], [], {}, True, [], 0)
+    census = Census(counters, ["a"], [], [], {}, True, [], 0, Room())
     found = {
         sample.labels.get("le", sample.name): sample.value
         for sample in samples(exposition(census).decode())
