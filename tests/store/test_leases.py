@@ -1,6 +1,7 @@
 import pytest
 
 from roundsman.core import endings, log
+from roundsman.core.transcript import ToolCall, Turn
 from roundsman.store.connection import finish
 from roundsman.store.journal import Fenced, Journal, OverBudget, read_run
 from tests.store.conftest import LEASE_MS
@@ -111,6 +112,16 @@ def test_the_store_itself_refuses_a_hold_past_the_cap(bench):
     with pytest.raises(OverBudget):
         write(bench.journal(lease), hold(1_000_001))
     assert write(bench.journal(lease), hold(1_000_000)) is None
+
+
+def test_the_intent_to_start_a_child_is_written_durably(bench):
+    """If Redis lost it and kept the lease, the child would start with no call to answer to."""
+    journal = bench.journal(bench.leased())
+    call = ToolCall(id="call_1", name="helper", arguments={"task": "Help."})
+    journal.add(log.Replied(round=1, turn=Turn(parts=(call,), origin="model")))
+    assert not journal.seal("leased").durable
+    journal.add(log.Delegated(action_id="1-1"))
+    assert journal.seal("leased").durable
 
 
 def test_scripts_that_are_sent_twice_act_once(bench):

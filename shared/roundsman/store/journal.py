@@ -159,11 +159,14 @@ class Journal:
             if_any |= self._ending(payloads)
         arguments |= {name: value for name, value in if_any.items() if value is not None}
 
+        delegating = any(isinstance(entry, log.Delegated) for _, entry in self._entries)
         run.version += 1
         self._chars += len(payloads[0])
         self._entries, self._counts, self._usage, self._taker = [], {}, {}, None
-        # A write's intent and its outcome, a hold on money, and what a person is told is done.
-        durable = writing or self._was_writing or run.meter.held_micros > 0 or not self._token
+        # A write's intent and its outcome, the intent to start a child, a hold on money, and what a
+        # person is told is done.
+        acting = writing or self._was_writing or delegating
+        durable = acting or run.meter.held_micros > 0 or not self._token
         self._was_writing = writing
         return Write(arguments, payloads, durable)
 
