@@ -143,9 +143,9 @@ async def _persist(round: Round, pause: Pause | None) -> None:
         case ForChildren():
             round.move("waiting", "for its sub-agents")
             await round.release("waiting")
-        case Wait(until_ms) if until_ms > round.now_ms:
+        case Wait(until_ms, queue) if until_ms > round.now_ms:
             round.move("waiting", f"for {(until_ms - round.now_ms) / 1000:.1f} s")
-            await round.release("waiting", until_ms)
+            await round.release("waiting", until_ms, queue)
         case Hop(queue):
             round.move("waiting", f"for a worker of {queue}")
             await round.release("queued", queue=queue)

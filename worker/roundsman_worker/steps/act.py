@@ -77,7 +77,8 @@ async def _first_try(round: Round, action: ActionState) -> Valid | Pause | None:
         return None
     changed = action.cleared and has_changed(round, call)
     if changed and round.served.tools_only:
-        return look_again(round.run, round.now_ms)  # for a worker of the release that judged it
+        # The release that judged it may never come back, so its own queue may judge it again.
+        return Wait(look_again(round.run, round.now_ms).until_ms, round.served.agent.queue)
     if changed or not action.cleared:
         if (twin := equal_read(round, call)) and twin.is_open:
             return None  # it takes its twin's result, once there is one

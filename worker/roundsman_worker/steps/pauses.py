@@ -11,6 +11,8 @@ MAX_DOUBLINGS = 3
 @dataclass(frozen=True)
 class Wait:
     until_ms: int
+    queue: str | None = None
+    """Where the run goes when the wait is over, if not to the queue that it is on."""
 
 
 @dataclass(frozen=True)

@@ -111,6 +111,7 @@ if args.place == 'sent' or args.place == 'queued' then
   enqueue(id, run, args.queue)
 elseif args.place == 'waiting' then
   vacate(id, run, 'waiting')
+  if args.token and args.queue then redis.call('HSET', name, 'queue', args.queue) end
   -- With no time to wake at, it waits for its children, who may have finished meanwhile.
   local has_children = redis.call('EXISTS', key.children(id)) == 1
   set_due(id, run, args.due or (has_children and now + LOOK_IN_MS or now))
