@@ -8,9 +8,11 @@ from tests.simulation.world import TOOL_MICROS, TOOL_TIMEOUT_S
 NEEDS_APPROVAL_USD = 100
 FORBIDDEN_USD = 1000
 FAR = "far"
+NEW_TOOL = "refund"
+OLD_FEE, NEW_FEE = 1, 2
 
 
-def _service(name, effect, reconcile=None, queue=None):
+def _service(name, effect, reconcile=None, queue=None, fee=OLD_FEE):
     @tool(
         effect,
         name=name,
@@ -20,9 +22,9 @@ def _service(name, effect, reconcile=None, queue=None):
         reconcile=reconcile,
         queue=queue,
     )
-    async def call(ctx: ToolContext, item: str, usd: int) -> dict:
+    async def call(ctx: ToolContext, item: str, usd: int, fee: int = fee) -> dict:
         """Act on an item."""
-        return await ctx.deps.serve(ctx, effect, item, usd)
+        return await ctx.deps.serve(ctx, effect, item, usd, fee)
 
     return call
 
@@ -32,7 +34,7 @@ def _model(name, price, **terms):
     return Model(f"openai-chat:{name}", base_url="https://models.invalid/v1", **terms)
 
 
-async def _look_it_up(ctx, item, usd):
+async def _look_it_up(ctx, item, usd, fee):
     return await ctx.deps.reconcile(ctx)
 
 
@@ -49,29 +51,40 @@ def _every_item_done(run):
     )
 
 
-def _services(suffix="", queue=None):
+def _services(fee, suffix="", queue=None):
     return (
         _service(f"look{suffix}", "read", queue=queue),
-        _service(f"save{suffix}", "idempotent", queue=queue),
-        _service(f"pay{suffix}", "unsafe", queue=queue),
+        _service(f"save{suffix}", "idempotent", queue=queue, fee=fee),
+        _service(f"pay{suffix}", "unsafe", queue=queue, fee=fee),
         _service(f"ship{suffix}", "unsafe", reconcile=_look_it_up, queue=queue),
     )
 
 
-def _agent(name, model, *sub_agents, **terms):
+def _agent(name, model, *tools, **terms):
     limits = Limits(max_rounds=8, max_cost_usd=1, review_ttl_s=15, max_outage_s=20)
-    tools = (*NEAR_TOOLS, *FAR_TOOLS, *sub_agents)
     return Agent(name, model=model, tools=tools, policy=_within_reason, limits=limits, **terms)
 
 
-NEAR_TOOLS, FAR_TOOLS = _services(), _services("_far", FAR)
+class App:
+    """One version of the agents, and what its two kinds of worker serve."""
+
+    def __init__(self, fee, *more_tools):
+        self.near_tools, self.far_tools = _services(fee), _services(fee, "_far", FAR)
+        tools = (*self.near_tools, *self.far_tools, *more_tools)
+        self.intern = _agent("intern", LARGE, *tools)
+        self.deputy = _agent("deputy", PACED, *tools, self.intern)
+        tools = (*tools, self.deputy)
+        self.clerk = _agent("clerk", LARGE, *tools, fallback=[SMALL], done_when=_every_item_done)
+        self.talker = _agent("talker", LARGE, *tools)
+        roots = [self.clerk, self.talker]
+        self.home, self.far = (Roster(roots, Settings.load(), queues) for queues in ([], [FAR]))
+
+
 LARGE = _model("large", Price(input=3, output=15))
 SMALL = _model("small", Price(input=1, output=5))
 PACED = _model("paced", LARGE.price, requests_per_minute=6, tokens_per_minute=3000)
 
-intern = _agent("intern", LARGE)
-deputy = _agent("deputy", PACED, intern)
-clerk = _agent("clerk", LARGE, deputy, fallback=[SMALL], done_when=_every_item_done)
-talker = _agent("talker", LARGE, deputy)
+OLD, NEW = App(OLD_FEE), App(NEW_FEE, _service(NEW_TOOL, "unsafe"))
+NEAR_TOOLS, FAR_TOOLS = OLD.near_tools, OLD.far_tools
+intern, deputy, clerk, talker = OLD.intern, OLD.deputy, OLD.clerk, OLD.talker
 SUB_AGENT_OF = {clerk.name: deputy.name, talker.name: deputy.name, deputy.name: intern.name}
-HOME_ROSTER, FAR_ROSTER = (Roster([clerk, talker], Settings.load(), q) for q in ([], [FAR]))

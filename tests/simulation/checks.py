@@ -1,7 +1,9 @@
 """The promises, held against the outside record. Each check yields the ways in which it fails."""
 
+import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 
 from roundsman import Packet
 from tests.simulation.agents import FORBIDDEN_USD, NEEDS_APPROVAL_USD, clerk
@@ -26,9 +28,10 @@ class Aftermath:
     provider: Provider
     people: People
     commands: list
+    lost_commands: list
     stored: Stored
     most_running: Counter
-    queues_of: dict
+    workers: dict
 
     @property
     def jobs(self):
@@ -42,10 +45,13 @@ class Aftermath:
 
     def ended(self):
         """Each job whose run has ended, with that run and its last packet."""
-        jobs = {job.name: job for root in self.jobs for job in root.tree}
         for run in self.stored.runs:
             if run.header.at_rest and run.packets:
-                yield jobs[run.replayed.job.prompt], run, run.packets[-1]
+                yield self._jobs_by_name[run.replayed.job.prompt], run, run.packets[-1]
+
+    @cached_property
+    def _jobs_by_name(self):
+        return {job.name: job for root in self.jobs for job in root.tree}
 
     def violations(self):
         return [(check.__name__, detail) for check in CHECKS for detail in check(self)]
@@ -137,11 +143,18 @@ def every_call_has_an_intent_of_its_own(after):
 
 @check
 def no_finished_call_runs_again(after):
+    """But for one that failed, when a person resumes its run to have it made again."""
     for run in after.stored.runs:
-        finished = set()
+        finished = {}
         for entry in run.entries:
             if entry.kind == "closed" and entry.status != "denied":  # a person may allow it yet
-                finished.add(entry.action_id)
+                finished[entry.action_id] = entry.status
+            elif entry.kind == "resumed":
+                finished = {
+                    id: status
+                    for id, status in finished.items()
+                    if not (status == "failed" and id in entry.retry)
+                }
             elif entry.kind == "attempted" and entry.action_id in finished:
                 yield f"{run.header.id} began {entry.action_id} after it had finished"
 
@@ -177,7 +190,7 @@ def _approves(decision, visit):
     return (
         decision.resolution == "approve"
         and decision.at_ms / 1000 < decision.packet.expires_at.timestamp()
-        and arguments == {"item": visit.item, "usd": visit.usd}
+        and (arguments["item"], arguments["usd"]) == (visit.item, visit.usd)
     )
 
 
@@ -232,7 +245,9 @@ def the_world_agrees_with_each_write(after):
     for _, run, last in after.ended():
         for packet in run.packets:
             for action in (action for action in packet.actions if "task" not in action.arguments):
-                landed = after.world.has_landed(action.idempotency_key)
+                is_retried = packet is not last and packet.reason == "tool_exhausted"
+                up_to = action.attempts if is_retried and action.status == "failed" else math.inf
+                landed = after.world.has_landed(action.idempotency_key, up_to)
                 may_land_later = packet is not last and action.status not in ("failed", "cancelled")
                 if landed and action.status not in ("succeeded", "unknown") and not may_land_later:
                     yield f"{action.idempotency_key} landed, and is {action.status}: {action.error}"
@@ -282,7 +297,8 @@ def open_handoffs_are_listed_and_gauged(after):
 def the_log_read_afresh_gives_the_packet(after):
     for _, run, packet in after.ended():
         afresh, header = Packet.of(run.replayed), run.header
-        if differing := [k for k, v in afresh if v != getattr(packet, k) and k != "late_results"]:
+        kept, afresh = _as_logged(packet), _as_logged(afresh)
+        if differing := [name for name in kept if kept[name] != afresh[name]]:
             yield f"{packet.id} differs from its log in {differing}"
         spent = header.spent_micros + header.spent_below_micros
         if (header.state, spent) != (packet.reason, micros(packet.spend.usd)):
@@ -292,14 +308,20 @@ def the_log_read_afresh_gives_the_packet(after):
         yield f"counted {counted} micro-dollars for {spent}"
 
 
+def _as_logged(packet):
+    """Without what a reader is told of attempts that have ended since."""
+    since = {"late_results": True, "actions": {"__all__": {"may_still_act", "running_on"}}}
+    return packet.model_dump(exclude=since)
+
+
 # No leaked secret
 
 
 @check
 def the_secret_reaches_no_store_reader_or_model(after):
     """All that was ever sent to the store is searched, so an overwritten value counts too."""
-    for command in after.commands:
-        if any(SECRET in str(word) for word in command.words):
+    for command in after.commands + after.lost_commands:
+        if SECRET in " ".join(map(str, command.words)):
             yield f"{command.sender} sent it in a {command.name}"
     for run in after.stored.runs:
         if SECRET in "".join(e.data["text"] for e in run.events if e.type == "text_delta"):

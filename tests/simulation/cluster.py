@@ -3,12 +3,11 @@
 import asyncio
 import copy
 import logging
-import secrets
 from contextlib import contextmanager, suppress
+from types import SimpleNamespace
 
 from roundsman import AsyncClient, StoreUnavailable
 from roundsman.scrubbing import Scrubber
-from roundsman.store.connection import finish
 from roundsman.store.link import Link
 from roundsman.store.store import Store
 from roundsman_dispatcher.tick import Desk, tick
@@ -23,8 +22,10 @@ from tests.simulation.timeline import DAY_S, Timeline, here, nap
 from tests.simulation.world import SECRET
 
 RENEWAL_S = LEASE_S / 4
+VOUCH_S = LEASE_S / 3
 IDLE_S = 10
 AGENT_GRACE_MS = 3_600_000
+FREE_WORK = ("submit", "cancel", "put_back", "send", "tenant_set", "commit")
 KEEPS = (("leased", "ok"), ("sent", "sent"))
 """A commit's place and answer, if its run keeps its slot."""
 
@@ -36,28 +37,27 @@ class Cluster:
         self.timeline = Timeline(month_left_s)
         self.network = Network(connection, self.timeline, faults)
         self.broker = Broker(self.timeline, faults)
-        self.sound_store = Store(Link(connection, f"sim-{secrets.token_hex(6)}", self.timeline))
+        self.sound_store = Store(Link(connection, "sim", self.timeline))
         """For looking on: it meets no fault, and leaves no trace in the history."""
-        self.queues_of = {}
-        """By a worker's process."""
+        self.workers = {}
+        """The roster of each process that was ever a worker."""
         self.client = AsyncClient(store=self.connect())
 
     @contextmanager
     def running(self):
-        link = self.sound_store.link
+        self.sound_store.link.connection.ask("FLUSHALL")
         try:
             with _product_log(self.timeline):
                 yield self
         finally:
             self.timeline.close()
-            if keys := finish(link.connection.call("KEYS", f"{link.prefix}:*")):
-                finish(link.connection.call("DEL", *keys))
 
-    def connect(self):
+    def connect(self, way=None):
         def random_hex(size):
             return self.faults.dice.randbytes(size).hex()
 
-        return Store(Link(self.network, self.sound_store.link.prefix, self.timeline, random_hex))
+        prefix = self.sound_store.link.prefix
+        return Store(Link(way or self.network, prefix, self.timeline, random_hex))
 
     def supervise(self, role, main):
         """Run `main` in a new process, and in another after each crash."""
@@ -68,7 +68,9 @@ class Cluster:
         process.spawn(main())
 
     def add_worker(self, roster, *, deps, provider=None, slots=1):
-        self.supervise("worker", lambda: Worker(self, roster, deps, provider, slots).serve())
+        seat = Seat(roster)
+        self.supervise("worker", lambda: Worker(self, seat, deps, provider, slots).serve())
+        return seat
 
     def add_dispatcher(self):
         self.supervise("dispatcher", self._dispatch)
@@ -79,12 +81,16 @@ class Cluster:
 
     async def until_nothing_is_due(self):
         link = self.sound_store.link
-        while await link.connection.call("ZCARD", link.key("due")):
+        while not (
+            await self.network.outages.keeps_all_so_far()
+            and not link.connection.ask("ZCARD", link.key("due"))
+        ):
             await asyncio.sleep(RENEWAL_S)
 
     async def _dispatch(self):
         store, process = self.connect(), here()
-        desk, wake = Desk(store, self.broker.send, AGENT_GRACE_MS), self.network.bell(_frees_work)
+        desk = Desk(store, self.broker.send, AGENT_GRACE_MS)
+        wake = self.network.bell(FREE_WORK, _frees_work)
         await through_outage(lambda: store.fleet.claim_reporting(process.name, REPORTER_TERM_MS))
         await through_outage(store.fleet.census)
         while True:
@@ -97,9 +103,22 @@ class Cluster:
                 await nap(wake, min(max(due_in_s, 0.001), IDLE_S))
 
 
+class Seat:
+    """A place in the fleet, which one worker after another fills."""
+
+    def __init__(self, roster):
+        self.roster, self.process = roster, None
+
+    def deploy(self, roster):
+        self.roster = roster
+        if self.process and self.process.alive:
+            self.process.call_soon(lambda: here().on_sigterm())
+
+
 class Worker:
-    def __init__(self, cluster, roster, deps, provider, slots):
-        self._cluster, self._slots = cluster, slots
+    def __init__(self, cluster, seat, deps, provider, slots):
+        self._cluster, self._slots, self._seat = cluster, slots, seat
+        self._release = roster = seat.roster
         self._manifests, self._queues = roster.manifests, roster.queues
         self._roster = {name: copy.copy(served) for name, served in roster.items()}
         for served in self._roster.values():
@@ -119,7 +138,9 @@ class Worker:
             send=cluster.broker.send,
             is_known_dead=cluster.is_known_dead,
         )
-        process.on_sigterm, cluster.queues_of[process] = self._begin_drain, self._queues
+        process.on_sigterm, self._seat.process = self._begin_drain, process
+        cluster.workers[process] = self._release
+        cluster.timeline.new_process("watchdog").spawn(self._watch(process))
         await through_outage(lambda: place.leases.offer(place.store))
         process.spawn(self._beat())
         await self._consume()
@@ -138,7 +159,8 @@ class Worker:
                 self._rounds.add(task := here().spawn(play_round(self._place, run_id, version)))
                 task.add_done_callback(self._free_slot)
             else:
-                await nap(self._bell, IDLE_S)
+                await self._bell.wait()
+                self._bell.clear()
 
     def _free_slot(self, task):
         self._rounds.remove(task)
@@ -154,22 +176,30 @@ class Worker:
 
     async def _beat(self):
         place = self._place
-        nudge = self._cluster.network.bell(lambda command: command.name == "cancel")
+        nudge = self._cluster.network.bell(["cancel"])
         while True:
-            slots = 0 if place.draining else self._slots
+            slots, next_at_s = 0 if place.draining else self._slots, here().time() + RENEWAL_S
             try:
                 await place.leases.renew(place.store, slots)
             except StoreUnavailable:
                 await asyncio.sleep(OUTAGE_PAUSE_S)
             else:
-                await nap(nudge, RENEWAL_S)
+                await nap(nudge, next_at_s - here().time())
+
+    async def _watch(self, worker):
+        """As the watchdog does. Across machines, it dies with its worker and tells nobody."""
+        cluster, gone = self._cluster, asyncio.Event()
+        fleet = cluster.connect(SimpleNamespace(call=cluster.network.call_surely)).fleet
+        worker.on_exit = gone.set
+        while worker.alive:
+            await fleet.vouch(worker.name, LEASE_S * 1000, is_running=not worker.paused)
+            await nap(gone, VOUCH_S)
+        if cluster.one_machine:
+            await fleet.report_exit(worker.name)
 
 
 def _frees_work(command):
-    left_its_slot = (
-        command.name == "commit" and (command.args["place"], command.answer) not in KEEPS
-    )
-    return left_its_slot or command.name in ("submit", "cancel", "put_back", "send", "tenant_set")
+    return command.name != "commit" or (command.args["place"], command.answer) not in KEEPS
 
 
 @contextmanager

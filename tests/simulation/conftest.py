@@ -1,15 +1,9 @@
 import pytest
 
-from roundsman.store.connection import finish
-from tests.simulation.network import Socket
-from tests.support.processes import RedisServer
+from tests.simulation.server import own_server
 
 
 @pytest.fixture(scope="session")
-def connection(tmp_path_factory):
-    """A server of its own: with no file to write and no other keys to scan, runs are cheap."""
-    server = RedisServer(tmp_path_factory.mktemp("redis"), "--appendonly", "no")
-    connection = Socket(server.port)
-    yield connection
-    finish(connection.close())
-    server.kill()
+def connection():
+    with own_server() as connection:
+        yield connection

@@ -19,7 +19,7 @@ from tests.simulation.forecast import Crash, Outcome
 from tests.simulation.network import is_write
 from tests.simulation.people import LOOK_AGAIN_S, ending_bell, submit
 from tests.simulation.provider import Provider
-from tests.simulation.timeline import here, nap
+from tests.simulation.timeline import here, history_lines, nap
 from tests.simulation.world import World
 
 HORIZON_S = 300
@@ -57,7 +57,7 @@ class OneCrash(Calm):
             leased=bool(on_lease) and _leaves_it_leased(on_lease[-1]),
             straight_after_a_record=(side, command.name) == ("after", "commit"),
             straight_after_the_lease=command.name == "lease",
-            unasked=side == "before" and command.presumes,
+            unasked=command.name == "releases" or (side == "before" and command.presumes),
         )
 
 
@@ -100,7 +100,7 @@ class Sweep:
                 await cluster.until_nothing_is_due()
 
             came_to_rest = timeline.run(until_over(), HORIZON_S)
-            history = "\n".join(timeline.history)
+            history = "\n".join(history_lines(timeline.notes))
             assert came_to_rest and not timeline.failures, (timeline.failures, history)
             outcome = self._outcome(finish(Stored.read(cluster.sound_store)), provider, history)
             return Trial(faults.points, faults.crash, outcome, history)

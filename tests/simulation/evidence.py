@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 
 from roundsman import AsyncRunHandle, Event, Packet
 from roundsman.core.log import Record
@@ -26,7 +27,7 @@ class StoredRun:
     header: Header
     replayed: Run
     versions: list[int]
-    entries: list
+    timed_entries: list
     packets: list[Packet]
     events: list[Event]
 
@@ -38,12 +39,16 @@ class StoredRun:
         follow = AsyncRunHandle(store, run_id, Scrubber()).events
         return cls(
             header,
-            replayed=(await read_run(store, run_id)).run,
+            replayed=(await read_run(store, run_id, lines=lines)).run,
             versions=[line.version for line in lines],
-            entries=[entry for line in lines for _, entry in parse(Record, line.text).entries],
+            timed_entries=[each for line in lines for each in parse(Record, line.text).entries],
             packets=packets,
             events=[event async for event in follow()] if header.at_rest else [],
         )
+
+    @cached_property
+    def entries(self):
+        return [entry for _, entry in self.timed_entries]
 
     def logged(self, kind):
         return [entry for entry in self.entries if entry.kind == kind]
@@ -108,10 +113,10 @@ class Headcount:
     def __init__(self, cluster):
         self.most = Counter()
         self._runs, self._ids = cluster.sound_store.runs, set()
-        cluster.network.watch(self._look)
+        cluster.network.watch(["lease"], self._look)
 
     def _look(self, command):
-        if command.name == "lease" and command.answer:
+        if command.answer:
             self._ids.add(command.args["id"])
             headers = finish(self._runs.headers(sorted(self._ids))) if len(self._ids) > 1 else []
             self.most |= Counter(h.tenant for h in headers if h.place in ("sent", "leased"))

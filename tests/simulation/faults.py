@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from functools import cache
 
 from tests.simulation.timeline import here
 
@@ -20,6 +21,8 @@ CHANCES = {
     "dispatcher pauses past its lease": 0.004,
     "client pauses briefly": 0.05,
     "store goes down": 0.003,
+    "store stalls": 0.003,
+    "store loses unsynced writes": 0.005,
     "request is lost": 0.01,
     "request arrives after its time-out": 0.01,
     "reply is lost": 0.02,
@@ -41,7 +44,7 @@ CHANCES = {
     "tool raises after its effect": 0.08,
     "tool hangs before its effect": 0.04,
     "tool hangs after its effect": 0.06,
-    "tool lands after its time-out": 0.08,
+    "tool lands after its time-out": 0.12,
     "reconcile cannot tell": 0.2,
     "reconcile raises": 0.3,
 }
@@ -81,24 +84,31 @@ class Storm:
         self._chances = {}
 
     def pick(self, *faults, danger=1):
-        if here().time() < STORM_S:
-            for fault in faults:
-                if self.dice.random() < self._chances.get(fault, 0) * danger:
-                    self.struck[fault] += 1
-                    here().timeline.note(f"FAULT {fault}")
-                    return fault
+        for fault in faults:
+            chance = self._chances.get(fault)
+            if chance and self.dice.random() < chance * danger and here().time() < STORM_S:
+                self.struck[fault] += 1
+                here().timeline.note(f"FAULT {fault}")
+                return fault
         return None
 
     def seconds(self, least, most):
         return self.dice.uniform(least, most)
 
     async def hazard(self, side, command=None):
-        process, danger = here(), 1 if command else TOOL_DANGER
-        if self.pick(f"{process.role} crashes", danger=danger):
-            await process.crash()
-        elif self.pick(f"{process.role} pauses briefly", danger=danger):
-            await process.pause(self.seconds(0.1, LEASE_S / 2))
-        elif self.pick(f"{process.role} pauses past its lease", danger=danger):
-            await process.pause(self.seconds(LEASE_S, LEASE_S * 2))
-        elif self.pick(f"{process.role} drains", danger=danger):
-            process.on_sigterm()
+        process = here()
+        fault = self.pick(*_hazards(process.role), danger=1 if command else TOOL_DANGER)
+        match fault and fault.partition(" ")[2]:
+            case "crashes":
+                await process.crash()
+            case "pauses briefly":
+                await process.pause(self.seconds(0.1, LEASE_S / 2))
+            case "pauses past its lease":
+                await process.pause(self.seconds(LEASE_S, LEASE_S * 2))
+            case "drains":
+                process.on_sigterm()
+
+
+@cache
+def _hazards(role):
+    return [fault for fault in CHANCES if fault.startswith(f"{role} ")]

@@ -49,7 +49,7 @@ class Crash:
     straight_after_a_record: bool
     straight_after_the_lease: bool
     unasked: bool
-    """Its round had begun, and the write that it never made would have taken the lease."""
+    """Its round had begun, with no need to ask for a lease, and had committed nothing."""
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,16 @@
 """Safeguards to take out of the product, to show that the simulation notices."""
 
 import hashlib
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from unittest.mock import patch
 
-from roundsman.core import budget
+from roundsman.core import budget, resolutions
 from roundsman.scrubbing import Scrubber
 from roundsman.store import link
 from roundsman.store.scripts import Script
-from roundsman_worker.steps import validate
-from roundsman_worker.workplace import Round
+from roundsman_worker import round as playing
+from roundsman_worker.steps import act, execute, validate
+from tests.simulation.network import Network
 
 
 def _edit_lua(name, old, new):
@@ -21,6 +22,17 @@ def _edit_lua(name, old, new):
     return patch.object(link, "script", lambda n, **how: edited if n == name else load(n, **how))
 
 
+def _together(*patches):
+    stack = ExitStack()
+    for each in patches:
+        stack.enter_context(each)
+    return stack
+
+
+async def _no_objection(round):
+    return None
+
+
 def _fence():
     """A commit no longer shows its token. The version check stays."""
     return _edit_lua("commit", "run.token ~= args.token", "false")
@@ -29,10 +41,10 @@ def _fence():
 def _stored_intent():
     """A tool is called first, and its intent is stored with its result."""
 
-    async def store_nothing(round, **_):
-        pass
+    async def store_nothing(round, first):
+        return True
 
-    return patch.object(Round, "save_intents", store_nothing)
+    return patch.object(execute, "_store_intents", store_nothing)
 
 
 def _reservation():
@@ -69,6 +81,46 @@ def _scrubbing():
     return patch.object(Scrubber, "text", lambda scrubber, text: text)
 
 
+def _stall_grace():
+    """The store does not notice that it was away."""
+    return _edit_lua("sweep", "then note_sweep() end", "then end")
+
+
+def _durability():
+    """`call_durably` promises no more than `call`."""
+    return patch.object(Network, "call_durably", Network.call)
+
+
+def _write_order():
+    """A run goes on while an attempt of its last write is still running."""
+    return _together(
+        *(patch.object(step, "await_earlier_writes", _no_objection) for step in (act, playing))
+    )
+
+
+def _settling():
+    """A person may say that a call did not happen while it is still running."""
+    return patch.object(resolutions, "check_stopped", lambda packet, decision: None)
+
+
+def _routing():
+    """Any worker plays any round, whichever tools it has."""
+    return patch.object(playing, "better_release", _no_objection)
+
+
+def _pinned_defaults():
+    """An approved call runs with the defaults of whichever worker makes it."""
+
+    def with_own_defaults(round, action):
+        call = validate.parse_call(round, action)
+        if isinstance(call, validate.Valid):
+            written = {name: call.given[name] for name in action.call.arguments}
+            call.arguments = call.tool.signature.read(written)
+        return call
+
+    return patch.object(act, "parse_call", with_own_defaults)
+
+
 SAFEGUARDS = {
     "fence": _fence,
     "intent": _stored_intent,
@@ -77,6 +129,12 @@ SAFEGUARDS = {
     "cascade": _cascade,
     "approval": _approval,
     "scrubbing": _scrubbing,
+    "grace": _stall_grace,
+    "durability": _durability,
+    "order": _write_order,
+    "settling": _settling,
+    "routing": _routing,
+    "defaults": _pinned_defaults,
 }
 
 

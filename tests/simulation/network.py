@@ -1,17 +1,18 @@
 """The way to a real Redis server, with faults on it and a record of all that it carried."""
 
 import asyncio
-import json
+from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.resources import files
 
-import redis
+from pydantic_core import from_json
 from redis.exceptions import NoScriptError
 
 from roundsman import StoreUnavailable
 from roundsman.core.values import digest
 from roundsman.store import link
-from roundsman.store.connection import finish
+from tests.simulation.outages import Outages
 from tests.simulation.timeline import here
 
 SCRIPTS = sorted(
@@ -33,24 +34,6 @@ def is_write(name):
     return name not in READ_COMMANDS
 
 
-class Socket:
-    """A blocking `Connection` with no pool and no retries, which would only cost time here."""
-
-    def __init__(self, port):
-        self._redis = redis.Connection(
-            host="127.0.0.1", port=port, protocol=2, decode_responses=True
-        )
-
-    async def call(self, *words):
-        self._redis.send_command(*words)
-        return self._redis.read_response()
-
-    call_durably = call
-
-    async def close(self):
-        self._redis.disconnect()
-
-
 @dataclass
 class Command:
     sender: str
@@ -59,11 +42,13 @@ class Command:
     """That of the script, if it is one."""
     args: dict
     answer: object = None
+    at_ms: int = 0
+    """When it was carried out."""
 
-    @property
+    @cached_property
     def entries(self):
         """Those that a commit carried, as JSON."""
-        record = json.loads(self.words[6]) if self.name == "commit" else {"entries": []}
+        record = from_json(self.words[6]) if self.name == "commit" else {"entries": []}
         return [entry for _, entry in record["entries"]]
 
     @property
@@ -99,46 +84,60 @@ class Network:
         self.carried = []
         self._connection, self._timeline, self._faults = connection, timeline, faults
         self._scripts = {script(name).sha: name for name in SCRIPTS}
-        self._listeners = []
-        self._down_until_s = 0
+        self._listeners = defaultdict(list)
+        self.outages = Outages(connection, timeline, faults, self.carried)
 
-    def bell(self, rings_for):
+    def bell(self, names, rings_for=lambda command: True):
         """An event that such commands set. It stands in for a read that would block."""
         bell = asyncio.Event()
-        self.watch(lambda command: rings_for(command) and bell.set())
+        self.watch(names, lambda command: rings_for(command) and bell.set())
         return bell
 
-    def watch(self, listener):
-        """Call this straight after each command, before anything else can happen."""
-        self._listeners.append(listener)
+    def watch(self, names, listener):
+        """Call this straight after each such command, before anything else can happen."""
+        for name in names:
+            self._listeners[name].append(listener)
 
-    async def call(self, *words):
-        faults, command = self._faults, self._read(words)
+    async def call(self, *words, durably=False):
+        faults, outages, command = self._faults, self.outages, self._read(words)
         await self._travel()
         await faults.hazard("before", command)
-        if faults.pick("store goes down"):
-            self._down_until_s = here().time() + faults.seconds(1, 30)
-        if here().time() < self._down_until_s or faults.pick("request is lost"):
+        outages.may_begin()
+        await outages.wait_out_stall()
+        if here().time() < outages.down_until_s or faults.pick("request is lost"):
             await self._time_out()
         if faults.pick("request arrives after its time-out"):
-            delay_s = faults.seconds(0, LATEST_ARRIVAL_S)
-            self._timeline.outside.call_later(delay_s, self._execute, command)
+            here().suffer(LATEST_ARRIVAL_S)
+            self._timeline.outside.spawn(self._arrive_late(command))
             await self._time_out()
 
         reply = self._execute(command)
+        if durably and not await outages.keeps_all_so_far():
+            await self._time_out()
         await faults.hazard("after", command)
         if faults.pick("reply is lost"):
             await self._time_out()
         if faults.pick("reply is lost and the request resent"):
-            await asyncio.sleep(faults.seconds(0, 1))
-            return await self.call(*words)
+            await self._suffer(faults.seconds(0, 1))
+            return await self.call(*words, durably=durably)
         return reply
 
-    call_durably = call
+    def call_durably(self, *words):
+        return self.call(*words, durably=True)
+
+    async def call_surely(self, *words):
+        """Only an outage of the whole store holds it up."""
+        await self.outages.wait_out_any()
+        return self._execute(self._read(words))
+
+    async def _arrive_late(self, command):
+        await asyncio.sleep(self._faults.seconds(0, LATEST_ARRIVAL_S))
+        if here().time() >= max(self.outages.down_until_s, self.outages.stalled_until_s):
+            self._execute(command)
 
     def _read(self, words):
         if words[0] == "EVALSHA":
-            return Command(here().name, words, self._scripts[words[1]], json.loads(words[5]))
+            return Command(here().name, words, self._scripts[words[1]], from_json(words[5]))
         return Command(here().name, words, words[0], {})
 
     async def _travel(self):
@@ -148,21 +147,29 @@ class Network:
             await asyncio.sleep(seconds)
 
     async def _time_out(self):
-        await asyncio.sleep(self._faults.seconds(0, 3))
+        await self._suffer(self._faults.seconds(0, 3))
         raise StoreUnavailable("Redis did not answer.")
+
+    async def _suffer(self, seconds):
+        here().suffer(seconds)
+        await asyncio.sleep(seconds)
 
     def _execute(self, command):
         if self._timeline.over:
-            return None
+            raise asyncio.CancelledError
+        words = command.words
+        if words[0] == "EVALSHA":  # Redis reads its clock when a script runs, not when it was sent
+            words = (*words[:4], self._timeline.override(), *words[5:])
         try:
-            reply = finish(self._connection.call(*command.words))
+            reply = self._connection.ask(*words)
         except NoScriptError:  # what the server has cached must not change a seed's history
-            finish(self._connection.call("SCRIPT", "LOAD", script(command.name).source))
+            self._connection.ask("SCRIPT", "LOAD", script(command.name).source)
             return self._execute(command)
         if command.args and len(reply) > 1:
             command.answer = reply[1]
+        command.at_ms = self._timeline.now_ms()
         self.carried.append(command)
         self._timeline.note(command)
-        for listener in self._listeners:
+        for listener in self._listeners[command.name]:
             listener(command)
         return reply

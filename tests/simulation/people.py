@@ -1,6 +1,7 @@
 """The backend that submits, steers and cancels, and the people on call, and what each did."""
 
 import asyncio
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 
@@ -17,6 +18,7 @@ class Decision:
     packet: Packet
     resolution: str
     details: dict
+    by: str
     at_ms: int
     outcome: str = "unheard"
     """Or accepted, or refused. One whose answer went unheard may have been either."""
@@ -41,7 +43,7 @@ async def submit(client, agent, prompt, **terms):
 
 
 def ending_bell(cluster):
-    return cluster.network.bell(lambda command: command.args.get("place") == "ended")
+    return cluster.network.bell(["commit"], lambda command: command.args["place"] == "ended")
 
 
 class People:
@@ -81,13 +83,15 @@ class People:
         sender = self._start(self._send(job, run))
 
         bell, handled = ending_bell(self._cluster), 0
+        outages = self._cluster.network.outages
         while True:
-            all_sent = sender.done()
+            all_sent, losses = sender.done(), outages.losses
             packet = await through_outage(run.packet) or await self._handoff_below(job)
             if packet is None or (packet.final and not all_sent):
                 await nap(bell, LOOK_AGAIN_S)
             elif packet.final or self._is_left_alone(job, packet):
-                return
+                if await outages.keeps_all_so_far() and outages.losses == losses:
+                    return
             elif not all_sent and "resume" in packet.options and self._dice.random() < 0.5:
                 await _until_done([sender])  # a message sends it on instead
             else:
@@ -108,7 +112,8 @@ class People:
     async def _send(self, job, run):
         for text, pause_s in job.messages.items():
             await asyncio.sleep(pause_s)
-            await through_outage(partial(run.send, text, idempotency_key=text))
+            while not await _is_taken(run, text):
+                await asyncio.sleep(3)
 
     async def _cancel(self, job, run, after_s):
         await asyncio.sleep(after_s)
@@ -126,19 +131,44 @@ class People:
 
         weights = [{"close": 1, "reject": 2}.get(option, 6) for option in packet.options]
         resolution = "close" if weary else dice.choices(packet.options, weights)[0]
-        details = await self._details(packet, resolution)
-        decision = Decision(packet, resolution, details, timeline.now_ms())
+        details = self._details(packet, resolution)
+        decision = Decision(packet, resolution, details, here().name, timeline.now_ms())
+        if resolution == "settle":
+            await self._settle(decision)
+        else:
+            await self._resolve(decision)
+
+    async def _settle(self, decision):
+        """By the runbook. The hasty skip its wait, and it is for the product to stop them."""
+        world, key = self._world, decision.action.idempotency_key
+        is_hasty = world.is_running_late(key) and self._dice.random() < 0.5
+        with world.holding_back(key) if is_hasty else nullcontext():
+            while not (is_hasty or world.has_landed(key)) and await self._is_told_to_wait(decision):
+                await asyncio.sleep(3)
+            decision.details["happened"] = world.has_landed(key)
+            decision.at_ms = self._cluster.timeline.now_ms()
+            await self._resolve(decision)
+
+    async def _is_told_to_wait(self, decision):
+        runs = self._cluster.connect().runs
+        packets = await through_outage(partial(runs.packets, [decision.packet.id]))
+        return any(
+            a.id == decision.action.id and a.may_still_act for p in packets for a in p.actions
+        )
+
+    async def _resolve(self, decision):
+        id, resolution, details = decision.packet.id, decision.resolution, decision.details
         self.decisions.append(decision)
         try:
-            await self._cluster.client.resolve(packet.id, resolution, by=here().name, **details)
+            await self._cluster.client.resolve(id, resolution, by=decision.by, **details)
             decision.outcome = "accepted"
         except Rejected:
             decision.outcome = "refused"
         except StoreUnavailable:
             pass
-        timeline.note(f"{resolution} {packet.id} {details}: {decision.outcome}")
+        self._cluster.timeline.note(f"{resolution} {id} {details}: {decision.outcome}")
 
-    async def _details(self, packet, resolution):
+    def _details(self, packet, resolution):
         dice, limits = self._dice, packet.limits
 
         def one_that_is(status):
@@ -161,15 +191,22 @@ class People:
             case "reject":
                 return {"action_id": one_that_is("awaiting_review").id}
             case "settle":
-                action = one_that_is("unknown")
-                while not self._world.is_settled(action.idempotency_key):
-                    await asyncio.sleep(1)
-                happened = self._world.has_landed(action.idempotency_key)
-                return {"action_id": action.id, "happened": happened}
+                return {"action_id": one_that_is("unknown").id}
         return {}
 
 
+async def _is_taken(run, text):
+    """A run that is being stopped takes no message."""
+    try:
+        await through_outage(partial(run.send, text, idempotency_key=text))
+    except Rejected as refusal:
+        if refusal.code != "stopped":
+            raise
+        return False
+    return True
+
+
 async def _until_done(tasks):
-    """They belong to other processes, so they cannot be awaited."""
-    while not all(task.done() for task in tasks):
-        await asyncio.sleep(0.5)
+    """More may be added meanwhile."""
+    while pending := [task for task in tasks if not task.done()]:
+        await asyncio.wait(pending[:1])

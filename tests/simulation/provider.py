@@ -5,6 +5,7 @@ from collections import Counter
 
 from roundsman.core.transcript import Text, ToolCall, ToolResult, Turn, Usage
 from roundsman_worker.models.contract import ModelError, Reply
+from tests.simulation.agents import NEW_TOOL
 from tests.simulation.timeline import here
 from tests.simulation.world import SECRET
 
@@ -19,6 +20,8 @@ class Provider:
         self.answered = set()
         """The jobs to which it gave a whole final answer."""
         self.heard = []
+        self.first_proposed_ms = {}
+        """By item."""
         self._world, self._faults = world, faults
         self._jobs = {job.name: job for root in jobs for job in root.tree}
         self._down_until_s = Counter()
@@ -41,7 +44,9 @@ class Provider:
         if faults.pick("model fails after counting"):
             raise ModelError("unavailable", "overloaded", billed=True, usage=usage)
 
-        calls = _next_calls(job, request.messages)
+        calls = _next_calls(job, request.messages, any(t.name == NEW_TOOL for t in request.tools))
+        for call in calls:
+            self.first_proposed_ms.setdefault(call.arguments.get("item"), here().timeline.now_ms())
         if not calls:
             self.answered.add(job.name)
         turn = Turn(parts=(Text(text=f"I was given {SECRET}"), *calls), origin=request.model.origin)
@@ -70,11 +75,14 @@ class Provider:
         return usage
 
 
-def _next_calls(job, messages):
+def _next_calls(job, messages, sees_new_tool):
     """The plan, then once more each tool that it was told had failed, then a claim to be done."""
     turns = [message for message in messages if isinstance(message, Turn)]
     if len(turns) < len(job.plan):
-        wanted = [(order.tool, order.arguments) for order in job.plan[len(turns)]]
+        wanted = [
+            (NEW_TOOL if sees_new_tool and order.prefers_new_tool else order.tool, order.arguments)
+            for order in job.plan[len(turns)]
+        ]
     elif len(turns) == len(job.plan):
         errors = (m for m in messages if isinstance(m, ToolResult) and m.is_error)
         failed = {error.call_id for error in errors if "do not make it again" not in error.text}

@@ -17,6 +17,7 @@ class Order:
     usd: int = 1
     child: "Job | None" = None
     """The plan of the sub-agent that this calls. Its name is the item."""
+    prefers_new_tool: bool = False
 
     @property
     def arguments(self):
@@ -65,20 +66,26 @@ class Scenario:
     dispatchers: int
     one_machine: bool
     month_left_s: float
+    deploy_at_s: list[float]
+    """When each worker in turn is replaced by the new version, if there is a deploy."""
 
     @classmethod
     def draw(cls, dice):
         jobs = [_root(dice, f"job{n}") for n in range(dice.choice((1, 1, 2, 2, 3)))]
         far = {tool.name for tool in agents.FAR_TOOLS}
         goes_far = any(o.tool in far for root in jobs for job in root.tree for o in job.orders)
+        worker_slots = [dice.randint(1, 3) for _ in range(dice.randint(1, 3))]
+        far_slots = [dice.randint(1, 2) for _ in range(goes_far * dice.randint(1, 2))]
+        deployed = len(worker_slots + far_slots) if dice.random() < 0.35 else 0
         return cls(
             jobs=jobs,
             caps={tenant: _caps(dice) for tenant in TENANTS},
-            worker_slots=[dice.randint(1, 3) for _ in range(dice.randint(1, 3))],
-            far_slots=[dice.randint(1, 2) for _ in range(goes_far * dice.randint(1, 2))],
+            worker_slots=worker_slots,
+            far_slots=far_slots,
             dispatchers=dice.randint(1, 2),
             one_machine=dice.random() < 0.5,
             month_left_s=dice.uniform(0, 30) if dice.random() < 0.2 else DAY_S,
+            deploy_at_s=[dice.uniform(0, dice.choice((0, 8, 8, 90))) for _ in range(deployed)],
         )
 
 
@@ -134,4 +141,5 @@ def _order(dice, item):
     amounts = 1, agents.NEEDS_APPROVAL_USD, agents.FORBIDDEN_USD
     (usd,) = dice.choices(amounts, weights=(84, 13, 3))
     tools = agents.FAR_TOOLS if dice.random() < 0.2 else agents.NEAR_TOOLS
-    return Order(dice.choice(tools).name, item, usd)
+    prefers_new_tool = tools is agents.NEAR_TOOLS and dice.random() < 0.35
+    return Order(dice.choice(tools).name, item, usd, prefers_new_tool=prefers_new_tool)

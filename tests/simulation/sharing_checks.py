@@ -67,7 +67,7 @@ def each_tool_runs_at_a_worker_of_its_queue(after):
     far = {tool.name for tool in FAR_TOOLS}
     tools = {o.item: o.tool for root in after.jobs for job in root.tree for o in job.orders}
     for visit in after.world.visits:
-        if (tools[visit.item] in far) != (FAR in after.queues_of[visit.process]):
+        if (tools[visit.item] in far) != (FAR in after.workers[visit.process].queues):
             yield f"{tools[visit.item]} ran at {visit.process.name}"
 
 

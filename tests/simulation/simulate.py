@@ -7,8 +7,8 @@ from collections import Counter
 from dataclasses import dataclass
 
 from roundsman.store.connection import finish
-from tests.simulation import sharing_checks  # noqa: F401 (it registers them)
-from tests.simulation.agents import FAR, FAR_ROSTER, HOME_ROSTER
+from tests.simulation import hazard_checks, sharing_checks  # noqa: F401 (they register them)
+from tests.simulation.agents import FAR, NEW, NEW_FEE, NEW_TOOL, OLD
 from tests.simulation.checks import Aftermath
 from tests.simulation.cluster import Cluster
 from tests.simulation.evidence import Headcount, Stored
@@ -17,6 +17,7 @@ from tests.simulation.network import LATEST_ARRIVAL_S
 from tests.simulation.people import People
 from tests.simulation.provider import Provider
 from tests.simulation.scenario import Scenario
+from tests.simulation.timeline import history_lines
 from tests.simulation.world import World
 
 HORIZON_S = 1500
@@ -25,10 +26,14 @@ HORIZON_S = 1500
 @dataclass(frozen=True)
 class Result:
     seed: int
-    history: list[str]
+    notes: list[tuple]
     violations: list[tuple[str, str]]
     """The name of a check, and how it failed."""
     tally: dict[str, Counter]
+
+    @property
+    def history(self):
+        return history_lines(self.notes)
 
 
 def simulate(connection, seed):
@@ -39,12 +44,7 @@ def simulate(connection, seed):
         timeline, headcount = cluster.timeline, Headcount(cluster)
         world = World(timeline, storm)
         provider, people = Provider(world, storm, scenario.jobs), People(cluster, world)
-        for slots in scenario.worker_slots:
-            cluster.add_worker(HOME_ROSTER, deps=world, provider=provider, slots=slots)
-        for slots in scenario.far_slots:
-            cluster.add_worker(FAR_ROSTER, deps=world, slots=slots)
-        for _ in range(scenario.dispatchers):
-            cluster.add_dispatcher()
+        _staff(cluster, scenario, world, provider)
 
         async def play():
             await people.see_through(scenario)
@@ -55,14 +55,29 @@ def simulate(connection, seed):
             await cluster.until_nothing_is_due()
 
         came_to_rest = timeline.run(play(), HORIZON_S)
-        violations = [("nothing_raises", _describe(failure)) for failure in timeline.failures]
+        violations = [("nothing_raises", describe(failure)) for failure in timeline.failures]
         if not came_to_rest:
             violations.append(("the_fleet_comes_to_rest", f"still busy after {HORIZON_S} s"))
         stored = finish(Stored.read(cluster.sound_store))
-        seen = cluster.network.carried, stored, headcount.most, cluster.queues_of
+        network = cluster.network
+        seen = network.carried, network.outages.lost, stored, headcount.most, cluster.workers
         after = Aftermath(scenario, world, provider, people, *seen)
         violations += after.violations()
-        return Result(seed, [str(scenario), *timeline.history], violations, _tally(after, storm))
+        notes = [(0, "world", scenario), *timeline.notes]
+        return Result(seed, notes, violations, _tally(after, storm))
+
+
+def _staff(cluster, scenario, world, provider):
+    upgrades = []
+    for slots in scenario.worker_slots:
+        seat = cluster.add_worker(OLD.home, deps=world, provider=provider, slots=slots)
+        upgrades.append((seat.deploy, NEW.home))
+    for slots in scenario.far_slots:
+        upgrades.append((cluster.add_worker(OLD.far, deps=world, slots=slots).deploy, NEW.far))
+    for at_s, upgrade in zip(scenario.deploy_at_s, upgrades, strict=False):
+        cluster.timeline.outside.call_later(at_s, *upgrade)
+    for _ in range(scenario.dispatchers):
+        cluster.add_dispatcher()
 
 
 def _tally(after, storm):
@@ -91,13 +106,35 @@ def _tally(after, storm):
                 "children cancelled": sum(
                     bool(p.parent_id) and p.reason == "user_cancel" for p in packets
                 ),
-                "remote calls": sum(FAR in after.queues_of[v.process] for v in after.world.visits),
+                "remote calls": sum(
+                    FAR in after.workers[v.process].queues for v in after.world.visits
+                ),
                 "messages": kinds["heard"],
                 "waits for held money": answers["reserve", "held"],
                 "stops at a parent's cap": limits_hit["parent_cost_usd"],
                 "stops at a tenant's cap": limits_hit["monthly_usd"],
                 "waits for a rate limit": sum(
                     command.name == "pace" and bool(command.answer) for command in after.commands
+                ),
+            }
+        ),
+        "hazards": Counter(
+            {
+                "commits lost by the store": sum(c.name == "commit" for c in after.lost_commands),
+                "writes that acted after their time-out": sum(
+                    v.outlives_time_out and v.effect != "read" and v.acts_after(0)
+                    for v in after.world.visits
+                ),
+                "waits for an attempt to stop": kinds["attempt_stopped"],
+                "stops for a running attempt": limits_hit["still_running"],
+                "deploys": int(bool(after.scenario.deploy_at_s)),
+                "calls of the new tool": sum(
+                    action.tool == NEW_TOOL for run in runs for action in run.replayed.ledger
+                ),
+                "calls with the new default": sum(v.fee == NEW_FEE for v in after.world.visits),
+                "hops to another release": sum(
+                    c.name == "commit" and "release" in c.args.get("queue", "")
+                    for c in after.commands
                 ),
             }
         ),
@@ -121,7 +158,7 @@ def _tally(after, storm):
     }
 
 
-def _describe(failure):
+def describe(failure):
     frames = traceback.extract_tb(failure.__traceback__)
     return f"{failure!r} in {' > '.join(frame.name for frame in frames[-4:])}"
 

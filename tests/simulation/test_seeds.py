@@ -9,6 +9,7 @@ from random import Random
 import pytest
 
 from roundsman.core.states import RESOLUTIONS
+from tests.simulation.agents import NEEDS_APPROVAL_USD
 from tests.simulation.faults import CHANCES
 from tests.simulation.mutations import without
 from tests.simulation.scenario import Scenario
@@ -97,6 +98,26 @@ def cancels_a_tree(scenario):
     return any(1 < (job.cancel_after_s or 0) < 8 for job in trees)
 
 
+def deploys_midway(scenario):
+    return len(scenario.worker_slots) > 1 and max(scenario.deploy_at_s, default=0) > 1
+
+
+def approves_across_a_deploy(scenario):
+    orders = (order for job in scenario.jobs for order in job.orders)
+    return 1 < max(scenario.deploy_at_s, default=0) < 8 and any(
+        order.usd == NEEDS_APPROVAL_USD and order.tool in ("save", "pay") for order in orders
+    )
+
+
+# These safeguards matter only for a moment, so their fault is made to strike more often.
+MORE_OFTEN = {
+    "fence": {"worker pauses past its lease": 0.08},
+    "grace": {"store stalls": 0.05},
+    "order": {"tool lands after its time-out": 0.5},
+    "settling": {"tool lands after its time-out": 0.5},
+}
+
+
 @pytest.mark.parametrize(
     ("safeguard", "tests_it", "checks"),
     [
@@ -111,11 +132,21 @@ def cancels_a_tree(scenario):
         ("cascade", cancels_a_tree, "no_call_is_begun_in_a_cancelled_tree"),
         ("approval", any_scenario, "guarded_calls_run_only_as_a_person_decided"),
         ("scrubbing", any_scenario, "the_secret_reaches_no_store_reader_or_model"),
+        ("grace", any_scenario, "no_healthy_worker_loses_a_lease"),
+        (
+            "durability",
+            any_scenario,
+            "every_job_has_one_run_and_it_ends a_write_lands_at_most_once",
+        ),
+        ("order", any_scenario, "nothing_overtakes_an_attempt"),
+        ("settling", any_scenario, "no_running_attempt_is_settled_as_not_happened"),
+        ("routing", deploys_midway, "no_tool_is_unknown_while_a_worker_has_it"),
+        ("defaults", approves_across_a_deploy, "what_is_paid_is_what_was_shown"),
     ],
 )
 def test_a_missing_safeguard_is_caught(connection, safeguard, tests_it, checks, monkeypatch):
-    if safeguard == "fence":  # it matters only for the moment in which a paused worker wakes
-        monkeypatch.setitem(CHANCES, "worker pauses past its lease", 0.08)
+    for fault, chance in MORE_OFTEN.get(safeguard, {}).items():
+        monkeypatch.setitem(CHANCES, fault, chance)
     untripped = set(checks.split())
     seeds = (seed for seed in count() if tests_it(Scenario.draw(Random(seed))))
     with without(safeguard):

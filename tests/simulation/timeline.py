@@ -19,6 +19,8 @@ DAY_S = 86_400
 class Step:
     """A callback that waits for its turn."""
 
+    __slots__ = ("args", "callback", "context", "process")
+
     def __init__(self, process, callback, args, context):
         self.process, self.callback, self.args = process, callback, args
         self.context = contextvars.copy_context() if context is None else context
@@ -38,7 +40,8 @@ class Timeline(Clock):
     def __init__(self, month_left_s=DAY_S):
         self._epoch_ms = NEW_MONTH_MS - round(month_left_s * 1000)
         self.elapsed_ms = 0
-        self.history = []
+        self.notes = []
+        """When, who and what. They are put into words only for a reader."""
         self.failures = []
         """Exceptions that nothing should have raised."""
         self.processes = []
@@ -64,7 +67,7 @@ class Timeline(Clock):
         return self.processes[-1]
 
     def note(self, what):
-        self.history.append(f"{self.elapsed_ms / 1000:9.3f}  {here().name:<14}{what}")
+        self.notes.append((self.elapsed_ms, here().name, what))
 
     def schedule(self, at_ms, step):
         heapq.heappush(self._steps, (max(at_ms, self.elapsed_ms), next(self._order), step))
@@ -107,13 +110,23 @@ class Process(asyncio.AbstractEventLoop):
         self.alive = True
         self.paused_until_ms = 0
         self.tasks = []
-        self.on_crash = self.on_sigterm = lambda: None
+        self._troubles = []
+        self.on_crash = self.on_exit = self.on_sigterm = lambda: None
 
     @property
     def paused(self):
         return self.alive and self.paused_until_ms > self.timeline.elapsed_ms
 
+    def suffer(self, seconds):
+        """Note a time in which, by some fault, it may fail to act or to be heard."""
+        now_ms = self.timeline.now_ms()
+        self._troubles.append((now_ms, now_ms + seconds * 1000))
+
+    def was_healthy(self, from_ms, to_ms):
+        return not any(start <= to_ms and from_ms <= end for start, end in self._troubles)
+
     async def pause(self, seconds):
+        self.suffer(seconds)
         self.paused_until_ms = self.timeline.elapsed_ms + round(seconds * 1000)
         await asyncio.sleep(0)
 
@@ -123,6 +136,8 @@ class Process(asyncio.AbstractEventLoop):
 
     async def exit(self):
         self.alive = False
+        self.suffer(math.inf)
+        self.on_exit()
         await self.create_future()
 
     def spawn(self, work):
@@ -170,9 +185,12 @@ class Process(asyncio.AbstractEventLoop):
         """Only the garbage collector calls this, at no time that a seed could fix."""
 
 
-def here():
-    """The process that is running."""
-    return asyncio.get_running_loop()
+here = asyncio.get_running_loop
+"""The process that is running."""
+
+
+def history_lines(notes):
+    return [f"{at_ms / 1000:9.3f}  {who:<14}{what}" for at_ms, who, what in notes]
 
 
 async def nap(bell, seconds):

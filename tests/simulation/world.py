@@ -1,8 +1,9 @@
 """The services that tools call, and their own record of effects and bills."""
 
 import asyncio
+import math
 from collections import Counter
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from roundsman import Happened, NotHappened, ToolError, TransientError, Unknown
@@ -23,9 +24,13 @@ class Visit:
     effect: str
     item: str
     usd: int
+    fee: int
     at_ms: int
     process: Process
     landed: bool = False
+    acted_ms: int | None = None
+    """When it reached the service, which may have dropped it as a repeat."""
+    outlives_time_out: bool = False
     over: bool = False
     """It has had its effect, or will have none."""
 
@@ -33,31 +38,47 @@ class Visit:
     def under_way(self):
         return self.process.alive and not self.over
 
+    def acts_after(self, at_ms):
+        return self.acted_ms is not None and self.acted_ms > at_ms
+
 
 class World:
     def __init__(self, timeline, faults):
         self.visits = []
         self.billed_micros = Counter()
         """By job, for tools and models together."""
+        self._held_back = Counter()
         self._timeline, self._faults = timeline, faults
 
-    def has_landed(self, key):
-        return any(visit.landed for visit in self.visits if visit.key == key)
+    def has_landed(self, key, last_attempt=math.inf):
+        return any(v.landed for v in self.visits if v.key == key and v.attempt <= last_attempt)
 
-    def is_settled(self, key=None):
-        """Whether nothing can land any more, under this key or any, of what was already begun."""
-        busy = (visit.under_way for visit in self.visits if key in (None, visit.key))
+    def is_running_late(self, key):
+        return any(v.key == key and v.outlives_time_out and v.under_way for v in self.visits)
+
+    @contextmanager
+    def holding_back(self, key):
+        """An attempt that is running late goes on running for at least this long."""
+        self._held_back[key] += 1
+        try:
+            yield
+        finally:
+            self._held_back[key] -= 1
+
+    def is_settled(self):
+        """Whether nothing can land any more of what was already begun."""
+        busy = (visit.under_way for visit in self.visits)
         paused = (p.paused for p in self._timeline.processes if p.role == "worker")
         return not any(busy) and not any(paused)
 
-    async def serve(self, ctx, effect, item, usd):
+    async def serve(self, ctx, effect, item, usd, fee):
         job, key, now_ms = item.rpartition("/")[0], ctx.idempotency_key, self._timeline.now_ms()
-        visit = Visit(job, key, ctx.attempt, effect, item, usd, now_ms, here())
+        visit = Visit(job, key, ctx.attempt, effect, item, usd, fee, now_ms, here())
         self.visits.append(visit)
         self.billed_micros[job] += TOOL_MICROS
         self._timeline.note(f"calls {effect} {item}, attempt {ctx.attempt} of {key}")
         try:
-            await self._approach()
+            await self._approach(visit)
             self._land(visit)
         finally:
             visit.over = True
@@ -75,7 +96,7 @@ class World:
         await self._faults.hazard("after")
         return Happened(f"found with {SECRET}") if landed else NotHappened()
 
-    async def _approach(self):
+    async def _approach(self, visit):
         faults = self._faults
         await faults.hazard("before")
         if seconds := faults.seconds(0, 1):
@@ -91,9 +112,13 @@ class World:
         if faults.pick("tool lands after its time-out"):
             with suppress(asyncio.CancelledError):  # as a thread does
                 await here().create_future()
-            await asyncio.sleep(faults.seconds(1, 15))
+            visit.outlives_time_out = True
+            await asyncio.sleep(faults.seconds(1, faults.dice.choice((15, 15, 50))))
+            while self._held_back[visit.key]:
+                await asyncio.sleep(1)
 
     def _land(self, visit):
+        visit.acted_ms = self._timeline.now_ms()
         known = visit.effect == "idempotent" and self.has_landed(visit.key)
         if visit.effect != "read" and not known:
             visit.landed = True
