@@ -124,6 +124,14 @@ def test_the_intent_to_start_a_child_is_written_durably(bench):
     assert journal.seal("leased").durable
 
 
+def test_a_hold_under_a_shared_cap_is_written_durably(bench, monkeypatch):
+    """If Redis lost it, another run could be granted the same money."""
+    lease = bench.leased()
+    monkeypatch.setattr(bench.link.connection, "call", lambda *_: pytest.fail("not durable"))
+    grant = finish(bench.store.tenants.reserve(lease, committed=0, least=5, most=5))
+    assert (grant.answer, grant.micros) == ("ok", 5)
+
+
 def test_scripts_that_are_sent_twice_act_once(bench):
     bench.send_everything_twice()
     run = bench.submit()

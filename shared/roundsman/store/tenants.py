@@ -79,8 +79,9 @@ class Tenants:
     async def reserve(self, lease: Header, *, committed: int, least: int, most: int) -> Grant:
         asked = {"committed": committed, "least": least, "most": most}
         month = self.link.month()
+        # Durable, since the commit that follows takes the hold without a look at shared caps.
         found = await self.link.run(
-            "reserve", durable=False, id=lease.id, token=lease.token, month=month, **asked
+            "reserve", durable=True, id=lease.id, token=lease.token, month=month, **asked
         )
         # If the month ended on the way, the answer was about the wrong month's cap.
         return Grant(*found) if month == self.link.month() else await self.reserve(lease, **asked)
