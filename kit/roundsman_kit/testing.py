@@ -112,7 +112,9 @@ class TestFleet:
 
     def send(self, packet: Packet, text: str) -> Packet:
         """Send a message to a packet's run, and return the ending that follows."""
-        self.client.run(packet.run_id).send(text)
+        run = self.client.run(packet.run_id)
+        run.packet()  # the sender has seen the ending, so it may reopen a cancelled run
+        run.send(text)
         return self.wait(packet.run_id)
 
     def wait(self, run_id: str) -> Packet:

@@ -13,21 +13,27 @@ SHORTEST_SECRET = 8
 
 _PUBLIC_NAME = re.compile(
     r"(^|_)(public|publishable|pub|site|gpg|cache|partition|sort|shard|row|range|foreign|object"
-    r"|idempotency|dedup|deduplication)_?key$"
+    r"|idempotency|dedup|deduplication)_?keys?$"
     r"|(^|_)(page|pagination|next|continuation|cursor|sync|resume|start|stop|end|bos|eos|pad|unk"
     r"|sep|mask|prev|previous|skip|delta|change)_?token$"
 )
 _SECRET_NAME = re.compile(
-    r"(password|passwd|passphrase|secret|token|credentials?|authorization|^cookie|_pwd|(^|_)pass"
-    r"|(api|access|secret|private|signing|encryption|master|admin|auth|license|subscription)_?key"
+    r"(passwords?|passwd|passphrase|secret|token|credentials?|authorization|^cookie|_pwd|(^|_)pass"
+    r"|(api|access|secret|private|signing|encryption|master|admin|auth|license|subscription)_?keys?"
     r"|secret_key_base)$"
 )
 _AMBIGUOUS_NAME = re.compile(
-    r"key$|(^|_)(pat|jwt|sig|salt|cookie)$"
+    r"keys?$|(^|_)(pat|jwt|sig|salt|cookie|tokens|secrets)$"
     r"|(^|_)(auth|key|token|secret|password)(?![a-z])"
     r"(?!.*_(id|name|file|path|dir|sock|url|arn|address|audience|prefix|version|fingerprint)$)"
 )
 
+_SURELY_SECRET_NAME = re.compile(r"(password|passwd|passphrase|api_?key|secret_?key)s?$")
+_STOCK_VALUE = re.compile(
+    r"postgres(ql)?|password|rabbitmq|minioadmin|localstack|keycloak|clickhouse|changeme|changeit"
+    r"|placeholder|undefined|required|optional|disabled|anything|whatever|notneeded|development",
+    re.IGNORECASE,
+)
 _ISSUED = re.compile(
     r"(sk-(proj|ant|or)-|[sr]k_(live|test)_|whsec_|gh[oprsu]_|github_pat_|glpat-|xox[abprs]-)"
     r"[\w-]{8,}|sk-[A-Za-z0-9]{20,}|EAA[A-Za-z0-9]{60,}|-----BEGIN [A-Z ]*PRIVATE KEY-----[\s\S]+"
@@ -43,21 +49,28 @@ _LOCATION = re.compile(
 )
 
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/\s]+)@|[?&]\w*password=([^&\s]+)")
+_URL_USER = re.compile(r"://([^/:@\s]+):?@")
 _FIELD = re.compile(r"(?<![\w-])([\w-]+)(?:=|: )((?:Bearer |Basic )?[^&;,\s?]+)")
+_JSON_FIELD = re.compile(r'"([\w-]+)"\s*:\s*"([^"\\]+)"')
 _SCHEME = re.compile(r"^(Bearer|Basic|Token) +")
 
 
 def secrets_in_setting(name: str, value: str) -> Iterator[str]:
     """The value of a variable or a header if it is a credential, and any that it holds."""
-    for field, text in [(name, value.strip()), *_FIELD.findall(value)]:
+    items = re.findall(r"[^\s,\"\[\]]+", value) if name.lower().endswith("s") else []
+    fields = [*_FIELD.findall(value), *_JSON_FIELD.findall(value)]
+    fields += [("key", user) for user in _URL_USER.findall(value)]  # as in a Git URL, or a DSN
+    for field, text in [(name, value.strip()), *((name, item) for item in items), *fields]:
         if is_credential(field, text := _SCHEME.sub("", text)):
             yield text
     yield from (password for password in passwords_in(value) if is_credential("password", password))
 
 
 def is_credential(name: str, value: str) -> bool:
-    if len(value) < SHORTEST_SECRET or _ONE_WORD.fullmatch(value) or _FILE.fullmatch(value):
-        return False  # a guess must not turn every "postgres" in a result into a mask
+    if len(value) < SHORTEST_SECRET or _FILE.fullmatch(value):
+        return False
+    if _ONE_WORD.fullmatch(value):  # a guess must not turn every "postgres" into a mask
+        return bool(_SURELY_SECRET_NAME.search(_plain(name)) and not _STOCK_VALUE.fullmatch(value))
     if _ISSUED.fullmatch(value):
         return True
     if is_secret_name(name):

@@ -160,3 +160,17 @@ def test_masking_drops_no_field():
     masked = Scrubber(["first-secret", "other-secret", "48151623"]).json(row)
     assert list(masked.values()) == [1, 2, 3, MASK, 4]
     assert "secret" not in str(masked)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("SMTP_PASSWORD", "{}"),
+        ("API_KEYS", "a8Fj29dKs0Qm3xZp,{}7Lw1"),
+        ("GIT_URL", "https://{}9Qm3xZ7@git.example.com/shop"),
+        ("APP_CONFIG", '{{"region": "north", "api_key": "{}"}}'),
+    ],
+)
+def test_so_is_a_plain_password_and_one_in_a_list_a_url_or_json(masking_with, name, value):
+    value = value.format(secret := "qzkvmwhtrplxnbd")
+    assert secret not in masking_with(**{name: value})(value.split(",")[-1])

@@ -48,3 +48,27 @@ def test_one_that_was_waiting_does_not_undo_a_close(fleet_of):
     fleet.resolve(review, "close")
     fleet.advance(60)
     assert (fleet.client.run(review.run_id).packet().id, fleet.client.handoffs()) == (review.id, [])
+
+
+def test_by_default_only_the_canceller_or_one_who_has_looked_reopens_a_cancelled_run(fleet_of):
+    fleet = fleet_of(pay_again_and_again, spy("unsafe", approval=True))
+    ids = [fleet.run("Go.").run_id for _ in range(2)]
+    for id in ids:
+        fleet.client.run(id).cancel(by="on-call", note="A duplicate.")
+    fleet.advance(1)
+    with rejected("stopped"):
+        fleet.client.run(ids[0]).send("Any news?", by="support")
+
+    fleet.client.run(ids[0]).send("My mistake.", by="on-call")
+    run = fleet.client.run(ids[1])
+    assert run.wait().reason == "user_cancel"
+    run.send("Start again.", by="support")
+    assert [fleet.wait(id).reason for id in ids] == ["review_required"] * 2
+
+
+def test_a_handle_that_has_cancelled_does_not_speak_for_another_sender(fleet_of):
+    fleet = fleet_of(pay_again_and_again, spy("unsafe"))
+    run = fleet.client.submit("clerk", "Go.")
+    run.cancel(by="on-call")
+    with rejected("stopped"):
+        run.send("Any news?", by="support")

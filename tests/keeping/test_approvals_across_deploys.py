@@ -1,11 +1,14 @@
 """An approval covers the call as it will run, whatever is deployed in between."""
 
+from decimal import Decimal
 from typing import Annotated
 
 import pytest
 from pydantic import AfterValidator, BaseModel
 
-from roundsman import Call, Deny, TransientError, tool
+from roundsman import Agent, Call, Deny, Scripted, TransientError, tool
+from roundsman.store.connection import finish
+from roundsman_worker.roster import Served
 from tests.agents.props import DONE
 
 STEPS = [Call("refund", order="1"), DONE]
@@ -101,3 +104,29 @@ def test_a_retry_does_not_send_other_values_under_the_same_key(site, paid):
     old.advance(0)
     packet = site(STEPS, refund_of(1000, paid, "idempotent"), replaces=old).wait(run.id)
     assert (packet.ok, paid) == (False, [10])
+
+
+@pytest.mark.parametrize("hint", [Decimal, Annotated[int, AfterValidator(lambda usd: usd * 100)]])
+def test_a_default_that_cannot_be_written_out_is_told_and_not_changed_unseen(site, paid, hint):
+    def release(default):
+        @tool(effect="unsafe", approval=True)
+        def refund(order: str, amount: hint = default):
+            paid.append(amount)
+
+        return refund
+
+    review = (old := site(STEPS, release(10))).run("Go.")
+    assert "amount=10." in review.actions[0].review_reason
+    new = site(STEPS, release(1000), replaces=old)
+    again = new.resolve(review, "approve")
+    assert ("amount=1000." in again.actions[0].review_reason, paid) == (True, [])
+    assert (new.resolve(again, "approve").ok, paid) == (True, [1000])
+
+
+def test_a_default_can_be_edited_while_only_an_older_release_is_registered(site, paid):
+    new = site(STEPS, refund_of(10, paid, approval=True))
+    review = new.run("Go.")
+    older = Served(Agent(review.agent, model=Scripted(STEPS))).manifest
+    finish(new._store.fleet.offer([older]))
+    new.resolve(review, "approve", arguments={"order": "1", "amount": 5})
+    assert paid == [5]

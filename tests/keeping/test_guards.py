@@ -2,15 +2,17 @@
 
 import asyncio
 
+from roundsman import Agent, Call, Scripted, tool
 from roundsman.store.files import SnapshotFolder
 from roundsman.store.journal import Journal
+from roundsman_kit import TestFleet
 from roundsman_worker.snapshots import Snapshots
 from tests.agents.props import DONE, calls, spy
 from tests.simulation.faults import LEASE_S
 from tests.support.stage import agent, chore, open_stage, working
 
 
-def test_no_write_begins_while_every_answer_is_half_a_lease_old(server, monkeypatch):
+def test_no_write_begins_while_every_answer_is_half_a_lease_old(monkeypatch):
     send, work = Journal.send, chore("unsafe")
 
     async def slowly(*arguments):
@@ -19,7 +21,7 @@ def test_no_write_begins_while_every_answer_is_half_a_lease_old(server, monkeypa
         return answer
 
     monkeypatch.setattr(Journal, "send", slowly)
-    with open_stage(server) as stage:
+    with open_stage() as stage:
         packet = stage.run(agent("payer", working(0), work))
         (began_s,) = work.times
         assert (packet.reason, began_s >= 100) == ("end_turn", True)
@@ -36,3 +38,19 @@ def test_no_write_begins_until_the_snapshot_has_its_intent(site, tmp_path):
 
     full_disk.unlink()
     assert (fleet.wait(run.id).reason, work.seen) == ("end_turn", [1])
+
+
+def test_a_run_that_was_exported_from_a_working_fleet_writes_only_with_approval(tmp_path):
+    paid = []
+
+    @tool(effect="unsafe")
+    def pay():
+        paid.append(1)
+
+    agent = Agent("clerk", model=Scripted([Call("pay"), DONE]), tools=[pay])
+    with TestFleet(agent) as old, TestFleet(agent) as new:
+        run = old.client.submit("clerk", "Go.")
+        run.export(tmp_path / "run.json")
+        assert old.wait(run.id).ok
+        new.client.import_run(tmp_path / "run.json")
+        assert (new.wait(run.id).reason, paid) == ("review_required", [1])

@@ -1,5 +1,6 @@
 import pytest
 
+from roundsman import Action
 from roundsman.core import endings, log
 from roundsman.core.transcript import ToolCall, Turn
 from roundsman.store.connection import finish
@@ -166,3 +167,21 @@ def test_a_replica_catches_up_and_is_dropped_if_the_log_took_another_course(benc
     stray = finish(read_run(bench.store, lease.id))._replace(op="elsewhere")
     stray.run.meter.held_micros = 999
     assert finish(read_run(bench.store, lease.id, stray)).run.meter.held_micros == 7
+
+
+def test_a_silent_worker_may_still_act_for_the_time_out_unless_its_exit_was_seen(bench):
+    store = bench.store
+
+    def may_still_act(worker):
+        write = Action.model_construct(
+            id="1-1", attempts=1, child_id=None, running_on=worker, timeout_s=60
+        )
+        return finish(store.runs.still_running("run_1", [write]))[0]
+
+    for worker in ("cut off", "exited"):
+        finish(store.fleet.vouch(worker, 6000, is_running=True))
+    finish(store.fleet.report_exit("exited"))
+    store.clock.advance(65_000)
+    assert (may_still_act("cut off"), may_still_act("exited")) == (True, False)
+    store.clock.advance(2000)
+    assert not may_still_act("cut off")

@@ -10,7 +10,7 @@ from roundsman_worker.roster import Roster
 from tests.simulation.cluster import Cluster
 from tests.simulation.evidence import Stored
 from tests.simulation.faults import Calm
-from tests.simulation.network import Socket
+from tests.simulation.server import own_server
 from tests.simulation.timeline import DAY_S, here
 
 PATIENCE_S = 3000
@@ -100,15 +100,14 @@ class Stage:
 
 
 @contextmanager
-def open_stage(server, month_left_s=DAY_S, wind_down=True):
-    connection = Socket(server.port)
-    cluster = Cluster(connection, Calm(), one_machine=True, month_left_s=month_left_s)
-    with cluster.running():
-        stage = Stage(cluster)
-        yield stage
-        if wind_down:
-            stage.wind_down()
-    finish(connection.close())
+def open_stage(month_left_s=DAY_S, wind_down=True):
+    with own_server() as connection:
+        cluster = Cluster(connection, Calm(), one_machine=True, month_left_s=month_left_s)
+        with cluster.running():
+            stage = Stage(cluster)
+            yield stage
+            if wind_down:
+                stage.wind_down()
 
 
 def agent(name, steps, *tools, **terms):

@@ -90,10 +90,10 @@ def test_a_capped_tree_opens_one_handoff_which_goes_on_once_the_cap_is_raised(st
     assert stage.wait(stage.client.run(packet.run_id)).spend.usd == 0.6
 
 
-def test_a_new_month_has_new_money_less_what_was_held_across_its_start(server):
+def test_a_new_month_has_new_money_less_what_was_held_across_its_start():
     work = chore(cost_usd=0.4)
     quick, slow = agent("quick", working(0), work), agent("slow", working(20), work)
-    with open_stage(server, month_left_s=10) as stage:
+    with open_stage(month_left_s=10) as stage:
         stage.serve(quick, slow)
         stage.cap(monthly_usd=1)
         assert stage.wait(stage.submit(quick)).ok
@@ -107,14 +107,14 @@ def test_a_new_month_has_new_money_less_what_was_held_across_its_start(server):
         assert [sum(row.usd for row in rows) for rows in months] == pytest.approx([0.4, 0.8])
 
 
-def test_a_request_for_money_that_is_delayed_past_midnight_is_judged_by_the_new_month(server):
+def test_a_request_for_money_that_is_delayed_past_midnight_is_judged_by_the_new_month():
     clerk, delays_s = agent("clerk", working(0), chore(cost_usd=0.6)), [8]
 
     async def delay(side, command=None):
         if (side, command.name) == ("before", "reserve") and delays_s:
             await asyncio.sleep(delays_s.pop())
 
-    with open_stage(server, month_left_s=2) as stage:
+    with open_stage(month_left_s=2) as stage:
         stage.cluster.faults.hazard = delay
         stage.serve(clerk)
         stage.cap(monthly_usd=1)

@@ -13,8 +13,8 @@ def start(stage, *seconds, slots):
     return clerk, work
 
 
-def test_one_job_starts_promptly_behind_another_tenants_thousand(server):
-    with open_stage(server, wind_down=False) as stage:
+def test_one_job_starts_promptly_behind_another_tenants_thousand():
+    with open_stage(wind_down=False) as stage:
         clerk, work = start(stage, 1, 1, 1, slots=4)
         for _ in range(1000):
             stage.client.submit("clerk", "Go.", tenant="big")

@@ -4,6 +4,6 @@ from tests.support.stage import open_stage
 
 
 @pytest.fixture
-def stage(server):
-    with open_stage(server) as stage:
+def stage():
+    with open_stage() as stage:
         yield stage

@@ -5,11 +5,17 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Executor, Future, InvalidStateError
+from concurrent.futures import (
+    Executor,
+    Future,
+    InvalidStateError,
+    ProcessPoolExecutor,
+    ThreadPoolExecutor,
+)
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial, wraps
 from typing import Any
 
 from roundsman.settings import DEFAULT_CONCURRENCY
@@ -21,6 +27,7 @@ IDLE_S = 10
 
 # Name look-ups, and what built-in tools do in a thread, are the worker's work inside a user's call.
 _OWN_PACKAGES = ("roundsman", "roundsman_worker", "socket")
+_FOLLOWED_EXECUTORS = (ThreadPoolExecutor, ProcessPoolExecutor)
 
 
 class NeverStarted(TransientError):
@@ -43,6 +50,7 @@ class CallThreads:
         self.timeout_s = timeout_s
         self.is_sync = False
         """True while the call is one job, and nothing of it runs on the event loop."""
+        self.is_built_in = False
         self.has_returned = False
         self._lock = threading.Lock()
         self._jobs: dict[Future[Any], bool] = {}
@@ -202,6 +210,9 @@ class Threads:
         self._own = _Pool("roundsman-own", OWN_THREADS)
         # A default executor would not see the work that a tool gives to an executor of its own.
         vars(loop)["run_in_executor"] = self._run_in_executor
+        for name in ("subprocess_exec", "subprocess_shell"):
+            vars(loop)[name] = partial(_follow_subprocess, getattr(loop, name))
+        _follow_executors()
 
     @classmethod
     def ensure(cls, loop: asyncio.AbstractEventLoop) -> None:
@@ -223,7 +234,7 @@ class Threads:
         self, executor: Executor | None, function: Callable[..., Any], *args: Any
     ) -> asyncio.Future[Any]:
         call = current_call.get()
-        if call is None or (not call.is_sync and _is_own(function)):
+        if call is None or (not call.is_sync and is_own(function)):
             pool, call = self._own, None
         else:
             pool = self._tools if call.is_tool else self._hooks
@@ -233,12 +244,53 @@ class Threads:
             pool.submit(job := _Job(partial(function, *args), call))
             return asyncio.wrap_future(job.future, loop=self._loop)
         future = executor.submit(function, *args)
-        if call:
+        if call and not isinstance(executor, _FOLLOWED_EXECUTORS):
             call.add(future, waits=False)
         return asyncio.wrap_future(future, loop=self._loop)
 
 
-def _is_own(function: Any) -> bool:
+def _call_to_follow() -> CallThreads | None:
+    """Built-in tools see to their own processes, and keep some from one call to the next."""
+    call = current_call.get()
+    return call if call and call.is_tool and not (call.is_built_in or call.has_returned) else None
+
+
+@cache
+def _follow_executors() -> None:
+    """Patches the standard library, which has no hook for work that a tool gives to a pool."""
+
+    def following(submit: Callable[..., Future[Any]]) -> Callable[..., Future[Any]]:
+        @wraps(submit)
+        def submit_and_follow(*args: Any, **kwargs: Any) -> Future[Any]:
+            future = submit(*args, **kwargs)
+            if call := _call_to_follow():
+                call.add(future, waits=False)
+            return future
+
+        return submit_and_follow
+
+    for kind in _FOLLOWED_EXECUTORS:
+        kind.submit = following(kind.submit)  # type: ignore[method-assign]
+
+
+async def _follow_subprocess(start: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Cancelling a coroutine that waits for a process does not stop the process."""
+    transport, protocol = await start(*args, **kwargs)
+    if (call := _call_to_follow()) and transport.get_returncode() is None:
+        exited: Future[None] = Future()
+        exited.set_running_or_notify_cancel()
+        call.add(exited, waits=False)
+        tell_protocol = protocol.process_exited
+
+        def process_exited() -> None:
+            exited.set_result(None)
+            tell_protocol()
+
+        protocol.process_exited = process_exited
+    return transport, protocol
+
+
+def is_own(function: Any) -> bool:
     while isinstance(function, partial):
         # `to_thread` passes `partial(context.run, function)`.
         is_context = getattr(function.func, "__qualname__", "") == "Context.run"

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from roundsman.store.connection import finish
-from roundsman.store.copying import take_snapshot
+from roundsman.store.copying import export_snapshot
 from roundsman.store.files import encode, load
 from roundsman.store.recovery import hold_restored_runs
 from roundsman.store.restoring import import_snapshot
@@ -29,7 +29,7 @@ def export(
     with open_session() as session:
         run, path = session.run(id), output or file
         if path is None:
-            sys.stdout.buffer.write(encode(finish(take_snapshot(session.store.runs, run.id))))
+            sys.stdout.buffer.write(encode(finish(export_snapshot(session.store, run.id))))
         else:
             path = path / f"{run.id}.json" if path.is_dir() else path
             run.export(path)

@@ -21,10 +21,11 @@ from roundsman.core.limits import Limits
 from roundsman.core.log import Deltas, Heard, Record, Submitted
 from roundsman.core.manifest import Manifest
 from roundsman.core.packet import Packet
+from roundsman.core.resolutions import refusal_while_running
 from roundsman.core.trace import TraceRow, trace
 from roundsman.core.values import encodable, one_line
 from roundsman.scrubbing import Scrubber
-from roundsman.store.copying import runs_below, take_snapshot
+from roundsman.store.copying import export_snapshot, runs_below, take_snapshot
 from roundsman.store.files import encode, write_atomically
 from roundsman.store.formats import parse
 from roundsman.store.replies import Header, Line
@@ -46,12 +47,16 @@ class AsyncRunHandle:
         self._store = store
         self._scrubber = scrubber
         self._cancelled_as: str | None = None
+        self._seen_version = 0
+        """The latest version of the run that this handle has shown to its user."""
 
     def __repr__(self) -> str:
         return f"<run {self.id}>"
 
     async def info(self) -> RunInfo:
-        return RunInfo.of(await self._header())
+        header = await self._header()
+        self._seen_version = header.version
+        return RunInfo.of(header)
 
     async def cancel(self, *, by: str = ANONYMOUS, note: str | None = None) -> bool:
         """Ask the run to stop. False if it was already over."""
@@ -70,8 +75,9 @@ class AsyncRunHandle:
     ) -> None:
         """Steer a live run at its next round, or reopen a finished one.
 
-        It is refused while someone else's cancel is pending. With `seen_version`, the version that
-        the sender last saw, it is also refused if the run was cancelled or closed since.
+        It is refused if someone else has cancelled the run, unless this handle has since shown the
+        ending. With `seen_version`, the version that the sender last saw, it is refused if the run
+        was cancelled or closed after that.
         """
         if not isinstance(seen_version, int | None):
             raise Rejected("invalid_version", "seen_version must be a whole number.")
@@ -80,13 +86,15 @@ class AsyncRunHandle:
             raise not_a_root(header)
         manifest = await self._store.fleet.manifest(header.agent)
         message = self._message(text, by, manifest, await self._store.runs.job(self.id))
-        named = by if by != ANONYMOUS and seen_version is None else None
+        # A handle's own cancel is known to an unnamed sender, and a named one knows its own.
+        own_name = self._cancelled_as if by == ANONYMOUS and self._cancelled_as else by
         await self._store.runs.send(
             self.id,
             message,
             idempotency_key,
             seen_version=seen_version,
-            canceller=self._cancelled_as or named,
+            shown_version=self._seen_version,
+            canceller=own_name if seen_version is None else None,
         )
 
     async def fork(
@@ -97,6 +105,8 @@ class AsyncRunHandle:
         source = (await take_snapshot(runs, self.id)).runs[0]
         run, _ = source.fold()
         job, now_ms = run.job, store.clock.now_ms()
+        for action in await runs.left_running(self.id) if run.left_running else ():
+            raise refusal_while_running(action)
         if (manifest := await store.fleet.manifest(job.agent)) is None:
             raise Rejected("no_such_agent", f"No worker has registered the agent {job.agent}.")
         today = {"queue": manifest.queue, "versions": manifest.versions, "traceparent": None}
@@ -110,7 +120,7 @@ class AsyncRunHandle:
 
     async def export(self, path: str | os.PathLike[str]) -> None:
         """Write the whole run, with its sub-agents' runs, to a JSON file."""
-        data = encode(await take_snapshot(self._store.runs, self.id))
+        data = encode(await export_snapshot(self._store, self.id))
         await self._store.link.offload(partial(write_atomically, Path(path), data))
 
     async def log(
@@ -133,7 +143,9 @@ class AsyncRunHandle:
 
     async def packet(self) -> Packet | None:
         """The current ending, or None while the run is live."""
-        return (await self._store.runs.outcome(self.id))[1]
+        header, packet = await self._store.runs.outcome(self.id)
+        self._seen_version = header.version
+        return packet
 
     async def wait(self, timeout: float | None = None, *, final: bool = False) -> Packet:
         """Wait for an ending; with `final`, for one with no open handoff."""
@@ -146,6 +158,7 @@ class AsyncRunHandle:
                 raise TimeoutError(f"Run {self.id} is still {header.state} after {timeout:g} s.")
             ending = partial(runs.await_ending, self.id, header.version)
             header, packet = await self._after(ending, look, deadline)
+        self._seen_version = header.version
         return packet
 
     async def events(self, *, after: str | None = None) -> AsyncGenerator[Event, None]:
@@ -168,6 +181,7 @@ class AsyncRunHandle:
             if header.version < version:  # the log has moved on since the header was read
                 header = await self._through_outage(self._header)
             if header.at_rest and header.version <= version:
+                self._seen_version = header.version
                 return
             news = partial(runs.await_line, self.id, version, max(0, position - 1))
             header = await self._after(news, self._header, math.inf)

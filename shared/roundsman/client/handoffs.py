@@ -121,8 +121,8 @@ class HandoffDesk:
         def entries(run: Run) -> Iterator[Entry]:
             for entry in resolutions.resolve(run, packet_id, decision, self._store.clock.now_ms()):
                 if isinstance(entry, Approved) and entry.arguments is not None:
-                    call = run.actions[entry.action_id].call
-                    check_edit(call.name, entry.arguments, manifest, call.arguments)
+                    action = run.actions[entry.action_id]
+                    check_edit(action.tool, entry.arguments, manifest, action.arguments)
                 yield entry
 
         return await self._change(packet_id, entries, dry_run, stops=decision.resolution == "close")

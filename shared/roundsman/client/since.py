@@ -26,7 +26,7 @@ async def read_since(store: Store, packet: Packet) -> Since | None:
         return None
     run = (await Journal.open(store, packet.run_id)).run
     if left := list(run.left_running.values()):  # the log hears late that one has ended
-        running = await store.runs.still_running(run.id, left)
+        running = await store.runs.still_running(run.id, [Action.of(a, None) for a in left])
         for action, is_running in zip(left, running, strict=True):
             action.running_on = action.running_on if is_running else None
     actions = [Action.of(action, cut(action.result, BRIEF_BYTES)) for action in run.ledger]

@@ -62,7 +62,11 @@ def rejoin(run: Run, action: ActionState, child: Run | None) -> Iterator[Entry]:
         return
     meter, ending = child.meter, child.ending
     yield Rejoined(
-        action_id=action.id, micros=meter.micros, usage=meter.usage, used_ms=child.used_ms
+        action_id=action.id,
+        micros=meter.micros,
+        usage=meter.usage,
+        used_ms=child.used_ms,
+        running_on=next((left.running_on for left in child.left_running.values()), None),
     )
     if ending.reason in SUCCESSES:
         result = child.covered if child.output is None else child.output

@@ -42,6 +42,7 @@ class ActionState:
 
     effect: Effect | None = None
     contained: bool = False
+    timeout_s: float | None = None
     delegated: bool = False
     attempts: int = 0
     earlier_attempts: int = 0
@@ -95,7 +96,7 @@ class ActionState:
 
     def on_attempted(self, entry: Attempted, at_ms: int) -> None:
         self.effect, self.hold_micros = entry.effect, entry.hold_micros
-        self.contained = entry.contained
+        self.contained, self.timeout_s = entry.contained, entry.timeout_s
         self.attempts += 1
         self.reconciled = False
         if self.attempts == 1:

@@ -234,6 +234,8 @@ class Attempted(Data):
     hold_micros: int = 0
     contained: bool = False
     """It changes only the run's own sandbox."""
+    timeout_s: float | None = None
+    """Set for a write."""
 
 
 class AttemptEnded(Data):
@@ -268,6 +270,8 @@ class Rejoined(Data):
     micros: dict[SpendKind, int] = Field(default_factory=dict)
     usage: Usage = Field(default_factory=Usage)
     used_ms: int = 0
+    running_on: str | None = None
+    """A worker on which one of the child's writes may still be running."""
 
 
 class Listed(Data):

@@ -17,6 +17,7 @@ from roundsman.core.packet import REJECTED, Packet, options, was_rejected
 from roundsman.core.run import Run
 from roundsman.core.states import RESOLUTIONS, Status
 from roundsman.core.values import Data, Json, as_text, size_bytes, storable
+from roundsman.core.view import Action
 
 LIMITS_THAT_MUST_RISE = (
     "max_rounds",
@@ -119,17 +120,25 @@ def resolve(run: Run, packet_id: str, decision: Decision, now_ms: int) -> Iterat
 
 
 def check_stopped(packet: Packet, decision: Decision) -> None:
-    """Nobody can know that a call had no effect while it is still running."""
+    """Nobody can say that a call had no effect while it is still running, or once it returned."""
     if not isinstance(decision, Settle) or decision.happened or packet.final:
         return
+    returned = {late.action_id for late in packet.late_results if late.error is None}
     for action in packet.actions:
         is_meant = action.status == "unknown" and decision.action_id in (None, action.id)
         if is_meant and action.may_still_act:
-            raise Rejected(
-                "still_running",
-                f"The call to {action.tool} is still running on {action.running_on}, and may yet "
-                "take effect. Wait for it to end, or stop that worker.",
-            )
+            raise refusal_while_running(action)
+        if is_meant and action.id in returned:
+            message = f"The call to {action.tool} has since returned: read its late result."
+            raise Rejected("not_an_option", f"{message} Settle it as happened, with that result.")
+
+
+def refusal_while_running(action: Action) -> Rejected:
+    return Rejected(
+        "still_running",
+        f"The call to {action.tool} is still running on {action.running_on}, and may yet take "
+        "effect. Wait for it to end, or stop that worker.",
+    )
 
 
 def expire(run: Run) -> Iterator[Entry]:

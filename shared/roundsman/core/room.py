@@ -1,4 +1,4 @@
-"""Room in Redis for what calls return. No run may take the room that submits need."""
+"""Room in Redis for what calls return. No one run may take the room that submits need."""
 
 from typing import NamedTuple
 

@@ -231,6 +231,9 @@ class Run(RunState):
 
     def _on_rejoined(self, entry: log.Rejoined, at_ms: int) -> None:
         self.meter.on_rejoined(entry)
+        if entry.running_on:
+            self.left_running[entry.action_id] = action = self.actions[entry.action_id]
+            action.running_on, action.outcome_at_ms = entry.running_on, at_ms
         # Children ran side by side, and their own clocks left out any time with a person.
         self.used_ms = max(self.used_ms, self.used_before_children_ms + entry.used_ms)
         self.ticking_since_ms = at_ms

@@ -75,13 +75,13 @@ class RunCopy(Data):
             run.version += 1
         return run, list(packets.values())
 
-    def resumable(self, copied_at_ms: int, now_ms: int) -> "RunCopy":
+    def resumable(self, copied_at_ms: int, now_ms: int, is_stale: bool = False) -> "RunCopy":
         """A live run's work in flight is settled as if its worker had been lost."""
         run, _ = self.fold()
         if run.ending:
             return self
         entries = []
-        for entry in _arrival(run, copied_at_ms):
+        for entry in _arrival(run, copied_at_ms, is_stale):
             run.apply(entry, now_ms)
             entries.append((now_ms, entry))
         line = LogLine(version=run.version + 1, record=log.Record(entries=tuple(entries)))
@@ -94,6 +94,8 @@ class Snapshot(Data):
     taken_at_ms: Annotated[int, Field(ge=0, le=_LAST_MS)]
     runs: Annotated[list[RunCopy], Field(min_length=1)]
     """The run, and then its descendants, each after its parent."""
+    source_went_on: bool = False
+    """It was exported while workers were running, so a live run may have done more since."""
 
     def check(self) -> None:
         """For one that came from outside, which may have been cut or edited."""
@@ -124,8 +126,10 @@ class Snapshot(Data):
             raise Rejected("invalid_snapshot", f"The snapshot is damaged: {why}.") from None
 
 
-def _arrival(run: Run, copied_at_ms: int) -> Iterator[log.Entry]:
+def _arrival(run: Run, copied_at_ms: int, is_stale: bool) -> Iterator[log.Entry]:
     yield log.Imported(copied_at_ms=copied_at_ms)
+    if is_stale:
+        yield log.Restored()
     yield from endings.settle_lost_work(run, may_still_act=True)
     if run.state != "ready":
         yield run.moved("ready", "imported")

@@ -39,6 +39,8 @@ class Action(Data):
     """An attempt of this write is still running: past its time-out, or on a paused worker."""
     running_on: str | None = None
     """The worker that has that attempt."""
+    timeout_s: float | None = None
+    """How long an attempt of this write may take."""
     preview: str | None = None
     """What the call would do, while it waits for review: for a push, its commits and changes."""
 
@@ -61,6 +63,7 @@ class Action(Data):
             review_reason=action.review_reason,
             may_still_act=action.running_on is not None,
             running_on=action.running_on,
+            timeout_s=action.timeout_s,
             preview=action.preview if action.status == "awaiting_review" else None,
         )
 

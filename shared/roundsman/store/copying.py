@@ -9,6 +9,7 @@ from roundsman.store.link import pairs
 from roundsman.store.replies import Header, Line
 from roundsman.store.restoring import read_archived
 from roundsman.store.runs import Runs, not_a_root
+from roundsman.store.store import Store
 
 MAX_RACES = 20
 
@@ -28,6 +29,12 @@ async def take_snapshot(runs: Runs, run_id: str) -> Snapshot:
         if len(whole) == len(tree) and tree == await runs.tree(run_id):
             return Snapshot(run_id=run_id, taken_at_ms=runs.link.clock.now_ms(), runs=whole)
     raise Rejected("conflict", f"Run {run_id} keeps changing: try again.")
+
+
+async def export_snapshot(store: Store, run_id: str) -> Snapshot:
+    """Unlike a worker's own snapshot, nothing brings this one up to date before the next write."""
+    snapshot, census = await take_snapshot(store.runs, run_id), await store.fleet.census()
+    return snapshot.model_copy(update={"source_went_on": bool(census.workers)})
 
 
 async def _copy(runs: Runs, header: Header) -> RunCopy | None:

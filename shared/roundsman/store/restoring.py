@@ -44,7 +44,7 @@ async def thaw(link: Link, root: Header) -> None:
 async def import_snapshot(link: Link, snapshot: Snapshot) -> None:
     load = _Load()
     for copy in snapshot.runs:
-        copy = copy.resumable(snapshot.taken_at_ms, link.clock.now_ms())
+        copy = copy.resumable(snapshot.taken_at_ms, link.clock.now_ms(), snapshot.source_went_on)
         run, packets = copy.fold()
         load.add_content(copy, run, packets)
         load.add_standing(copy, run, packets)

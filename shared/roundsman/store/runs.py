@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from roundsman.core.cards import TITLE_CHARS
 from roundsman.core.errors import Rejected
-from roundsman.core.ledger import ActionState
 from roundsman.core.log import Entry, Heard, LateResult, Letter, Record, Submitted
 from roundsman.core.packet import Packet
 from roundsman.core.room import Room
@@ -115,6 +114,7 @@ class Runs:
         idempotency_key: str | None,
         *,
         seen_version: int | None = None,
+        shown_version: int = 0,
         canceller: str | None = None,
     ) -> None:
         """`canceller` is the name under which the sender may itself have cancelled the run."""
@@ -126,10 +126,11 @@ class Runs:
             id=_as_key(run_id),
             op=op,
             seen=seen_version,
+            shown=shown_version,
             canceller=canceller,
         )
         if answer in ("stopping", "stopped"):
-            what = f"is being stopped by {detail[0]}" if detail else "was stopped since you looked"
+            what = f"is being stopped by {detail[0]}" if detail else "has been stopped"
             again = "To reopen it, look at its ending and send the message again."
             raise Rejected("stopped", f"Run {run_id} {what}. {again}")
         if answer == "missing":
@@ -154,13 +155,26 @@ class Runs:
         attempt = f"{late.action_id}/{late.attempt}"
         await self.link.run("late", dump(late), durable=True, id=run_id, attempt=attempt)
 
-    async def still_running(
-        self, run_id: str, actions: Sequence[Action | ActionState]
-    ) -> list[bool]:
+    async def still_running(self, run_id: str, actions: Sequence[Action]) -> list[bool]:
         """For each action that was left running on a worker, whether it may still be."""
-        attempts = [{"name": f"{a.id}/{a.attempts}", "worker": a.running_on} for a in actions]
+        attempts = [
+            {
+                "name": f"{action.id}/{action.attempts}",
+                "worker": action.running_on,
+                "timeout_ms": min(action.timeout_s or 0, 1e9) * 1000,
+            }
+            for action in actions
+        ]
         (running,) = await self.link.run("still_running", id=run_id, attempts=attempts)
-        return list(map(bool, running))
+        return [
+            bool(await self.left_running(action.child_id) if action.child_id else is_running)
+            for action, is_running in zip(actions, running, strict=True)
+        ]
+
+    async def left_running(self, run_id: str) -> list[Action]:
+        """The calls of a run that has ended, its sub-agents' included, that may yet take effect."""
+        ids = [header.packet_id for header in await self.headers([run_id]) if header.packet_id]
+        return [a for packet in await self.packets(ids) for a in packet.actions if a.may_still_act]
 
     async def header(self, run_id: str) -> Header:
         found = await self.headers([_as_key(run_id)])

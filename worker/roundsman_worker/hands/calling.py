@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
 
-from roundsman_worker.threads import CallThreads, NeverStarted, Threads, current_call
+from roundsman_worker.threads import CallThreads, NeverStarted, Threads, current_call, is_own
 
 HOOK_TIMEOUT_S = 30
 MIN_WAIT_S = 0.01
@@ -37,6 +37,7 @@ class Running:
     def __init__(self, call: Callable[[], Any], then: Callable[[Any], Any] | None = None) -> None:
         """Only a tool has a `then`. It is applied to the value, in the thread if there is one."""
         self._threads = CallThreads(is_tool=then is not None, timeout_s=HOOK_TIMEOUT_S)
+        self._threads.is_built_in = is_own(call)
         self._is_given_up = self._is_withdrawn = False
         self.task = asyncio.create_task(self._run(call, then or (lambda value: value)))
 
@@ -44,8 +45,8 @@ class Running:
     def over(self) -> asyncio.Future[Any]:
         """Done once none of its code is running. That may be long after `wait` has given up.
 
-        It covers the call's task, and all that the call gave to `asyncio.to_thread` or to
-        `run_in_executor`. Each read makes a new future, so cancelling one harms nothing.
+        It covers the call's task, and all that the call gave to a pool of threads or processes,
+        or started as an asyncio subprocess. Each read makes a new future, which may be cancelled.
         """
         loop = self.task.get_loop()
         over = loop.create_future()
@@ -64,6 +65,10 @@ class Running:
 
         look()
         return over
+
+    @property
+    def has_work_left(self) -> bool:
+        return bool(self._threads.jobs)
 
     def withdraw(self) -> None:
         """If it still waits for its thread, it never starts, and ends by raising `NeverStarted`."""

@@ -55,6 +55,11 @@ class Attempt:
         interrupt.remove_done_callback(withdraw)
         return None if ending is None else self._read(ending)
 
+    @property
+    def has_work_left(self) -> bool:
+        """Whether a thread or a process that it started is still running."""
+        return self._running.has_work_left
+
     async def last_report(self) -> Report:
         """For an attempt that was not over in time: wait until none of its code is running."""
         await self._running.over

@@ -155,6 +155,7 @@ async def _reserve(round: Round, call: Valid) -> Valid | Pause | None:
             effect=rules.effect,
             hold_micros=cost,
             contained=call.tool.contained,
+            timeout_s=None if rules.effect == "read" else rules.timeout_s,
         )
     )
     return call

@@ -19,7 +19,7 @@ from roundsman_worker.workplace import Round, through_outage
 LARGE_RESULT_BYTES = 64_000
 CANCEL_S = 0.05
 """How long a coroutine is given to end when it is cancelled, before it counts as still running."""
-NEVER_CALLED = Report("withdrawn", error="The tool was never called.")
+NEVER_CALLED = Report("withdrawn")
 
 
 async def execute(round: Round, batch: list[Valid]) -> bool:
@@ -71,12 +71,19 @@ async def _attempt(round: Round, call: Valid) -> None:
 
     if report and is_read and (size := size_bytes(report.result)) > LARGE_RESULT_BYTES:
         return await _store_large_read(round, call, report, size)
-    if report:
+    if report and not is_read and report.outcome != "returned" and attempt.has_work_left:
+        # Whatever it raised, it cannot know that it changed nothing.
+        running_on = await _follow(round, call, attempt)
+        round.add(
+            *effects.attempt_ended(
+                action, "raised", error=report.error, may_still_act=True, running_on=running_on
+            )
+        )
+    elif report:
         outcome, result, error = report.outcome, report.result, report.error
         round.add(*effects.attempt_ended(action, outcome, result=result, error=error))
         if not is_read:
-            last = NEVER_CALLED if outcome == "withdrawn" else report
-            round.if_unsaved = partial(_keep_late, round, action.id, attempt_number, last)
+            round.if_unsaved = partial(_keep_late, round, action.id, attempt_number, report)
     elif is_read and round.lease.interrupt.done():
         round.add(*effects.attempt_ended(action, "abandoned"))
     elif wait_s < rules.timeout_s:
@@ -105,7 +112,7 @@ async def _store_large_read(round: Round, call: Valid, report: Report, size: int
 
 
 async def _follow(round: Round, call: Valid, attempt: Attempt) -> str | None:
-    """Store the end of a timed-out write when it comes. Until then, return this worker's name."""
+    """Store the end of a write that runs on, when it comes. Return this worker's name till then."""
     keep_late = partial(_keep_late, round, call.action.id, call.action.attempts)
 
     async def follow() -> None:
@@ -155,7 +162,6 @@ def _context(round: Round, call: Valid) -> ToolContext:
 
 
 def _keep_late(round: Round, action_id: str, attempt: int, report: Report) -> None:
-    late = log.LateResult(
-        action_id=action_id, attempt=attempt, result=report.result, error=report.error
-    )
+    error = "The tool was never called." if report.outcome == "withdrawn" else report.error
+    late = log.LateResult(action_id=action_id, attempt=attempt, result=report.result, error=error)
     round.place.spawn(through_outage(lambda: round.place.store.runs.keep_late(round.run.id, late)))

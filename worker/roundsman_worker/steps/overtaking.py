@@ -5,6 +5,7 @@ would otherwise land after, and undo, what the run did next.
 """
 
 from roundsman.core import effects, log
+from roundsman.core.view import Action
 from roundsman_worker.steps.pauses import Wait, look_again
 from roundsman_worker.workplace import Round, through_outage
 
@@ -17,7 +18,8 @@ async def await_earlier_writes(round: Round) -> Wait | log.Stop | None:
     run, runs = round.run, round.place.store.runs
     if not (actions := list(run.left_running.values())):
         return None
-    running = await through_outage(lambda: runs.still_running(run.id, actions))
+    views = [Action.of(action, None) for action in actions]
+    running = await through_outage(lambda: runs.still_running(run.id, views))
     for action, is_running in zip(actions, running, strict=True):
         if not is_running:
             round.add(log.AttemptStopped(action_id=action.id))

@@ -120,21 +120,37 @@ def as_shown_to_a_person(round: Round, call: Valid) -> tuple[dict[str, Json], st
     return with_values(call.action.arguments, defaults), _meaning(round, call, given)
 
 
+def unpinned_defaults(round: Round, call: Valid) -> str:
+    """A sentence on the defaults that cannot be written as arguments, such as converted ones."""
+    signature = call.tool.signature
+    pinned, omitted = signature.defaults(call.given), signature.omitted(call.given)
+    told = [
+        f"{'.'.join(map(str, path))}={value!r}"  # the repr of a secret type is masked
+        for path, value in omitted.items()
+        if path not in pinned
+    ]
+    return _fit(round, f"By default it runs with {', '.join(told)}.") if told else ""
+
+
 def is_as_shown(round: Round, call: Valid) -> bool:
     """Whether the call would run with the values that a person saw, or wrote."""
     action = call.action
     if action.shown not in (None, _meaning(round, call, call.given)):
         return False
-    same_code = action.judged_by == round.served.manifest.versions.agent
-    return same_code or not call.tool.signature.defaults(call.given)
+    if action.judged_by == round.served.manifest.versions.agent:
+        return True
+    # The digest covers the defaults that cannot be written out. An edited call has no digest.
+    signature = call.tool.signature
+    return not (signature.defaults if action.shown else signature.omitted)(call.given)
 
 
 def _meaning(round: Round, call: Valid, given: dict[str, Json]) -> str:
-    read = call.tool.signature.read
-    first, second = read(given).canonical, read(given).canonical
+    signature = call.tool.signature
+    first, second = signature.read(given).canonical, signature.read(given).canonical
     # A value that differs from one reading to the next, such as the time, could never be approved.
-    steady = {name: first[name] for name in given if first[name] == second[name]}
-    return digest([steady, round.place.sealer.pepper if call.action.call.sealed else None])
+    steady = {name: value for name, value in first.items() if value == second[name]}
+    is_secret = signature.has_secrets or call.action.call.sealed
+    return digest([steady, round.place.sealer.pepper if is_secret else None])
 
 
 def _check_earlier_writes(run: Run, tool: Tool[..., Any]) -> Ruling:

@@ -11,6 +11,7 @@ from roundsman_worker.steps.validate import (
     equal_read,
     judge,
     parse_call,
+    unpinned_defaults,
 )
 from roundsman_worker.workplace import Round
 
@@ -40,6 +41,7 @@ def record(round: Round, action: ActionState, ruling: Ruling, call: Valid | None
     arguments, shown = action.arguments, None
     if call and verdict in ("review", "deny"):  # a person may let either run
         arguments, shown = as_shown_to_a_person(round, call)
+        why = f"{why} {unpinned_defaults(round, call)}".strip()
     round.add(
         log.Judged(
             action_id=action.id,

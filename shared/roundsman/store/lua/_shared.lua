@@ -21,6 +21,7 @@
 --   sends       messages sent since the last commit
 --   ready       since when it has waited for a worker; `waited`, how long its last wait was
 --   cancel      who asked, until the run has acted on it
+--   stopped_by  who asked, from then until the run is reopened
 --   sent heard  how many messages it was sent, and how many of them are in its log
 --   deaf        set while a message cannot reopen it
 --   handoff     set while its packet waits for a person

@@ -63,6 +63,7 @@ if run.lost_by or run.sends or run.packet then
   redis.call('HDEL', name, 'lost_by', 'sends', 'packet', 'handoff', 'deaf')
   run.sends = nil
 end
+if run.stopped_by and args.place ~= 'ended' then redis.call('HDEL', name, 'stopped_by') end
 if run.deadline and not args.deadline then redis.call('HDEL', name, 'deadline') end
 run.deadline = args.deadline
 
@@ -125,6 +126,7 @@ else
   -- A cancel that lost the race with this ending still stands, if there is anything left to stop.
   local to_stop = args.handoff and args.state ~= 'user_cancel'
   if run.cancel and not to_stop and args.heard >= tonumber(run.sent_before_cancel) then
+    if args.state == 'user_cancel' then redis.call('HSET', name, 'stopped_by', run.cancel) end
     run.cancel = nil
     redis.call('HDEL', name, 'cancel', 'sent_before_cancel')
   end

@@ -18,7 +18,10 @@ end
 if run.cancel and not is_own(run.cancel) then return {now, 'stopping', run.cancel} end
 local succeeded = run.state == 'completed' or run.state == 'end_turn'
 local stopped = run.place == 'ended' and (run.state == 'user_cancel' or not (run.handoff or succeeded))
-if stopped and args.seen and args.seen < tonumber(run.version) then return {now, 'stopped'} end
+local must_have_seen = args.seen or (run.stopped_by and not is_own(run.stopped_by))
+if stopped and must_have_seen and (args.seen or args.shown) < tonumber(run.version) then
+  return {now, 'stopped'}
+end
 
 if (run.sent or 0) - (run.heard or 0) >= MAX_UNHEARD then return {now, 'full'} end
 

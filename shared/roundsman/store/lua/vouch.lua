@@ -2,7 +2,7 @@
 -- Notes that a worker's process exists. If it is running, and not stopped, its leases are spared
 -- although its own heartbeat is late.
 
-local PROCESS_KEPT_MS = 3600000
+local PROCESS_KEPT_MS = 86400000
 
 local process = key.process(args.worker)
 redis.call('HSET', process, 'format', FORMAT, 'exists_until', now + args.for_ms)
