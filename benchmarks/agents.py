@@ -5,7 +5,7 @@ from typing import Any
 
 from benchmarks.work import decision, random_text
 from roundsman import Agent, Call, Limits, Progress, RunView, Scripted, tool
-from roundsman.tools import Tool
+from roundsman.authoring.tools import Tool
 
 LIMITS = Limits(max_rounds=1000)
 

@@ -13,8 +13,8 @@ import httpx2
 from benchmarks.gauges import cpu_used, figure, print_table
 from benchmarks.rig import Rig, running_rig
 from roundsman.client.handle import AsyncRunHandle
-from roundsman.queue import Sender, broker_queue
-from roundsman_dispatcher.tick import Desk, tick
+from roundsman.runtime.messages import Sender, broker_queue
+from roundsman_dispatcher.scheduler.tick import DispatcherContext, tick
 from tests.support.processes import until
 
 SLOTS, TENANTS, SUBMITS_AT_ONCE = 32, 100, 200
@@ -26,7 +26,7 @@ DRAIN_LOOK_S = 0.02
 class Backlog:
     """Endless runs hold every slot, so the queue stands still until `drain`."""
 
-    def __init__(self, rig: Rig, desk: Desk, web: httpx2.AsyncClient) -> None:
+    def __init__(self, rig: Rig, desk: DispatcherContext, web: httpx2.AsyncClient) -> None:
         self._rig, self._desk, self._web = rig, desk, web
         self._endless: list[AsyncRunHandle] = []
         self._broker, self._longest_broker = broker_queue(rig.settings, "default").name, 0
@@ -97,7 +97,7 @@ class Backlog:
 async def _backlog(stack: AsyncExitStack) -> Backlog:
     rig = await stack.enter_async_context(running_rig(concurrency=SLOTS))
     sender = stack.enter_context(closing(Sender(rig.settings)))
-    desk = Desk(rig.store, sender.send, round(1000 * rig.settings.agent_grace_s))
+    desk = DispatcherContext(rig.store, sender.send, round(1000 * rig.settings.agent_grace_s))
     web = httpx2.AsyncClient(base_url=f"http://127.0.0.1:{rig.fleet.port}", trust_env=False)
     return Backlog(rig, desk, await stack.enter_async_context(web))
 

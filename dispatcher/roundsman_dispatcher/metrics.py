@@ -12,11 +12,11 @@ from prometheus_client.core import (
     Metric,
 )
 
-from roundsman.core.histograms import BOUNDS_MS, Histogram
+from roundsman.core.log.states import REASONS
+from roundsman.core.log.transcript import Usage
 from roundsman.core.money import MICROS_PER_USD
-from roundsman.core.states import REASONS
-from roundsman.core.transcript import Usage
-from roundsman.store.replies import Census
+from roundsman.core.views.metrics import BOUNDS_MS, Histogram
+from roundsman.store.runs.header import FleetStats
 
 TOKEN_KINDS = [field.removesuffix("_tokens") for field in Usage.model_fields]
 
@@ -57,42 +57,42 @@ HISTOGRAMS: dict[Histogram, tuple[str, str]] = {
 }
 
 
-def exposition(census: Census | None) -> bytes:
-    return generate_latest(_Collector(census))
+def exposition(stats: FleetStats | None) -> bytes:
+    return generate_latest(_Collector(stats))
 
 
 @dataclass(frozen=True)
 class _Collector:
-    census: Census | None
+    stats: FleetStats | None
 
     def collect(self) -> Iterator[Metric]:
         yield GaugeMetricFamily(
             "roundsman_reporter",
             "1 on the one dispatcher that reports the fleet's metrics, so that sums are right.",
-            value=self.census is not None,
+            value=self.stats is not None,
         )
-        if self.census is None:
+        if self.stats is None:
             return
         for family in FAMILIES:
-            yield _counted(family, self.census)
+            yield _counted(family, self.stats)
         for name, (label, help) in HISTOGRAMS.items():
-            yield _timed(name, label, help, self.census)
-        yield from _gauges(self.census)
+            yield _timed(name, label, help, self.stats)
+        yield from _gauges(self.stats)
 
 
-def _values_of(label: str, census: Census) -> list[str]:
+def _values_of(label: str, stats: FleetStats) -> list[str]:
     return {
-        "agent": census.agents,
-        "queue": [load.queue for load in census.queues],
-        "sink": [sink.label for sink in census.sinks],
+        "agent": stats.agents,
+        "queue": [load.queue for load in stats.queues],
+        "sink": [sink.label for sink in stats.sinks],
     }[label]
 
 
-def _counted(family: Family, census: Census) -> Metric:
+def _counted(family: Family, stats: FleetStats) -> Metric:
     totals: dict[tuple[str, ...], int] = {}
     if family.from_zero is not None:
-        totals = dict.fromkeys(product(_values_of(family.labels[0], census), *family.from_zero), 0)
-    for (name, *labels), total in census.counters.items():
+        totals = dict.fromkeys(product(_values_of(family.labels[0], stats), *family.from_zero), 0)
+    for (name, *labels), total in stats.counters.items():
         if name == (family.stored_as or family.name):
             totals[tuple(labels)] = total
     kind = GaugeMetricFamily if family.gauge else CounterMetricFamily
@@ -102,18 +102,18 @@ def _counted(family: Family, census: Census) -> Metric:
     return metric
 
 
-def _timed(name: Histogram, label: str, help: str, census: Census) -> Metric:
+def _timed(name: Histogram, label: str, help: str, stats: FleetStats) -> Metric:
     metric = HistogramMetricFamily(f"roundsman_{name}_seconds", help, labels=[label])
     bounds = {**{str(ms): str(ms / 1000) for ms in BOUNDS_MS}, "inf": "+Inf"}
-    for value in _values_of(label, census):
-        counts = (census.counters.get((f"{name}_bucket", value, ms), 0) for ms in bounds)
+    for value in _values_of(label, stats):
+        counts = (stats.counters.get((f"{name}_bucket", value, ms), 0) for ms in bounds)
         buckets = list(zip(bounds.values(), accumulate(counts), strict=True))
-        metric.add_metric([value], buckets, census.counters.get((f"{name}_ms", value), 0) / 1000)
+        metric.add_metric([value], buckets, stats.counters.get((f"{name}_ms", value), 0) / 1000)
     return metric
 
 
-def _gauges(census: Census) -> Iterator[Metric]:
-    queues, sinks = census.queues, census.sinks
+def _gauges(stats: FleetStats) -> Iterator[Metric]:
+    queues, sinks = stats.queues, stats.sinks
     yield _gauge("runs_ready", "Runs that wait for a slot.",
                  "queue", {load.queue: load.queued for load in queues})  # fmt: skip
     yield _gauge("slots", "Rounds that live workers can hold at once.",
@@ -124,17 +124,17 @@ def _gauges(census: Census) -> Iterator[Metric]:
                  "sink", {sink.label: sink.waiting for sink in sinks})  # fmt: skip
     yield _gauge("sink_failing", "1 if the latest delivery to a sink failed.",
                  "sink", {sink.label: sink.error is not None for sink in sinks})  # fmt: skip
-    yield _gauge("breaker_open", "1 while a model's breaker is open.", "model", census.breakers)
+    yield _gauge("breaker_open", "1 while a model's breaker is open.", "model", stats.breakers)
     for name, help, value in (
-        ("used", "Redis's memory in use.", census.room.used),
-        ("limit", "Redis's maxmemory, or 0. Submits stop at 80% of it.", census.room.limit),
-        ("held", "Room that is held for the results of writes in flight.", census.room.held),
+        ("used", "Redis's memory in use.", stats.room.used),
+        ("limit", "Redis's maxmemory, or 0. Submits stop at 80% of it.", stats.room.limit),
+        ("held", "Room that is held for the results of writes in flight.", stats.room.held),
     ):
         yield GaugeMetricFamily(f"roundsman_store_{name}_bytes", help, value=value)
     yield GaugeMetricFamily(
         "roundsman_oldest_handoff_seconds",
         "How long the oldest open handoff has waited, or 0.",
-        value=census.oldest_handoff_ms / 1000,
+        value=stats.oldest_handoff_ms / 1000,
     )
 
 

@@ -8,17 +8,17 @@ from contextlib import closing, suppress
 
 import uvicorn
 
-from roundsman.listening import DEFAULT_PORT, LOOPBACK, listen
-from roundsman.logs import configure_logs, get_logger
-from roundsman.queue import Sender
-from roundsman.settings import Settings
+from roundsman.runtime.listening import DEFAULT_PORT, LOOPBACK, listen
+from roundsman.runtime.logs import configure_logs, get_logger
+from roundsman.runtime.messages import Sender
+from roundsman.runtime.settings import Settings
 from roundsman.store.store import Store
 from roundsman_dispatcher.api.app import build_app
-from roundsman_dispatcher.archivist import Archivist
+from roundsman_dispatcher.archiver import Archiver
 from roundsman_dispatcher.console import mount_console
-from roundsman_dispatcher.delivery.courier import Courier
-from roundsman_dispatcher.tick import Desk
-from roundsman_dispatcher.upkeep import Upkeep
+from roundsman_dispatcher.delivery.relay import OutboxRelay
+from roundsman_dispatcher.scheduler.loop import Scheduler
+from roundsman_dispatcher.scheduler.tick import DispatcherContext
 
 logger = get_logger(__name__)
 
@@ -43,13 +43,15 @@ async def _serve(settings: Settings, listener: socket.socket) -> None:
     try:
         await store.server.check()
         with closing(Sender(settings)) as sender:
-            upkeep = Upkeep(Desk(store, sender.send, round(settings.agent_grace_s * 1000)))
-            app = build_app(store, upkeep)
+            scheduler = Scheduler(
+                DispatcherContext(store, sender.send, round(settings.agent_grace_s * 1000))
+            )
+            app = build_app(store, scheduler)
             mount_console(app, store)
             config = uvicorn.Config(
                 app, log_config=None, access_log=False, timeout_graceful_shutdown=2
             )
-            staff = (upkeep, Courier(store, settings), Archivist.of(store, settings))
+            staff = (scheduler, OutboxRelay(store, settings), Archiver.of(store, settings))
             duties = asyncio.gather(*(each.run_forever() for each in staff if each))
             logger.info("dispatcher ready", port=listener.getsockname()[1])
             # uvicorn raises the signal again once it has stopped, which must not kill the process.
@@ -59,6 +61,6 @@ async def _serve(settings: Settings, listener: socket.socket) -> None:
             duties.cancel()
             with suppress(asyncio.CancelledError):
                 await duties
-            await upkeep.resign()
+            await scheduler.resign()
     finally:
         await store.close()

@@ -4,8 +4,8 @@ from pydantic import ValidationError
 
 from roundsman.core.errors import RoundsmanError, SetupError, in_one_line
 from roundsman.core.values import one_line
-from roundsman.scrubbing import Scrubber, in_environment
-from roundsman.settings import Settings
+from roundsman.runtime.scrubbing import Scrubber, in_environment
+from roundsman.runtime.settings import Settings
 
 MISTAKES = (RoundsmanError, ValidationError, OSError)
 MAX_CHARS = 1000

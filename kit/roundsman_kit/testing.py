@@ -16,18 +16,18 @@ from anyio.from_thread import start_blocking_portal
 from roundsman import Agent, Client, Model, Packet, Scripted
 from roundsman.client.attachments import AttachmentLike
 from roundsman.core.values import Json
-from roundsman.settings import Settings
-from roundsman.store.clock import SetClock
-from roundsman.store.connection import BlockingConnection, finish
-from roundsman.store.link import Link
-from roundsman.store.replies import RoundMessage
+from roundsman.runtime.settings import Settings
+from roundsman.store.redis.clock import SetClock
+from roundsman.store.redis.connection import BlockingConnection, finish
+from roundsman.store.redis.database import Database
+from roundsman.store.runs.header import RoundMessage
 from roundsman.store.store import Store
-from roundsman_dispatcher.tick import Desk, tick
-from roundsman_worker.leases import Leases
+from roundsman_dispatcher.scheduler.tick import DispatcherContext, tick
+from roundsman_worker.agents import AgentRegistry
 from roundsman_worker.models.providers import Providers
-from roundsman_worker.roster import Roster
-from roundsman_worker.round import play_round
-from roundsman_worker.workplace import Workplace
+from roundsman_worker.round import run_round
+from roundsman_worker.round.context import WorkerContext
+from roundsman_worker.round.heartbeat import Leases
 
 SLOTS = 64
 FOR_EVER_MS = 10**13
@@ -48,11 +48,16 @@ class TestFleet:
         if model is not None:
             agent = dataclasses.replace(agent, model=model, fallback=())
         home = tempfile.TemporaryDirectory(prefix="roundsman-")
-        self._agent, roster = agent.name, Roster([agent], Settings.load(home=home.name), ["*"])
+        self._agent, roster = (
+            agent.name,
+            AgentRegistry([agent], Settings.load(home=home.name), ["*"]),
+        )
         self._clock = SetClock()
         self._store = self._open_store()
         self._messages: deque[RoundMessage] = deque()
-        self._desk = Desk(self._store, self._messages.append, agent_grace_ms=FOR_EVER_MS)
+        self._desk = DispatcherContext(
+            self._store, self._messages.append, agent_grace_ms=FOR_EVER_MS
+        )
         self._driving = False
         self._given_up: set[asyncio.Task[Any]] = set()
         self.client = Client(store=self._store)
@@ -60,7 +65,7 @@ class TestFleet:
 
         leases = Leases("test-fleet", FOR_EVER_MS, roster.queues, roster.manifests)
         scrubber, providers = roster.scrubber, Providers()
-        self._place = Workplace(
+        self._place = WorkerContext(
             self._store, roster, providers, leases, scrubber, self._messages.append
         )
         finish(leases.renew(self._store, SLOTS))
@@ -144,7 +149,9 @@ class TestFleet:
 
     def _open_store(self) -> Store:
         fake = fakeredis.FakeRedis(server=fakeredis.FakeServer(), protocol=2, decode_responses=True)
-        return Store(Link(BlockingConnection(fake), "roundsman", self._clock, real_server=False))
+        return Store(
+            Database(BlockingConnection(fake), "roundsman", self._clock, real_server=False)
+        )
 
     def _work(self) -> int | None:
         self._driving = True
@@ -160,7 +167,7 @@ class TestFleet:
                 return next_due_ms
             while self._messages:
                 run_id, version, _ = self._messages.popleft()
-                await play_round(self._place, run_id, version)
+                await run_round(self._place, run_id, version)
             await asyncio.sleep(0)  # lets a result that came late be stored
 
     async def _await_late_writes(self) -> None:

@@ -1,6 +1,18 @@
 """Roundsman runs LLM agent jobs on a Celery fleet, one durable round per task."""
 
-from roundsman.agent import Agent, Allow, Deny, Progress, Review
+from roundsman.authoring.agent import Agent, Allow, Deny, Progress, Review
+from roundsman.authoring.harness import Ask, Harness, Loop, PlanFirst
+from roundsman.authoring.scripted import Call, Say, Scripted
+from roundsman.authoring.tools import (
+    Happened,
+    NotHappened,
+    Tool,
+    ToolContext,
+    ToolError,
+    TransientError,
+    Unknown,
+    tool,
+)
 from roundsman.client import AsyncClient, AsyncRunHandle, Client, RunHandle, RunInfo
 from roundsman.client.attachments import Attachment
 from roundsman.client.reading import LogEntry
@@ -11,25 +23,13 @@ from roundsman.core.errors import (
     SetupError,
     StoreUnavailable,
 )
-from roundsman.core.events import Event
 from roundsman.core.limits import Limits
 from roundsman.core.model import Model, Price
-from roundsman.core.packet import Packet
 from roundsman.core.sinks import CeleryTask, Exchange, Webhook
-from roundsman.core.trace import TraceRow
-from roundsman.core.view import Action, RunView, Spend
-from roundsman.harness import Ask, Harness, Loop, PlanFirst
-from roundsman.scripted import Call, Say, Scripted
-from roundsman.tools import (
-    Happened,
-    NotHappened,
-    Tool,
-    ToolContext,
-    ToolError,
-    TransientError,
-    Unknown,
-    tool,
-)
+from roundsman.core.views.events import Event
+from roundsman.core.views.packet import Packet
+from roundsman.core.views.run_view import Action, RunView, Spend
+from roundsman.core.views.trace import TraceRow
 from roundsman.toolsets import MCP, Memory, Repository, Resources, Sandbox
 
 __all__ = [

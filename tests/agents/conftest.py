@@ -3,7 +3,7 @@ from contextlib import ExitStack
 import pytest
 
 from roundsman import Agent, Limits, Model, Scripted
-from roundsman_kit import TestFleet
+from roundsman_kit.testing import TestFleet
 from tests.support.provider import Provider
 
 

@@ -5,7 +5,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from roundsman import Agent, Call, Limits, Say, Scripted, SetupError, ToolContext, tool
-from roundsman_kit import TestFleet
+from roundsman_kit.testing import TestFleet
 from tests.agents.props import spy
 
 read = tool(effect="read")

@@ -8,8 +8,8 @@ from urllib.parse import quote
 
 import pytest
 
-from roundsman.scrubbing import MASK, Scrubber
-from roundsman.settings import Settings
+from roundsman.runtime.scrubbing import MASK, Scrubber
+from roundsman.runtime.settings import Settings
 
 ORDINARY = """
 S3_KEY=exports/latest.csv

@@ -3,8 +3,8 @@ from pydantic import SecretStr
 
 from roundsman import Agent, Rejected, Say, Scripted, ToolError, tool
 from roundsman.client.jobs import check_edit
-from roundsman.settings import Settings
-from roundsman_worker.roster import Served
+from roundsman.runtime.settings import Settings
+from roundsman_worker.agents import LoadedAgent
 from roundsman_worker.sealing import Sealer
 from tests.agents.props import spy
 from tests.support.provider import Answer, Call
@@ -166,7 +166,7 @@ def test_an_older_version_of_the_app_keeps_a_secret_argument_masked(
     fleet = fleet_of(provider.model(), sign_in)
     packet = fleet.run("Go")
     older = Agent("clerk", model=provider.model(), tools=older_tools)
-    fleet._place.roster["clerk"] = Served(older, Settings())
+    fleet._place.roster["clerk"] = LoadedAgent(older, Settings())
     run = fleet.client.run(packet.run_id)
     fleet.send(packet, "Again")
     assert len(provider.requests) >= 3

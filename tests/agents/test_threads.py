@@ -10,8 +10,8 @@ from functools import partial, wraps
 import anyio.to_thread
 import pytest
 
-from roundsman_worker.hands.calling import Returned, Running, call_hook
-from roundsman_worker.threads import NeverStarted, Threads
+from roundsman_worker.tools.calling import Returned, UserCall, call_hook
+from roundsman_worker.tools.threads import NeverStarted, Threads
 
 
 def on_a_loop(test):
@@ -44,7 +44,7 @@ def gate():
 
 
 def tool_call(function, *args):
-    return Running(partial(function, *args), then=lambda value: value)
+    return UserCall(partial(function, *args), then=lambda value: value)
 
 
 async def fill_the_only_thread(gate):

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from roundsman import Agent, Call, Scripted, SetupError, ToolContext, ToolError, tool
-from roundsman_kit import TestFleet
+from roundsman_kit.testing import TestFleet
 from tests.agents.props import DONE, calls, spy, statuses
 from tests.support import provider as wire
 

@@ -5,9 +5,9 @@ from collections import Counter
 import pytest
 
 from roundsman import Agent, Call, Say, Scripted, tool
-from roundsman.store.connection import finish
-from roundsman.store.link import Link
-from roundsman_kit import TestFleet
+from roundsman.store.redis.connection import finish
+from roundsman.store.redis.database import Database
+from roundsman_kit.testing import TestFleet
 
 ROUNDS = 6
 
@@ -20,13 +20,13 @@ async def act(turn: int) -> str:
 
 @pytest.fixture
 def scripts(monkeypatch):
-    ran, run_script = Counter(), Link.run_with
+    ran, run_script = Counter(), Database.run_with
 
     async def counted(link, name, *rest):
         ran[name] += 1
         return await run_script(link, name, *rest)
 
-    monkeypatch.setattr(Link, "run_with", counted)
+    monkeypatch.setattr(Database, "run_with", counted)
     return ran
 
 

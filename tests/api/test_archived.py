@@ -4,7 +4,7 @@ import pytest
 from fastapi.testclient import TestClient
 
 from roundsman import Agent, Say, Scripted
-from roundsman.store.connection import finish
+from roundsman.store.redis.connection import finish
 from roundsman_dispatcher.api.app import build_app
 from roundsman_dispatcher.console import mount_console
 from tests.api.service import problem

@@ -3,7 +3,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from roundsman.store.connection import MAX_BLOCK_S
+from roundsman.store.redis.connection import MAX_BLOCK_S
 from tests.api.service import LOOK, REVIEW, events_in, held, problem
 from tests.support.processes import PATIENCE_S, until
 

@@ -1,6 +1,6 @@
 from roundsman import Agent, Say, Scripted
-from roundsman.store import usage
-from roundsman_kit import TestFleet
+from roundsman.store.tenants import usage
+from roundsman_kit.testing import TestFleet
 
 
 def test_totals_are_read_in_pages_and_joined_across_months(monkeypatch):
@@ -11,7 +11,7 @@ def test_totals_are_read_in_pages_and_joined_across_months(monkeypatch):
             fleet.advance(0)
             fleet.advance(32 * 86_400)
 
-        link, pages = fleet._store.link, []
+        link, pages = fleet._store.db, []
         run = link.run
         monkeypatch.setattr(usage, "PAGE", 4)
         monkeypatch.setattr(link, "run", lambda name, **a: pages.append(name) or run(name, **a))

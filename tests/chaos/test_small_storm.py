@@ -2,7 +2,7 @@ import base64
 from random import Random
 
 from roundsman import Agent, Call, Say, Scripted, tool
-from roundsman_kit import TestFleet
+from roundsman_kit.testing import TestFleet
 from tests.chaos import audit
 from tests.chaos.faults import KINDS, SHARES, Blow, Fault, plan_faults
 from tests.chaos.jobs import Job

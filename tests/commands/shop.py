@@ -11,9 +11,9 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from roundsman import Agent, Call, Limits, Say, Scripted, ToolContext, TransientError, tool
-from roundsman_worker.steps import overtaking
+from roundsman_worker.round import reserve
 
-overtaking.LEAST_PATIENCE_S = 0  # or a run would wait half a minute for a write that hangs
+reserve.LEAST_PATIENCE_S = 0  # or a run would wait half a minute for a write that hangs
 
 print("shop is being imported")
 

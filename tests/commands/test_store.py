@@ -8,7 +8,7 @@ import pytest
 import redis
 
 from roundsman import SetupError
-from roundsman.settings import Settings
+from roundsman.runtime.settings import Settings
 from roundsman_kit.embedded import server
 from roundsman_kit.embedded.store import using_store
 

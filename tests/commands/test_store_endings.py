@@ -3,7 +3,7 @@
 import redis
 
 from roundsman import Client
-from roundsman.settings import Settings
+from roundsman.runtime.settings import Settings
 from roundsman_kit.embedded.store import using_store
 from tests.commands.shell import finished, offered
 

@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from roundsman import Rejected, SetupError
-from roundsman.store.connection import finish
+from roundsman.store.redis.connection import finish
 from roundsman_kit.cli import tokens
 from roundsman_kit.cli.session import open_session
 

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from roundsman import Client
-from roundsman.settings import Settings
+from roundsman.runtime.settings import Settings
 from tests.commands.shell import APP, QuickShell, assert_one_line, finished, offered, read_until
 from tests.support.processes import until
 

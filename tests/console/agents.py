@@ -18,10 +18,10 @@ from roundsman import (
     tool,
 )
 from roundsman_kit.northstar import northstar
-from roundsman_worker.steps import overtaking
+from roundsman_worker.round import reserve
 from tests.support.world import World
 
-overtaking.LEAST_PATIENCE_S = 0  # or a run would wait half a minute for a write that hangs
+reserve.LEAST_PATIENCE_S = 0  # or a run would wait half a minute for a write that hangs
 
 world = World(os.environ["WORLD"])
 provider_url = os.environ["PROVIDER_URL"]

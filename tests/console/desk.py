@@ -5,8 +5,8 @@ import re
 
 import httpx2
 
-from roundsman.settings import Settings
-from roundsman.store.connection import finish
+from roundsman.runtime.settings import Settings
+from roundsman.store.redis.connection import finish
 from roundsman.store.store import Store
 from tests.support.processes import PATIENCE_S
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from roundsman.store.connection import finish
+from roundsman.store.redis.connection import finish
 from tests.console.desk import APPROVE, REFUND, unique
 
 
@@ -106,7 +106,7 @@ def test_a_submit_token_reads_a_packet_but_cannot_resolve_it(desk):
 
 @pytest.mark.parametrize(("role", "fleet_wide"), [("oncall", True), ("admin", False)])
 def test_only_an_admin_of_the_whole_fleet_discards(desk, role, fleet_wide):
-    (sink,) = finish(desk.store.fleet.census()).sinks
+    (sink,) = finish(desk.store.fleet.stats()).sinks
     reply = desk.visitor(role, fleet_wide=fleet_wide).send_form(f"/receivers/{sink.id}/discard")
     assert reply.status_code == 403
 

@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from roundsman.store.connection import finish
+from roundsman.store.redis.connection import finish
 from tests.console.desk import REFUND, last_ending, press, unique
 from tests.support.processes import PATIENCE_S, until
 from tests.support.provider import Answer
@@ -176,7 +176,7 @@ def test_markup_stays_text_and_every_page_fits_a_phone(desk, open_page):
 
 def test_an_admin_discards_the_backlog_of_a_dead_receiver(desk, open_page):
     def receiver():
-        return finish(desk.store.fleet.census()).sinks[0]
+        return finish(desk.store.fleet.stats()).sinks[0]
 
     desk.stopped(agent="unheard")
     until(lambda: receiver().failing_since_ms)

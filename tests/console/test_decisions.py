@@ -5,7 +5,7 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from roundsman.store.connection import finish
+from roundsman.store.redis.connection import finish
 from tests.console.desk import REFUND, last_ending, press, unique
 from tests.support.processes import PATIENCE_S, until
 

@@ -11,15 +11,15 @@ from fastapi.testclient import TestClient
 from PIL import Image
 
 from roundsman import Agent, Attachment, Call, Say, Scripted
-from roundsman.core import endings
 from roundsman.core.log import Stop
-from roundsman.store.connection import finish
+from roundsman.core.rules import endings
 from roundsman.store.journal import Journal
-from roundsman.store.recovery import hold_run
+from roundsman.store.redis.connection import finish
+from roundsman.store.retention.recovery import hold_run
 from roundsman_dispatcher.console import mount_console
 from roundsman_dispatcher.console.runs import TRACE_ROWS
-from roundsman_kit import TestFleet
 from roundsman_kit.northstar import CASES
+from roundsman_kit.testing import TestFleet
 from tests.console.desk import APPROVE, REFUND
 from tests.support.processes import PATIENCE_S, until
 
@@ -203,7 +203,7 @@ def test_a_full_store_is_not_offered_as_a_limit_to_raise():
 def test_a_page_reads_no_more_from_a_larger_store(monkeypatch):
     with TestFleet(Agent("stray", model=Scripted([Call("no_such_tool")]))) as fleet:
         store, browser, replies = fleet._store, console_of(fleet), []
-        call = store.link.connection.call
+        call = store.db.connection.call
 
         async def noting(*command):
             replies.append(await call(*command))
@@ -218,7 +218,7 @@ def test_a_page_reads_no_more_from_a_larger_store(monkeypatch):
             fleet.advance(0)
             replies.clear()
             with monkeypatch.context() as patch:
-                patch.setattr(store.link.connection, "call", noting)
+                patch.setattr(store.db.connection, "call", noting)
                 pages = [
                     browser.get(f"/console{path}").text for path in ["/", "/runs", "/overview"]
                 ]

@@ -4,10 +4,10 @@ from contextlib import ExitStack
 import pytest
 
 from roundsman import Agent, Limits
-from roundsman.store.connection import BlockingConnection
-from roundsman.store.link import Link
+from roundsman.store.redis.connection import BlockingConnection
+from roundsman.store.redis.database import Database
 from roundsman.store.store import Store
-from roundsman_kit import TestFleet
+from roundsman_kit.testing import TestFleet
 from tests.support.provider import PROTOCOLS, Provider
 
 
@@ -31,7 +31,7 @@ def fleet_of(server):
     class OnRedis(TestFleet):
         def _open_store(self):
             self.prefix = f"context-{os.urandom(4).hex()}"
-            return Store(Link(BlockingConnection.to(server.url), self.prefix, self._clock))
+            return Store(Database(BlockingConnection.to(server.url), self.prefix, self._clock))
 
     with ExitStack() as stack:
 

@@ -1,7 +1,7 @@
 import pytest
 
 from roundsman import Rejected
-from roundsman.core.estimates import Estimate
+from roundsman.core.state.conversation import Estimate
 from tests.context.reading import Reader, entries, page, prose
 from tests.support.provider import Answer
 

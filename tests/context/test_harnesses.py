@@ -5,7 +5,7 @@ import re
 import pytest
 
 from roundsman import Ask, Call, Deny, PlanFirst, Say, Scripted, tool
-from roundsman_kit import TestFleet
+from roundsman_kit.testing import TestFleet
 from tests.context.reading import Reader, page
 from tests.support import provider as wire
 from tests.support.processes import ROOT

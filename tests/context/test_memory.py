@@ -1,7 +1,7 @@
 import pytest
 
 from roundsman import Agent, Call, Memory, Say, Scripted
-from roundsman_kit import TestFleet
+from roundsman_kit.testing import TestFleet
 
 
 def follow_data(run):

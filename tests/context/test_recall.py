@@ -6,7 +6,7 @@ import pytest
 
 from roundsman import Call as Scripts
 from roundsman import Deny, Rejected, Say, Scripted, tool
-from roundsman.agent import Allow
+from roundsman.authoring.agent import Allow
 from tests.context.reading import Reader, page, page_text
 from tests.support.provider import Answer, Call
 

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from roundsman import Call, Progress, Rejected, Say, Scripted, ToolContext, tool
-from roundsman.store.connection import finish
-from roundsman.store.link import Link
+from roundsman.store.redis.connection import finish
+from roundsman.store.redis.database import Database
 from tests.context.reading import entries, page, prose
 from tests.support import provider as wire
 from tests.support.provider import Answer
@@ -130,7 +130,7 @@ def test_it_waits_while_someone_has_claimed_the_handoff(fleet_of):
 @pytest.mark.parametrize("moves", ["send", "cancel send", "send cancel", "send cancel send"])
 def test_at_every_point_of_a_run_and_with_any_cancel(fleet_of, monkeypatch, moves):
     """The moves are made just before the fleet's first script, then its second, and so on."""
-    fleet, run_script = fleet_of(echo(LOOK), page), Link.run_with
+    fleet, run_script = fleet_of(echo(LOOK), page), Database.run_with
     race = SimpleNamespace(scripts_left=-1)
     texts = [f"m{place}" for place, move in enumerate(moves.split()) if move == "send"]
 
@@ -143,7 +143,7 @@ def test_at_every_point_of_a_run_and_with_any_cancel(fleet_of, monkeypatch, move
                 run.send(f"m{place}") if move == "send" else run.cancel()
         return await run_script(*args, **kwargs)
 
-    monkeypatch.setattr(Link, "run_with", interrupted)
+    monkeypatch.setattr(Database, "run_with", interrupted)
     for point in range(1, 100):
         run = fleet.client.submit("reader", "Go.")
         race.scripts_left = point

@@ -3,16 +3,17 @@ from decimal import Decimal
 from hypothesis import given
 from hypothesis import strategies as st
 
-from roundsman.core import budget, log
+from roundsman.core import log
 from roundsman.core.limits import Limits
 from roundsman.core.manifest import Versions
-from roundsman.core.run import Run
+from roundsman.core.rules import holds
+from roundsman.core.state.run import Run
 
 rates = st.decimals(0, 200, places=4)
 
 
 def run_with(max_cost_usd):
-    job = log.Submitted(
+    job = log.JobSubmitted(
         run_id="run_1",
         agent="clerk",
         queue="default",
@@ -30,13 +31,13 @@ def test_a_hold_covers_the_worst_case_and_never_passes_the_cap(
     cap_usd, input_bound, output_cap, input_rate, output_rate
 ):
     run = run_with(cap_usd)
-    floor = min(output_cap, budget.OUTPUT_FLOOR_TOKENS)
+    floor = min(output_cap, holds.OUTPUT_FLOOR_TOKENS)
 
     def cost(output_tokens):
         return input_bound * input_rate + output_tokens * output_rate
 
-    quote = budget.Quote(input_bound, input_rate, output_rate, output_cap)
-    if budget.cannot_afford_ask(run, quote):
+    quote = holds.Quote(input_bound, input_rate, output_rate, output_cap)
+    if holds.cannot_afford_ask(run, quote):
         assert cost(floor) > run.free_micros
     else:
         granted = quote.cap_within(run.free_micros)
@@ -46,6 +47,6 @@ def test_a_hold_covers_the_worst_case_and_never_passes_the_cap(
 
 
 def test_a_free_model_needs_no_money():
-    quote = budget.Quote(1000, Decimal(0), Decimal(0), 500)
-    assert budget.cannot_afford_ask(run_with(0), quote) is None
+    quote = holds.Quote(1000, Decimal(0), Decimal(0), 500)
+    assert holds.cannot_afford_ask(run_with(0), quote) is None
     assert (quote.cap_within(0), quote.micros(500)) == (500, 0)

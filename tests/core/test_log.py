@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 
 from roundsman import Agent, Call, Limits, Scripted, ToolContext, ToolError, TransientError, tool
 from roundsman.core import log
-from roundsman.core.packet import Packet
-from roundsman.core.run import Run
-from roundsman.core.states import MOVES
-from roundsman.core.trace import trace
-from roundsman.store.connection import finish
+from roundsman.core.log.states import MOVES
+from roundsman.core.state.run import Run
+from roundsman.core.views.packet import Packet
+from roundsman.core.views.trace import trace
 from roundsman.store.formats import parse
-from roundsman_kit import TestFleet
+from roundsman.store.redis.connection import finish
+from roundsman_kit.testing import TestFleet
 
 ERRORS = {"told": ToolError, "transient": TransientError, "crash": OSError}
 MAX_HANDOFFS = 5
@@ -71,17 +71,17 @@ def replay_with_checks(records):
     for record in records:
         for at_ms, entry in record.entries:
             match entry:
-                case log.Moved():
+                case log.StateChanged():
                     assert entry.source == run.state and entry.target in MOVES[entry.source]
-                case log.Attempted():
+                case log.AttemptStarted():
                     action = run.actions[entry.action_id]
                     assert action.id not in finished and run.ending is None
                     assert not (entry.effect == "unsafe" and action.in_doubt)
                     assert action.approved or not action.arguments["review"]
                     attempts[action.id] += 1
-                case log.Closed():
+                case log.CallFinished():
                     finished.add(entry.action_id)
-                case log.Ended():
+                case log.RunEnded():
                     assert run.meter.held_micros == 0
                     assert entry.handoff or not run.unknown_actions
             run.apply(entry, at_ms)

@@ -5,10 +5,10 @@ from decimal import Decimal
 from hypothesis import given
 from hypothesis import strategies as st
 
-from roundsman.core.effects import MAX_BACKOFF_MS, backoff_ms
 from roundsman.core.limits import Limits
 from roundsman.core.log import LateResult
 from roundsman.core.money import cap_in_micros, cost_in_micros, in_usd
+from roundsman.core.rules.effects import MAX_BACKOFF_MS, backoff_ms
 from roundsman.core.values import as_text, cut, digest, one_line, size_bytes, storable
 
 any_text = st.text(st.characters() | st.characters(categories=["Cs"]), max_size=80)

@@ -6,12 +6,12 @@ import pytest
 from anyio.from_thread import start_blocking_portal
 
 from roundsman import Agent, Client, Say, Scripted
-from roundsman.settings import Settings
-from roundsman.store.connection import finish
+from roundsman.runtime.settings import Settings
+from roundsman.store.redis.connection import finish
 from roundsman.store.store import Store
-from roundsman_dispatcher.delivery.courier import Courier
-from roundsman_dispatcher.tick import Desk, tick
-from roundsman_worker.roster import Served
+from roundsman_dispatcher.delivery.relay import OutboxRelay
+from roundsman_dispatcher.scheduler.tick import DispatcherContext, tick
+from roundsman_worker.agents import LoadedAgent
 from tests.delivery.receiver import SECRET, Receiver
 from tests.support.processes import until
 
@@ -26,17 +26,17 @@ class Depot:
 
     def subscribe(self, *sinks):
         agent = Agent("a", model=Scripted([Say("hi")]), on_end=sinks)
-        finish(self.store.fleet.offer([Served(agent).manifest]))
+        finish(self.store.fleet.offer([LoadedAgent(agent).manifest]))
 
     def post(self, count=1):
         runs = [self.client.submit("a", "Größe ✓") for _ in range(count)]
         for run in runs:
             run.cancel()
-        finish(tick(Desk(self.store, print, agent_grace_ms=3_600_000)))
+        finish(tick(DispatcherContext(self.store, print, agent_grace_ms=3_600_000)))
         return [run.wait(timeout=5) for run in runs]
 
     def health(self, sink):
-        return next(s for s in finish(self.store.fleet.census()).sinks if s.id == sink.id)
+        return next(s for s in finish(self.store.fleet.stats()).sinks if s.id == sink.id)
 
     def error_of(self, sink):
         return until(lambda: self.health(sink).error, "a failure")
@@ -50,7 +50,7 @@ class Depot:
 
         async def work():
             store = Store.open(self.settings)
-            duty = asyncio.create_task(Courier(store, self.settings).run_forever())
+            duty = asyncio.create_task(OutboxRelay(store, self.settings).run_forever())
             await stop.wait()
             assert duty.cancel(), "the courier had stopped"
             await asyncio.wait([duty])

@@ -1,18 +1,18 @@
 import asyncio
 
-from roundsman.settings import Settings
+from roundsman.runtime.settings import Settings
 from roundsman.store.store import Store
-from roundsman_dispatcher import archivist
+from roundsman_dispatcher import archiver
 from tests.support.processes import until
 
 
 def test_it_goes_on_after_the_store_refused_it(own_server, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(archivist, "IDLE_S", 0.01)
+    monkeypatch.setattr(archiver, "IDLE_S", 0.01)
     settings = Settings(redis_url=own_server.url, archive_url=str(tmp_path / "archive"))
 
     async def check():
         store = Store.open(settings)
-        duty = asyncio.create_task(archivist.Archivist.of(store, settings).run_forever())
+        duty = asyncio.create_task(archiver.Archiver.of(store, settings).run_forever())
         await asyncio.to_thread(until, lambda: duty.done() or refusals() > 1)
         assert duty.cancel(), "the archivist had stopped"
         await asyncio.wait([duty])

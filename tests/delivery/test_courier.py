@@ -4,7 +4,7 @@ import time
 import pytest
 
 from roundsman.store.store import Store
-from roundsman_dispatcher.delivery.courier import Courier
+from roundsman_dispatcher.delivery.relay import OutboxRelay
 
 
 @pytest.fixture
@@ -14,7 +14,7 @@ def server(own_server):
 
 def test_a_cancel_stops_it_at_any_moment(depot):
     async def stops(store, steps):
-        duty = asyncio.create_task(Courier(store, depot.settings).run_forever())
+        duty = asyncio.create_task(OutboxRelay(store, depot.settings).run_forever())
         for _ in range(steps):
             await asyncio.sleep(0)
         duty.cancel()

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from roundsman import Client, Exchange
-from roundsman.store.clock import SetClock
-from roundsman.store.connection import finish
+from roundsman.store.redis.clock import SetClock
+from roundsman.store.redis.connection import finish
 from roundsman.store.store import Store
 
 HOLD_MS = 15_000
@@ -16,7 +16,7 @@ SINK = Exchange("packets")
 
 @pytest.fixture(autouse=True)
 def set_clock(depot):
-    depot.store = Store(replace(depot.store.link, clock=SetClock()))
+    depot.store = Store(replace(depot.store.db, clock=SetClock()))
     depot.client = Client(store=depot.store)
     depot.subscribe(SINK)
 
@@ -38,7 +38,7 @@ def test_a_parcel_falls_due_again_until_it_is_reported_delivered(depot):
     assert take(depot, 1) == [parcel]
     report(depot, [parcel, parcel])
     assert take(depot, HOLD_MS) == []
-    assert finish(depot.store.fleet.census()).counters["deliveries", SINK.label, "ok"] == 1
+    assert finish(depot.store.fleet.stats()).counters["deliveries", SINK.label, "ok"] == 1
 
 
 def test_a_skipped_sink_keeps_its_parcels(depot):
@@ -83,4 +83,4 @@ def test_what_waits_for_a_removed_sink_stays_until_it_is_discarded(depot):
     assert finish(depot.store.outbox.discard(SINK.id)) == 2
     report(depot, parcels, "down")
     assert take(depot, 3_600_000) == []
-    assert not any(sink.error for sink in finish(depot.store.fleet.census()).sinks)
+    assert not any(sink.error for sink in finish(depot.store.fleet.stats()).sinks)

@@ -2,7 +2,7 @@ import pytest
 import standardwebhooks
 
 from roundsman import Packet, Webhook
-from roundsman_dispatcher.delivery import courier
+from roundsman_dispatcher.delivery import relay
 from tests.delivery.receiver import PRIVATE_PATH, SECRET, Receiver
 from tests.support.processes import free_port, until
 
@@ -63,7 +63,7 @@ def test_the_deadline_covers_a_reply_that_trickles(depot, receiver, monkeypatch)
         while not receiver.closed.wait(0.02):
             request.wfile.write(b"z")
 
-    monkeypatch.setattr(courier, "DEADLINE_S", 0.3)
+    monkeypatch.setattr(relay, "DEADLINE_S", 0.3)
     receiver.answer = trickle
     depot.post()
     with depot.courier():
@@ -83,13 +83,13 @@ def test_the_body_of_a_reply_is_not_waited_for(depot, receiver):
 
 
 def test_a_backlog_drains_while_another_sink_hangs(depot, receiver, monkeypatch):
-    monkeypatch.setattr(courier, "DEADLINE_S", 60)
+    monkeypatch.setattr(relay, "DEADLINE_S", 60)
     with Receiver() as hanging:
         hanging.answer = hanging.hang
         depot.subscribe(hanging.sink, receiver.sink)
         packets = depot.post(200)
         with depot.courier():
             depot.await_empty(receiver.sink)
-            until(lambda: len(hanging.posts) >= courier.BATCH)
-            assert (len(hanging.posts), depot.health(hanging.sink).waiting) == (courier.BATCH, 200)
+            until(lambda: len(hanging.posts) >= relay.BATCH)
+            assert (len(hanging.posts), depot.health(hanging.sink).waiting) == (relay.BATCH, 200)
     assert sorted(receiver.ids()) == sorted(packet.id for packet in packets)

@@ -8,11 +8,11 @@ from redis.crc import key_slot
 
 from roundsman import CeleryTask, Client
 from roundsman.core.errors import SetupError, StoreUnavailable
-from roundsman.queue import Sender
-from roundsman.settings import Settings
-from roundsman.store.connection import BlockingConnection, finish
-from roundsman.store.durability import Terms
-from roundsman.store.replies import RoundMessage
+from roundsman.runtime.messages import Sender
+from roundsman.runtime.settings import Settings
+from roundsman.store.redis.connection import BlockingConnection, finish
+from roundsman.store.redis.durability import DurabilitySettings
+from roundsman.store.runs.header import RoundMessage
 from roundsman_kit.doctor import examine
 from tests.delivery.conftest import Depot
 from tests.deploy.failovers import patiently
@@ -122,7 +122,9 @@ def test_a_fleet_follows_its_slot_from_a_frozen_primary_to_its_replica(cluster, 
     cluster.add_replica(primary)
     run = fleet.submit(["pay", {"before": "frozen"}], ["pay", {"n": 2}])
     until(lambda: world.seen("began", run.id))
-    patient = BlockingConnection.to(f"{cluster.url}&socket_timeout=9999", Terms(fleet.prefix))
+    patient = BlockingConnection.to(
+        f"{cluster.url}&socket_timeout=9999", DurabilitySettings(fleet.prefix)
+    )
     finish(patient.call("PING"))
     primary.signal(signal.SIGSTOP)
     world.open("frozen")

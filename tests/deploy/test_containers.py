@@ -15,7 +15,7 @@ import redis
 import yaml
 
 from roundsman import Client
-from roundsman.settings import Settings
+from roundsman.runtime.settings import Settings
 from roundsman_kit.doctor import examine
 from roundsman_kit.northstar.cases import CASES
 from tests.deploy.programs import program

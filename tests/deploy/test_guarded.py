@@ -7,9 +7,9 @@ import pytest
 
 from roundsman import CeleryTask, Client, Exchange
 from roundsman.core.errors import SetupError, StoreUnavailable
-from roundsman.queue import HOST_QUEUE_EXPIRES_S, Sender
-from roundsman.settings import Settings
-from roundsman.store.replies import RoundMessage
+from roundsman.runtime.messages import HOST_QUEUE_EXPIRES_S, Sender
+from roundsman.runtime.settings import Settings
+from roundsman.store.runs.header import RoundMessage
 from roundsman_kit.doctor import examine
 from tests.delivery.conftest import Depot
 from tests.deploy.servers import PASSWORD, GuardedRedis, documented_acl

@@ -4,9 +4,9 @@ import kombu
 import pytest
 
 from roundsman import CeleryTask, Exchange
-from roundsman.queue import HOST_QUEUE_EXPIRES_S, Sender
-from roundsman.settings import Settings
-from roundsman.store.replies import RoundMessage
+from roundsman.runtime.messages import HOST_QUEUE_EXPIRES_S, Sender
+from roundsman.runtime.settings import Settings
+from roundsman.store.runs.header import RoundMessage
 from roundsman_kit.doctor import examine
 from tests.delivery.conftest import Depot
 from tests.deploy.servers import RabbitMQ

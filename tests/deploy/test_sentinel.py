@@ -6,8 +6,8 @@ import pytest
 
 from roundsman import CeleryTask, Client
 from roundsman.core.errors import StoreUnavailable
-from roundsman.settings import Settings
-from roundsman.store import durability
+from roundsman.runtime.settings import Settings
+from roundsman.store.redis import durability
 from roundsman_kit.doctor import examine
 from tests.delivery.conftest import Depot
 from tests.deploy.failovers import SUBMITTERS, fail_over

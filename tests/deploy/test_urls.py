@@ -1,14 +1,14 @@
 import pytest
 
 from roundsman import Client
-from roundsman.broker import Broker
 from roundsman.core.errors import SetupError
-from roundsman.store.endpoint import Endpoint
+from roundsman.runtime.broker import Broker
+from roundsman.store.redis.endpoint import RedisEndpoint
 
 
 def test_a_sentinel_url_means_the_same_to_the_store_and_the_broker():
     url = "redis+sentinel://me:a%3Bb@one,[::1]:7/my%20fleet/3?sentinel_password=other"
-    store, broker = Endpoint.parse(url), Broker.at(url).connection()
+    store, broker = RedisEndpoint.parse(url), Broker.at(url).connection()
     assert (store.service, store.sentinels) == ("my fleet", (("one", 26379), ("::1", 7)))
     assert store.options == {"username": "me", "password": "a;b", "db": 3}
     assert broker.alt == [f"sentinel://me:a%3Bb@{host}/3" for host in ("one:26379", "[::1]:7")]

@@ -9,7 +9,7 @@ import time
 from contextlib import asynccontextmanager, suppress
 
 from roundsman import Agent, Ask, Model, Price, Scripted, ToolContext, tool
-from roundsman_worker import service, watchdog
+from roundsman_worker.process import service, watchdog
 from tests.support.fleet_app import block_the_loop, effect, follow_data, held_at, pay, world
 
 service.RECOVERY_S = service.EXIT_PATIENCE_S = 2

@@ -6,8 +6,8 @@ import json
 import pytest
 import redis
 
-from roundsman.settings import Settings
-from roundsman.store.connection import finish
+from roundsman.runtime.settings import Settings
+from roundsman.store.redis.connection import finish
 from roundsman.store.store import Store
 from tests.support.processes import Fleet, until
 from tests.support.world import World

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from roundsman.settings import Settings
-from roundsman.store import durability
-from roundsman.store.connection import finish
+from roundsman.runtime.settings import Settings
+from roundsman.store.redis import durability
+from roundsman.store.redis.connection import finish
 from roundsman.store.store import Store
 from roundsman_kit.doctor import examine
 from tests.support.processes import Fleet, RedisServer, free_port, until
@@ -121,11 +121,11 @@ def test_a_replica_is_counted_is_no_store_itself_and_is_missed(own_server, repli
 
 def test_an_open_breaker_a_failing_receiver_and_a_stuck_worker_are_problems(own_server):
     store = Store.open(Settings(redis_url=own_server.url), blocking=True)
-    own_server.redis.hset(store.link.key("gates"), "g", "openai:down")
-    own_server.redis.hset(store.link.key("gate", "g"), "open_until", own_server.now_ms() + 60_000)
-    own_server.redis.sadd(store.link.key("sinks"), "s")
+    own_server.redis.hset(store.db.key("gates"), "g", "openai:down")
+    own_server.redis.hset(store.db.key("gate", "g"), "open_until", own_server.now_ms() + 60_000)
+    own_server.redis.sadd(store.db.key("sinks"), "s")
     failing = {"label": "shop", "failing_since": 1, "error": "HTTP 500"}
-    own_server.redis.hset(store.link.key("sink", "s"), mapping=failing)
+    own_server.redis.hset(store.db.key("sink", "s"), mapping=failing)
     offer = {"lease_ms": 60_000, "queues": ["default"], "agents": ["doer"], "slots": 0}
     finish(store.fleet.renew("stuck", leases={}, **offer))
     problems = found("problem", own_server.url)

@@ -6,7 +6,7 @@ import time
 import psutil
 import pytest
 
-from roundsman_worker.identity import is_known_dead, new_worker_name
+from roundsman_worker.process.identity import is_known_dead, new_worker_name
 from tests.support.processes import Fleet, http_get, until
 from tests.support.provider import Answer, Provider
 

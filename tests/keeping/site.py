@@ -2,13 +2,13 @@
 
 import os
 
-from roundsman.settings import Settings
-from roundsman.store.clock import SetClock
-from roundsman.store.connection import BlockingConnection, finish
-from roundsman.store.link import Link
+from roundsman.runtime.settings import Settings
+from roundsman.store.redis.clock import SetClock
+from roundsman.store.redis.connection import BlockingConnection, finish
+from roundsman.store.redis.database import Database
 from roundsman.store.store import Store
-from roundsman_dispatcher.archivist import Archivist
-from roundsman_kit import TestFleet
+from roundsman_dispatcher.archiver import Archiver
+from roundsman_kit.testing import TestFleet
 from roundsman_worker.sealing import Sealer
 
 WEEK_S = 604_800
@@ -26,21 +26,19 @@ class Site(TestFleet):
 
     def _open_store(self):
         self._clock = SetClock(self._now_ms)
-        return Store(Link(BlockingConnection.to(self.server.url), self.prefix, self._clock))
+        return Store(Database(BlockingConnection.to(self.server.url), self.prefix, self._clock))
 
     def use_archive(self, url):
         self.archive = url
-        self.archivist = Archivist.of(
-            self.store, Settings(archive_url=str(url), prefix=self.prefix)
-        )
+        self.archivist = Archiver.of(self.store, Settings(archive_url=str(url), prefix=self.prefix))
 
     def archive_after(self, seconds=WEEK_S):
         self.advance(seconds)
         while finish(self.archivist.move_some()):
             pass
 
-    def census(self):
-        return finish(self.store.fleet.census()).counters
+    def stats(self):
+        return finish(self.store.fleet.stats()).counters
 
     def stored_keys(self):
         return self.server.redis.keys(f"{self.prefix}:*")

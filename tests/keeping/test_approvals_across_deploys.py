@@ -7,8 +7,8 @@ import pytest
 from pydantic import AfterValidator, BaseModel
 
 from roundsman import Agent, Call, Deny, Scripted, TransientError, tool
-from roundsman.store.connection import finish
-from roundsman_worker.roster import Served
+from roundsman.store.redis.connection import finish
+from roundsman_worker.agents import LoadedAgent
 from tests.agents.props import DONE
 
 STEPS = [Call("refund", order="1"), DONE]
@@ -126,7 +126,7 @@ def test_a_default_that_cannot_be_written_out_is_told_and_not_changed_unseen(sit
 def test_a_default_can_be_edited_while_only_an_older_release_is_registered(site, paid):
     new = site(STEPS, refund_of(10, paid, approval=True))
     review = new.run("Go.")
-    older = Served(Agent(review.agent, model=Scripted(STEPS))).manifest
+    older = LoadedAgent(Agent(review.agent, model=Scripted(STEPS))).manifest
     finish(new._store.fleet.offer([older]))
     new.resolve(review, "approve", arguments={"order": "1", "amount": 5})
     assert paid == [5]

@@ -4,8 +4,8 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 from roundsman import Agent, ArchiveUnavailable, Call, Say, Scripted, SetupError
 from roundsman.core.log import LateResult
-from roundsman.store.connection import finish
-from roundsman.store.files import Archive
+from roundsman.store.redis.connection import finish
+from roundsman.store.retention.files import Archive
 from tests.agents.props import DONE, calls, spy
 from tests.keeping.site import WEEK_S, Site
 

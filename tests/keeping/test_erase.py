@@ -3,9 +3,9 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import pytest
 
 from roundsman import Agent, Call, Memory, Say, Scripted, Webhook
-from roundsman.store.connection import finish
-from roundsman.store.files import SnapshotFolder
-from roundsman_worker.snapshots import Snapshots
+from roundsman.store.redis.connection import finish
+from roundsman.store.retention.files import SnapshotFolder
+from roundsman_worker.round.snapshots import Snapshots
 from tests.agents.props import DONE, calls, rejected, spy
 from tests.keeping.site import Site
 from tests.support.processes import until
@@ -50,7 +50,7 @@ def test_erasing_a_tenant_spares_other_tenants_and_live_runs(site):
     assert (erased.runs, erased.live) == ([stopped.run_id, done.run_id], [live.id])
     assert [run.id for run in fleet.client.runs(tenant="acme")] == [live.id]
     assert fleet.client.handoffs() == []
-    assert fleet.census()["handoffs_open", "clerk", "max_rounds"] == 0
+    assert fleet.stats()["handoffs_open", "clerk", "max_rounds"] == 0
     assert fleet.client.run(theirs.run_id).wait() == theirs
     assert len([key for key in fleet.stored_keys() if b":memory:" in key]) == 1
     assert fleet.wait(live.id).reason == "end_turn"
@@ -95,7 +95,7 @@ def test_an_erasure_that_was_cut_short_spares_the_run_once_it_is_imported_again(
     fleet, file = site([DONE]), tmp_path / "run.json"
     packet, other = fleet.run("Go."), fleet.run("Go.")
     fleet.client.run(packet.run_id).export(file)
-    finish(fleet.store.link.run("erase", id=packet.run_id))
+    finish(fleet.store.db.run("erase", id=packet.run_id))
     run = fleet.client.import_run(file)
     fleet.advance(1)
     fleet.archive_after()

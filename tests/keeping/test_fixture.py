@@ -11,9 +11,9 @@ from pydantic_core import to_jsonable_python
 
 from roundsman.core.log import Entry
 from roundsman.core.values import FORMAT
-from roundsman.settings import Settings
-from roundsman.store.connection import finish
-from roundsman.store.vault import Cipher, Vault
+from roundsman.runtime.settings import Settings
+from roundsman.store.access.vault import Cipher, Vault
+from roundsman.store.redis.connection import finish
 from tests.keeping.fixtures.office import PASSWORD, WINDOW, Office, answer
 from tests.keeping.fixtures.stored import defaults, load_keys, reading
 from tests.keeping.site import KEY, Site
@@ -90,7 +90,7 @@ def test_everything_reads_as_it_was_recorded(opened):
     assert finish(store.tokens.check(opened.token)).name == "backend"
     assert finish(store.tenants.info("acme")).monthly_usd == 50
     where = "acme", "https://crm.example/mcp"
-    entry = finish(Vault(store.link).get(*where))
+    entry = finish(Vault(store.db).get(*where))
     assert Cipher(Settings(secret_key=KEY)).open(*where, entry).access_token == PASSWORD
     parcels = finish(store.outbox.take(most=100, hold_ms=1000))
     assert f"{opened.ids['finished']}-p1" in [parcel.id for parcel in parcels]

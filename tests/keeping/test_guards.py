@@ -3,10 +3,10 @@
 import asyncio
 
 from roundsman import Agent, Call, Scripted, tool
-from roundsman.store.files import SnapshotFolder
 from roundsman.store.journal import Journal
-from roundsman_kit import TestFleet
-from roundsman_worker.snapshots import Snapshots
+from roundsman.store.retention.files import SnapshotFolder
+from roundsman_kit.testing import TestFleet
+from roundsman_worker.round.snapshots import Snapshots
 from tests.agents.props import DONE, calls, spy
 from tests.simulation.faults import LEASE_S
 from tests.support.stage import agent, chore, open_stage, working

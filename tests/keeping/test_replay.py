@@ -4,8 +4,8 @@ import pytest
 from pydantic import SecretStr
 
 from roundsman import Agent, Allow, Call, Deny, Limits, Scripted, tool
-from roundsman.settings import Settings
-from roundsman.store.connection import finish
+from roundsman.runtime.settings import Settings
+from roundsman.store.redis.connection import finish
 from roundsman_worker.replay import Replays
 from tests.agents.props import DONE, calls, done_after, spy
 from tests.keeping.site import KEY

@@ -5,10 +5,10 @@ import pytest
 
 from roundsman import Agent, Call, Happened, Say, Scripted
 from roundsman.core.errors import StoreUnavailable
-from roundsman.store.files import SnapshotFolder
 from roundsman.store.formats import NewerFormat
-from roundsman_worker import snapshots
-from roundsman_worker.snapshots import Snapshots
+from roundsman.store.retention.files import SnapshotFolder
+from roundsman_worker.round import snapshots
+from roundsman_worker.round.snapshots import Snapshots
 from tests.agents.props import DONE, calls, rejected, spy, statuses
 from tests.keeping.site import WEEK_S
 from tests.support.processes import Fleet, until
@@ -28,11 +28,11 @@ def test_a_handoff_moves_to_another_store_and_is_resolved_there(site, file):
 
     run = target.client.import_run(file)
     assert target.client.handoffs(tenant="acme") == [packet]
-    assert target.census()["handoffs_open", "clerk", "review_required"] == 1
+    assert target.stats()["handoffs_open", "clerk", "review_required"] == 1
     assert list(run.events()) == list(source.client.run(run.id).events())
     assert target.resolve(packet, "approve").reason == "end_turn"
     assert (here.seen, there.seen) == ([1], [2])
-    assert target.census()["handoffs_open", "clerk", "review_required"] == 0
+    assert target.stats()["handoffs_open", "clerk", "review_required"] == 0
     with rejected("run_exists"):
         target.client.import_run(file)
 

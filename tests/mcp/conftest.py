@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from roundsman import MCP, Agent, Model, Say, Scripted
-from roundsman_kit import TestFleet
+from roundsman_kit.testing import TestFleet
 from tests.mcp.http_server import Site
 
 PLAIN_SERVER = Path(__file__).with_name("plain_server.py")

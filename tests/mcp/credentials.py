@@ -1,16 +1,16 @@
 """Puts credentials in the vault, as `roundsman vault set` does."""
 
-from roundsman.credentials import Credential, OAuthClient
-from roundsman.settings import Settings
-from roundsman.store.connection import finish
-from roundsman.store.vault import Cipher, Vault
+from roundsman.runtime.credentials import Credential, OAuthClient
+from roundsman.runtime.settings import Settings
+from roundsman.store.access.vault import Cipher, Vault
+from roundsman.store.redis.connection import finish
 
 ACME, GLOBEX, REFRESH = "acme-sEcReT/1", "globex-sEcReT/2", "first-rt-sEcReT"
 
 
 def put(store, tenant, server, token=None, **fields):
     entry = Cipher(Settings()).seal(tenant, server, Credential(access_token=token, **fields), 0)
-    finish(Vault(store.link).put(entry))
+    finish(Vault(store.db).put(entry))
     return entry
 
 

@@ -11,13 +11,13 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from roundsman import MCP, Call
-from roundsman.store.connection import BlockingConnection, finish
+from roundsman.store.access.vault import Vault
 from roundsman.store.formats import dump
 from roundsman.store.keys import scope_of
-from roundsman.store.link import Link
+from roundsman.store.redis.connection import BlockingConnection, finish
+from roundsman.store.redis.database import Database
 from roundsman.store.store import Store
-from roundsman.store.vault import Vault
-from roundsman_kit import TestFleet
+from roundsman_kit.testing import TestFleet
 from tests.mcp.credentials import ACME, GLOBEX, put, put_oauth
 from tests.mcp.http_server import Raw, Site, raising
 from tests.mcp.plain_server import text
@@ -50,7 +50,7 @@ def test_a_run_goes_on_once_its_tenant_has_a_good_credential(fleet_of, site):
     packet = fleet.resolve(packet, "resume")
     assert packet.reason == "review_required"
 
-    finish(Vault(fleet._store.link).remove("acme", site.url))
+    finish(Vault(fleet._store.db).remove("acme", site.url))
     assert fleet.resolve(packet, "approve").actions[0].status == "failed"
     assert not any(call.token for call in site.calls)
 
@@ -82,7 +82,7 @@ def test_a_redirect_carries_no_credential_elsewhere(fleet_of, site, to):
 def test_a_ciphertext_opens_nowhere_else(fleet_of, site, stolen_from, relabelled):
     fleet = fleet_of([], MCP("s", url=site.url))
     owner = ("globex", site.url) if stolen_from == "tenant" else ("acme", "https://example.com")
-    entry, link = put(fleet._store, *owner, GLOBEX), fleet._store.link
+    entry, link = put(fleet._store, *owner, GLOBEX), fleet._store.db
     if relabelled:
         entry = entry.model_copy(update={"tenant": "acme", "server": site.url})
     finish(link.connection.call("HSET", link.key("vault", scope_of("acme")), site.url, dump(entry)))
@@ -112,7 +112,7 @@ def test_a_server_that_echoes_credentials_leaks_them_nowhere(
     class OnRedis(TestFleet):
         def _open_store(self):
             connection = BlockingConnection.to(own_server.url)
-            return Store(Link(connection, os.urandom(4).hex(), self._clock))
+            return Store(Database(connection, os.urandom(4).hex(), self._clock))
 
     def echo():
         known = [ACME, *site.issued, *site.refresh_tokens, "client-sEcReT"]

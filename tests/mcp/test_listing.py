@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from roundsman import MCP, Call, Deny, Limits, SetupError, tool
-from roundsman.store.connection import finish
-from roundsman_worker.hands.mcp.catalogue import portable_name
+from roundsman.store.redis.connection import finish
+from roundsman_worker.tools.mcp.catalogue import portable_name
 from tests.mcp.http_server import Raw, raising
 from tests.mcp.plain_server import text
 from tests.support.processes import free_port

@@ -8,11 +8,11 @@ from contextlib import suppress
 import psutil
 
 from roundsman import MCP, Call
-from roundsman.settings import Settings
+from roundsman.runtime.settings import Settings
 from roundsman.store.store import Store
-from roundsman_worker.hands.keyring import Keyring
-from roundsman_worker.hands.mcp.catalogue import read_pages
-from roundsman_worker.hands.mcp.server import Server
+from roundsman_worker.tools.credentials import Credentials
+from roundsman_worker.tools.mcp.catalogue import read_pages
+from roundsman_worker.tools.mcp.server import Server
 from tests.mcp.credentials import ACME
 from tests.mcp.plain_server import text
 from tests.support.processes import ROUNDSMAN, Fleet, until
@@ -69,7 +69,7 @@ def test_reads_share_a_connection_and_run_together(play, site):
 def test_more_tenants_than_connections_take_turns(site, server):
     async def crowd():
         store = Store.open(settings)
-        shop = Server(MCP("s", url=site.url, max_connections=3), Keyring(store, settings), ())
+        shop = Server(MCP("s", url=site.url, max_connections=3), Credentials(store, settings), ())
         try:
             return await asyncio.gather(*(shop.ask(t, read_pages, reach_s=60) for t in tenants))
         finally:

@@ -8,11 +8,11 @@ import threading
 import pytest
 
 from roundsman import MCP, Call, ToolError
-from roundsman.settings import Settings
-from roundsman.store.connection import finish
+from roundsman.runtime.settings import Settings
+from roundsman.store.access.vault import Vault
+from roundsman.store.redis.connection import finish
 from roundsman.store.store import Store
-from roundsman.store.vault import Vault
-from roundsman_worker.hands.keyring import Keyring
+from roundsman_worker.tools.credentials import Credentials
 from tests.mcp.credentials import ACME, GLOBEX, REFRESH, put, put_oauth
 from tests.mcp.http_server import Raw, raising
 from tests.support.processes import until
@@ -88,7 +88,7 @@ class Workers:
 
     async def token(self):
         store = Store.open(self.settings)
-        keyring = Keyring(store, self.settings)
+        keyring = Credentials(store, self.settings)
         try:
             credential = await keyring.credential("acme", self.site.url)
             return credential and credential.access_token
@@ -125,7 +125,7 @@ def test_a_caller_that_gives_up_does_not_lose_the_new_token(workers, site):
 
 
 def test_a_refresh_does_not_bring_back_what_was_erased(workers, server, site):
-    vault = Vault(workers.store.link)
+    vault = Vault(workers.store.db)
     other = put(workers.store, "globex", site.url, GLOBEX)
     assert workers.race(2, lambda tasks: finish(vault.erase("acme"))) == [None, None]
     assert finish(vault.all()) == [other]
@@ -138,7 +138,7 @@ def test_a_refresh_does_not_overwrite_a_newer_credential(workers, site):
 
 
 def test_the_claim_of_a_dead_worker_expires(workers, site):
-    vault = Vault(workers.store.link)
+    vault = Vault(workers.store.db)
     assert finish(vault.claim_refresh(finish(vault.get("acme", site.url)), "dead", 200))
     assert workers.race(1, lambda tasks: None) == site.issued
 

@@ -5,10 +5,10 @@ import pytest
 from typer.testing import CliRunner
 
 from roundsman import Rejected
-from roundsman.settings import Settings
-from roundsman.store.connection import finish
+from roundsman.runtime.settings import Settings
+from roundsman.store.access.vault import Cipher, Vault
+from roundsman.store.redis.connection import finish
 from roundsman.store.store import Store
-from roundsman.store.vault import Cipher, Vault
 from roundsman_kit.cli.vault import app
 from tests.mcp.credentials import ACME, REFRESH
 
@@ -25,7 +25,7 @@ def vault(server, monkeypatch):
         return CliRunner().invoke(app, arguments, input=input, catch_exceptions=False).output
 
     store = Store.open(Settings(), blocking=True)
-    run.stored = lambda: Cipher(Settings()).open("acme", URL, finish(Vault(store.link).all())[0])
+    run.stored = lambda: Cipher(Settings()).open("acme", URL, finish(Vault(store.db).all())[0])
     yield run
     finish(store.close())
 

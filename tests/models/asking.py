@@ -2,7 +2,7 @@
 
 import pytest
 
-from roundsman.core.transcript import ToolDefinition, ToolResult, UserText
+from roundsman.core.log.transcript import ToolDefinition, ToolResult, UserText
 from roundsman_worker.models.contract import ModelError, Request
 
 QUESTION = UserText(text="Where is order 7?")

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from roundsman.core.transcript import ToolCall, Turn, UserText
+from roundsman.core.log.transcript import ToolCall, Turn, UserText
 from roundsman_worker.models.think_tags import ThinkTags
 from tests.models.asking import answered
 from tests.support.provider import Answer, Failure, Raw

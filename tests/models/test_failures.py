@@ -6,14 +6,14 @@ from typing import get_args
 
 import pytest
 
+from roundsman.core.log.transcript import ModelErrorKind
 from roundsman.core.model import Model
-from roundsman.core.trouble import Trouble
 from roundsman_worker.models.errors import MAX_RETRY_AFTER_S, Complaint
 from tests.support.provider import Answer, Failure, Raw
 
 
 def test_each_http_error_is_classified_free_and_not_retried(ask, provider, protocol):
-    troubles = get_args(Trouble)
+    troubles = get_args(ModelErrorKind)
     provider.play([Failure(trouble, headers={"Retry-After": "7"}) for trouble in troubles])
     errors = [ask.failing(provider.model(protocol)) for _ in troubles]
     assert [(e.trouble, e.billed, e.retry_after_s) for e in errors] == [

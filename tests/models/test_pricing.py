@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from roundsman.core.errors import SetupError
+from roundsman.core.log.transcript import Usage
 from roundsman.core.model import Model, Price
-from roundsman.core.transcript import Usage
 from roundsman_worker.models.pricing import complete, cost_micros, dearest_rates
 from roundsman_worker.models.usage import anthropic_usage, openai_usage
 

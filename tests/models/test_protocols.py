@@ -4,7 +4,15 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from roundsman.core.transcript import Text, Thinking, ToolCall, ToolResult, Turn, Usage, UserText
+from roundsman.core.log.transcript import (
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+    Turn,
+    Usage,
+    UserText,
+)
 from tests.models.asking import answered
 from tests.support.provider import PROTOCOLS, Answer, Call, Said, Tokens
 

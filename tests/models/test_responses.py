@@ -1,6 +1,6 @@
 import pytest
 
-from roundsman.core.transcript import UserText
+from roundsman.core.log.transcript import UserText
 from tests.models.asking import answered
 from tests.support.provider import Answer, Call, Failure, Provider, Raw
 

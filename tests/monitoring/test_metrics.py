@@ -4,10 +4,10 @@ import subprocess
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from roundsman.core.histograms import observed
-from roundsman.core.room import Room
-from roundsman.core.states import REASONS
-from roundsman.store.replies import Census
+from roundsman.core.log.states import REASONS
+from roundsman.core.rules.capacity import StoreMemory
+from roundsman.core.views.metrics import observed
+from roundsman.store.runs.header import FleetStats
 from roundsman_dispatcher.metrics import exposition
 from tests.support.processes import ROOT, http_get, until
 
@@ -62,10 +62,10 @@ def test_buckets_are_cumulative_and_include_their_bound():
     for ms in (5, 6, 2_000_000):
         for series, amount in observed("round", "a", ms):
             counters[series] = counters.get(series, 0) + amount
-    census = Census(counters, ["a"], [], [], {}, True, [], 0, Room())
+    stats = FleetStats(counters, ["a"], [], [], {}, True, [], 0, StoreMemory())
     found = {
         sample.labels.get("le", sample.name): sample.value
-        for sample in samples(exposition(census).decode())
+        for sample in samples(exposition(stats).decode())
         if sample.name.startswith("roundsman_round_seconds")
     }
     assert [found[bound] for bound in ("0.005", "0.025", "1800.0", "+Inf")] == [1, 2, 2, 3]

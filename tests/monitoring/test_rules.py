@@ -4,7 +4,7 @@ import subprocess
 import pytest
 import yaml
 
-from roundsman.core.states import REASONS
+from roundsman.core.log.states import REASONS
 from tests.monitoring.deployed import ALERTS, RULES
 from tests.support.processes import ROOT
 

@@ -1,10 +1,10 @@
 """Northstar with its real limits, watched from outside: at the model and at the library."""
 
 from roundsman import Say, Scripted
-from roundsman_kit import TestFleet
 from roundsman_kit.northstar import CASES, northstar
 from roundsman_kit.northstar.scripts import next_step
 from roundsman_kit.northstar.world import Library
+from roundsman_kit.testing import TestFleet
 
 CASE = {case.name: case for case in CASES}
 

@@ -1,10 +1,10 @@
 import pytest
 
 from roundsman import Agent, Call
-from roundsman_kit import TestFleet
 from roundsman_kit import northstar as app
 from roundsman_kit.northstar import world
 from roundsman_kit.northstar.scripts import cite, look_for
+from roundsman_kit.testing import TestFleet
 
 
 def test_the_app_serves_one_agent_which_completes_with_no_data():

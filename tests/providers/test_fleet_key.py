@@ -7,11 +7,11 @@ import pytest
 from typer.testing import CliRunner
 
 from roundsman.core.errors import Rejected, SetupError
-from roundsman.credentials import Credential
-from roundsman.settings import Settings
-from roundsman.store.connection import finish
+from roundsman.runtime.credentials import Credential
+from roundsman.runtime.settings import Settings
+from roundsman.store.access.vault import Cipher, Vault
+from roundsman.store.redis.connection import finish
 from roundsman.store.store import Store
-from roundsman.store.vault import Cipher, Vault
 from roundsman_kit.cli.vault import app
 from roundsman_worker.sealing import Sealer
 from tests.support.processes import until
@@ -37,7 +37,7 @@ class Site:
         return CliRunner().invoke(app, arguments, input, env, catch_exceptions=False).output
 
     def token(self, key):
-        entry = finish(Vault(self.store.link).get("acme", "shop"))
+        entry = finish(Vault(self.store.db).get("acme", "shop"))
         return Cipher(self.under(key)).open("acme", "shop", entry).access_token
 
 
@@ -65,7 +65,7 @@ def test_of_workers_that_start_at_once_with_different_keys_one_joins(site, serve
         return sorted(type(outcome).__name__ for outcome in outcomes)
 
     assert asyncio.run(race()) == ["Sealer", "SetupError", "SetupError"]
-    assert server.redis.get(site.store.link.key("key_check")).startswith(b'{"format":')
+    assert server.redis.get(site.store.db.key("key_check")).startswith(b'{"format":')
     assert OLD not in server.stored_text()
 
 
@@ -73,12 +73,12 @@ def test_no_credential_is_stored_under_another_key(site):
     site.join(OLD)
     with pytest.raises(SetupError, match="ROUNDSMAN_SECRET_KEY"):
         site.vault(NEW, "set", "acme", "shop", input=TOKEN)
-    assert finish(Vault(site.store.link).all()) == []
+    assert finish(Vault(site.store.db).all()) == []
 
 
 def test_a_fleet_with_no_check_value_takes_the_key_that_opens_its_vault(site):
     entry = Cipher(site.under(OLD)).seal("acme", "shop", Credential(access_token=TOKEN), 0)
-    finish(Vault(site.store.link).put(entry))
+    finish(Vault(site.store.db).put(entry))
     with pytest.raises(SetupError, match="ROUNDSMAN_SECRET_KEY"):
         site.join(NEW)
     site.join(OLD)

@@ -8,11 +8,11 @@ import pytest
 from pydantic import BaseModel, Secret, SecretStr
 
 from roundsman import Agent, Deny, Progress, Rejected, ToolError, TransientError, tool
-from roundsman.settings import Settings
-from roundsman.store.connection import BlockingConnection
-from roundsman.store.link import Link
+from roundsman.runtime.settings import Settings
+from roundsman.store.redis.connection import BlockingConnection
+from roundsman.store.redis.database import Database
 from roundsman.store.store import Store
-from roundsman_kit import TestFleet
+from roundsman_kit.testing import TestFleet
 from roundsman_worker.sealing import Sealer
 from tests.support.provider import PROTOCOLS, Answer, Call, Failure
 
@@ -34,7 +34,7 @@ def watched(own_server, provider, caplog, monkeypatch):
 
     class OnRedis(TestFleet):
         def _open_store(self):
-            return Store(Link(BlockingConnection.to(own_server.url), "leaks", self._clock))
+            return Store(Database(BlockingConnection.to(own_server.url), "leaks", self._clock))
 
     def build(*tools, protocol="openai-chat", **settings):
         model = provider.model(protocol, api_key_env="MODEL_CREDENTIAL")

@@ -3,7 +3,7 @@
 import pytest
 
 from roundsman import Agent, Limits, Model, Price, Rejected, SetupError, tool
-from roundsman_kit import TestFleet
+from roundsman_kit.testing import TestFleet
 from tests.support.provider import PROTOCOLS, Answer, Call, Failure, Tokens
 
 DEAR = {"price": Price(input=10, output=100)}

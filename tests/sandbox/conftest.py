@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from roundsman import Agent, Limits, Say, Scripted
-from roundsman_kit import TestFleet
+from roundsman_kit.testing import TestFleet
 from tests.sandbox.props import TOKEN, script_of
 from tests.support.git_server import GitServer
 

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from roundsman import Call, Scripted
-from roundsman_kit import TestFleet
+from roundsman_kit.testing import TestFleet
 from tests.sandbox.props import COMMIT, TOKEN, push_to, script_of
 from tests.support.git_server import GitServer
 from tests.support.processes import ROOT

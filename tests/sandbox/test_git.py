@@ -5,10 +5,10 @@ import base64
 import pytest
 
 from roundsman import Call, Repository, Sandbox, SetupError
-from roundsman.credentials import Credential
-from roundsman.settings import Settings
-from roundsman.store.connection import finish
-from roundsman.store.vault import Cipher, Vault
+from roundsman.runtime.credentials import Credential
+from roundsman.runtime.settings import Settings
+from roundsman.store.access.vault import Cipher, Vault
+from roundsman.store.redis.connection import finish
 from tests.sandbox.props import COMMIT, TOKEN, after, printed, push_to
 from tests.support.git_server import GitServer, git
 
@@ -167,7 +167,7 @@ def test_a_token_from_the_vault_serves_its_own_tenant_alone(fleet_of, origin, mo
     monkeypatch.setenv("ROUNDSMAN_SECRET_KEY", "k" * 32)
     fleet = fleet_of(Sandbox(repository=Repository(origin.url, vault=True)), "cat notes.txt")
     entry = Cipher(Settings.load()).seal("acme", origin.url, Credential(access_token=TOKEN), 0)
-    finish(Vault(fleet._store.link).put(entry))
+    finish(Vault(fleet._store.db).put(entry))
     assert fleet.run("Go.", tenant="acme").actions[0].result == printed("one\n")
     assert "has no credential" in fleet.run("Go.", tenant="other").actions[0].error
 

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from roundsman_worker.hands.sandbox.custody import LOST
+from roundsman_worker.tools.sandbox.manager import LOST
 from tests.sandbox.props import COMMIT, TOKEN, is_running, printed, workspaces_in
 from tests.support.processes import PATIENCE_S, Fleet, until
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from roundsman import Call, Resources, Sandbox, SetupError
-from roundsman_worker.hands.sandbox import mounts, watch
+from roundsman_worker.tools.sandbox import mounts, watch
 from tests.sandbox.props import after, is_running, printed
 from tests.support.processes import until
 

@@ -7,12 +7,12 @@ import subprocess
 import pytest
 
 from roundsman import Agent, Call, Sandbox, Say, Scripted, tool
-from roundsman.store.connection import finish
+from roundsman.store.redis.connection import finish
 from roundsman.toolsets.sandbox import Driver, SandboxLost
-from roundsman_worker.hands import sandbox
-from roundsman_worker.hands.sandbox import host
-from roundsman_worker.hands.sandbox.custody import LOST
-from roundsman_worker.hands.sandbox.processes import remove_tree
+from roundsman_worker.tools import sandbox
+from roundsman_worker.tools.sandbox import host
+from roundsman_worker.tools.sandbox.manager import LOST
+from roundsman_worker.tools.sandbox.processes import remove_tree
 from tests.sandbox.props import after, printed, script_of
 from tests.support.processes import until
 
@@ -88,7 +88,7 @@ def test_it_is_kept_for_a_message_but_not_once_the_run_has_left_the_store(fleet_
     *_, in_held, in_brief = fleet.send(packet, "Once more.").actions
     assert (in_held.status, in_brief.error) == ("succeeded", LOST)
 
-    link = fleet._store.link
+    link = fleet._store.db
     finish(link.connection.call("DEL", link.key("run", packet.run_id)))
     until(lambda: not kept.exists(), "the sweep")
 

@@ -3,13 +3,13 @@ from pathlib import Path
 import pytest
 
 from roundsman import Agent, Call, Repository, Resources, Sandbox, Scripted, SetupError
-from roundsman_worker.roster import Served
+from roundsman_worker.agents import LoadedAgent
 from tests.sandbox.props import printed, script_of
 
 
 def test_each_sandbox_has_its_own_tools_and_shell_takes_one_argument():
     tools = [Sandbox(), Sandbox("docs", repository=Repository("https://example.com/docs.git"))]
-    served = {t.name: t for t in Served(Agent("a", model=Scripted([]), tools=tools)).tools}
+    served = {t.name: t for t in LoadedAgent(Agent("a", model=Scripted([]), tools=tools)).tools}
     plain = ["shell", "read_file", "write_file", "edit_file"]
     assert list(served) == [*plain, *(f"docs_{n}" for n in [*plain, "git_pull", "git_push"])]
     assert served["shell"].definition.parameters["required"] == ["command"]

@@ -1,8 +1,8 @@
 """The agents under test: each effect class, near and far; a policy; sub-agents; priced models."""
 
 from roundsman import Agent, Allow, Deny, Limits, Model, Price, Progress, ToolContext, tool
-from roundsman.settings import Settings
-from roundsman_worker.roster import Roster
+from roundsman.runtime.settings import Settings
+from roundsman_worker.agents import AgentRegistry
 from tests.simulation.world import TOOL_MICROS, TOOL_TIMEOUT_S
 
 NEEDS_APPROVAL_USD = 100
@@ -77,7 +77,9 @@ class App:
         self.clerk = _agent("clerk", LARGE, *tools, fallback=[SMALL], done_when=_every_item_done)
         self.talker = _agent("talker", LARGE, *tools)
         roots = [self.clerk, self.talker]
-        self.home, self.far = (Roster(roots, Settings.load(), queues) for queues in ([], [FAR]))
+        self.home, self.far = (
+            AgentRegistry(roots, Settings.load(), queues) for queues in ([], [FAR])
+        )
 
 
 LARGE = _model("large", Price(input=3, output=15))

@@ -7,14 +7,14 @@ from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 
 from roundsman import AsyncClient, StoreUnavailable
-from roundsman.scrubbing import Scrubber
-from roundsman.store.link import Link
+from roundsman.runtime.scrubbing import Scrubber
+from roundsman.store.redis.database import Database
 from roundsman.store.store import Store
-from roundsman_dispatcher.tick import Desk, tick
-from roundsman_dispatcher.upkeep import REPORTER_TERM_MS, STALL_MS
-from roundsman_worker.leases import Leases
-from roundsman_worker.round import play_round
-from roundsman_worker.workplace import OUTAGE_PAUSE_S, Workplace, through_outage
+from roundsman_dispatcher.scheduler.loop import REPORTER_TERM_MS, STALL_MS
+from roundsman_dispatcher.scheduler.tick import DispatcherContext, tick
+from roundsman_worker.round import run_round
+from roundsman_worker.round.context import OUTAGE_PAUSE_S, WorkerContext, retry_store
+from roundsman_worker.round.heartbeat import Leases
 from tests.simulation.broker import Broker
 from tests.simulation.faults import LEASE_S
 from tests.simulation.network import Network
@@ -37,7 +37,7 @@ class Cluster:
         self.timeline = Timeline(month_left_s)
         self.network = Network(connection, self.timeline, faults)
         self.broker = Broker(self.timeline, faults)
-        self.sound_store = Store(Link(connection, "sim", self.timeline))
+        self.sound_store = Store(Database(connection, "sim", self.timeline))
         """For looking on: it meets no fault, and leaves no trace in the history."""
         self.workers = {}
         """The roster of each process that was ever a worker."""
@@ -45,7 +45,7 @@ class Cluster:
 
     @contextmanager
     def running(self):
-        self.sound_store.link.connection.ask("FLUSHALL")
+        self.sound_store.db.connection.ask("FLUSHALL")
         try:
             with _product_log(self.timeline):
                 yield self
@@ -56,8 +56,8 @@ class Cluster:
         def random_hex(size):
             return self.faults.dice.randbytes(size).hex()
 
-        prefix = self.sound_store.link.prefix
-        return Store(Link(way or self.network, prefix, self.timeline, random_hex))
+        prefix = self.sound_store.db.prefix
+        return Store(Database(way or self.network, prefix, self.timeline, random_hex))
 
     def supervise(self, role, main):
         """Run `main` in a new process, and in another after each crash."""
@@ -80,7 +80,7 @@ class Cluster:
         return self.one_machine and worker in dead
 
     async def until_nothing_is_due(self):
-        link = self.sound_store.link
+        link = self.sound_store.db
         while not (
             await self.network.outages.keeps_all_so_far()
             and not link.connection.ask("ZCARD", link.key("due"))
@@ -89,10 +89,10 @@ class Cluster:
 
     async def _dispatch(self):
         store, process = self.connect(), here()
-        desk = Desk(store, self.broker.send, AGENT_GRACE_MS)
+        desk = DispatcherContext(store, self.broker.send, AGENT_GRACE_MS)
         wake = self.network.bell(FREE_WORK, _frees_work)
-        await through_outage(lambda: store.fleet.claim_reporting(process.name, REPORTER_TERM_MS))
-        await through_outage(store.fleet.census)
+        await retry_store(lambda: store.fleet.claim_reporting(process.name, REPORTER_TERM_MS))
+        await retry_store(store.fleet.stats)
         while True:
             try:
                 due_ms = await tick(desk, next_within_ms=IDLE_S * 1000 + STALL_MS)
@@ -129,7 +129,7 @@ class Worker:
 
     async def serve(self):
         cluster, process = self._cluster, here()
-        place = self._place = Workplace(
+        place = self._place = WorkerContext(
             store=cluster.connect(),
             roster=self._roster,
             providers=self._provider,
@@ -141,7 +141,7 @@ class Worker:
         process.on_sigterm, self._seat.process = self._begin_drain, process
         cluster.workers[process] = self._release
         cluster.timeline.new_process("watchdog").spawn(self._watch(process))
-        await through_outage(lambda: place.leases.offer(place.store))
+        await retry_store(lambda: place.leases.offer(place.store))
         process.spawn(self._beat())
         await self._consume()
 
@@ -156,7 +156,7 @@ class Worker:
         while not self._place.draining:
             if len(self._rounds) < self._slots and (message := broker.take(self._queues)):
                 run_id, version, _ = message
-                self._rounds.add(task := here().spawn(play_round(self._place, run_id, version)))
+                self._rounds.add(task := here().spawn(run_round(self._place, run_id, version)))
                 task.add_done_callback(self._free_slot)
             else:
                 await self._bell.wait()

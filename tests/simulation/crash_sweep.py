@@ -6,11 +6,11 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from roundsman import Agent, Scripted
-from roundsman.settings import Settings
-from roundsman.store.connection import finish
+from roundsman.runtime.settings import Settings
+from roundsman.store.redis.connection import finish
 from roundsman_kit.northstar import northstar
 from roundsman_kit.northstar.world import Library
-from roundsman_worker.roster import Roster
+from roundsman_worker.agents import AgentRegistry
 from tests.simulation.agents import FAR
 from tests.simulation.cluster import Cluster
 from tests.simulation.evidence import Stored, micros
@@ -79,7 +79,7 @@ class Sweep:
         self._connection, self._case = connection, case
         self._attempts, self._scripted_turns = [], []
         agent, queues = self._watched(case.agent), ["default", *[FAR] * case.goes_far]
-        self._rosters = [Roster([agent], Settings.load(), [queue]) for queue in queues]
+        self._rosters = [AgentRegistry([agent], Settings.load(), [queue]) for queue in queues]
 
     def play(self, crash_at=None):
         case, faults = self._case, OneCrash(self._case, crash_at)

@@ -7,13 +7,13 @@ from functools import cached_property
 from roundsman import AsyncRunHandle, Event, Packet
 from roundsman.core.log import Record
 from roundsman.core.money import MICROS_PER_USD
-from roundsman.core.run import Run
-from roundsman.scrubbing import Scrubber
-from roundsman.store.connection import finish
+from roundsman.core.state.run import Run
+from roundsman.runtime.scrubbing import Scrubber
 from roundsman.store.formats import parse
 from roundsman.store.journal import read_run
-from roundsman.store.link import pairs
-from roundsman.store.replies import Header
+from roundsman.store.redis.connection import finish
+from roundsman.store.redis.wire import pairs
+from roundsman.store.runs.header import RunHeader
 
 SCHEDULED = ("queued", "turns", "parked", "admitted", "children")
 
@@ -24,7 +24,7 @@ def micros(usd):
 
 @dataclass(frozen=True)
 class StoredRun:
-    header: Header
+    header: RunHeader
     replayed: Run
     versions: list[int]
     timed_entries: list
@@ -67,9 +67,9 @@ class Stored:
 
     @classmethod
     async def read(cls, store, with_runs=True):
-        call, key = store.link.connection.call, store.link.key
+        call, key = store.db.connection.call, store.db.key
         counters = pairs(await call("HGETALL", key("counters")))
-        names = sorted(await call("KEYS", f"{store.link.prefix}:*"))
+        names = sorted(await call("KEYS", f"{store.db.prefix}:*"))
 
         def ids_of(kind):
             start = key(kind, "")
@@ -123,6 +123,6 @@ class Headcount:
 
 
 async def _ids(store, name, start=""):
-    found = await store.link.connection.call("KEYS", store.link.key(name, f"{start}*"))
-    ids = (key.removeprefix(store.link.key(name, "")) for key in found)
+    found = await store.db.connection.call("KEYS", store.db.key(name, f"{start}*"))
+    ids = (key.removeprefix(store.db.key(name, "")) for key in found)
     return sorted(ids, key=lambda id: (len(id), id))

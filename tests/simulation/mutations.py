@@ -4,22 +4,25 @@ import hashlib
 from contextlib import ExitStack, nullcontext
 from unittest.mock import patch
 
-from roundsman.core import budget, resolutions
-from roundsman.scrubbing import Scrubber
-from roundsman.store import link
-from roundsman.store.scripts import Script
+from roundsman.core.rules import handoffs, holds
+from roundsman.runtime.scrubbing import Scrubber
+from roundsman.store.redis import database
+from roundsman.store.redis.scripts import Script
+from roundsman_dispatcher.console.packets import act
 from roundsman_worker import round as playing
-from roundsman_worker.steps import act, execute, validate
+from roundsman_worker.round import execute, verdicts
 from tests.simulation.network import Network
 
 
 def _edit_lua(name, old, new):
-    load = link.script
+    load = database.script
     source = load(name, with_flags=True).source
     assert source.count(old) == 1, f"{name}.lua no longer has {old!r}"
     source = source.replace(old, new)
     edited = Script(source, hashlib.sha1(source.encode()).hexdigest())
-    return patch.object(link, "script", lambda n, **how: edited if n == name else load(n, **how))
+    return patch.object(
+        database, "script", lambda n, **how: edited if n == name else load(n, **how)
+    )
 
 
 def _together(*patches):
@@ -50,14 +53,14 @@ def _stored_intent():
 def _reservation():
     """A model is called while any money is left, and nothing is held for the call."""
 
-    class Free(budget.Quote):
+    class Free(holds.Quote):
         def micros(self, output_cap):
             return 0 if output_cap == self.output_cap else 1
 
         def cap_within(self, micros):
             return self.output_cap
 
-    return patch.object(budget, "Quote", Free)
+    return patch.object(holds, "Quote", Free)
 
 
 def _shared_holds():
@@ -72,9 +75,9 @@ def _cascade():
 
 def _approval():
     async def allow(round, call):
-        return validate.ALLOW
+        return verdicts.ALLOW
 
-    return patch.object(validate, "_ask_approval", allow)
+    return patch.object(verdicts, "_ask_approval", allow)
 
 
 def _scrubbing():
@@ -100,7 +103,7 @@ def _write_order():
 
 def _settling():
     """A person may say that a call did not happen while it is still running."""
-    return patch.object(resolutions, "check_stopped", lambda packet, decision: None)
+    return patch.object(handoffs, "check_stopped", lambda packet, decision: None)
 
 
 def _routing():
@@ -112,13 +115,13 @@ def _pinned_defaults():
     """An approved call runs with the defaults of whichever worker makes it."""
 
     def with_own_defaults(round, action):
-        call = validate.parse_call(round, action)
-        if isinstance(call, validate.Valid):
+        call = verdicts.parse_call(round, action)
+        if isinstance(call, verdicts.Valid):
             written = {name: call.given[name] for name in action.call.arguments}
             call.arguments = call.tool.signature.read(written)
         return call
 
-    return patch.object(act, "parse_call", with_own_defaults)
+    return patch.object(verdicts, "parse_call", with_own_defaults)
 
 
 SAFEGUARDS = {

@@ -11,7 +11,7 @@ from redis.exceptions import NoScriptError
 
 from roundsman import StoreUnavailable
 from roundsman.core.values import digest
-from roundsman.store import link
+from roundsman.store.redis import database
 from tests.simulation.outages import Outages
 from tests.simulation.timeline import here
 
@@ -25,7 +25,7 @@ LATEST_ARRIVAL_S = 5
 
 
 def script(name):
-    return link.script(name, with_flags=True)
+    return database.script(name, with_flags=True)
 
 
 def is_write(name):
@@ -59,7 +59,7 @@ class Command:
     @property
     def grants(self):
         """Whether it asked for a lease and took it, which a run's first round need not do."""
-        return self.name == "lease" and link.pairs(self.answer or []).get("place") == "leased"
+        return self.name == "lease" and database.pairs(self.answer or []).get("place") == "leased"
 
     def __str__(self):
         facts = [

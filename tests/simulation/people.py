@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from roundsman import Packet, Rejected, StoreUnavailable
-from roundsman_worker.workplace import through_outage
+from roundsman_worker.round.context import retry_store
 from tests.simulation.timeline import here, nap
 
 MOST_HANDOFFS_SENT_ON = 4
@@ -33,7 +33,7 @@ async def submit(client, agent, prompt, **terms):
     """Keep trying under one key, as a backend should."""
     while True:
         try:
-            return await through_outage(
+            return await retry_store(
                 lambda: client.submit(agent, prompt, idempotency_key=prompt, **terms)
             )
         except Rejected as refusal:
@@ -70,7 +70,7 @@ class People:
         tenants = self._cluster.connect().tenants
         for tenant, its_caps in caps.items():
             if its_caps:
-                await through_outage(partial(tenants.set, tenant, **its_caps))
+                await retry_store(partial(tenants.set, tenant, **its_caps))
 
     async def _own(self, job):
         await asyncio.sleep(job.submit_at_s)
@@ -86,7 +86,7 @@ class People:
         outages = self._cluster.network.outages
         while True:
             all_sent, losses = sender.done(), outages.losses
-            packet = await through_outage(run.packet) or await self._handoff_below(job)
+            packet = await retry_store(run.packet) or await self._handoff_below(job)
             if packet is None or (packet.final and not all_sent):
                 await nap(bell, LOOK_AGAIN_S)
             elif packet.final or self._is_left_alone(job, packet):
@@ -102,7 +102,7 @@ class People:
                 await _until_done([self._start(self._decide(packet, weary)) for _ in range(racers)])
 
     async def _handoff_below(self, job):
-        listed = await through_outage(self._cluster.client.handoffs) if job.tree[1:] else []
+        listed = await retry_store(self._cluster.client.handoffs) if job.tree[1:] else []
         return next((p for p in listed if p.parent_id and job.includes(p.prompt)), None)
 
     def _is_left_alone(self, job, packet):
@@ -118,7 +118,7 @@ class People:
     async def _cancel(self, job, run, after_s):
         await asyncio.sleep(after_s)
         self.cancels.setdefault(job.name, False)
-        if await through_outage(run.cancel):
+        if await retry_store(run.cancel):
             self.cancels[job.name] = True
 
     async def _decide(self, packet, weary):
@@ -151,7 +151,7 @@ class People:
 
     async def _is_told_to_wait(self, decision):
         runs = self._cluster.connect().runs
-        packets = await through_outage(partial(runs.packets, [decision.packet.id]))
+        packets = await retry_store(partial(runs.packets, [decision.packet.id]))
         return any(
             a.id == decision.action.id and a.may_still_act for p in packets for a in p.actions
         )
@@ -198,7 +198,7 @@ class People:
 async def _is_taken(run, text):
     """A run that is being stopped takes no message."""
     try:
-        await through_outage(partial(run.send, text, idempotency_key=text))
+        await retry_store(partial(run.send, text, idempotency_key=text))
     except Rejected as refusal:
         if refusal.code != "stopped":
             raise

@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 
-from roundsman.core.transcript import Text, ToolCall, ToolResult, Turn, Usage
+from roundsman.core.log.transcript import Text, ToolCall, ToolResult, Turn, Usage
 from roundsman_worker.models.contract import ModelError, Reply
 from tests.simulation.agents import NEW_TOOL
 from tests.simulation.timeline import here

@@ -6,7 +6,7 @@ import traceback
 from collections import Counter
 from dataclasses import dataclass
 
-from roundsman.store.connection import finish
+from roundsman.store.redis.connection import finish
 from tests.simulation import hazard_checks, sharing_checks  # noqa: F401 (they register them)
 from tests.simulation.agents import FAR, NEW, NEW_FEE, NEW_TOOL, OLD
 from tests.simulation.checks import Aftermath

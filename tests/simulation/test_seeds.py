@@ -8,7 +8,7 @@ from random import Random
 
 import pytest
 
-from roundsman.core.states import RESOLUTIONS
+from roundsman.core.log.states import RESOLUTIONS
 from tests.simulation.agents import NEEDS_APPROVAL_USD
 from tests.simulation.faults import CHANCES
 from tests.simulation.mutations import without

@@ -10,7 +10,7 @@ import itertools
 import math
 from collections import Counter
 
-from roundsman.store.clock import Clock
+from roundsman.store.redis.clock import Clock
 
 NEW_MONTH_MS = 1_801_440_000_000
 DAY_S = 86_400

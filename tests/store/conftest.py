@@ -5,13 +5,13 @@ import os
 import pytest
 
 from roundsman import Agent, Client, Say, Scripted
-from roundsman.store.clock import SetClock
-from roundsman.store.connection import BlockingConnection, finish
 from roundsman.store.journal import Journal, read_run
-from roundsman.store.link import Link
+from roundsman.store.redis.clock import SetClock
+from roundsman.store.redis.connection import BlockingConnection, finish
+from roundsman.store.redis.database import Database
 from roundsman.store.store import Store
-from roundsman_dispatcher.tick import Desk, tick
-from roundsman_worker.roster import Served
+from roundsman_dispatcher.scheduler.tick import DispatcherContext, tick
+from roundsman_worker.agents import LoadedAgent
 
 LEASE_MS = 6000
 GRACE_MS = 3_600_000
@@ -22,10 +22,12 @@ class Bench:
 
     def __init__(self, url):
         self.clock = SetClock()
-        self.link = Link(BlockingConnection.to(url), f"test-{os.urandom(4).hex()}", self.clock)
+        self.link = Database(BlockingConnection.to(url), f"test-{os.urandom(4).hex()}", self.clock)
         self.store = Store(self.link)
         self.client = Client(store=self.store)
-        finish(self.store.fleet.offer([Served(Agent("a", model=Scripted([Say("hi")]))).manifest]))
+        finish(
+            self.store.fleet.offer([LoadedAgent(Agent("a", model=Scripted([Say("hi")]))).manifest])
+        )
 
     def submit(self, **terms):
         return self.client.submit("a", "go", **terms)
@@ -38,7 +40,7 @@ class Bench:
     def tick(self, after_ms=0, **terms):
         self.clock.advance(after_ms)
         sent = []
-        finish(tick(Desk(self.store, sent.append, GRACE_MS), **terms))
+        finish(tick(DispatcherContext(self.store, sent.append, GRACE_MS), **terms))
         return sent
 
     def lease(self, message, worker="w1"):

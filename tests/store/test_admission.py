@@ -1,4 +1,4 @@
-from roundsman.store.connection import finish
+from roundsman.store.redis.connection import finish
 
 
 def ids(messages):

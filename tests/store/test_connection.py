@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from roundsman import Client, StoreUnavailable
-from roundsman.store.connection import AsyncConnection, BlockingConnection, finish
-from roundsman.store.route import RETRIES
+from roundsman.store.redis.connection import AsyncConnection, BlockingConnection, finish
+from roundsman.store.redis.route import RETRIES
 from tests.store.slow_link import SlowLink
 from tests.support.processes import until
 

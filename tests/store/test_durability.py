@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from roundsman import Rejected, SetupError, StoreUnavailable
-from roundsman.settings import Settings
-from roundsman.store import durability
-from roundsman.store.connection import finish
+from roundsman.runtime.settings import Settings
+from roundsman.store.redis import durability
+from roundsman.store.redis.connection import finish
 from roundsman.store.store import Store
 from tests.support.processes import Fleet, Process, RedisServer, until
 
@@ -32,7 +32,7 @@ def write(server, value="v", **settings):
     """From a process that has seen nothing yet."""
     store = opened(server, **settings)
     try:
-        return finish(store.link.connection.call_durably("SET", "k", value))
+        return finish(store.db.connection.call_durably("SET", "k", value))
     finally:
         finish(store.close())
 
@@ -188,7 +188,7 @@ def test_a_reply_that_waited_for_a_replica_does_not_set_the_clock_back(own_serve
     store = opened(own_server)
     replicas[0].signal(signal.SIGSTOP)
     with ThreadPoolExecutor(1) as thread:
-        asked = thread.submit(finish, store.link.run("manifest", durable=True, agent="a"))
+        asked = thread.submit(finish, store.db.run("manifest", durable=True, agent="a"))
         until(lambda: own_server.blocked_in("wait"))
         began_ms = store.clock.now_ms()
         until(lambda: store.clock.now_ms() > began_ms + 300)

@@ -1,16 +1,17 @@
 import pytest
 
 from roundsman import Action
-from roundsman.core import endings, log
-from roundsman.core.transcript import ToolCall, Turn
-from roundsman.store.connection import finish
+from roundsman.core import log
+from roundsman.core.log.transcript import ToolCall, Turn
+from roundsman.core.rules import endings
 from roundsman.store.journal import Fenced, Journal, OverBudget, read_run
+from roundsman.store.redis.connection import finish
 from tests.store.conftest import LEASE_MS
 
 
 def hold(micros):
     terms = {"input_bound": 1, "max_output_tokens": 1, "size": log.RequestSize()}
-    return log.Asked(origin="model", hold_micros=micros, **terms)
+    return log.ModelRequested(origin="model", hold_micros=micros, **terms)
 
 
 def write(journal, *entries, place="leased"):
@@ -24,7 +25,7 @@ def test_a_doubled_or_stale_message_gets_no_lease(bench):
     (message,) = bench.tick()
     lease = bench.lease(message)
     assert bench.lease(message, "w2") is None
-    write(bench.journal(lease), log.Told(text="hi", by="code"), place="sent")
+    write(bench.journal(lease), log.InstructionAdded(text="hi", by="code"), place="sent")
     assert bench.lease(message, "w2") is None
     assert bench.lease(message._replace(version=2), "w2").version == 2
 
@@ -94,7 +95,7 @@ def test_a_cancel_reaches_the_lease_holder_and_fences_out_nothing(bench):
     assert bench.client.run(lease.id).cancel()
     assert finish(bench.store.fleet.await_nudge("w1", 1))
     assert bench.beat(lease).cancelled == {lease.token: "a client"}
-    assert write(journal, log.Told(text="a result", by="code")) == "a client"
+    assert write(journal, log.InstructionAdded(text="a result", by="code")) == "a client"
 
 
 def test_a_cancel_that_loses_the_race_with_a_handoff_still_ends_the_run(bench):
@@ -119,7 +120,7 @@ def test_the_intent_to_start_a_child_is_written_durably(bench):
     """If Redis lost it and kept the lease, the child would start with no call to answer to."""
     journal = bench.journal(bench.leased())
     call = ToolCall(id="call_1", name="helper", arguments={"task": "Help."})
-    journal.add(log.Replied(round=1, turn=Turn(parts=(call,), origin="model")))
+    journal.add(log.ModelResponded(round=1, turn=Turn(parts=(call,), origin="model")))
     assert not journal.seal("leased").durable
     journal.add(log.Delegated(action_id="1-1"))
     assert journal.seal("leased").durable
@@ -151,7 +152,7 @@ def test_scripts_that_are_sent_twice_act_once(bench):
 
     assert [info.id for info in bench.client.runs()] == [run.id]
     assert [e.type for e in run.events()] == ["text_delta", "reset", "error", "transition", "done"]
-    counters = finish(bench.store.fleet.census()).counters
+    counters = finish(bench.store.fleet.stats()).counters
     assert counters["runs_ended", "a", "fatal_error"] == 1
     assert counters["handoffs_open", "a", "fatal_error"] == 0
     assert counters["spend_micros", "a", "retry"] == 5

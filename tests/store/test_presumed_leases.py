@@ -4,9 +4,9 @@ import pytest
 
 from roundsman import Model
 from roundsman.core import log
-from roundsman.store.connection import finish
 from roundsman.store.journal import Fenced, Journal, read_run
-from roundsman_worker.leases import FRESH_MS, MAX_RENEWAL_GAP_S
+from roundsman.store.redis.connection import finish
+from roundsman_worker.round.heartbeat import FRESH_MS, MAX_RENEWAL_GAP_S
 from tests.store.conftest import LEASE_MS
 
 TAKER = {"name": "w1", "lease_ms": LEASE_MS}
@@ -25,7 +25,7 @@ class Presumed:
 
     def write(self):
         journal = Journal(self.bench.store, self.replica, self.lease.token, TAKER)
-        journal.add(log.Told(text="hi", by="code"))
+        journal.add(log.InstructionAdded(text="hi", by="code"))
         finish(journal.commit("leased"))
 
     def header(self):
@@ -85,14 +85,14 @@ def test_it_is_refused_if_asking_would_have_brought_news(bench, news):
 
 
 def test_a_probe_is_alone_even_before_its_first_write(bench):
-    gates, model = bench.store.gates, Model("openai:any")
+    breakers, model = bench.store.breakers, Model("openai:any")
     one, other = Presumed(bench).lease, Presumed(bench).lease
     for _ in range(5):
-        finish(gates.report(model, one, "unavailable"))
+        finish(breakers.report(model, one, "unavailable"))
     bench.clock.advance(60_000)
 
-    assert finish(gates.enter(model, one)).wait_until_ms is None
-    assert finish(gates.enter(model, other)).wait_until_ms is not None
+    assert finish(breakers.enter(model, one)).wait_until_ms is None
+    assert finish(breakers.enter(model, other)).wait_until_ms is not None
 
 
 def test_a_heartbeat_comes_before_the_message_is_sent_again(bench):

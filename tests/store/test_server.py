@@ -6,9 +6,9 @@ import pytest
 
 from roundsman import Client, RoundsmanError, SetupError, StoreUnavailable
 from roundsman.core.values import FORMAT
-from roundsman.settings import Settings
-from roundsman.store.connection import finish
+from roundsman.runtime.settings import Settings
 from roundsman.store.keys import KEYS
+from roundsman.store.redis.connection import finish
 from roundsman.store.store import Store
 from tests.support.processes import free_port
 

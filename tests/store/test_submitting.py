@@ -3,16 +3,16 @@
 import pytest
 
 from roundsman import Agent, Client, Limits, Rejected, Scripted
-from roundsman.store.clock import SetClock
-from roundsman.store.connection import finish
-from roundsman.store.link import Link
+from roundsman.store.redis.clock import SetClock
+from roundsman.store.redis.connection import finish
+from roundsman.store.redis.database import Database
 from roundsman.store.store import Store
-from roundsman_worker.roster import Served
+from roundsman_worker.agents import LoadedAgent
 
 
 def deploy(bench, max_rounds):
     agent = Agent("a", model=Scripted([]), limits=Limits(max_rounds=max_rounds))
-    finish(bench.store.fleet.offer([Served(agent).manifest]))
+    finish(bench.store.fleet.offer([LoadedAgent(agent).manifest]))
 
 
 def test_a_second_job_takes_one_script(bench):
@@ -46,7 +46,7 @@ def test_a_client_whose_clock_stood_still_dates_its_job_by_the_stores(bench):
         def observe(self, store_ms):
             self._now_ms = store_ms
 
-    client = Client(store=Store(Link(bench.link.connection, bench.link.prefix, Slept())))
+    client = Client(store=Store(Database(bench.link.connection, bench.link.prefix, Slept())))
     client.submit("a", "go")
     bench.clock.advance(3_600_000)
     (submitted,) = client.submit("a", "go").log()

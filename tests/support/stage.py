@@ -4,9 +4,9 @@ import asyncio
 from contextlib import contextmanager
 
 from roundsman import Agent, Call, Client, Limits, Say, Scripted, ToolContext, tool
-from roundsman.settings import Settings
-from roundsman.store.connection import finish
-from roundsman_worker.roster import Roster
+from roundsman.runtime.settings import Settings
+from roundsman.store.redis.connection import finish
+from roundsman_worker.agents import AgentRegistry
 from tests.simulation.cluster import Cluster
 from tests.simulation.evidence import Stored
 from tests.simulation.faults import Calm
@@ -29,7 +29,7 @@ class Stage:
         return self.cluster.timeline.elapsed_ms / 1000
 
     def serve(self, *agents, queues=(), workers=1, slots=8, provider=None):
-        roster = Roster(agents, Settings.load(), queues)
+        roster = AgentRegistry(agents, Settings.load(), queues)
         for _ in range(workers):
             self.cluster.add_worker(roster, deps=None, provider=provider, slots=slots)
         self.pass_time(0.001)

@@ -3,7 +3,7 @@
 import asyncio
 
 from roundsman import Agent, Model, Price
-from roundsman.core.transcript import Text, ToolCall, Turn, Usage
+from roundsman.core.log.transcript import Text, ToolCall, Turn, Usage
 from roundsman_worker.models.contract import Reply
 from tests.simulation.timeline import here
 

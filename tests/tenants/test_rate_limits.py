@@ -1,6 +1,6 @@
 """A model's limits are the whole fleet's."""
 
-from roundsman.store.gates import Gates
+from roundsman.store.breakers import Breakers
 from tests.tenants.billing import Biller, priced
 
 
@@ -56,13 +56,13 @@ def test_waiters_that_were_cancelled_keep_nobody_waiting_for_long(stage):
 
 
 def test_a_round_that_begins_again_before_its_call_is_counted_once(stage, monkeypatch):
-    biller, pace = Biller(usd=0.01), Gates.pace
+    biller, pace = Biller(usd=0.01), Breakers.pace
 
-    async def interrupted(gates, *call):
+    async def interrupted(breakers, *call):
         await stage.cluster.client.run(run.id).send("One more thing.", idempotency_key="once")
-        return await pace(gates, *call)
+        return await pace(breakers, *call)
 
-    monkeypatch.setattr(Gates, "pace", interrupted)
+    monkeypatch.setattr(Breakers, "pace", interrupted)
     _, (run,) = serve_and_submit(stage, 1, biller, requests_per_minute=1)
     assert stage.wait(run).ok
     assert stage.now_s < 60

@@ -3,7 +3,7 @@
 import pytest
 
 from roundsman import Agent, Call, Limits
-from roundsman_kit import TestFleet
+from roundsman_kit.testing import TestFleet
 from tests.agents.props import statuses
 from tests.support.provider import Answer, Provider, Tokens
 from tests.support.provider import Call as Calls

@@ -4,9 +4,9 @@ import pytest
 from pydantic import BaseModel
 
 from roundsman import Agent, Call, Progress, Rejected, Say, SetupError, ToolContext, tool
-from roundsman.settings import Settings
-from roundsman_kit import TestFleet
-from roundsman_worker.roster import Roster
+from roundsman.runtime.settings import Settings
+from roundsman_kit.testing import TestFleet
+from roundsman_worker.agents import AgentRegistry
 from tests.agents.props import statuses
 from tests.simulation.timeline import here
 from tests.support.provider import Answer, Provider
@@ -152,9 +152,9 @@ def test_a_child_on_another_queue_runs_there_and_needs_its_key_only_there(stage)
     assert work.workers == ["worker-1"]
 
     keyed = agent("root", [], Agent("keyed", model="anthropic:claude-haiku-4-5", queue="gpu"))
-    assert Roster([keyed], Settings.load(), ["default"]).queues[:-1] == ["default"]
+    assert AgentRegistry([keyed], Settings.load(), ["default"]).queues[:-1] == ["default"]
     with pytest.raises(SetupError, match="ANTHROPIC_API_KEY"):
-        Roster([keyed], Settings.load())
+        AgentRegistry([keyed], Settings.load())
 
 
 def test_no_two_runs_of_a_tree_share_an_idempotency_key(stage):
@@ -172,4 +172,4 @@ def test_no_two_runs_of_a_tree_share_an_idempotency_key(stage):
 def test_two_agents_of_one_name_are_refused():
     one, other = (Agent("twin", model=agent("x", []).model) for _ in range(2))
     with pytest.raises(SetupError, match="Two agents are named twin"):
-        Roster([agent("a", [], one), agent("b", [], other)], Settings.load())
+        AgentRegistry([agent("a", [], one), agent("b", [], other)], Settings.load())

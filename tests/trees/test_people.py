@@ -4,7 +4,7 @@ import pytest
 
 from roundsman import Call, CeleryTask, Packet, tool
 from roundsman.store.outbox import Outbox
-from roundsman_kit import TestFleet
+from roundsman_kit.testing import TestFleet
 from tests.agents.props import statuses
 from tests.support.stage import agent, chore, tasks, working
 

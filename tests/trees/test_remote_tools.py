@@ -5,10 +5,10 @@ from contextlib import asynccontextmanager
 import pytest
 
 from roundsman import Allow, Call, Deny, SetupError, ToolContext, TransientError, tool
-from roundsman.settings import Settings
-from roundsman.store.connection import finish
-from roundsman_kit import TestFleet
-from roundsman_worker.roster import Roster
+from roundsman.runtime.settings import Settings
+from roundsman.store.redis.connection import finish
+from roundsman_kit.testing import TestFleet
+from roundsman_worker.agents import AgentRegistry
 from tests.agents.props import statuses
 from tests.simulation.timeline import here
 from tests.support.stage import agent, chore, working
@@ -71,7 +71,7 @@ def test_with_no_worker_there_the_run_waits_without_a_slot_until_one_comes(stage
     clerk = agent("clerk", working(0), far)
     run = start(stage, clerk, lab=False)
     stage.pass_time(700)
-    load = finish(stage.cluster.sound_store.fleet.census()).queues
+    load = finish(stage.cluster.sound_store.fleet.stats()).queues
     assert (run.info().state, stage.tenant().running) == ("waiting", 0)
     assert ("lab", 1, 0, 0) in load
 
@@ -149,13 +149,13 @@ def test_a_worker_there_enters_only_the_lifespans_of_agents_with_a_tool_there(st
                 pass
 
     agents = [agent(q, [], chore(queue=q), lifespan=lifespan_of(q)) for q in ("lab", "office")]
-    stage.do(start_up(Roster(agents, Settings.load(), ["lab"])))
+    stage.do(start_up(AgentRegistry(agents, Settings.load(), ["lab"])))
     assert entered == ["lab"]
 
 
 def test_a_queue_that_nothing_uses_is_refused():
     with pytest.raises(SetupError, match=r"queue lba\. They use: default, lab"):
-        Roster([agent("clerk", [], chore(queue="lab"))], Settings.load(), ["lba"])
+        AgentRegistry([agent("clerk", [], chore(queue="lab"))], Settings.load(), ["lba"])
 
 
 def test_a_test_fleet_serves_every_queue():

@@ -8,21 +8,22 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Literal
 
-from roundsman.agent import Agent
-from roundsman.core import budget, endings, log
+from roundsman.authoring.agent import Agent
+from roundsman.core import log
 from roundsman.core.money import cost_in_micros
-from roundsman.core.run import Run
-from roundsman.settings import Settings
-from roundsman.store.copying import take_snapshot
+from roundsman.core.rules import endings, holds
+from roundsman.core.state.run import Run
+from roundsman.runtime.settings import Settings
 from roundsman.store.journal import Journal, Replica
+from roundsman.store.retention.exporting import take_snapshot
 from roundsman.store.store import Store
-from roundsman_worker.leases import Lease, Leases
+from roundsman_worker.agents import AgentRegistry
 from roundsman_worker.models.providers import Providers
-from roundsman_worker.roster import Roster
+from roundsman_worker.round.context import Round, WorkerContext
+from roundsman_worker.round.heartbeat import Lease, Leases
+from roundsman_worker.round.persist import ask_done_when
+from roundsman_worker.round.verdicts import Verdict, judge, parse_call
 from roundsman_worker.sealing import Sealer
-from roundsman_worker.steps.assess import ask_done_when
-from roundsman_worker.steps.validate import Ruling, judge, parse_call
-from roundsman_worker.workplace import Round, Workplace
 
 
 @dataclass(frozen=True)
@@ -39,21 +40,23 @@ class Change:
 
 class Replays:
     def __init__(self, store: Store, agents: Sequence[Agent], settings: Settings) -> None:
-        roster = Roster(agents, settings, queues=None)  # so that it needs no model's key
+        roster = AgentRegistry(agents, settings, queues=None)  # so that it needs no model's key
         leases = Leases("replay", 0, (), ())
         self.agents = list(roster)
-        self._place = Workplace(store, roster, Providers(), leases, roster.scrubber, lambda _: None)
+        self._place = WorkerContext(
+            store, roster, Providers(), leases, roster.scrubber, lambda _: None
+        )
         if any(served.has_secret_arguments for served in roster.values()):
             self._place.sealer = Sealer.of_fleet(settings)
 
     async def changes(self, run_id: str) -> list[Change]:
-        place, store = self._place, self._place.store
+        worker, store = self._place, self._place.store
         header = await store.runs.header(run_id)
         copies = (await take_snapshot(store.runs, header.root_id)).runs
         records = next(c.records for c in copies if Run.begin(c.records[0]).id == run_id)
         journal = Journal(store, Replica(Run.begin(records[0]), op=""))
         lease = Lease(header.model_copy(update={"token": "never shown to the store"}))
-        replayer = _Replayer(Round(place, place.roster[header.agent], lease, journal))
+        replayer = _Replayer(Round(worker, worker.roster[header.agent], lease, journal))
         for record in records:
             for at_ms, entry in record.entries:
                 await replayer.follow(entry, at_ms)
@@ -70,42 +73,47 @@ class _Replayer:
     async def follow(self, entry: log.Entry, at_ms: int) -> None:
         run = self._run
         match entry:
-            case log.Judged():
+            case log.CallValidated():
                 await self._judge(entry)
-            case log.Asked() | log.Replied(bill=None) | log.Attempted() | log.Delegated():
+            case (
+                log.ModelRequested()
+                | log.ModelResponded(bill=None)
+                | log.AttemptStarted()
+                | log.ChildRequested()
+            ):
                 self._went_on(self._stop_before(entry) or endings.out_of_time(run, at_ms))
-            case log.Ended(limit_hit=str(limit), cap_of=None) if not self._stopped:
+            case log.RunEnded(limit_hit=str(limit), cap_of=None) if not self._stopped:
                 self._stopped_at(limit, entry)
         today = run.limits
         run.apply(entry, at_ms)
         match entry:
-            case log.Started():
+            case log.RunStarted():
                 self._limits_then = entry.limits
                 run.limits = self._round.served.agent.limits.tightest(run.job.asked_limits)
             case log.Resumed(limits=then) if then:
                 raised = {name: n for name, n in then if n != getattr(self._limits_then, name)}
                 self._limits_then, run.limits = then, today.changed(raised)
-            case log.Replied(turn=turn):  # so that no verdict's reason shows a secret
+            case log.ModelResponded(turn=turn):  # so that no verdict's reason shows a secret
                 sealed = (call.sealed for call in turn.calls if call.sealed)
-                self._round.learn_secrets(map(self._round.place.sealer.open, sealed))
-            case log.Judged(verdict="deny") if (
+                self._round.learn_secrets(map(self._round.worker.sealer.open, sealed))
+            case log.CallValidated(verdict="deny") if (
                 run.limits.max_denials < run.streaks.denials <= self._limits_then.max_denials
             ):
                 self._went_on(
                     log.Stop(reason="policy_denied", detail=entry.why, limit_hit="max_denials")
                 )
-            case log.Assessed():
+            case log.ProgressChecked():
                 await self._assess()
 
-    async def _judge(self, stored: log.Judged) -> None:
+    async def _judge(self, stored: log.CallValidated) -> None:
         action = self._run.actions[stored.action_id]
-        if action.call.sealed and not self._round.place.sealer.open(action.call.sealed):
+        if action.call.sealed and not self._round.worker.sealer.open(action.call.sealed):
             why = "Its secret arguments need the fleet's ROUNDSMAN_SECRET_KEY."
             self._note("call", stored.verdict, "not judged", why, action.id, action.tool)
             return
         call = parse_call(self._round, action)
-        ruling = call if isinstance(call, Ruling) else await judge(self._round, call)
-        previews = not isinstance(call, Ruling) and call.tool.preview
+        ruling = call if isinstance(call, Verdict) else await judge(self._round, call)
+        previews = not isinstance(call, Verdict) and call.tool.preview
         if previews and (stored.verdict, ruling.verdict) == ("invalid", "review"):
             return  # its preview failed, and a replay makes none
         if ruling.verdict != stored.verdict:
@@ -113,18 +121,18 @@ class _Replayer:
 
     def _stop_before(self, entry: log.Entry) -> log.Stop | None:
         run = self._run
-        if isinstance(entry, log.Attempted | log.Delegated):
+        if isinstance(entry, log.AttemptStarted | log.ChildRequested):
             action = run.actions[entry.action_id]
             tool = self._round.tools.get(action.tool)
             cost = cost_in_micros(tool.rules.cost_usd) if tool else 0
-            return endings.blocking_stop(run) or budget.cannot_afford_attempt(run, action, cost)
+            return endings.blocking_stop(run) or holds.cannot_afford_attempt(run, action, cost)
         stop = endings.due_stop(run)
-        if isinstance(entry, log.Asked) and not stop:
+        if isinstance(entry, log.ModelRequested) and not stop:
             # Prices are not asked again, so the hold is spread evenly over its tokens.
             tokens = entry.input_bound + entry.max_output_tokens
             rate = Decimal(entry.hold_micros) / max(1, tokens)
-            quote = budget.Quote(entry.input_bound, rate, rate, entry.max_output_tokens)
-            return budget.cannot_afford_ask(run, quote)
+            quote = holds.Quote(entry.input_bound, rate, rate, entry.max_output_tokens)
+            return holds.cannot_afford_ask(run, quote)
         return stop
 
     def _went_on(self, stop: log.Stop | None) -> None:
@@ -133,7 +141,7 @@ class _Replayer:
             self._stopped = True
             self._note("limits", "go on", stop.reason, stop.detail)
 
-    def _stopped_at(self, limit: str, ending: log.Ended) -> None:
+    def _stopped_at(self, limit: str, ending: log.RunEnded) -> None:
         then, now = (getattr(each, limit, None) for each in (self._limits_then, self._run.limits))
         if then is not None and (now is None or now > then):
             self._note("limits", ending.reason, "go on", f"{limit} was {then:g}, and is {now}.")

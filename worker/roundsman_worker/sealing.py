@@ -9,15 +9,14 @@ from typing import NamedTuple, Self
 
 from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 
-from roundsman.core import secret_places
+from roundsman.core import secret_paths
 from roundsman.core.values import Json
-from roundsman.fleet_key import fleet_key
-from roundsman.settings import Settings
-from roundsman.store.key_check import KeyCheck
+from roundsman.runtime.settings import Settings, fleet_key
+from roundsman.store.access.key_check import KeyCheck
 from roundsman.store.store import Store
-from roundsman_worker.roster import Roster
+from roundsman_worker.agents import AgentRegistry
 
-Hidden = dict[secret_places.Path, Json]
+Hidden = dict[secret_paths.JsonPath, Json]
 
 SEAL_FORMAT = 2
 
@@ -42,12 +41,12 @@ class Sealer:
         return cls(fleet_key(settings))
 
     @classmethod
-    async def joining(cls, store: Store, settings: Settings, roster: Roster) -> Self:
+    async def joining(cls, store: Store, settings: Settings, roster: AgentRegistry) -> Self:
         """Raises `SetupError` if this worker's key is not the fleet's.
 
         Every worker needs the key, whatever its agents: any call may turn out to hold a secret.
         """
-        return cls(*await KeyCheck(store.link, settings).join())
+        return cls(*await KeyCheck(store.db, settings).join())
 
     def seal(self, secrets: Hidden, originals: Hidden) -> str:
         fields = {"secrets": list(secrets.items()), "originals": list(originals.items())}

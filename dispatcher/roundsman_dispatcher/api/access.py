@@ -6,10 +6,10 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from roundsman import AsyncClient, Packet, Rejected
-from roundsman.store.replies import Header
+from roundsman.store.access.tokens import Token
 from roundsman.store.runs import no_such_run
+from roundsman.store.runs.header import RunHeader
 from roundsman.store.store import Store
-from roundsman.store.tokens import Token
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ async def _access(request: Request) -> Access:
 Caller = Annotated[Access, Depends(_access)]
 
 
-async def _visible_run(id: str, caller: Caller) -> Header:
+async def _visible_run(id: str, caller: Caller) -> RunHeader:
     header = await caller.store.runs.header(id)
     if not caller.token.sees(header.tenant):
         raise no_such_run(id)
@@ -49,5 +49,5 @@ async def _visible_packet(id: str, caller: Caller) -> Packet:
 
 
 # What the `{id}` of a path names. Another tenant's cannot be told from one that does not exist.
-VisibleRun = Annotated[Header, Depends(_visible_run)]
+VisibleRun = Annotated[RunHeader, Depends(_visible_run)]
 VisiblePacket = Annotated[Packet, Depends(_visible_packet)]

@@ -11,10 +11,10 @@ from roundsman import AsyncClient
 from roundsman.store.store import Store
 from roundsman_dispatcher.api import events, handoffs, problems, runs, usage
 from roundsman_dispatcher.api.probes import probes
-from roundsman_dispatcher.upkeep import Upkeep
+from roundsman_dispatcher.scheduler.loop import Scheduler
 
 
-def build_app(store: Store, upkeep: Upkeep) -> FastAPI:
+def build_app(store: Store, upkeep: Scheduler) -> FastAPI:
     app, api = FastAPI(openapi_url=None), _build_api(store)
     app.include_router(probes(upkeep))
     # An app of its own, so that its errors are always JSON, and those of pages never are.

@@ -7,7 +7,7 @@ from contextlib import aclosing, suppress
 from typing import Annotated
 
 import anyio
-from fastapi import APIRouter, Depends, Header, HTTPException
+from fastapi import APIRouter, Depends, HTTPException, RunHeader
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from roundsman import Event, Rejected, RoundsmanError
@@ -21,7 +21,7 @@ router = APIRouter(prefix="/runs", tags=["runs"], route_class=GuardedRoute)
 
 LastEventId = Annotated[
     str,
-    Header(
+    RunHeader(
         alias="Last-Event-ID",
         pattern=r"^([0-9]{1,15}-[0-9]{1,15}-[0-9]{1,15})?$",
         description="The stream goes on from the event after this one.",

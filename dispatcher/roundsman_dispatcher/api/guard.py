@@ -8,7 +8,7 @@ from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 
 from roundsman.core.errors import Rejected
-from roundsman.store.tokens import Right, Token
+from roundsman.store.access.tokens import Right, Token
 from roundsman_dispatcher.api.bodies import BoundedRequest
 
 _bearer = HTTPBearer(

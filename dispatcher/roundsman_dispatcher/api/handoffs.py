@@ -6,9 +6,9 @@ from fastapi import APIRouter
 
 from roundsman import Packet
 from roundsman.client.handoffs import BulkResult
-from roundsman.core.cards import Card
-from roundsman.core.states import Reason, Resolution
+from roundsman.core.log.states import Reason, Resolution
 from roundsman.core.values import Json
+from roundsman.core.views.summary import HandoffSummary
 from roundsman_dispatcher.api.access import Caller, VisiblePacket
 from roundsman_dispatcher.api.bodies import Signed
 from roundsman_dispatcher.api.guard import GuardedRoute, needs
@@ -71,7 +71,7 @@ async def list_handoffs(
     group: Name | None = None,
     cursor: Cursor = None,
     limit: Limit = DEFAULT_LIMIT,
-) -> Page[Card]:
+) -> Page[HandoffSummary]:
     """Those that are open, oldest first."""
     tenant = caller.tenant(tenant)
     page = await caller.store.lists.handoffs(

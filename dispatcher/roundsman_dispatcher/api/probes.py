@@ -6,10 +6,10 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from roundsman.core.errors import StoreUnavailable
 from roundsman_dispatcher.metrics import exposition
-from roundsman_dispatcher.upkeep import Upkeep
+from roundsman_dispatcher.scheduler.loop import Scheduler
 
 
-def probes(upkeep: Upkeep) -> APIRouter:
+def probes(upkeep: Scheduler) -> APIRouter:
     router = APIRouter(include_in_schema=False)
 
     @router.get("/healthz")
@@ -22,9 +22,9 @@ def probes(upkeep: Upkeep) -> APIRouter:
     @router.get("/metrics")
     async def metrics() -> Response:
         try:
-            census = await upkeep.census()
+            stats = await upkeep.stats()
         except StoreUnavailable:
             return PlainTextResponse("the store is unavailable\n", status_code=503)
-        return Response(exposition(census), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(exposition(stats), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     return router

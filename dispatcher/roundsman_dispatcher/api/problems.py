@@ -17,7 +17,7 @@ from roundsman.core.errors import (
     StoreUnavailable,
 )
 from roundsman.core.values import encodable, one_line
-from roundsman.logs import get_logger
+from roundsman.runtime.logs import get_logger
 
 logger = get_logger(__name__)
 

@@ -2,13 +2,13 @@
 
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Header, Query, Response
+from fastapi import APIRouter, Query, Response, RunHeader
 from pydantic import Base64Bytes, BaseModel, Field
 
 from roundsman import Attachment, LogEntry, Packet, Rejected, RunInfo
 from roundsman.client.attachments import MAX_FILES
 from roundsman.client.reading import entries_after, last_entries
-from roundsman.core.states import Live, Reason
+from roundsman.core.log.states import Live, Reason
 from roundsman.core.tenants import MAX_PRIORITY
 from roundsman.core.values import Json
 from roundsman.store.runs import PAGE
@@ -23,7 +23,7 @@ router = APIRouter(prefix="/runs", tags=["runs"], route_class=GuardedRoute)
 
 IdempotencyKey = Annotated[
     str | None,
-    Header(alias="Idempotency-Key", description="A repeat of the request stores nothing new."),
+    RunHeader(alias="Idempotency-Key", description="A repeat of the request stores nothing new."),
 ]
 
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from roundsman.store.usage import UsageRow
+from roundsman.store.tenants.usage import UsageRow
 from roundsman_dispatcher.api.access import Caller
 from roundsman_dispatcher.api.guard import GuardedRoute, needs
 from roundsman_dispatcher.api.paging import Name, Page

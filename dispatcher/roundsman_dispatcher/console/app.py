@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 
 from roundsman.client import AsyncClient
 from roundsman.core.errors import ArchiveUnavailable, Rejected, StoreUnavailable
-from roundsman.logs import get_logger
+from roundsman.runtime.logs import get_logger
 from roundsman.store.store import Store
 from roundsman_dispatcher.console import handoffs, overview, packets, runs, signing_in
 from roundsman_dispatcher.console.drafts import Draft

@@ -7,11 +7,16 @@ from typing import Any
 
 from markupsafe import Markup, escape
 
-from roundsman.core.packet import Packet
-from roundsman.core.showing import escape_hidden, replace_hidden, running_warning, status_in_words
-from roundsman.core.states import REASONS, SUCCESSES
+from roundsman.core.log.states import REASONS, SUCCESSES
 from roundsman.core.values import Json, as_text, digest
-from roundsman.core.view import as_datetime
+from roundsman.core.views.display import (
+    escape_hidden,
+    replace_hidden,
+    running_warning,
+    status_in_words,
+)
+from roundsman.core.views.packet import Packet
+from roundsman.core.views.run_view import as_datetime
 
 HEADLINES = {
     "completed": "The work is complete",

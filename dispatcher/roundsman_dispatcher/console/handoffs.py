@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Response
 
-from roundsman.core.cards import Card
 from roundsman.core.errors import Rejected
-from roundsman.logs import get_logger
+from roundsman.core.views.summary import HandoffSummary
+from roundsman.runtime.logs import get_logger
 from roundsman.store.lists import Group, Page
 from roundsman_dispatcher.console.decisions import decision_on_run
 from roundsman_dispatcher.console.pages import go_to
@@ -79,13 +79,13 @@ async def resolve_many(visit: SignedIn, linked: Filtered) -> Response:
     )
 
 
-async def _preview(visit: Visit, ids: list[str]) -> tuple[list[Card], int]:
+async def _preview(visit: Visit, ids: list[str]) -> tuple[list[HandoffSummary], int]:
     """The cards of the first handoffs, and how many of them all were restored from a backup."""
-    cards: list[Card] = []
+    cards: list[HandoffSummary] = []
     restored = 0
     for start in range(0, len(ids), PREVIEWED_IN_FULL):
         packets = await visit.store.runs.packets(ids[start : start + PREVIEWED_IN_FULL])
-        cards = cards or [Card.of(packet) for packet in packets]
+        cards = cards or [HandoffSummary.of(packet) for packet in packets]
         restored += sum(packet.restored for packet in packets)
     return cards, restored
 
@@ -106,5 +106,5 @@ async def _list(
         cursor=cursor,
         filters=asdict(filters),
         total=await lists.count_handoffs(tenant=tenant, group=filters.group),
-        census=await visit.census(),
+        stats=await visit.stats(),
     )

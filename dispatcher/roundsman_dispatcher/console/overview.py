@@ -5,8 +5,8 @@ from collections import Counter
 from fastapi import APIRouter, HTTPException, Response
 
 from roundsman.core.errors import Rejected
-from roundsman.logs import get_logger
-from roundsman.store.replies import SinkHealth
+from roundsman.runtime.logs import get_logger
+from roundsman.store.runs.header import SinkHealth
 from roundsman_dispatcher.console.pages import go_to
 from roundsman_dispatcher.console.visit import SignedIn, Visit
 
@@ -28,7 +28,7 @@ async def overview_page(visit: SignedIn, month: str = "") -> Response:
         usage=usage,
         endings=endings,
         open_handoffs=await visit.store.lists.count_handoffs(tenant=visit.tenant()),
-        census=await visit.census(),
+        stats=await visit.stats(),
     )
 
 
@@ -50,9 +50,9 @@ async def discard(visit: SignedIn, id: str) -> Response:
 
 async def _administered_sink(visit: Visit, id: str) -> SinkHealth:
     visit.require("administer")
-    if (census := await visit.census()) is None:
+    if (stats := await visit.stats()) is None:
         raise HTTPException(403, "A backlog holds every tenant's packets.")
-    for sink in census.sinks:
+    for sink in stats.sinks:
         if sink.id == id:
             return sink
     raise HTTPException(404, "There is no such receiver.")

@@ -4,12 +4,12 @@ from fastapi import APIRouter, Response
 
 from roundsman.client.since import read_since
 from roundsman.core.errors import Rejected
-from roundsman.core.packet import Packet
-from roundsman.core.showing import suggested_limits, usable_options
-from roundsman.core.trace import TraceRow
 from roundsman.core.values import digest
-from roundsman.logs import get_logger
-from roundsman.store.replies import Header
+from roundsman.core.views.display import suggested_limits, usable_options
+from roundsman.core.views.packet import Packet
+from roundsman.core.views.trace import TraceRow
+from roundsman.runtime.logs import get_logger
+from roundsman.store.runs.header import RunHeader
 from roundsman_dispatcher.console.decisions import Decision, decision_on_run, decisions_on_calls
 from roundsman_dispatcher.console.pages import go_to
 from roundsman_dispatcher.console.visit import SignedIn, Visit
@@ -68,7 +68,7 @@ async def _resolve(visit: Visit, id: str, decision: Decision) -> None:
 
 
 async def _show(
-    visit: Visit, header: Header, packet: Packet, whole: str, refusal: Rejected | None = None
+    visit: Visit, header: RunHeader, packet: Packet, whole: str, refusal: Rejected | None = None
 ) -> Response:
     trace = await visit.client.run(header.id).trace()
     since = await read_since(visit.store, packet)
@@ -105,7 +105,7 @@ def _is_history(row: TraceRow) -> bool:
     return row.depth == 0 and (told or row.kind in ("ending", "person"))
 
 
-def _stamp(visit: Visit, header: Header, packet: Packet) -> str:
+def _stamp(visit: Visit, header: RunHeader, packet: Packet) -> str:
     """Changes when the page would, so that an open tab does not have the log read again."""
     running = [action.id for action in packet.actions if action.may_still_act]
     return digest([visit.stamp(header), len(packet.late_results), running])

@@ -6,8 +6,8 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from roundsman.core.errors import Rejected
-from roundsman.core.showing import RESTORED
-from roundsman.core.states import FAILURES, REASONS
+from roundsman.core.log.states import FAILURES, REASONS
+from roundsman.core.views.display import RESTORED
 from roundsman_dispatcher.console import display
 from roundsman_dispatcher.console.drafts import Draft
 

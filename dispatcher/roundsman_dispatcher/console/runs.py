@@ -10,9 +10,9 @@ from fastapi.responses import JSONResponse, RedirectResponse
 from roundsman import Rejected, RunInfo
 from roundsman.core.log import Deltas
 from roundsman.core.values import digest
-from roundsman.logs import get_logger
+from roundsman.runtime.logs import get_logger
 from roundsman.store.formats import parse
-from roundsman.store.replies import Header
+from roundsman.store.runs.header import RunHeader
 from roundsman_dispatcher.console.pages import go_to, url
 from roundsman_dispatcher.console.visit import SignedIn, Visit
 
@@ -118,7 +118,7 @@ async def stop(visit: SignedIn, id: str) -> Response:
     return await _show(visit, id) if visit.draft.typed else go_to(f"/runs/{id}")
 
 
-def _check_closes_no_unseen_handoff(header: Header, seen_packet: str | None) -> None:
+def _check_closes_no_unseen_handoff(header: RunHeader, seen_packet: str | None) -> None:
     if header.handoff and not header.deaf and header.packet_id != seen_packet:
         raise Rejected(
             "out_of_date",

@@ -4,8 +4,8 @@ import re
 
 from fastapi import APIRouter, Request, Response
 
-from roundsman.logs import get_logger
-from roundsman.store.tokens import Token, Tokens
+from roundsman.runtime.logs import get_logger
+from roundsman.store.access.tokens import Token, Tokens
 from roundsman_dispatcher.console.guard import is_from_elsewhere, read_form
 from roundsman_dispatcher.console.pages import ROOT, go_to, render
 from roundsman_dispatcher.console.visit import COOKIE, SignedIn

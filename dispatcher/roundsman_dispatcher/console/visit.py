@@ -9,14 +9,14 @@ from fastapi import Depends, HTTPException, Request, Response
 
 from roundsman.client import AsyncClient
 from roundsman.core.errors import Rejected
-from roundsman.core.log import Heard, Submitted
-from roundsman.core.packet import Packet
+from roundsman.core.log import JobSubmitted, MessageReceived
 from roundsman.core.values import digest
-from roundsman.core.view import as_datetime
-from roundsman.store.replies import Census, Header
+from roundsman.core.views.packet import Packet
+from roundsman.core.views.run_view import as_datetime
+from roundsman.store.access.tokens import Right, Token
 from roundsman.store.runs import no_such_run, run_id_of
+from roundsman.store.runs.header import FleetStats, RunHeader
 from roundsman.store.store import Store
-from roundsman.store.tokens import Right, Token
 from roundsman_dispatcher.console.drafts import Draft
 from roundsman_dispatcher.console.guard import Form, read_form
 from roundsman_dispatcher.console.pages import render, status_of
@@ -62,27 +62,27 @@ class Visit:
             raise HTTPException(403, f"This token is for the tenant {self.token.tenant} only.")
         return self.token.tenant or asked or None
 
-    async def header(self, run_id: str) -> Header:
+    async def header(self, run_id: str) -> RunHeader:
         self.require("read")
         header = await self.store.runs.header(run_id)
         if not self.token.sees(header.tenant):
             raise no_such_run(run_id)
         return header
 
-    async def packet(self, packet_id: str) -> tuple[Header, Packet]:
+    async def packet(self, packet_id: str) -> tuple[RunHeader, Packet]:
         return await self.header(run_id_of(packet_id)), await self.client.packet(packet_id)
 
-    async def job(self, header: Header) -> Submitted:
+    async def job(self, header: RunHeader) -> JobSubmitted:
         (first,) = await self.client.run(header.id).log(limit=1)
-        return Submitted.model_validate(first.data)
+        return JobSubmitted.model_validate(first.data)
 
-    async def unread(self, header: Header) -> list[Heard]:
+    async def unread(self, header: RunHeader) -> list[MessageReceived]:
         return (await self.store.runs.inbox(header.id, header.heard)).before_cancel
 
-    async def census(self) -> Census | None:
-        return await self.store.fleet.census() if self.sees_fleet else None
+    async def stats(self) -> FleetStats | None:
+        return await self.store.fleet.stats() if self.sees_fleet else None
 
-    def stamp(self, header: Header) -> str:
+    def stamp(self, header: RunHeader) -> str:
         """Changes when a run's pages would. A stop or a message leaves the version as it was."""
         return digest([header.version, header.sent, header.cancelled_by, f"{self.now:%H:%M}"])
 

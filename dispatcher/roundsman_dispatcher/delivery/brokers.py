@@ -10,10 +10,10 @@ import kombu
 from kombu.exceptions import ChannelError
 from kombu.transport import virtual
 
-from roundsman.broker import Broker
 from roundsman.core.errors import SetupError
 from roundsman.core.sinks import CeleryTask, Exchange
-from roundsman.store.outbox import Parcel
+from roundsman.runtime.broker import Broker
+from roundsman.store.outbox import Delivery
 from roundsman_dispatcher.delivery.failures import Undelivered, required_variable
 
 SILENCE_S = 5
@@ -45,7 +45,7 @@ class BrokerCarrier:
         self._connection = self._unopened()
         self._thread = ThreadPoolExecutor(1, "roundsman-delivery")
 
-    async def deliver(self, parcel: Parcel) -> None:
+    async def deliver(self, parcel: Delivery) -> None:
         await asyncio.wrap_future(self._thread.submit(self._publish, parcel))
 
     async def close(self) -> None:
@@ -55,7 +55,7 @@ class BrokerCarrier:
     def _unopened(self) -> Any:
         return self._broker.connection(**_OPTIONS)
 
-    def _publish(self, parcel: Parcel) -> None:
+    def _publish(self, parcel: Delivery) -> None:
         try:
             channel = self._connection.default_channel
             if isinstance(self._sink, CeleryTask):
@@ -68,7 +68,7 @@ class BrokerCarrier:
             raise
 
 
-def _call_task(channel: Any, task: CeleryTask, parcel: Parcel) -> None:
+def _call_task(channel: Any, task: CeleryTask, parcel: Delivery) -> None:
     """The queue is not declared here, because only its owner knows its type and arguments."""
     task_id = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{task.id}/{parcel.id}"))
     try:
@@ -86,7 +86,7 @@ def _call_task(channel: Any, task: CeleryTask, parcel: Parcel) -> None:
         raise
 
 
-def _announce(channel: Any, sink: Exchange, parcel: Parcel) -> None:
+def _announce(channel: Any, sink: Exchange, parcel: Delivery) -> None:
     """A packet waits for the exchange's first consumer, but not for one that wants its reason."""
     if not _has_subscribers(channel, sink.name):
         raise Undelivered("no queue is bound to the exchange yet")

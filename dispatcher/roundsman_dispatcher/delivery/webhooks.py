@@ -7,7 +7,7 @@ import httpx2
 import standardwebhooks
 
 from roundsman.core.sinks import Webhook
-from roundsman.store.outbox import Parcel
+from roundsman.store.outbox import Delivery
 from roundsman_dispatcher.delivery.failures import Undelivered, required_variable
 
 # The library skips what is not base64, and would sign with whatever is left.
@@ -20,7 +20,7 @@ class WebhookCarrier:
         # The courier's deadline covers the whole request.
         self._http = httpx2.AsyncClient(timeout=None, follow_redirects=False)
 
-    async def deliver(self, parcel: Parcel) -> None:
+    async def deliver(self, parcel: Delivery) -> None:
         body, now = parcel.packet_json.encode(), datetime.now(UTC)
         headers = {
             "content-type": "application/json",

@@ -6,7 +6,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from roundsman import Packet, RunHandle
-from roundsman.store.connection import finish
+from roundsman.store.redis.connection import finish
 from roundsman_kit.cli import options
 from roundsman_kit.cli.packets import print_child_handoff, print_ending
 from roundsman_kit.cli.session import Session, open_session

@@ -1,7 +1,7 @@
 """`roundsman demo`: the Northstar example, to each of its endings."""
 
 from roundsman import AsyncClient, AsyncRunHandle, Packet, RoundsmanError
-from roundsman.settings import Settings
+from roundsman.runtime.settings import Settings
 from roundsman.store.store import Store
 from roundsman_kit.cli.options import load_settings
 from roundsman_kit.cli.packets import print_packet

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from roundsman import AsyncClient, Event, Packet
-from roundsman.settings import Settings
+from roundsman.runtime.settings import Settings
 from roundsman.store.store import Store
 from roundsman_kit.cli.packets import print_child_handoff
 from roundsman_kit.cli.terminal import Screen, Span

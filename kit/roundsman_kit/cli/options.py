@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from roundsman.core.values import Json
-from roundsman.settings import Settings
+from roundsman.runtime.settings import Settings
 
 App = Annotated[str, typer.Argument(metavar="APP", help="A Python file or module with agents.")]
 AgentName = Annotated[str, typer.Argument(metavar="AGENT", help="The agent's name.")]

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from roundsman import Action, Packet
 from roundsman.client.since import Since
-from roundsman.core.log import Heard
-from roundsman.core.showing import (
+from roundsman.core.log import MessageReceived
+from roundsman.core.views.display import (
     RESTORED,
     running_warning,
     status_in_words,
@@ -40,7 +40,7 @@ def print_child_handoff(screen: Screen, packet: Packet) -> None:
     screen.line("Type one in another terminal, or use the console, and the run goes on.")
 
 
-def print_packet(screen: Screen, packet: Packet, unread: Sequence[Heard] = ()) -> None:
+def print_packet(screen: Screen, packet: Packet, unread: Sequence[MessageReceived] = ()) -> None:
     messages = (f"from {each.by}: {brief(each.text, MAX_PROMPT_CHARS)}" for each in unread)
     print_fields(screen, [*_fields(packet), ("Unread", "\n".join(messages))])
     if packet.actions:

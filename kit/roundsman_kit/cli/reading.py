@@ -6,9 +6,9 @@ import typer
 
 from roundsman import RunInfo
 from roundsman.client.since import read_since
-from roundsman.core.states import MOVES, REASONS
+from roundsman.core.log.states import MOVES, REASONS
 from roundsman.core.tenants import DEFAULT_TENANT
-from roundsman.store.connection import finish
+from roundsman.store.redis.connection import finish
 from roundsman_kit.cli.options import AnyId, AsJson, Filter, RunId
 from roundsman_kit.cli.packets import print_fields, print_packet, print_since
 from roundsman_kit.cli.session import Session, open_session

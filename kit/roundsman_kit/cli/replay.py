@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from roundsman import Rejected
-from roundsman.logs import configure_logs
+from roundsman.runtime.logs import configure_logs
 from roundsman_kit.apps import load_agents
 from roundsman_kit.cli.options import App, AsJson, Filter
 from roundsman_kit.cli.session import open_session

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from roundsman.core.states import REASONS
-from roundsman.store.usage import UsageRow
+from roundsman.core.log.states import REASONS
+from roundsman.store.tenants.usage import UsageRow
 from roundsman_kit.cli.options import AsJson, Filter
 from roundsman_kit.cli.session import open_session
 from roundsman_kit.cli.terminal import Span, err, out, print_json

@@ -7,7 +7,7 @@ import typer
 
 from roundsman import Packet, Rejected
 from roundsman.client.handoffs import BulkResult
-from roundsman.core.states import FAILURES, REASONS, RESOLUTIONS
+from roundsman.core.log.states import FAILURES, REASONS, RESOLUTIONS
 from roundsman.core.values import Json
 from roundsman_kit.cli import options
 from roundsman_kit.cli.session import Session, open_session

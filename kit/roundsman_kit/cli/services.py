@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from roundsman import Rejected
-from roundsman.listening import DEFAULT_PORT, LOOPBACK
-from roundsman.store.connection import finish
+from roundsman.runtime.listening import DEFAULT_PORT, LOOPBACK
+from roundsman.store.redis.connection import finish
 from roundsman_kit.apps import load_agents
 from roundsman_kit.cli.options import App, load_settings
 from roundsman_kit.cli.session import open_session
@@ -70,14 +70,14 @@ def worker(
     health_host: Annotated[str, typer.Option(help="Where the probe listens.")] = LOOPBACK,
 ) -> None:
     """Serve the agents of APP as a Celery worker."""
-    from roundsman_worker.lifetime import restart_in_place
+    from roundsman_worker.process.lifetime import restart_in_place
 
     restart = restart_in_place()  # before the app can change the folder or the environment
     settings = load_settings()
     agents = load_agents(app)
     names = [name.strip() for name in queues.split(",") if name.strip()]
     with using_store(settings):
-        from roundsman_worker.app import run_worker
+        from roundsman_worker.celery.app import run_worker
 
         code = run_worker(
             agents,

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from roundsman import Client, Packet, RunHandle
-from roundsman.core.log import Heard
-from roundsman.settings import Settings
-from roundsman.store.connection import finish
+from roundsman.core.log import MessageReceived
+from roundsman.runtime.settings import Settings
+from roundsman.store.redis.connection import finish
 from roundsman.store.runs import run_id_of
 from roundsman.store.store import Store
 from roundsman_kit.cli.options import load_settings
@@ -31,7 +31,7 @@ class Session:
             return self.client.packet(run_or_packet)
         return self.client.run(run_or_packet).packet()
 
-    def unread(self, run_id: str) -> list[Heard]:
+    def unread(self, run_id: str) -> list[MessageReceived]:
         runs = self.store.runs
         return finish(runs.inbox(run_id, finish(runs.header(run_id)).heard)).before_cancel
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from roundsman.store.connection import finish
+from roundsman.store.redis.connection import finish
 from roundsman.store.tenants import EVERY_TENANT, TenantInfo
 from roundsman_kit.cli.options import AsJson
 from roundsman_kit.cli.session import open_session

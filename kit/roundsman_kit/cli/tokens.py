@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from roundsman.store.connection import finish
-from roundsman.store.tokens import Role
+from roundsman.store.access.tokens import Role
+from roundsman.store.redis.connection import finish
 from roundsman_kit.cli.options import AsJson
 from roundsman_kit.cli.session import open_session
 from roundsman_kit.cli.terminal import err, out, print_json

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from roundsman import TraceRow
-from roundsman.core.showing import status_in_words
 from roundsman.core.values import as_text
+from roundsman.core.views.display import status_in_words
 from roundsman_kit.cli.terminal import Screen, Span
 from roundsman_kit.cli.wording import brief, coloured, usd
 

@@ -3,9 +3,9 @@
 import json
 from datetime import UTC, datetime
 
-from roundsman.core.showing import escape_hidden
-from roundsman.core.states import REASONS, SUCCESSES
+from roundsman.core.log.states import REASONS, SUCCESSES
 from roundsman.core.values import Json, as_text, one_line
+from roundsman.core.views.display import escape_hidden
 
 _AGE_UNITS = (("d", 86_400), ("h", 3600), ("m", 60))
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from redis import RedisError
 
 from roundsman.core.errors import SetupError
-from roundsman.settings import Settings
-from roundsman.store.connection import finish
-from roundsman.store.endpoint import Endpoint, address
+from roundsman.runtime.settings import Settings
+from roundsman.store.redis.connection import finish
+from roundsman.store.redis.endpoint import RedisEndpoint, address
 from roundsman.store.store import Store
 from roundsman_kit.apps import load_agents
 from roundsman_kit.doctor.findings import Finding
@@ -39,7 +39,7 @@ def examine(settings: Settings, app: str | None = None) -> list[Finding]:
 
 
 def _load(app: str) -> tuple[list[str], list[Finding]]:
-    from roundsman_worker.roster import Served  # slow to import
+    from roundsman_worker.agents import LoadedAgent  # slow to import
 
     mend = "A worker with this code and environment would not start: mend what is named here."
     try:
@@ -49,7 +49,7 @@ def _load(app: str) -> tuple[list[str], list[Finding]]:
     findings = []
     for agent in agents:
         try:
-            model = Served(agent).manifest.versions.model
+            model = LoadedAgent(agent).manifest.versions.model
             findings.append(Finding(f"load {agent.name}", "ok", f"It loads, with model {model}."))
         except SetupError as error:
             findings.append(Finding(f"load {agent.name}", "problem", explain(error), mend))
@@ -59,7 +59,7 @@ def _load(app: str) -> tuple[list[str], list[Finding]]:
 def _examine_store(store: Store, settings: Settings, agents: Sequence[str]) -> Iterator[Finding]:
     info = finish(store.server.info())
     yield Finding("store", "ok", f"It answers at {address(settings.store_url)}.")
-    endpoint = Endpoint.parse(settings.store_url)
+    endpoint = RedisEndpoint.parse(settings.store_url)
     essentials = list(check_kind(endpoint, info))
     yield from essentials
     is_usable = all(finding.status == "ok" for finding in essentials)

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from roundsman.broker import Broker
-from roundsman.queue import broker_url
-from roundsman.settings import Settings
-from roundsman.store.connection import finish
-from roundsman.store.endpoint import address
+from roundsman.runtime.broker import Broker
+from roundsman.runtime.messages import broker_url
+from roundsman.runtime.settings import Settings
 from roundsman.store.formats import NewerFormat
-from roundsman.store.replies import Census
+from roundsman.store.redis.connection import finish
+from roundsman.store.redis.endpoint import address
+from roundsman.store.runs.header import FleetStats
 from roundsman.store.store import Store
 from roundsman_kit.doctor.findings import Finding, verdict
 from roundsman_kit.mistakes import explain
@@ -26,28 +26,28 @@ def check_broker(settings: Settings) -> Finding:
 
 
 def check_fleet(store: Store, prefix: str, agents: Sequence[str]) -> Iterator[Finding]:
-    census = finish(store.fleet.census())
-    yield from _processes(census, prefix)
-    yield from (_agent(store, census, name) for name in sorted({*census.agents, *agents}))
-    yield from _work(census)
+    stats = finish(store.fleet.stats())
+    yield from _processes(stats, prefix)
+    yield from (_agent(store, stats, name) for name in sorted({*stats.agents, *agents}))
+    yield from _work(stats)
 
 
-def _processes(census: Census, prefix: str) -> Iterator[Finding]:
+def _processes(stats: FleetStats, prefix: str) -> Iterator[Finding]:
     same_fleet = f"with this Redis URL and the prefix {prefix}, or `roundsman up APP`."
-    detail = "One is live." if census.has_dispatcher else "None is live, so no run starts."
+    detail = "One is live." if stats.has_dispatcher else "None is live, so no run starts."
     mend = f"Start `roundsman dispatcher` {same_fleet}"
-    yield verdict("dispatcher", census.has_dispatcher, detail, mend)
+    yield verdict("dispatcher", stats.has_dispatcher, detail, mend)
 
-    idle = [beat.worker for beat in census.workers if not beat.slots]
-    consuming = len(census.workers) - len(idle)
-    detail = f"{len(census.workers)} live, {consuming} consuming."
+    idle = [beat.worker for beat in stats.workers if not beat.slots]
+    consuming = len(stats.workers) - len(idle)
+    detail = f"{len(stats.workers)} live, {consuming} consuming."
     yield verdict("workers", consuming, detail, f"Start `roundsman worker APP` {same_fleet}")
     for worker in idle:
         mend = "Unless it is draining, its log says whether the broker or a tool holds it up."
         yield Finding(f"worker {worker}", "problem", "It is live, but takes no rounds.", mend)
 
 
-def _agent(store: Store, census: Census, name: str) -> Finding:
+def _agent(store: Store, stats: FleetStats, name: str) -> Finding:
     check = f"agent {name}"
     try:
         manifest = finish(store.fleet.manifest(name))
@@ -57,25 +57,25 @@ def _agent(store: Store, census: Census, name: str) -> Finding:
         detail = "No worker has registered it, so its jobs are refused."
         return Finding(check, "problem", detail, "Start `roundsman worker APP`.")
     queue = manifest.queue
-    serving = sum(name in w.agents and queue in w.queues and w.slots > 0 for w in census.workers)
-    retire = f"HDEL {store.link.key('manifests')} {name}"
+    serving = sum(name in w.agents and queue in w.queues and w.slots > 0 for w in stats.workers)
+    retire = f"HDEL {store.db.key('manifests')} {name}"
     mend = (
         f"Start `roundsman worker APP --queues {queue}`. If the agent is retired, run `{retire}`."
     )
     return verdict(check, serving, f"Workers that serve it on queue {queue}: {serving}.", mend)
 
 
-def _work(census: Census) -> Iterator[Finding]:
-    for queue, queued, slots, busy in census.queues:
+def _work(stats: FleetStats) -> Iterator[Finding]:
+    for queue, queued, slots, busy in stats.queues:
         detail = f"{queued} queued, {busy} of {slots} slots busy."
         mend = f"Start `roundsman worker APP --queues {queue}`."
         yield verdict(f"queue {queue}", slots or not queued, detail, mend)
-    for sink in census.sinks:
+    for sink in stats.sinks:
         if sink.failing_since_ms is not None:
             detail = f"{sink.waiting} waiting. {explain(sink.error or '')}"
             mend = "Mend the receiver. Its packets are kept, and sent again."
             yield Finding(f"on_end {sink.label}", "problem", detail, mend)
-    opened = [model for model, is_open in census.breakers.items() if is_open]
+    opened = [model for model, is_open in stats.breakers.items() if is_open]
     detail = f"Open for {', '.join(opened)}." if opened else "None is open."
     mend = "Check the provider, or give the agent a fallback. A call that succeeds closes it."
     yield verdict("breakers", not opened, detail, mend)

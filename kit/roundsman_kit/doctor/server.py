@@ -8,12 +8,12 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from roundsman.core.errors import SetupError
-from roundsman.settings import Settings
-from roundsman.store import durability
-from roundsman.store.connection import finish
-from roundsman.store.durability import Info, NotDurable
-from roundsman.store.endpoint import Endpoint
-from roundsman.store.server import OLDEST_REDIS, Memory
+from roundsman.runtime.settings import Settings
+from roundsman.store.redis import durability
+from roundsman.store.redis.connection import finish
+from roundsman.store.redis.durability import Info, NotDurable
+from roundsman.store.redis.endpoint import RedisEndpoint
+from roundsman.store.redis.server import OLDEST_REDIS, Memory
 from roundsman.store.store import Store
 from roundsman_kit.doctor.findings import Finding, Status, verdict
 
@@ -21,7 +21,7 @@ WATERMARK_PERCENT = 80  # as in submit.lua
 FEWEST_SENTINELS = 3
 
 
-def check_kind(endpoint: Endpoint, info: Info) -> Iterator[Finding]:
+def check_kind(endpoint: RedisEndpoint, info: Info) -> Iterator[Finding]:
     """On a server that fails any of these, no script can run."""
     if version := info.get("redis_version"):
         valkey = info.get("valkey_version")
@@ -38,7 +38,7 @@ def check_kind(endpoint: Endpoint, info: Info) -> Iterator[Finding]:
 
 
 def check_safety(
-    store: Store, settings: Settings, endpoint: Endpoint, info: Info
+    store: Store, settings: Settings, endpoint: RedisEndpoint, info: Info
 ) -> Iterator[Finding]:
     yield _eviction(settings, info)
     file = list(_append_only_file(store, settings, info))
@@ -61,7 +61,7 @@ def _set(setting: str) -> str:
 
 def _fsync_policy(store: Store) -> str | None:
     try:
-        reply = finish(store.link.connection.call("CONFIG", "GET", "appendfsync"))
+        reply = finish(store.db.connection.call("CONFIG", "GET", "appendfsync"))
     except (SetupError, ResponseError):  # hosted servers deny CONFIG, or remove it
         return None
     return reply[1] if reply else None
@@ -126,7 +126,7 @@ def _memory(info: Info) -> Finding:
 
 def _replicas(store: Store, settings: Settings, info: Info) -> Finding:
     try:
-        finish(store.link.connection.call_durably("PING"))  # confirmed as a submit would be
+        finish(store.db.connection.call_durably("PING"))  # confirmed as a submit would be
     except NotDurable as error:
         return Finding("replicas", "problem", "Submits and write tools wait.", str(error))
     if "role" not in info:
@@ -143,7 +143,7 @@ def _replicas(store: Store, settings: Settings, info: Info) -> Finding:
     return verdict("replicas", in_step == len(lags), detail, "Fix or detach those that lag.")
 
 
-def _sentinels(endpoint: Endpoint) -> Finding:
+def _sentinels(endpoint: RedisEndpoint) -> Finding:
     states = [_sentinels_view(endpoint, host, port) for host, port in endpoint.sentinels]
     watching = [state for state in states if state]
     known = min((state["num-other-sentinels"] + 1 for state in watching), default=0)
@@ -153,7 +153,7 @@ def _sentinels(endpoint: Endpoint) -> Finding:
     return verdict("sentinels", is_sound, detail, mend)
 
 
-def _sentinels_view(endpoint: Endpoint, host: str, port: int) -> Any:
+def _sentinels_view(endpoint: RedisEndpoint, host: str, port: int) -> Any:
     once = Retry(NoBackoff(), 0)
     try:
         with Redis(host, port, retry=once, **endpoint.sentinel_options) as sentinel:

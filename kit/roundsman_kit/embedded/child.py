@@ -13,9 +13,9 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 
 from roundsman.core.errors import SetupError
-from roundsman.listening import listen
-from roundsman.settings import Settings
-from roundsman.store.connection import finish
+from roundsman.runtime.listening import listen
+from roundsman.runtime.settings import Settings
+from roundsman.store.redis.connection import finish
 from roundsman.store.store import Store
 from roundsman_kit.apps import load_agents
 from roundsman_kit.embedded.claims import Claim, check_other_workers, staked
@@ -62,10 +62,10 @@ class Child:
 
         from celery.signals import worker_ready
 
-        from roundsman_worker.app import run_worker
-        from roundsman_worker.roster import Roster
+        from roundsman_worker.agents import AgentRegistry
+        from roundsman_worker.celery.app import run_worker
 
-        manifests = Roster(agents, settings, EVERY_QUEUE).manifests
+        manifests = AgentRegistry(agents, settings, EVERY_QUEUE).manifests
         claim = Claim.of(manifests, lasting=plan.lasting)
         self._await_go()
         with (
@@ -105,8 +105,8 @@ class Child:
 
 def _check_broker(settings: Settings) -> None:
     """A worker would wait for its broker for ever, and the command for the worker."""
-    from roundsman.broker import Broker
-    from roundsman.queue import broker_url
+    from roundsman.runtime.broker import Broker
+    from roundsman.runtime.messages import broker_url
 
     if settings.broker_url:
         with Broker.at(broker_url(settings)).connection() as broker:

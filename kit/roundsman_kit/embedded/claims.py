@@ -14,7 +14,7 @@ from tempfile import NamedTemporaryFile
 from roundsman.core.errors import SetupError
 from roundsman.core.manifest import Manifest
 from roundsman.core.values import Data, digest
-from roundsman.store.connection import finish
+from roundsman.store.redis.connection import finish
 from roundsman.store.store import Store
 from roundsman_kit.apps import user_files
 from roundsman_kit.embedded.home import Home
@@ -81,7 +81,7 @@ def check_other_workers(store: Store, manifests: Sequence[Manifest], lease_s: fl
 
 def is_served(store: Store, agent: str) -> bool:
     """Whether a live worker offers the agent."""
-    return any(agent in beat.agents for beat in finish(store.fleet.census()).workers)
+    return any(agent in beat.agents for beat in finish(store.fleet.stats()).workers)
 
 
 def _live_claims(home: Home) -> Iterator[Claim]:

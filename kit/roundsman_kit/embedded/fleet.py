@@ -13,8 +13,8 @@ from multiprocessing import Pipe
 from typing import IO, Any, Literal, TypeVar
 
 from roundsman.core.errors import RoundsmanError, StoreUnavailable
-from roundsman.listening import LOOPBACK
-from roundsman.settings import DEFAULT_CONCURRENCY, Settings
+from roundsman.runtime.listening import LOOPBACK
+from roundsman.runtime.settings import DEFAULT_CONCURRENCY, Settings
 from roundsman_kit.embedded.home import Home
 from roundsman_kit.embedded.store import server_is_running, using_store
 

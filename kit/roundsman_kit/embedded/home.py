@@ -4,7 +4,7 @@ import os
 import stat
 
 from roundsman.core.errors import SetupError
-from roundsman.settings import Settings
+from roundsman.runtime.settings import Settings
 
 
 class Home:

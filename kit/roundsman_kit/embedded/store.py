@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from roundsman.core.errors import SetupError, StoreUnavailable
-from roundsman.settings import Settings
+from roundsman.runtime.settings import Settings
 from roundsman_kit.embedded.home import Home
 from roundsman_kit.embedded.locks import locked, try_lock
 from roundsman_kit.embedded.server import find_server

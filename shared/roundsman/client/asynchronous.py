@@ -9,23 +9,23 @@ from typing import Self
 
 from roundsman.client.attachments import AttachmentLike, read_attachments
 from roundsman.client.handle import AsyncRunHandle
-from roundsman.client.handoffs import HandoffDesk
+from roundsman.client.handoffs import HandoffClient
 from roundsman.client.info import RunInfo
 from roundsman.client.jobs import check_room, checked_job, pinned_chars, scrubbed
 from roundsman.core.errors import Rejected
 from roundsman.core.manifest import Manifest
 from roundsman.core.tenants import DEFAULT_TENANT
 from roundsman.core.values import Json
-from roundsman.settings import Settings
-from roundsman.store.erasing import Erased, erase_run, erase_tenant
-from roundsman.store.files import load
-from roundsman.store.replies import Offer
-from roundsman.store.restoring import import_snapshot
+from roundsman.runtime.settings import Settings
+from roundsman.store.retention.erasing import Erased, erase_run, erase_tenant
+from roundsman.store.retention.files import load
+from roundsman.store.retention.importing import import_snapshot
+from roundsman.store.runs.header import Offer
 from roundsman.store.store import Store
-from roundsman.store.usage import UsageRow
+from roundsman.store.tenants.usage import UsageRow
 
 
-class AsyncClient(HandoffDesk):
+class AsyncClient(HandoffClient):
     """Needs only the Redis URL: by default `ROUNDSMAN_REDIS_URL`, or else the embedded store."""
 
     def __init__(
@@ -68,7 +68,7 @@ class AsyncClient(HandoffDesk):
         async def submit_to(manifest: Manifest, if_still: str | None = None) -> AsyncRunHandle:
             job = checked_job(run_id, manifest, prompt, tenant, data, limits or {}, priority)
             read = partial(read_attachments, attachments, job.limits.max_payload_bytes)
-            attached, files = await self._store.link.offload(read) if attachments else ((), {})
+            attached, files = await self._store.db.offload(read) if attachments else ((), {})
             said = scrubbed(job.prompt, self._scrubber, manifest)
             job = job.model_copy(update={"prompt": said, "attachments": attached})
             check_room(pinned_chars(job), "prompt, with its attachments,", manifest)
@@ -93,8 +93,8 @@ class AsyncClient(HandoffDesk):
 
     async def import_run(self, path: str | os.PathLike[str]) -> AsyncRunHandle:
         """Take in a snapshot from another store. A live run goes on, under the effect rules."""
-        snapshot = await self._store.link.offload(partial(load, Path(path)))
-        await import_snapshot(self._store.link, snapshot)
+        snapshot = await self._store.db.offload(partial(load, Path(path)))
+        await import_snapshot(self._store.db, snapshot)
         return self.run(snapshot.run_id)
 
     async def erase(self, run_id: str | None = None, *, tenant: str | None = None) -> Erased:

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from roundsman.core.attachments import Attached
 from roundsman.core.errors import Rejected
+from roundsman.core.log.transcript import AttachmentInfo
 from roundsman.core.values import encodable, one_line
 
 MAX_FILES = 20
@@ -33,7 +33,7 @@ AttachmentLike = Attachment | bytes | str | os.PathLike[str]
 
 def read_attachments(
     given: Sequence[AttachmentLike], max_bytes: int
-) -> tuple[tuple[Attached, ...], dict[str, str]]:
+) -> tuple[tuple[AttachmentInfo, ...], dict[str, str]]:
     """What the log is to know of each, and their bytes in base64, by digest."""
     if not isinstance(given, list | tuple) or len(given) > MAX_FILES:
         raise Rejected("invalid_attachment", f"Attachments must be a list of {MAX_FILES} at most.")
@@ -63,7 +63,7 @@ def _load(given: AttachmentLike, max_bytes: int) -> Attachment:
     return given
 
 
-def _measure(file: Attachment) -> Attached:
+def _measure(file: Attachment) -> AttachmentInfo:
     try:
         measures = _pdf(file.data) if b"%PDF-" in file.data[:1024] else _image(file.data)
     except Rejected:
@@ -75,7 +75,7 @@ def _measure(file: Attachment) -> Attached:
         ) from None
     if measures.get("pages", 1) not in range(1, MAX_PAGES + 1):
         raise Rejected("invalid_attachment", f"{file.name!r} must have 1 to {MAX_PAGES} pages.")
-    return Attached(
+    return AttachmentInfo(
         digest=hashlib.sha256(file.data).hexdigest()[:32],
         name=one_line(encodable(file.name), 200),
         size_bytes=len(file.data),

@@ -8,10 +8,10 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from roundsman.client.asynchronous import AsyncClient
 from roundsman.client.attachments import AttachmentLike
 from roundsman.client.handle import AsyncRunHandle
-from roundsman.core.events import Event
 from roundsman.core.values import Json
-from roundsman.settings import Settings
-from roundsman.store.connection import finish
+from roundsman.core.views.events import Event
+from roundsman.runtime.settings import Settings
+from roundsman.store.redis.connection import finish
 from roundsman.store.store import Store
 
 P = ParamSpec("P")

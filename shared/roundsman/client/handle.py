@@ -13,23 +13,22 @@ from typing import TypeVar
 from roundsman.client.info import RunInfo
 from roundsman.client.jobs import check_room_beside, checked_text, scrubbed
 from roundsman.client.reading import LogEntry, entries_after, last_entries
-from roundsman.core import forks
-from roundsman.core.claims import checked_name
 from roundsman.core.errors import Rejected, StoreUnavailable
-from roundsman.core.events import Event, events_in
 from roundsman.core.limits import Limits
-from roundsman.core.log import Deltas, Heard, Record, Submitted
+from roundsman.core.log import Deltas, JobSubmitted, MessageReceived, Record
 from roundsman.core.manifest import Manifest
-from roundsman.core.packet import Packet
-from roundsman.core.resolutions import refusal_while_running
-from roundsman.core.trace import TraceRow, trace
+from roundsman.core.rules import forks
+from roundsman.core.rules.handoffs import checked_name, refusal_while_running
 from roundsman.core.values import encodable, one_line
-from roundsman.scrubbing import Scrubber
-from roundsman.store.copying import export_snapshot, runs_below, take_snapshot
-from roundsman.store.files import encode, write_atomically
+from roundsman.core.views.events import Event, events_in
+from roundsman.core.views.packet import Packet
+from roundsman.core.views.trace import TraceRow, trace
+from roundsman.runtime.scrubbing import Scrubber
 from roundsman.store.formats import parse
-from roundsman.store.replies import Header, Line
+from roundsman.store.retention.exporting import export_snapshot, runs_below, take_snapshot
+from roundsman.store.retention.files import encode, write_atomically
 from roundsman.store.runs import not_a_root
+from roundsman.store.runs.header import LogItem, RunHeader
 from roundsman.store.store import Store
 
 T = TypeVar("T")
@@ -121,7 +120,7 @@ class AsyncRunHandle:
     async def export(self, path: str | os.PathLike[str]) -> None:
         """Write the whole run, with its sub-agents' runs, to a JSON file."""
         data = encode(await export_snapshot(self._store, self.id))
-        await self._store.link.offload(partial(write_atomically, Path(path), data))
+        await self._store.db.offload(partial(write_atomically, Path(path), data))
 
     async def log(
         self,
@@ -201,12 +200,14 @@ class AsyncRunHandle:
                 rows += await self._rows(row.child_id, depth + 1)
         return rows
 
-    def _message(self, text: str, by: str, manifest: Manifest | None, job: Submitted) -> Heard:
+    def _message(
+        self, text: str, by: str, manifest: Manifest | None, job: JobSubmitted
+    ) -> MessageReceived:
         text = checked_text(text, "message", manifest, manifest.limits if manifest else Limits())
         check_room_beside(job, text, manifest)
-        return Heard(text=scrubbed(text, self._scrubber, manifest), by=checked_name(by))
+        return MessageReceived(text=scrubbed(text, self._scrubber, manifest), by=checked_name(by))
 
-    async def _events_at(self, line: Line) -> list[Event]:
+    async def _events_at(self, line: LogItem) -> list[Event]:
         run_id, source = self.id, line
         if line.kind == "child":
             if not (
@@ -220,7 +221,7 @@ class AsyncRunHandle:
             for i, (type, data) in enumerate(events_in(item, source.version))
         ]
 
-    async def _header(self) -> Header:
+    async def _header(self) -> RunHeader:
         return await self._store.runs.header(self.id)
 
     async def _after(
@@ -245,7 +246,7 @@ class AsyncRunHandle:
             except StoreUnavailable:
                 if time.monotonic() >= deadline:
                     raise
-                await self._store.link.connection.pause(0.25)
+                await self._store.db.connection.pause(0.25)
 
 
 def _read_cursor(cursor: str | None) -> tuple[int, int, int]:

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from roundsman.client.jobs import check_edit, scrubbed
-from roundsman.core import claims, resolutions
-from roundsman.core.cards import Card
 from roundsman.core.errors import Rejected
-from roundsman.core.log import Approved, Entry
-from roundsman.core.packet import Packet
-from roundsman.core.run import Run
+from roundsman.core.log import CallApproved, Entry
+from roundsman.core.rules import handoffs
+from roundsman.core.state.run import Run
 from roundsman.core.values import Json, encodable
-from roundsman.scrubbing import Scrubber
+from roundsman.core.views.packet import Packet
+from roundsman.core.views.summary import HandoffSummary
+from roundsman.runtime.scrubbing import Scrubber
 from roundsman.store.journal import Fenced, Journal
 from roundsman.store.runs import PAGE
 from roundsman.store.store import Store
@@ -28,7 +28,7 @@ class BulkResult:
     """Each packet that was left alone, and why."""
 
 
-class HandoffDesk:
+class HandoffClient:
     _store: Store
     _scrubber: Scrubber
 
@@ -50,11 +50,11 @@ class HandoffDesk:
     async def claim(self, packet_id: str, *, by: str, take_over: bool = False) -> Packet:
         """Nobody else can resolve the handoff, until it is released or taken over."""
         return await self._change(
-            packet_id, lambda run: claims.claim(run, packet_id, by, take_over)
+            packet_id, lambda run: handoffs.claim(run, packet_id, by, take_over)
         )
 
     async def release(self, packet_id: str, *, by: str) -> Packet:
-        return await self._change(packet_id, lambda run: claims.release(run, packet_id, by))
+        return await self._change(packet_id, lambda run: handoffs.release(run, packet_id, by))
 
     async def resolve(
         self, /, packet_id: str, resolution: str, *, by: str, **details: Json
@@ -65,7 +65,7 @@ class HandoffDesk:
         `arguments`, `message`. reject: `action_id`, `message`. settle: `action_id`, `happened`,
         `result`.
         """
-        decision = resolutions.read_decision(resolution, by, details)
+        decision = handoffs.read_decision(resolution, by, details)
         return await self._decide(packet_id, decision, dry_run=False)
 
     async def resolve_all(
@@ -91,7 +91,7 @@ class HandoffDesk:
             raise Rejected("not_an_option", "Only resume and close can be done in bulk.")
         if details.get("allow") is not None:
             raise Rejected("invalid_resolution", "A denied call must be allowed one at a time.")
-        decision, result = resolutions.read_decision(resolution, by, details), BulkResult()
+        decision, result = handoffs.read_decision(resolution, by, details), BulkResult()
         # Listed first, so that a run which fails again meanwhile is not resumed twice.
         cards = {
             card.id: card
@@ -110,17 +110,15 @@ class HandoffDesk:
                 result.skipped[id] = str(refusal)
         return result
 
-    async def _decide(
-        self, packet_id: str, decision: resolutions.Decision, dry_run: bool
-    ) -> Packet:
+    async def _decide(self, packet_id: str, decision: handoffs.Decision, dry_run: bool) -> Packet:
         packet = await self.packet(packet_id)
-        resolutions.check_stopped(packet, decision)
+        handoffs.check_stopped(packet, decision)
         manifest = await self._store.fleet.manifest(packet.agent)
         decision = decision.model_copy(update=scrubbed(dict(decision), self._scrubber, manifest))
 
         def entries(run: Run) -> Iterator[Entry]:
-            for entry in resolutions.resolve(run, packet_id, decision, self._store.clock.now_ms()):
-                if isinstance(entry, Approved) and entry.arguments is not None:
+            for entry in handoffs.resolve(run, packet_id, decision, self._store.clock.now_ms()):
+                if isinstance(entry, CallApproved) and entry.arguments is not None:
                     action = run.actions[entry.action_id]
                     check_edit(action.tool, entry.arguments, manifest, action.arguments)
                 yield entry
@@ -152,7 +150,7 @@ class HandoffDesk:
             return await self.packet(packet_id)
         raise Rejected("conflict", f"Others keep changing packet {packet_id}: try again.")
 
-    async def _cards(self, **filters: str | None) -> AsyncIterator[Card]:
+    async def _cards(self, **filters: str | None) -> AsyncIterator[HandoffSummary]:
         cursor = None
         while True:
             page = await self._store.lists.handoffs(**filters, cursor=cursor, limit=PAGE)

@@ -4,8 +4,8 @@ from datetime import datetime
 
 from roundsman.core.money import in_usd
 from roundsman.core.values import Data
-from roundsman.core.view import as_datetime
-from roundsman.store.replies import Header
+from roundsman.core.views.run_view import as_datetime
+from roundsman.store.runs.header import RunHeader
 
 
 class RunInfo(Data):
@@ -29,7 +29,7 @@ class RunInfo(Data):
     """Who has cancelled it, until it has stopped."""
 
     @classmethod
-    def of(cls, header: Header) -> "RunInfo":
+    def of(cls, header: RunHeader) -> "RunInfo":
         return cls(
             **header.model_dump(include=set(cls.model_fields)),
             parent_id=header.parent_id,

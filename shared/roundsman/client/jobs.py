@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Mapping
 
 from roundsman.core.errors import Rejected
-from roundsman.core.estimates import FIRST_CHARS_PER_TOKEN
 from roundsman.core.limits import Limits
-from roundsman.core.log import Submitted
+from roundsman.core.log import JobSubmitted
 from roundsman.core.manifest import Manifest
-from roundsman.core.secret_places import Path, leaves, misplaced_mask, secrets_in, value_at
+from roundsman.core.secret_paths import JsonPath, leaves, misplaced_mask, secrets_in, value_at
+from roundsman.core.state.conversation import FIRST_CHARS_PER_TOKEN
 from roundsman.core.tenants import MAX_PRIORITY, checked_tenant
 from roundsman.core.values import Json, as_text, encodable, one_line, size_bytes, storable
-from roundsman.scrubbing import MASK, Scrubber, keys_in
-from roundsman.tracing import traceparent
+from roundsman.runtime.scrubbing import MASK, Scrubber, keys_in
+from roundsman.runtime.tracing import traceparent
 
 WITH_A_MESSAGE = 1.25
 """A prompt and a message together may take this much of the room for a prompt."""
@@ -25,7 +25,7 @@ def checked_job(
     data: Json,
     limits: Mapping[str, Json],
     priority: int,
-) -> Submitted:
+) -> JobSubmitted:
     if not isinstance(priority, int) or abs(priority) > MAX_PRIORITY:
         message = f"The priority must be a whole number from -{MAX_PRIORITY} to {MAX_PRIORITY}."
         raise Rejected("invalid_priority", message)
@@ -46,7 +46,7 @@ def checked_job(
         raise Rejected(
             "too_large", f"The data is over the limit of {allowed.max_payload_bytes} bytes."
         )
-    return Submitted(
+    return JobSubmitted(
         run_id=run_id,
         agent=manifest.name,
         queue=manifest.queue,
@@ -73,13 +73,13 @@ def checked_text(text: object, label: str, manifest: Manifest | None, limits: Li
     return text
 
 
-def pinned_chars(job: Submitted) -> int:
+def pinned_chars(job: JobSubmitted) -> int:
     """What every request of the run must hold."""
     in_files = sum(file.token_estimate for file in job.attachments) * FIRST_CHARS_PER_TOKEN
     return len(job.prompt) + int(in_files)
 
 
-def check_room_beside(job: Submitted, message: str, manifest: Manifest | None) -> None:
+def check_room_beside(job: JobSubmitted, message: str, manifest: Manifest | None) -> None:
     if manifest and manifest.max_prompt_chars:
         room = int(manifest.max_prompt_chars * WITH_A_MESSAGE) - pinned_chars(job)
         if len(message) > room:
@@ -134,8 +134,8 @@ def check_edit(
             raise Rejected("invalid_arguments", f"The arguments do not fit {tool}: {why}.")
 
 
-def _unknown_or_masked(edited: Json, shown: Json) -> Iterator[tuple[Path, Json]]:
-    def field(path: Path) -> Path:
+def _unknown_or_masked(edited: Json, shown: Json) -> Iterator[tuple[JsonPath, Json]]:
+    def field(path: JsonPath) -> JsonPath:
         return tuple(0 if isinstance(step, int) else step for step in path)
 
     before = [(field(path), value) for path, value in leaves(shown) if value is not None]
@@ -145,5 +145,5 @@ def _unknown_or_masked(edited: Json, shown: Json) -> Iterator[tuple[Path, Json]]
             yield path, value
 
 
-def _dotted(path: Path) -> str:
+def _dotted(path: JsonPath) -> str:
     return ".".join(map(str, path)) or "the arguments"

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from roundsman.core.errors import Rejected
-from roundsman.core.ledger import action_id
-from roundsman.core.log import Record, Replied
+from roundsman.core.log import ModelResponded, Record
+from roundsman.core.state.ledger import action_id
 from roundsman.core.values import Data, Json
-from roundsman.core.view import as_datetime
+from roundsman.core.views.run_view import as_datetime
 from roundsman.store.formats import parse
-from roundsman.store.replies import Line
 from roundsman.store.runs import Runs
+from roundsman.store.runs.header import LogItem
 
 _CURSOR = re.compile(r"([0-9]{1,15})\.([0-9]{1,15})")
 
@@ -62,7 +62,7 @@ async def last_entries(
     return found[:most][::-1]
 
 
-def _entries_of(line: Line) -> list[LogEntry]:
+def _entries_of(line: LogItem) -> list[LogEntry]:
     return [
         LogEntry(
             cursor=f"{line.version}.{index}",
@@ -76,6 +76,6 @@ def _entries_of(line: Line) -> list[LogEntry]:
 
 def _proposed_in(entry: LogEntry) -> Iterator[str]:
     if entry.kind == "replied":
-        replied = Replied.model_validate(entry.data)
+        replied = ModelResponded.model_validate(entry.data)
         for position, _ in enumerate(replied.turn.calls, 1):
             yield action_id(replied.round, position)

@@ -2,17 +2,17 @@
 
 from dataclasses import dataclass
 
-from roundsman.core.packet import BRIEF_BYTES, Packet
 from roundsman.core.values import cut
-from roundsman.core.view import Action
+from roundsman.core.views.packet import BRIEF_BYTES, Packet
+from roundsman.core.views.run_view import Action
 from roundsman.store.journal import Journal
-from roundsman.store.replies import Header
+from roundsman.store.runs.header import RunHeader
 from roundsman.store.store import Store
 
 
 @dataclass(frozen=True)
 class Since:
-    header: Header
+    header: RunHeader
     actions: list[Action]
     """Every call of the run, as it stands now."""
     changed: list[Action]

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter
 
 from roundsman.core.errors import RoundsmanError
-from roundsman.core.log import Closed, Entry, Record
-from roundsman.core.packet import BRIEF_BYTES
+from roundsman.core.log import CallFinished, Entry, Record
 from roundsman.core.values import FORMAT, Data, cut
+from roundsman.core.views.packet import BRIEF_BYTES
 
 D = TypeVar("D", bound=Data)
 
@@ -48,7 +48,7 @@ def dump_outline(entries: Sequence[tuple[int, Entry]], record: str) -> str:
 
 
 def _cut_short(entry: Entry) -> Entry:
-    if not isinstance(entry, Closed):
+    if not isinstance(entry, CallFinished):
         return entry
     return entry.model_copy(update={"result": cut(entry.result, 2 * BRIEF_BYTES)})
 

@@ -4,18 +4,18 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 from roundsman.core import log
-from roundsman.core.cards import Card
-from roundsman.core.conversation import is_deaf
-from roundsman.core.counters import BY_TENANT, Series, counts
-from roundsman.core.histograms import Histogram, observed
 from roundsman.core.money import cap_in_micros
-from roundsman.core.packet import Packet
-from roundsman.core.room import Room
-from roundsman.core.run import Run
+from roundsman.core.rules import sub_agents
+from roundsman.core.rules.capacity import StoreMemory
+from roundsman.core.rules.handoffs import blocks_messages
+from roundsman.core.state.run import Run
+from roundsman.core.views.metrics import BY_TENANT, Histogram, Series, counts, observed
+from roundsman.core.views.packet import Packet
+from roundsman.core.views.summary import HandoffSummary
 from roundsman.store.formats import dump, dump_outline, dump_record, parse
 from roundsman.store.keys import SERIES_SEPARATOR
-from roundsman.store.replies import Committed, Lessee, Line, Place
 from roundsman.store.runs import no_such_run
+from roundsman.store.runs.header import Committed, Lessee, LogItem, Place
 from roundsman.store.store import Store
 
 
@@ -110,9 +110,9 @@ class Journal:
     def _file_packet(self, cause: log.Entry) -> None:
         packet = Packet.of(self.run)
         self._packets[packet.id] = packet
-        if isinstance(cause, log.Ended):
+        if isinstance(cause, log.RunEnded):
             self._parcels[packet.id] = packet.id
-        elif isinstance(cause, log.Resolved) and packet.is_last_word:
+        elif isinstance(cause, log.HandoffResolved) and packet.is_last_word:
             self._parcels[packet.id] = f"{packet.id}-closed"
 
     async def commit(
@@ -127,9 +127,9 @@ class Journal:
         await self.send(write)
 
     def seal(self, place: Place, due_ms: int | None = None, queue: str | None = None) -> Write:
-        run, link = self.run, self._store.link
+        run, db = self.run, self._store.db
         # Who wrote this version: a lease's token has a random end.
-        self._op = self._token[-8:] if self._token else link.random_hex(4)
+        self._op = self._token[-8:] if self._token else db.random_hex(4)
         arguments: dict[str, object] = {
             "id": run.id,
             "version": run.version,
@@ -143,7 +143,7 @@ class Journal:
             "cap": cap_in_micros(run.limits.max_cost_usd),
             "counts": self._counts,
             "usage": self._usage,
-            "month": link.month(),
+            "month": db.month(),
         }
         writing = any(a.in_flight and a.effect != "read" for a in run.latest_actions)
         if_any = {
@@ -159,7 +159,7 @@ class Journal:
             if_any |= self._ending(payloads)
         arguments |= {name: value for name, value in if_any.items() if value is not None}
 
-        delegating = any(isinstance(entry, log.Delegated) for _, entry in self._entries)
+        delegating = any(isinstance(entry, log.ChildRequested) for _, entry in self._entries)
         run.version += 1
         self._chars += len(payloads[0])
         self._entries, self._counts, self._usage, self._taker = [], {}, {}, None
@@ -174,28 +174,30 @@ class Journal:
         """What the store needs to know of endings. Each packet and its card join the payloads."""
         run, filings = self.run, []
         for packet in self._packets.values():
-            card = Card.of(packet)
+            card = HandoffSummary.of(packet)
             payloads += dump(packet), dump(card)
             parcel = {"parcel": self._parcels[packet.id]} if packet.id in self._parcels else {}
             where = {"reason": packet.reason, "group": card.group}
             filings.append({"id": packet.id, "open": not packet.final, **where, **parcel})
         self._packets, self._parcels = {}, {}
-        facts = {"packets": filings, "handoff": run.handoff_open, "deaf": is_deaf(run)}
+        facts = {"packets": filings, "handoff": run.handoff_open, "deaf": blocks_messages(run)}
         if run.ending:
             facts |= {"packet": run.ending.packet_id, "due": run.ending.expires_at_ms}
         return facts
 
     async def send(self, write: Write) -> Committed:
-        found = await self._store.link.run_with("commit", *write)
+        found = await self._store.db.run_with("commit", *write)
         answer, cancelled_by, mail, holds_room, room = found
         if answer == "fenced":
             raise Fenced(self.run.id)
         if answer == "over_budget":
             raise OverBudget(self.run.id)
-        return Committed(answer == "sent", cancelled_by, bool(mail), bool(holds_room), Room(*room))
+        return Committed(
+            answer == "sent", cancelled_by, bool(mail), bool(holds_room), StoreMemory(*room)
+        )
 
     async def stream(self, position: int, deltas: log.Deltas) -> None:
-        await self._store.link.run(
+        await self._store.db.run(
             "stream", dump(deltas), id=self.run.id, token=self._token, position=position
         )
 
@@ -204,7 +206,7 @@ async def read_run(
     store: Store,
     run_id: str,
     known: Replica | None = None,
-    lines: Sequence[Line] = (),
+    lines: Sequence[LogItem] = (),
     *,
     outline: bool = False,
 ) -> Replica:
@@ -226,3 +228,15 @@ async def read_run(
     run.replay(records)
     chars = sum(len(line.text) for line in unseen) + (known.chars if known else 0)
     return Replica(run, lines[-1].op, chars)
+
+
+async def rejoin_children(store: Store, journal: Journal) -> bool:
+    """Only once all are over. Return whether they are."""
+    run, actions = journal.run, journal.run.delegations
+    headers = await store.runs.headers([action.child_id for action in actions])
+    if not all(header.is_over for header in headers):
+        return False
+    children = {each.id: (await Journal.open(store, each.id)).run for each in headers}
+    for action in actions:
+        journal.extend(sub_agents.rejoin(run, action, children.get(action.child_id)))
+    return True

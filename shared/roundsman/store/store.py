@@ -1,44 +1,44 @@
 """The store, by duty. Each group is typed calls to the Lua files of the same names."""
 
-from roundsman.settings import Settings
-from roundsman.store.clock import Clock
-from roundsman.store.connection import AsyncConnection, BlockingConnection
-from roundsman.store.durability import Terms
-from roundsman.store.endpoint import is_cluster
+from roundsman.runtime.settings import Settings
+from roundsman.store.access.tokens import Tokens
+from roundsman.store.breakers import Breakers
 from roundsman.store.fleet import Fleet
-from roundsman.store.gates import Gates
-from roundsman.store.link import Link
 from roundsman.store.lists import Lists
 from roundsman.store.outbox import Outbox
+from roundsman.store.redis.clock import Clock
+from roundsman.store.redis.connection import AsyncConnection, BlockingConnection
+from roundsman.store.redis.database import Database
+from roundsman.store.redis.durability import DurabilitySettings
+from roundsman.store.redis.endpoint import is_cluster
+from roundsman.store.redis.server import Server
 from roundsman.store.runs import Runs
 from roundsman.store.schedule import Schedule
-from roundsman.store.server import Server
 from roundsman.store.tenants import Tenants
-from roundsman.store.tokens import Tokens
-from roundsman.store.usage import Usage
+from roundsman.store.tenants.usage import UsageTotals
 
 
 class Store:
-    def __init__(self, link: Link) -> None:
-        self.link = link
-        self.clock = link.clock
-        self.server = Server(link)
-        self.runs = Runs(link)
-        self.schedule = Schedule(link)
-        self.fleet = Fleet(link)
-        self.gates = Gates(link)
-        self.lists = Lists(link)
-        self.outbox = Outbox(link)
-        self.usage = Usage(link)
-        self.tenants = Tenants(link)
-        self.tokens = Tokens(link)
+    def __init__(self, db: Database) -> None:
+        self.db = db
+        self.clock = db.clock
+        self.server = Server(db)
+        self.runs = Runs(db)
+        self.schedule = Schedule(db)
+        self.fleet = Fleet(db)
+        self.breakers = Breakers(db)
+        self.lists = Lists(db)
+        self.outbox = Outbox(db)
+        self.usage = UsageTotals(db)
+        self.tenants = Tenants(db)
+        self.tokens = Tokens(db)
 
     @classmethod
     def open(cls, settings: Settings, *, blocking: bool = False) -> "Store":
         url = settings.store_url
-        terms = Terms(settings.prefix, settings.assume_durable, settings.replicas)
+        terms = DurabilitySettings(settings.prefix, settings.assume_durable, settings.replicas)
         connection = BlockingConnection.to(url, terms) if blocking else AsyncConnection(url, terms)
-        return cls(Link(connection, settings.prefix, Clock(), in_cluster=is_cluster(url)))
+        return cls(Database(connection, settings.prefix, Clock(), in_cluster=is_cluster(url)))
 
     async def close(self) -> None:
-        await self.link.connection.close()
+        await self.db.connection.close()

@@ -18,8 +18,8 @@ from pydantic import (
 from pydantic.dataclasses import dataclass
 from typing_extensions import TypedDict
 
-from roundsman.core.states import Effect
-from roundsman.credentials import Url
+from roundsman.core.log.states import Effect
+from roundsman.runtime.credentials import Url
 from roundsman.toolsets.checks import CHECKED, Variable, path_as_text
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import ConfigDict, Field, PositiveInt
 from pydantic.dataclasses import dataclass
 
-from roundsman.tools import Name
+from roundsman.authoring.tools import Name
 
 
 @dataclass(frozen=True, config=ConfigDict(extra="forbid"))

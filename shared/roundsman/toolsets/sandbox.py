@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StrictBool
 from pydantic.dataclasses import dataclass
 
 from roundsman.core.errors import RoundsmanError
-from roundsman.credentials import is_exposed, parsed_url
+from roundsman.runtime.credentials import is_exposed, parsed_url
 from roundsman.toolsets.checks import CHECKED, Variable, path_as_text
 
 

@@ -1,4 +1,4 @@
-"""The final answer: how it is asked for, and whether a turn holds one."""
+"""The final answer: how it is asked for, how it is checked, and the reminder if it is lacking."""
 
 import json
 import re
@@ -7,8 +7,9 @@ from typing import Any
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from roundsman.core.errors import SetupError, in_one_line
-from roundsman.core.log import Answered
-from roundsman.core.transcript import Turn
+from roundsman.core.log import AnswerChecked, InstructionAdded
+from roundsman.core.log.transcript import Turn
+from roundsman.core.state.run import Run
 from roundsman.core.values import storable
 
 _FENCED = re.compile(r"```(?:json)?\s(.*)```", re.DOTALL)
@@ -31,22 +32,38 @@ class AnswerForm:
             f"Give your final answer as JSON that fits this schema, with no other text:\n{schema}"
         )
 
-    def read(self, turn: Turn) -> Answered:
+    def read(self, turn: Turn) -> AnswerChecked:
         text = turn.answer.strip()
         if turn.finish == "cut":
-            return Answered(fault="the reply was cut off at the output limit")
+            return AnswerChecked(fault="the reply was cut off at the output limit")
         if turn.finish == "refused":
-            return Answered(fault="the reply was a refusal")
+            return AnswerChecked(fault="the reply was a refusal")
         if not text:
-            return Answered(fault="the answer was empty")
+            return AnswerChecked(fault="the answer was empty")
         if self._adapter is None:
-            return Answered()
+            return AnswerChecked()
         if not text.startswith(("{", "[", '"')) and (fenced := _FENCED.search(text)):
             text = fenced[1]
         try:
             value = self._adapter.validate_json(text)
             output = self._adapter.dump_python(value, mode="json", by_alias=True, round_trip=True)
-            return Answered(typed=True, output=storable(output))
+            return AnswerChecked(typed=True, output=storable(output))
         except Exception as error:  # a validator of the user's may raise anything
             why = in_one_line(error) if isinstance(error, ValidationError) else type(error).__name__
-            return Answered(fault=f"the answer does not fit the schema ({why})")
+            return AnswerChecked(fault=f"the answer does not fit the schema ({why})")
+
+
+MAX_MISSING_TOLD = 20
+
+
+def reminder(run: Run) -> InstructionAdded | None:
+    """Needed when the model had the last word, and the run goes on all the same."""
+    if run.step is None or run.step.actions or run.timeline[-1] is not run.step:
+        return None
+    lines = ["The job is not finished."]
+    if run.answered and run.answered.fault:
+        lines.append(f"You stopped, but {run.answered.fault}.")
+    if run.missing:
+        lines += ["Still missing:", *(f"- {item}" for item in run.missing[:MAX_MISSING_TOLD])]
+    lines.append("Go on: call a tool, or give a whole final answer.")
+    return InstructionAdded(text="\n".join(lines), by="code")

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from roundsman.core.log import Compacted
-from roundsman.core.run import Run
-from roundsman_worker.context.progress import stand_in, standing_orders
+from roundsman.core.state.run import Run
+from roundsman_worker.context.summaries import stand_in, standing_orders
 from roundsman_worker.context.window import WHOLE, Viewer
 
 REFILL_SHARE = 0.35

@@ -2,17 +2,16 @@
 
 from itertools import takewhile
 
-from roundsman.core.run import Run
-from roundsman.core.run_state import Step
-from roundsman.core.transcript import Text, UserText
+from roundsman.authoring.tools import ToolError
+from roundsman.core.log.transcript import Text, UserText
+from roundsman.core.state.run import Run, TurnState
 from roundsman.core.values import as_text
-from roundsman.tools import ToolError
-from roundsman_worker.hands.inside import Inside
+from roundsman_worker.tools.toolset import InternalToolContext
 
 UNCUT_PAGE_CHARS = 8000
 
 
-async def recall(ctx: Inside, id: str | int, offset: int = 0) -> str:
+async def recall(ctx: InternalToolContext, id: str | int, offset: int = 0) -> str:
     """Read back what was cut from this conversation.
 
     Args:
@@ -44,7 +43,7 @@ def round_as_text(run: Run, round: int, max_chars_each: int | None = None) -> st
             lines.append(f"You called {action.tool}({as_text(action.arguments)}).")
             lines.append(f"Result {action.id}: {action.told.text if action.told else 'none yet'}")
     later = (run.timeline[place] for place in range(after, len(run.timeline)))
-    for said in takewhile(lambda item: not isinstance(item, Step), later):
+    for said in takewhile(lambda item: not isinstance(item, TurnState), later):
         assert isinstance(said, UserText)
         lines.append(f"You were told: {said.text}")
     return "\n".join([f"Round {round}:", *(line[:max_chars_each] for line in lines)])

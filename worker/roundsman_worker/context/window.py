@@ -5,13 +5,20 @@ Each message depends only on the layout, so between compactions a request grows 
 
 from dataclasses import dataclass, field
 
-from roundsman.core.ledger import ActionState
 from roundsman.core.log import Compacted
-from roundsman.core.run import Run
-from roundsman.core.run_state import Step
-from roundsman.core.transcript import Message, Text, Thinking, ToolCall, ToolResult, Turn, UserText
+from roundsman.core.log.transcript import (
+    Message,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+    Turn,
+    UserText,
+)
+from roundsman.core.state.ledger import ActionState
+from roundsman.core.state.run import Run, TurnState
 from roundsman.core.values import as_text
-from roundsman.scrubbing import Scrubber
+from roundsman.runtime.scrubbing import Scrubber
 from roundsman_worker.models.history import without_thinking
 
 WHOLE = Compacted(level=0, page_chars=0)
@@ -58,17 +65,17 @@ class Viewer:
         if 0 < run.last_request_place < start:
             self._add_said(window, run.timeline[run.last_request_place])
         for item in run.timeline[start:]:
-            if isinstance(item, Step):
+            if isinstance(item, TurnState):
                 self._add_step(window, item, layout, stale=item.round <= edited_through)
             else:
                 self._add_said(window, item)
         return window
 
-    def _add_said(self, window: Window, said: UserText | Step) -> None:
+    def _add_said(self, window: Window, said: UserText | TurnState) -> None:
         assert isinstance(said, UserText)
         window.add_text(said, self.scrubber.text(said.text))
 
-    def _add_step(self, window: Window, step: Step, layout: Compacted, stale: bool) -> None:
+    def _add_step(self, window: Window, step: TurnState, layout: Compacted, stale: bool) -> None:
         forget = step.round < layout.thinking_from or (stale and self.binds_thinking)
         if (stale, forget) not in step.seen_as:
             turn = without_thinking(step.turn) if forget else step.turn

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from operator import itemgetter
 
-from roundsman.core.transcript import File, Message, Text, Thinking, ToolCall, ToolResult, Turn
+from roundsman.core.log.transcript import File, Message, Text, Thinking, ToolCall, ToolResult, Turn
 from roundsman.core.values import Json, as_text, encodable
+from roundsman_worker.models.adapter import Adapter, Finish, Object, picked, string
 from roundsman_worker.models.contract import OnDelta, Reply, Request
 from roundsman_worker.models.errors import BrokenStream, Complaint
-from roundsman_worker.models.exchange import Exchange, Finish, Object, picked, string
 from roundsman_worker.models.files import data_url, inline_pdf, is_image
 from roundsman_worker.models.history import AnyPart, flagged_text
 from roundsman_worker.models.keys import on_own_host
@@ -40,7 +40,7 @@ class _Call:
         return bool(arguments.strip()) and _is_json(self.arguments)
 
 
-class Chat(Exchange):
+class Chat(Adapter):
     path = "/chat/completions"
     max_id_chars = 40
 

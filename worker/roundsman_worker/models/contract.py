@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from roundsman.core.log.transcript import Message, ModelErrorKind, ToolDefinition, Turn, Usage
 from roundsman.core.model import Model
-from roundsman.core.transcript import Message, ToolDefinition, Turn, Usage
-from roundsman.core.trouble import Trouble
 
 DeltaKind = Literal["text_delta", "thinking"]
 OnDelta = Callable[[DeltaKind, str], None]
@@ -32,7 +31,7 @@ class Reply:
     service_tier: str | None = None
 
 
-class Asker(Protocol):
+class Provider(Protocol):
     async def ask(self, request: Request, on_delta: OnDelta) -> Reply: ...
 
 
@@ -41,7 +40,7 @@ class ModelError(Exception):
 
     def __init__(
         self,
-        trouble: Trouble,
+        trouble: ModelErrorKind,
         message: str,
         *,
         billed: bool = False,

@@ -9,8 +9,8 @@ import httpx2
 
 from roundsman.core.model import Model
 from roundsman.core.values import encodable
+from roundsman_worker.models.adapter import Object
 from roundsman_worker.models.errors import BrokenStream, Complaint
-from roundsman_worker.models.exchange import Object
 from roundsman_worker.models.keys import base_url, on_own_host
 from roundsman_worker.models.options import extra
 

@@ -7,14 +7,14 @@ from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
-from roundsman.core.trouble import Trouble
+from roundsman.core.log.transcript import ModelErrorKind
 from roundsman.core.values import Json, as_text
 
 MAX_RETRY_AFTER_S = 600.0
 
 # Trouble, its codes, its wording. The first match wins: a spent quota also calls itself a rate
 # limit, and nearly everything calls itself an invalid request.
-_SIGNS: list[tuple[Trouble, str, str | None]] = [
+_SIGNS: list[tuple[ModelErrorKind, str, str | None]] = [
     (
         "billing",
         r"insufficient_quota|credit_balance_exhausted|billing_\w+"
@@ -37,7 +37,7 @@ _SIGNS: list[tuple[Trouble, str, str | None]] = [
     # The model wrote something that its server could not parse. It may do better next time.
     ("unavailable", r"tool_use_failed|json_validate_failed|output_parse_failed", None),
 ]
-_BY_STATUS: dict[int, Trouble] = {
+_BY_STATUS: dict[int, ModelErrorKind] = {
     401: "auth",
     402: "billing",
     403: "auth",
@@ -77,7 +77,7 @@ class Complaint(Exception):
         return bool(re.search(pattern, " ".join([*self.codes, self.param, self.message]), re.I))
 
     @property
-    def trouble(self) -> Trouble:
+    def trouble(self) -> ModelErrorKind:
         trouble = self._by_signs() or self._by_status()
         final = self.status is not None and self.headers.get("x-should-retry") == "false"
         return "refused" if final and trouble in ("rate_limit", "unavailable") else trouble
@@ -91,13 +91,13 @@ class Complaint(Exception):
                 return max(0.0, min(seconds, MAX_RETRY_AFTER_S))
         return None
 
-    def _by_signs(self) -> Trouble | None:
+    def _by_signs(self) -> ModelErrorKind | None:
         for trouble, codes, wording in _SIGNS:
             if self._has_code(codes) or (wording and re.search(wording, self.message, re.I)):
                 return trouble
         return None
 
-    def _by_status(self) -> Trouble:
+    def _by_status(self) -> ModelErrorKind:
         # Inside a stream, some gateways give the status as the error's code.
         coded = (int(code) for code in self.codes if re.fullmatch(r"[45]\d\d", code))
         status = self.status or next(coded, None)

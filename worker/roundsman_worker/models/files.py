@@ -1,6 +1,6 @@
 """Attachments, as providers take them."""
 
-from roundsman.core.transcript import File
+from roundsman.core.log.transcript import File
 
 
 def is_image(file: File) -> bool:

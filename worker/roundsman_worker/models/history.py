@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from roundsman.core.transcript import Message, Text, Thinking, ToolCall, ToolResult, Turn
+from roundsman.core.log.transcript import Message, Text, Thinking, ToolCall, ToolResult, Turn
 from roundsman.core.values import digest
 
 AnyPart = Text | Thinking | ToolCall

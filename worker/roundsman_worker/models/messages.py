@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 
-from roundsman.core.transcript import File, Message, Text, Thinking, ToolCall, ToolResult, Turn
+from roundsman.core.log.transcript import File, Message, Text, Thinking, ToolCall, ToolResult, Turn
 from roundsman.core.values import Json, as_text
+from roundsman_worker.models.adapter import Adapter, Finish, Object, picked, string
 from roundsman_worker.models.contract import DeltaKind, OnDelta, Reply, Request
 from roundsman_worker.models.errors import BrokenStream, Complaint
-from roundsman_worker.models.exchange import Exchange, Finish, Object, picked, string
 from roundsman_worker.models.files import is_image
 from roundsman_worker.models.history import AnyPart, without_dangling_thinking
 from roundsman_worker.models.usage import anthropic_usage
@@ -48,7 +48,7 @@ class _Block:
         return string("".join(self.pieces[field]))
 
 
-class Messages(Exchange):
+class Messages(Adapter):
     path = "/v1/messages"
     cache_field = "cache_control"
 

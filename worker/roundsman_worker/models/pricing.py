@@ -11,9 +11,9 @@ from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import ModelInfo, ModelPrice, TieredPrices
 
 from roundsman.core.errors import SetupError
+from roundsman.core.log.transcript import Usage
 from roundsman.core.model import Model, Price
 from roundsman.core.money import MICROS_PER_USD
-from roundsman.core.transcript import Usage
 from roundsman_worker.models.options import body_options, check_options
 from roundsman_worker.models.usage import consistent
 

@@ -4,15 +4,15 @@ import asyncio
 import threading
 
 from roundsman.core.errors import SetupError
+from roundsman.core.log.transcript import Usage
 from roundsman.core.model import Model, Protocol
-from roundsman.core.transcript import Usage
 from roundsman.core.values import encodable, one_line
-from roundsman.scrubbing import MASK
+from roundsman.runtime.scrubbing import MASK
+from roundsman_worker.models.adapter import Adapter, Object
 from roundsman_worker.models.chat import Chat
 from roundsman_worker.models.contract import ModelError, OnDelta, Reply, Request
 from roundsman_worker.models.endpoint import Endpoint, sdk_name
 from roundsman_worker.models.errors import BrokenStream, Complaint
-from roundsman_worker.models.exchange import Exchange, Object
 from roundsman_worker.models.keys import api_key
 from roundsman_worker.models.messages import Messages
 from roundsman_worker.models.options import extra
@@ -24,7 +24,7 @@ MIN_SECRET_CHARS = 6
 LINGER_S = 5
 """How long a stream may stay open after its terminal event, to send a last count."""
 
-_EXCHANGES: dict[Protocol, type[Exchange]] = {
+_EXCHANGES: dict[Protocol, type[Adapter]] = {
     "openai": Responses,
     "openai-chat": Chat,
     "anthropic": Messages,
@@ -80,7 +80,7 @@ def _address(model: Model, key: str | None) -> tuple[str, str | None, str | None
     return sdk_name(model), model.base_url, key
 
 
-async def _converse(endpoint: Endpoint, exchange: Exchange) -> Reply:
+async def _converse(endpoint: Endpoint, exchange: Adapter) -> Reply:
     deadline = asyncio.get_running_loop().time() + exchange.request.model.timeout_s
     while not exchange.ended:
         try:
@@ -96,7 +96,7 @@ async def _converse(endpoint: Endpoint, exchange: Exchange) -> Reply:
     return exchange.reply()
 
 
-async def _stream(endpoint: Endpoint, exchange: Exchange, deadline: float) -> None:
+async def _stream(endpoint: Endpoint, exchange: Adapter, deadline: float) -> None:
     model, now = exchange.request.model, asyncio.get_running_loop().time
 
     def next_event_due() -> float:

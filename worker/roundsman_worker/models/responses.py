@@ -3,11 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from roundsman.core.transcript import File, Message, Text, Thinking, ToolCall, ToolResult, Turn
+from roundsman.core.log.transcript import File, Message, Text, Thinking, ToolCall, ToolResult, Turn
 from roundsman.core.values import as_text
+from roundsman_worker.models.adapter import Adapter, Finish, Object, picked, string
 from roundsman_worker.models.contract import OnDelta, Reply, Request
 from roundsman_worker.models.errors import BrokenStream, Complaint
-from roundsman_worker.models.exchange import Exchange, Finish, Object, picked, string
 from roundsman_worker.models.files import data_url, inline_pdf, is_image
 from roundsman_worker.models.history import AnyPart, flagged_text, without_dangling_thinking
 from roundsman_worker.models.usage import openai_usage
@@ -17,7 +17,7 @@ _REASONING_TEXTS = {"summary": "summary_text", "content": "reasoning_text"}
 _BREAK = "\n\n"
 
 
-class Responses(Exchange):
+class Responses(Adapter):
     path = "/responses"
 
     def __init__(self, request: Request, on_delta: OnDelta, quirks: set[str]) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from roundsman.core.errors import SetupError
 from roundsman.core.model import Model
-from roundsman.secret_settings import SHORTEST_SECRET, secrets_in_setting
+from roundsman.runtime.secret_detection import SHORTEST_SECRET, secrets_in_setting
 from roundsman_worker.models.keys import api_key
 from roundsman_worker.models.options import extra
 

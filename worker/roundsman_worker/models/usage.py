@@ -1,6 +1,6 @@
 """Token counts, as each provider reports them."""
 
-from roundsman.core.transcript import Usage
+from roundsman.core.log.transcript import Usage
 from roundsman.core.values import Json
 
 MAX_TOKENS = 10**9

@@ -1,0 +1,1 @@
+"""Admits queued runs, fires timers and takes over from dead workers."""

@@ -1,0 +1,111 @@
+"""One pass of upkeep. Any number of dispatchers may run it at once."""
+
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass
+
+from roundsman.core import log
+from roundsman.core.errors import StoreFull, StoreUnavailable
+from roundsman.core.rules import endings, handoffs
+from roundsman.core.state.run import Run
+from roundsman.runtime.logs import get_logger
+from roundsman.store.journal import Fenced, Journal, rejoin_children
+from roundsman.store.runs.header import Cause, Inbox, RoundMessage
+from roundsman.store.store import Store
+
+BATCH = 500
+MAX_CRASHES = 20
+"""Workers end a crash loop much sooner. This is for a run that none lives long enough to blame."""
+
+logger = get_logger(__name__)
+
+
+@dataclass(frozen=True)
+class DispatcherContext:
+    """All that a tick depends on."""
+
+    store: Store
+    send: Callable[[RoundMessage], None]
+    agent_grace_ms: int
+
+
+async def tick(
+    dispatcher: DispatcherContext,
+    *,
+    next_within_ms: int | None = None,
+    attend_to: Callable[[Store, str, Cause], Awaitable[None]] | None = None,
+) -> int | None:
+    """Return when the next tick is needed, if anything is due at all.
+
+    A caller that ticks at least every `next_within_ms` lets the store notice its own stalls.
+    """
+    schedule = dispatcher.store.schedule
+    to_attend = await schedule.sweep(
+        most=BATCH,
+        grace_ms=dispatcher.agent_grace_ms,
+        max_crashes=MAX_CRASHES,
+        next_within_ms=next_within_ms,
+    )
+    try:
+        messages, next_due_ms = await schedule.admit(most=BATCH)
+    except StoreFull:  # runs wait for room, and can still be ended
+        messages, next_due_ms = [], None
+    for message in messages:
+        dispatcher.send(message)
+    for run_id, cause in to_attend:
+        await (attend_to or attend)(dispatcher.store, run_id, cause)
+    return dispatcher.store.clock.now_ms() if len(messages) >= BATCH else next_due_ms
+
+
+async def attend(store: Store, run_id: str, cause: Cause) -> None:
+    """End or reopen a run that no worker holds. That needs none of the agent's code."""
+    try:
+        journal = await Journal.open(store, run_id)
+        run = journal.run
+        if run.delegations and not await rejoin_children(store, journal):
+            return
+        inbox = await store.runs.inbox(run_id, len(run.messages))
+        in_flight = any(action.in_flight for action in run.latest_actions)
+        lost_by = (await store.runs.header(run_id)).lost_by if in_flight else None
+        journal.extend(_next_entries(run, cause, inbox, store.clock.now_ms(), lost_by))
+        if run.ending or journal.has_unwritten:  # an ended run's due time needs setting anew
+            await journal.commit("ended" if run.ending else "queued")
+            logger.info("run attended to", run_id=run_id, state=run.state, cause=cause)
+    except Fenced:
+        pass  # someone else got there first
+    except StoreUnavailable:
+        raise
+    except Exception:
+        # One unreadable run must not hold up the rest. It falls due again.
+        logger.exception("could not attend to run", run_id=run_id)
+
+
+def _next_entries(
+    run: Run, cause: Cause, inbox: Inbox, now_ms: int, lost_by: str | None
+) -> Iterator[log.Entry]:
+    """The run may have moved on since the sweep, so each cause is checked against it again."""
+    if inbox.cancelled_by:
+        if run.ending and not run.handoff_open and inbox.before_cancel:
+            yield from handoffs.reopen(run, inbox.before_cancel)  # its old ending is no answer
+        else:
+            yield from inbox.before_cancel
+        if (run.ending is None or run.handoff_open) and run.state != "user_cancel":
+            yield from endings.end(run, endings.cancelled(inbox.cancelled_by), now_ms, lost_by)
+    elif run.ending and inbox.before_cancel and not handoffs.blocks_messages(run):
+        yield from handoffs.reopen(run, inbox.before_cancel)
+    elif run.ending is None and (stop := _stop_for(run, cause, now_ms)):
+        yield from endings.end(run, stop, now_ms, lost_by)
+    elif run.handoff_open and handoffs.has_expired(run, now_ms):
+        yield from handoffs.expire(run)
+
+
+def _stop_for(run: Run, cause: Cause, now_ms: int) -> log.Stop | None:
+    match cause:
+        case "deadline":
+            return endings.out_of_time(run, now_ms)
+        case "crashes":
+            return endings.CRASH_LOOP
+        case "gone":
+            detail = f"No worker has offered the agent {run.job.agent} for a long time."
+            return log.Stop(reason="fatal_error", detail=detail)
+        case "ended" | "cancel":
+            return None

@@ -1,0 +1,273 @@
+"""What a person can do about a handoff.
+
+Each function reads the run as it goes: apply each entry before taking the next.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field, StrictBool, TypeAdapter, ValidationError
+
+from roundsman.core.errors import Rejected, in_one_line
+from roundsman.core.log import (
+    CallApproved,
+    Entry,
+    HandoffClaimed,
+    HandoffResolved,
+    InstructionAdded,
+    MessageReceived,
+    Resumed,
+)
+from roundsman.core.log.states import RESOLUTIONS, Status
+from roundsman.core.rules.endings import drop_open_actions
+from roundsman.core.state.ledger import ActionState
+from roundsman.core.state.run import Run
+from roundsman.core.values import Data, Json, as_text, size_bytes, storable
+from roundsman.core.views.packet import REJECTED, Packet, options, was_rejected
+from roundsman.core.views.run_view import Action
+
+LIMITS_THAT_MUST_RISE = (
+    "max_rounds",
+    "max_cost_usd",
+    "max_input_tokens",
+    "max_tool_calls",
+    "max_seconds",
+)
+
+
+class _Decision(Data):
+    model_config = ConfigDict(extra="forbid")
+
+    by: Annotated[str, Field(min_length=1, max_length=200)]
+    note: str | None = None
+
+
+class Close(_Decision):
+    resolution: Literal["close"]
+
+
+class Resume(_Decision):
+    resolution: Literal["resume"]
+    limits: dict[str, Json] = Field(default_factory=dict)
+    message: str | None = None
+    allow: str | None = None
+    retry: StrictBool = True
+
+
+class Approve(_Decision):
+    resolution: Literal["approve"]
+    action_id: str | None = None
+    arguments: dict[str, Json] | None = None
+    message: str | None = None
+
+
+class Reject(_Decision):
+    resolution: Literal["reject"]
+    action_id: str | None = None
+    message: str | None = None
+
+
+class Settle(_Decision):
+    resolution: Literal["settle"]
+    action_id: str | None = None
+    happened: StrictBool
+    result: Json = None
+
+
+Decision = Close | Resume | Approve | Reject | Settle
+_DECISION: TypeAdapter[Decision] = TypeAdapter(
+    Annotated[Decision, Field(discriminator="resolution")]
+)
+
+
+def read_decision(resolution: str, by: str, details: dict[str, Json]) -> Decision:
+    if resolution not in RESOLUTIONS:
+        known = ", ".join(RESOLUTIONS)
+        raise Rejected("not_an_option", f"{resolution!r} is none of the resolutions: {known}.")
+    given = {name: value for name, value in details.items() if value is not None}
+    try:
+        return _DECISION.validate_python(storable({**given, "resolution": resolution, "by": by}))
+    except ValueError as error:
+        why = in_one_line(error) if isinstance(error, ValidationError) else error
+        raise Rejected("invalid_resolution", f"Cannot {resolution}: {why}.") from None
+
+
+def resolve(run: Run, packet_id: str, decision: Decision, now_ms: int) -> Iterator[Entry]:
+    _check(run, packet_id, decision, now_ms)
+    match decision:
+        case Close():
+            yield from drop_open_actions(run)
+            yield _resolved(decision, closes_handoff=True)
+        case Resume():
+            yield from _resume(run, decision)
+        case Approve():
+            action = _chosen_action(run, decision.action_id, "awaiting_review")
+            shown = action.arguments
+            yield CallApproved(action_id=action.id, arguments=decision.arguments)
+            if action.arguments != shown:
+                edit = f"A reviewer changed the arguments of {action.tool} to "
+                yield InstructionAdded(text=edit + as_text(action.arguments), by="code")
+            if decision.message:
+                yield InstructionAdded(text=decision.message, by="person")
+            yield from _decided(run, decision, action)
+        case Reject():
+            action = _chosen_action(run, decision.action_id, "awaiting_review")
+            why = f"{REJECTED} {decision.message or ''}".strip()
+            yield action.closed("denied", error=why)
+            yield from _decided(run, decision, action)
+        case Settle():
+            action = _chosen_action(run, decision.action_id, "unknown")
+            if decision.happened:
+                default = "A person confirmed that this call took effect."
+                result = default if decision.result is None else decision.result
+                yield action.closed("succeeded", result=result)
+            else:
+                yield action.closed("failed", error="A person confirmed that this had no effect.")
+            yield from _decided(run, decision, action)
+
+
+def check_stopped(packet: Packet, decision: Decision) -> None:
+    """Nobody can say that a call had no effect while it is still running, or once it returned."""
+    if not isinstance(decision, Settle) or decision.happened or packet.final:
+        return
+    returned = {late.action_id for late in packet.late_results if late.error is None}
+    for action in packet.actions:
+        is_meant = action.status == "unknown" and decision.action_id in (None, action.id)
+        if is_meant and action.may_still_act:
+            raise refusal_while_running(action)
+        if is_meant and action.id in returned:
+            message = f"The call to {action.tool} has since returned: read its late result."
+            raise Rejected("not_an_option", f"{message} Settle it as happened, with that result.")
+
+
+def refusal_while_running(action: Action) -> Rejected:
+    return Rejected(
+        "still_running",
+        f"The call to {action.tool} is still running on {action.running_on}, and may yet take "
+        "effect. Wait for it to end, or stop that worker.",
+    )
+
+
+def expire(run: Run) -> Iterator[Entry]:
+    yield from drop_open_actions(run)
+    yield HandoffResolved(resolution="expire", by="roundsman", closes_handoff=True)
+
+
+def has_expired(run: Run, now_ms: int) -> bool:
+    expires_at_ms = run.ending.expires_at_ms if run.ending else None
+    return expires_at_ms is not None and expires_at_ms <= now_ms
+
+
+def _chosen_action(run: Run, action_id: str | None, status: Status) -> ActionState:
+    """The action that a decision is about. With only one to decide, it need not be named."""
+    candidates = {action.id: action for action in run.latest_actions if action.status == status}
+    if action_id is None and len(candidates) == 1:
+        return next(iter(candidates.values()))
+    if action_id not in candidates:
+        ids = ", ".join(candidates) or "there is none"
+        raise Rejected("no_such_action", f"Name an action that is {status}: {ids}.")
+    return candidates[action_id]
+
+
+def _check(run: Run, packet_id: str, decision: Decision, now_ms: int) -> None:
+    check_open(run, packet_id, decision.by)
+    if has_expired(run, now_ms):
+        raise Rejected("handoff_closed", f"The review of packet {packet_id} has expired.")
+    if decision.resolution not in options(run):
+        offered = ", ".join(options(run))
+        raise Rejected("not_an_option", f"Cannot {decision.resolution}: the options are {offered}.")
+    if size_bytes(dict(decision)) > run.limits.max_payload_bytes:
+        limit = run.limits.max_payload_bytes
+        raise Rejected("too_large", f"The resolution is over the limit of {limit} bytes.")
+
+
+def _resume(run: Run, decision: Resume) -> Iterator[Entry]:
+    assert run.ending is not None
+    limits, hit = run.limits.changed(decision.limits), run.ending.limit_hit
+    if hit in LIMITS_THAT_MUST_RISE:
+        old, new = getattr(run.limits, hit), getattr(limits, hit)
+        if new is not None and new <= old:
+            raise Rejected("limit_not_raised", f"To resume, raise {hit} above {old:g}.")
+    if decision.allow is not None and was_rejected(_chosen_action(run, decision.allow, "denied")):
+        raise Rejected("no_such_action", f"A reviewer rejected {decision.allow}, and that stands.")
+    retry = _failed_last(run) if decision.retry and run.state == "tool_exhausted" else ()
+    yield _resolved(decision, closes_handoff=True)
+    if decision.message:
+        yield InstructionAdded(text=decision.message, by="person")
+    yield Resumed(limits=limits, allow=decision.allow, retry=retry)
+    yield run.moved("ready", "resumed")
+
+
+def _failed_last(run: Run) -> tuple[str, ...]:
+    """The last turn's calls that surely failed, and that no later write has overtaken."""
+    failed: list[str] = []
+    for action in run.latest_actions:
+        if action.status == "succeeded" and action.effect != "read":
+            failed.clear()
+        elif action.status == "failed" and action.attempts:
+            failed += [] if action.in_doubt or action.delegated else [action.id]
+    return tuple(failed)
+
+
+def _decided(run: Run, decision: Decision, action: ActionState) -> Iterator[Entry]:
+    last = not any(a.status in ("awaiting_review", "unknown") for a in run.latest_actions)
+    yield _resolved(decision, closes_handoff=last, action_id=action.id)
+    if last and run.state != "user_cancel":
+        yield Resumed()
+        yield run.moved("ready", "every action is decided")
+
+
+def _resolved(
+    decision: Decision, closes_handoff: bool, action_id: str | None = None
+) -> HandoffResolved:
+    return HandoffResolved(
+        resolution=decision.resolution,
+        by=decision.by,
+        note=decision.note,
+        action_id=action_id,
+        closes_handoff=closes_handoff,
+    )
+
+
+MAX_NAME_CHARS = 200
+
+
+def claim(run: Run, packet_id: str, by: str, take_over: bool) -> Iterator[HandoffClaimed]:
+    check_open(run, packet_id, None if take_over else by)
+    if run.claimed_by != by:
+        yield HandoffClaimed(by=checked_name(by))
+
+
+def release(run: Run, packet_id: str, by: str) -> Iterator[HandoffClaimed]:
+    check_open(run, packet_id, by)
+    if run.claimed_by is not None:
+        yield HandoffClaimed(by=by, released=True)
+
+
+def check_open(run: Run, packet_id: str, to: str | None) -> None:
+    """Raise unless the handoff is open, and is nobody's but `to`'s."""
+    if run.ending is None or run.ending.packet_id != packet_id or not run.handoff_open:
+        raise Rejected("handoff_closed", f"Packet {packet_id} has no open handoff.")
+    if to is not None and run.claimed_by not in (None, to):
+        raise Rejected("claimed", f"{run.claimed_by} has claimed packet {packet_id}.")
+
+
+def checked_name(by: object) -> str:
+    if isinstance(by, str) and by.isprintable() and 0 < len(by) <= MAX_NAME_CHARS:
+        return by
+    raise Rejected("invalid_name", f"`by` must be 1 to {MAX_NAME_CHARS} printable characters.")
+
+
+def blocks_messages(run: Run) -> bool:
+    """A message cannot stand in for a decision, nor take a handoff from whoever has claimed it."""
+    return run.handoff_open and ("resume" not in options(run) or run.claimed_by is not None)
+
+
+def reopen(run: Run, messages: Sequence[MessageReceived]) -> Iterator[Entry]:
+    """With fresh rounds and time, and the same money."""
+    if run.handoff_open:
+        yield from drop_open_actions(run)
+        yield HandoffResolved(resolution="message", by=messages[0].by, closes_handoff=True)
+    yield Resumed(afresh=True)
+    yield from messages
+    yield run.moved("ready", "a message came")

@@ -1,0 +1,1 @@
+"""A run's state, built by applying the entries of its log in order."""

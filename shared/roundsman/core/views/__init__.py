@@ -1,0 +1,1 @@
+"""A run as others see it: packets, traces, events, snapshots and metrics."""

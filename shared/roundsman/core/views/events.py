@@ -1,0 +1,66 @@
+"""Live events: the log as a user's program reads it."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from roundsman.core import log
+from roundsman.core.log.states import SUCCESSES
+from roundsman.core.money import in_usd
+from roundsman.core.state.ledger import action_id
+from roundsman.core.values import Data, Json
+from roundsman.core.views.run_view import as_datetime
+
+EventType = Literal[
+    "text_delta",
+    "thinking",
+    "tool_use_start",
+    "tool_result",
+    "error",
+    "done",
+    "transition",
+    "reset",
+]
+_Bare = tuple[EventType, dict[str, Json]]
+
+
+class Event(Data):
+    type: EventType
+    cursor: str
+    """Pass as `after` to go on from the next event."""
+    run_id: str
+    data: dict[str, Json]
+
+
+def events_in(item: log.Record | log.Deltas, version: int) -> Iterator[_Bare]:
+    if isinstance(item, log.Deltas):
+        for type, text in item.pieces:
+            yield type, {"text": text}
+    else:
+        for at_ms, entry in item.entries:
+            yield from _events_of(entry, version, at_ms)
+
+
+def _events_of(entry: log.Entry, version: int, at_ms: int) -> Iterator[_Bare]:
+    match entry:
+        case log.StateChanged():
+            move = {"from": entry.source, "to": entry.target, "why": entry.why}
+            when = {"version": version, "at": as_datetime(at_ms).isoformat()}
+            yield "transition", {**move, **when, "spend_usd": in_usd(entry.spent_micros)}
+        case log.ModelResponded():
+            for position, call in enumerate(entry.turn.calls, 1):
+                id = action_id(entry.round, position)
+                yield (
+                    "tool_use_start",
+                    {"action_id": id, "tool": call.name, "arguments": call.arguments},
+                )
+        case log.ModelFailed():
+            yield "reset", {}
+            yield "error", {"source": "model", "kind": entry.trouble, "message": entry.message}
+        case log.AttemptEnded(error=str()):
+            error = {"source": "tool", "kind": entry.outcome, "message": entry.error}
+            yield "error", {**error, "action_id": entry.action_id}
+        case log.CallFinished():
+            yield "tool_result", entry.model_dump(exclude={"kind"})
+        case log.RunEnded():
+            ending = entry.model_dump(include={"packet_id", "reason", "detail"})
+            yield "done", {**ending, "ok": entry.reason in SUCCESSES, "final": not entry.handoff}

@@ -1,0 +1,85 @@
+"""What each entry adds to the fleet's metrics. The store counts it in the same atomic write."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Literal
+
+from roundsman.core import log
+from roundsman.core.log.transcript import Usage
+from roundsman.core.state.run import Run
+
+Series = tuple[str, ...]
+"""A counter's name, then its label values."""
+Counts = Iterator[tuple[Series, int]]
+
+BY_TENANT = ("runs_ended", "handoffs_resolved", "rounds", "spend_micros", "tokens")
+"""The counters that are also kept for each tenant and month."""
+
+
+def counts(run: Run, entry: log.Entry) -> Iterable[tuple[Series, int]]:
+    """Call this before the entry is applied."""
+    count = _COUNTS.get(type(entry))
+    return count(run, run.job.agent, entry) if count else ()
+
+
+def _replied(run: Run, agent: str, entry: log.ModelResponded | log.SummaryReceived) -> Counts:
+    yield ("rounds", agent), entry.kind == "replied"
+    if entry.bill:
+        yield from _model_spend(agent, "model", entry.bill.cost_micros, entry.bill.usage)
+
+
+def _ask_failed(run: Run, agent: str, entry: log.ModelFailed) -> Counts:
+    return _model_spend(agent, "retry", entry.cost_micros, entry.usage)
+
+
+def _compacted(run: Run, agent: str, entry: log.Compacted) -> Counts:
+    yield ("compactions", agent, str(entry.level)), 1
+
+
+def _attempt_ended(run: Run, agent: str, entry: log.AttemptEnded) -> Counts:
+    if entry.outcome != "withdrawn":
+        action = run.actions[entry.action_id]
+        kind = "tool" if action.attempts == 1 else "retry"
+        yield ("spend_micros", agent, kind), action.hold_micros or 0
+        yield ("tool_attempts", agent, action.tool, entry.outcome), 1
+
+
+def _ended(run: Run, agent: str, entry: log.RunEnded) -> Counts:
+    yield ("runs_ended", agent, entry.reason), 1
+    yield ("handoffs_open", agent, entry.reason), entry.handoff
+
+
+def _resolved(run: Run, agent: str, entry: log.HandoffResolved) -> Counts:
+    if entry.closes_handoff:
+        yield ("handoffs_open", agent, run.state), -1
+        yield ("handoffs_resolved", agent, run.state, entry.resolution), 1
+
+
+def _model_spend(agent: str, kind: str, cost_micros: int, usage: Usage | None) -> Counts:
+    yield ("spend_micros", agent, kind), cost_micros
+    for tokens_of, count in vars(usage).items() if usage else ():
+        if count:
+            yield ("tokens", agent, tokens_of.removesuffix("_tokens")), count
+
+
+_COUNTS: dict[type, Callable[[Run, str, Any], Counts]] = {
+    log.ModelResponded: _replied,
+    log.SummaryReceived: _replied,
+    log.ModelFailed: _ask_failed,
+    log.Compacted: _compacted,
+    log.AttemptEnded: _attempt_ended,
+    log.RunEnded: _ended,
+    log.HandoffResolved: _resolved,
+}
+
+
+Histogram = Literal["queue_wait", "round", "first_token"]
+
+BOUNDS_MS = (5, 25, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000, 60_000, 300_000, 1_800_000)
+_BUCKETS = (*map(str, BOUNDS_MS), "inf")
+
+
+def observed(histogram: Histogram, label: str, ms: int) -> tuple[tuple[Series, int], ...]:
+    """Buckets are stored by their own bound and are not cumulative, so one write counts one."""
+    bucket = _BUCKETS[bisect_left(BOUNDS_MS, ms)]
+    return ((f"{histogram}_bucket", label, bucket), 1), ((f"{histogram}_ms", label), max(0, ms))

@@ -1,0 +1,198 @@
+"""The packet: all that a person needs to act on an ending, built from state by code."""
+
+from contextlib import suppress
+from datetime import datetime
+from typing import TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from roundsman.core.limits import Limits
+from roundsman.core.log import LateResult
+from roundsman.core.log.states import SUCCESSES, Closing, Reason, Resolution
+from roundsman.core.manifest import Versions
+from roundsman.core.money import in_usd
+from roundsman.core.state.ledger import ActionState
+from roundsman.core.state.run import Run
+from roundsman.core.values import FORMAT, Data, Json, as_text, cut
+from roundsman.core.views.run_view import Action, Spend, as_datetime
+from roundsman.core.views.runbook import advice
+
+REJECTED = "A reviewer rejected this call."
+BRIEF_BYTES = 1000
+RECENT_ACTIONS = 25
+OLDER_BRIEF_BYTES = 64
+
+T = TypeVar("T")
+
+
+class Checkpoint(Data):
+    """The last round whose work was stored and assessed. A resumed run redoes none of it."""
+
+    round: int
+    version: int
+    at: datetime
+
+
+class Remaining(Data):
+    usd: float
+    rounds: int
+    seconds: float
+    tool_calls: int | None
+    input_tokens: int | None
+
+    @classmethod
+    def of(cls, run: Run) -> "Remaining":
+        def left(limit: int | None, used: int) -> int | None:
+            return None if limit is None else max(0, limit - used)
+
+        return cls(
+            usd=in_usd(max(0, run.free_micros)),
+            rounds=max(0, run.rounds_left),
+            seconds=max(0, run.left_ms) / 1000,
+            tool_calls=left(run.limits.max_tool_calls, run.calls.total()),
+            input_tokens=left(run.limits.max_input_tokens, run.meter.usage.input_tokens),
+        )
+
+
+class Packet(Data):
+    """One ending of a run."""
+
+    format: int = FORMAT
+    id: str
+    run_id: str
+    parent_id: str | None
+    root_id: str | None = None
+    """For a sub-agent's run, the one that was submitted."""
+    agent: str
+    versions: Versions
+    tenant: str
+    prompt: str
+    reason: Reason
+    ok: bool
+    final: bool
+    """No handoff is open."""
+    detail: str
+    limit_hit: str | None
+    ended_at: datetime
+    output: Json
+    rounds: int
+    covered: dict[str, Json]
+    missing: list[str]
+    actions: list[Action]
+    call_counts: dict[str, int]
+    late_results: list[LateResult]
+    errors: list[str]
+    checkpoint: Checkpoint
+    spend: Spend
+    limits: Limits
+    remaining: Remaining
+    options: list[Resolution]
+    expires_at: datetime | None
+    resolution: Closing | None
+    resolved_by: str | None
+    claimed_by: str | None
+    runbook: str
+    restored: bool = False
+    """The store was restored from a backup, so the run may have done more than this shows."""
+
+    @property
+    def is_last_word(self) -> bool:
+        """No handoff is open, and no other packet of this run is on its way."""
+        settled_cancel = self.reason == "user_cancel" and self.resolution == "settle"
+        return self.final and (self.resolution in (None, "close", "expire") or settled_cancel)
+
+    @property
+    def allowable(self) -> list[Action]:
+        """The calls that `resume` can allow: denied in the last turn, and not by a reviewer."""
+        denied = (a for a in self.actions if a.status == "denied" and a.round == self.rounds)
+        return [action for action in denied if not was_rejected(action)]
+
+    def output_as(self, type_: type[T]) -> T:
+        """The final answer as a pydantic model, or any type that pydantic can validate."""
+        adapter = TypeAdapter(type_)
+        if isinstance(self.output, str):
+            # Text is the value itself, or else JSON from an agent that declared no `output`.
+            with suppress(ValidationError):
+                return adapter.validate_python(self.output)
+        return adapter.validate_json(as_text(self.output))
+
+    @classmethod
+    def of(cls, run: Run) -> "Packet":
+        ending, mark, resolved = run.ending, run.checkpoint, run.resolved
+        assert ending is not None
+        return cls(
+            id=ending.packet_id,
+            run_id=run.id,
+            parent_id=run.job.ancestors[0].run_id if run.job.ancestors else None,
+            root_id=run.job.root_id if run.job.ancestors else None,
+            agent=run.job.agent,
+            versions=_versions(run),
+            tenant=run.job.tenant,
+            prompt=run.job.prompt,
+            reason=ending.reason,
+            ok=ending.reason in SUCCESSES,
+            final=not run.handoff_open,
+            detail=ending.detail,
+            limit_hit=ending.limit_hit,
+            ended_at=as_datetime(run.ended_at_ms),
+            output=run.output,
+            rounds=run.rounds,
+            covered=run.covered,
+            missing=list(run.missing or ()),
+            actions=_brief_actions(run),
+            call_counts=dict(+run.calls),
+            late_results=[],
+            errors=[cut(error, BRIEF_BYTES) for error in run.errors],
+            checkpoint=Checkpoint(
+                round=mark.round, version=mark.version, at=as_datetime(mark.at_ms)
+            ),
+            spend=Spend.of(run),
+            limits=run.limits,
+            remaining=Remaining.of(run),
+            options=options(run),
+            expires_at=as_datetime(ending.expires_at_ms) if ending.expires_at_ms else None,
+            resolution=resolved.resolution if resolved else None,
+            resolved_by=resolved.by if resolved else None,
+            claimed_by=run.claimed_by if run.handoff_open else None,
+            runbook=advice(run),
+            restored=run.restored,
+        )
+
+
+def was_rejected(action: Action | ActionState) -> bool:
+    """Of a denied call. A packet has only the error to tell by, and no policy's begins so."""
+    return (action.error or "").startswith(REJECTED)
+
+
+def _versions(run: Run) -> Versions:
+    """Names the model that gave the last turn.
+
+    With no model left to ask it names the first, so that one outage is one group of handoffs.
+    """
+    specs = {model.origin: model.spec for model in run.terms.models} if run.terms else {}
+    if run.streaks.outage_since_ms is not None or specs.keys() <= run.streaks.ruled_out:
+        return run.versions
+    answered = (specs[s.turn.origin] for s in reversed(run.steps) if s.turn.origin in specs)
+    return run.versions.model_copy(update={"model": next(answered, run.versions.model)})
+
+
+def _brief_actions(run: Run) -> list[Action]:
+    """A long run's packet would otherwise be a second copy of its log."""
+    older = len(run.ledger) - RECENT_ACTIONS
+    return [
+        Action.of(action, cut(action.result, OLDER_BRIEF_BYTES if place < older else BRIEF_BYTES))
+        for place, action in enumerate(run.ledger)
+    ]
+
+
+def options(run: Run) -> list[Resolution]:
+    """The resolutions that are safe now."""
+    if not run.handoff_open:
+        return []
+    if run.unknown_actions:
+        return ["settle", "close"]
+    if run.state == "review_required":
+        return ["approve", "reject", "close"]
+    if run.state in ("context_overflow", "compaction_exhausted"):
+        return ["close"]
+    return ["resume", "close"]

@@ -1,0 +1,172 @@
+"""A run as users' code sees it: copies, so that nothing they do can change it."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from roundsman.core.log.states import Effect, Status
+from roundsman.core.log.transcript import Usage
+from roundsman.core.money import in_usd
+from roundsman.core.state.ledger import ActionState
+from roundsman.core.state.run import Run
+from roundsman.core.values import Data, Json, copied
+
+
+def as_datetime(at_ms: int) -> datetime:
+    return datetime.fromtimestamp(at_ms / 1000, UTC)
+
+
+class Action(Data):
+    """One call that the model proposed."""
+
+    id: str
+    round: int
+    tool: str
+    arguments: dict[str, Json]
+    idempotency_key: str
+    status: Status
+    effect: Effect | None
+    """None until the call has begun."""
+    started_at: datetime | None
+    attempts: int
+    result: Json
+    error: str | None
+    child_id: str | None
+    """The run of a sub-agent."""
+    review_reason: str | None = None
+    """Why the call waits for a person, or did."""
+    may_still_act: bool = False
+    """An attempt of this write is still running: past its time-out, or on a paused worker."""
+    running_on: str | None = None
+    """The worker that has that attempt."""
+    timeout_s: float | None = None
+    """How long an attempt of this write may take."""
+    preview: str | None = None
+    """What the call would do, while it waits for review: for a push, its commits and changes."""
+
+    @classmethod
+    def of(cls, action: ActionState, result: Json) -> "Action":
+        started_ms = action.started_at_ms
+        return cls(
+            id=action.id,
+            round=action.round,
+            tool=action.tool,
+            arguments=copied(action.arguments),
+            idempotency_key=action.idempotency_key,
+            status=action.status,
+            effect=action.effect,
+            started_at=None if started_ms is None else as_datetime(started_ms),
+            attempts=action.attempts,
+            result=copied(result),
+            error=action.error,
+            child_id=action.child_id if action.delegated else None,
+            review_reason=action.review_reason,
+            may_still_act=action.running_on is not None,
+            running_on=action.running_on,
+            timeout_s=action.timeout_s,
+            preview=action.preview if action.status == "awaiting_review" else None,
+        )
+
+
+class Spend(Usage):
+    """Dollars by what they bought, and tokens by kind."""
+
+    usd: float
+    model_usd: float
+    tool_usd: float
+    retry_usd: float
+    """Model calls that failed, and tool attempts after the first."""
+
+    @classmethod
+    def of(cls, run: Run) -> "Spend":
+        meter = run.meter
+        return cls(
+            usd=in_usd(meter.spent_micros),
+            model_usd=in_usd(meter.micros["model"]),
+            tool_usd=in_usd(meter.micros["tool"]),
+            retry_usd=in_usd(meter.micros["retry"]),
+            **vars(meter.usage),
+        )
+
+
+class _Actions(Sequence[Action]):
+    """Copies an action only when it is looked at, so a long run makes no round dearer."""
+
+    def __init__(self, states: list[ActionState]) -> None:
+        self._states, self._length = states, len(states)
+        self._copies: dict[int, Action] = {}
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(place := range(self._length)[index], range):
+            return tuple(self[each] for each in place)
+        if place not in self._copies:
+            self._copies[place] = Action.of(self._states[place], self._states[place].result)
+        return self._copies[place]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return repr(list(self))
+
+
+class RunView:
+    """What `done_when`, `policy` and a scripted model are given."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._actions = _Actions(run.ledger)
+
+    @property
+    def id(self) -> str:
+        return self._run.id
+
+    @property
+    def prompt(self) -> str:
+        return self._run.job.prompt
+
+    @property
+    def tenant(self) -> str:
+        return self._run.job.tenant
+
+    @property
+    def rounds(self) -> int:
+        """How many turns the model has taken."""
+        return self._run.rounds
+
+    @property
+    def spend(self) -> Spend:
+        return Spend.of(self._run)
+
+    @property
+    def data(self) -> Json:
+        return copied(self._run.job.data)
+
+    @property
+    def output(self) -> Json:
+        """The model's latest whole answer, or None."""
+        return copied(self._run.output)
+
+    @property
+    def draft(self) -> str | None:
+        """The last turn's text, if it answered an `Ask` that was not final."""
+        step = self._run.step
+        whole = step and step.turn.finish == "whole" and not step.actions
+        return (step.turn.answer.strip() or None) if step and step.draft and whole else None
+
+    @property
+    def messages(self) -> tuple[str, ...]:
+        """What was sent to the run after its prompt, oldest first."""
+        return tuple(self._run.messages)
+
+    def successes(self, tool: str) -> int:
+        """How many calls of that tool have succeeded."""
+        return self._run.successes[tool]
+
+    @property
+    def actions(self) -> Sequence[Action]:
+        """Every call so far, oldest first, with whole results."""
+        return self._actions

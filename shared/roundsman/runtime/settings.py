@@ -1,0 +1,103 @@
+"""Settings, read from `ROUNDSMAN_*` environment variables."""
+
+import os
+import secrets
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import quote
+
+from pydantic import Field, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from roundsman.core.errors import SetupError
+from roundsman.core.values import digest
+from roundsman.runtime.scrubbing import SHORTEST_SECRET, Scrubber, in_environment, passwords_in
+
+DEFAULT_CONCURRENCY = 256
+MAX_SOCKET_PATH_BYTES = 100
+
+Seconds = Annotated[float, Field(gt=0, le=1e9)]
+RedisUrl = Annotated[str, Field(pattern=r"^(rediss?(\+sentinel|\+cluster)?|unix)://")]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="ROUNDSMAN_", env_ignore_empty=True, frozen=True)
+
+    redis_url: RedisUrl | None = Field(None, repr=False)
+    broker_url: str | None = Field(None, repr=False)
+    assume_durable: bool = False
+    """Use a Redis that cannot show that it keeps what it acknowledges."""
+    replicas: Annotated[int, Field(ge=0, le=100)] | None = None
+    """How many replicas must have a write that counts. By default, all that could be promoted."""
+    secret_key: Annotated[str, Field(min_length=32)] | None = Field(None, repr=False)
+    secret_env: str = ""
+    """Further variables whose values are secrets, with commas between their names."""
+    home: Path = Path(".roundsman")
+    prefix: Annotated[str, Field(pattern=r"^[\w.:-]{1,64}$")] = "roundsman"
+    lease_s: Seconds = 6
+    drain_s: Annotated[float, Field(ge=0, le=1e9)] = 60
+    agent_grace_s: Seconds = 86_400
+    archive_url: str | None = Field(None, repr=False)
+    retention_s: Annotated[float, Field(ge=0, le=1e9)] = 604_800
+    snapshot_dir: Path | None = None
+    snapshots: Literal["every_tool_round", "every_round", "manual"] = "every_tool_round"
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    @classmethod
+    def load(cls, **overrides: Any) -> Self:
+        """Read the environment. An override that is None is not given."""
+        try:
+            return cls(**{name: value for name, value in overrides.items() if value is not None})
+        except ValidationError as error:
+            problem = error.errors()[0]
+            name = f"ROUNDSMAN_{str(problem['loc'][0]).upper()}"
+            raise SetupError(f"{name} is not valid. {problem['msg']}.") from None
+
+    @property
+    def lease_ms(self) -> int:
+        return round(self.lease_s * 1000)
+
+    @property
+    def scrubber(self) -> Scrubber:
+        """Knows the secrets in these settings and in the environment."""
+        passwords = passwords_in(f"{self.redis_url} {self.broker_url}")
+        known = [password for password in passwords if len(password) >= SHORTEST_SECRET]
+        return Scrubber([*known, self.secret_key or "", *in_environment(self.secret_env)])
+
+    @property
+    def socket_path(self) -> Path:
+        """Where the embedded store listens: in `home`, unless that is too deep for a socket."""
+        home = self.home.expanduser().resolve()
+        if len(os.fsencode(home / "store.sock")) > MAX_SOCKET_PATH_BYTES:
+            home = Path(tempfile.gettempdir(), f"roundsman-{os.getuid()}-{digest(str(home))}")
+        return home / "store.sock"
+
+    @property
+    def store_url(self) -> str:
+        return self.redis_url or f"unix://{quote(str(self.socket_path))}"
+
+
+def fleet_key(settings: Settings) -> str:
+    """With no key set, the processes that share a home share one that is kept there."""
+    if settings.secret_key:
+        return settings.secret_key
+    path = settings.home.expanduser() / "secret.key"
+    try:
+        _create_once(path)
+        return path.read_text().strip()
+    except OSError as error:
+        raise SetupError(
+            f"The key that encrypts secrets cannot be kept in {path} ({error.strerror}): "
+            "set ROUNDSMAN_SECRET_KEY."
+        ) from None
+
+
+def _create_once(path: Path) -> None:
+    if path.exists():
+        return
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft, suppress(FileExistsError):
+        print(secrets.token_hex(), file=draft, flush=True)
+        path.hardlink_to(draft.name)  # atomic, so processes that start together agree

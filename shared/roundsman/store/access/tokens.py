@@ -1,0 +1,107 @@
+"""Bearer tokens and console sessions. The store has only their hashes."""
+
+import hashlib
+import secrets
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import Field, ValidationError
+
+from roundsman.core.errors import Rejected, in_one_line
+from roundsman.core.tenants import checked_tenant
+from roundsman.core.values import FORMAT, Data
+from roundsman.core.views.run_view import as_datetime
+from roundsman.store.formats import dump, parse
+from roundsman.store.redis.database import Database
+
+Role = Literal["submit", "oncall", "admin"]
+Right = Literal["read", "submit", "send", "cancel", "handoffs", "usage", "administer"]
+PassKind = Literal["link", "session"]
+
+RIGHTS: dict[Role, set[Right]] = {
+    "submit": {"read", "submit", "send", "cancel", "usage"},
+    "oncall": {"read", "send", "cancel", "handoffs", "usage"},
+    "admin": {"read", "submit", "send", "cancel", "handoffs", "usage", "administer"},
+}
+
+
+class Token(Data):
+    """Who is asking, and what they may do."""
+
+    format: int = FORMAT
+    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.@+-]{0,63}$")]
+    role: Role
+    tenant: str | None
+    """None for every tenant."""
+    created_at: datetime
+    hash: str = Field(repr=False)
+
+    def may(self, right: Right) -> bool:
+        return right in RIGHTS[self.role]
+
+    def sees(self, tenant: str) -> bool:
+        return self.tenant in (None, tenant)
+
+
+@dataclass(frozen=True)
+class Tokens:
+    db: Database
+
+    async def create(self, name: str, role: str, tenant: str | None = None) -> str:
+        """Return the secret, which cannot be had again."""
+        secret = f"rm_{secrets.token_urlsafe(32)}"
+        fields = {
+            "name": name,
+            "role": role,
+            "tenant": None if tenant is None else checked_tenant(tenant),
+        }
+        made = {"created_at": as_datetime(self.db.clock.now_ms()), "hash": _hash(secret)}
+        try:
+            token = Token.model_validate(fields | made)
+        except ValidationError as error:
+            raise Rejected("invalid_token", f"Bad token: {in_one_line(error)}.") from None
+        (created,) = await self.db.run(
+            "token_create", dump(token), durable=True, name=name, hash=token.hash
+        )
+        if not created:
+            raise Rejected("name_taken", f"A token is already named {name}.")
+        return secret
+
+    async def all(self) -> list[Token]:
+        stored = await self.db.connection.call("HVALS", self.db.key("tokens"))
+        return sorted((parse(Token, json) for json in stored), key=lambda token: token.name)
+
+    async def revoke(self, name: str) -> None:
+        """Its sessions and links end with it."""
+        (revoked,) = await self.db.run("token_revoke", durable=True, name=ascii(name)[1:-1])
+        if not revoked:
+            raise Rejected("no_such_token", f"No token is named {name!r}.")
+
+    async def check(self, secret: str) -> Token | None:
+        return await self.by_hash(_hash(secret))
+
+    async def by_hash(self, hash: str) -> Token | None:
+        """Lets a long stream notice that its token was revoked."""
+        stored = await self.db.connection.call("HGET", self.db.key("tokens"), hash)
+        return None if stored is None else parse(Token, stored)
+
+    async def issue_pass(self, token: Token, kind: PassKind, ttl_s: int) -> str:
+        """A secret that stands for the token for a while."""
+        secret = secrets.token_urlsafe(32)
+        value = f"{FORMAT}:{token.hash}"
+        await self.db.connection.call("SET", self._pass_key(kind, secret), value, "EX", ttl_s)
+        return secret
+
+    async def check_pass(self, kind: PassKind, secret: str, *, spend: bool = False) -> Token | None:
+        command = "GETDEL" if spend else "GET"
+        value = await self.db.connection.call(command, self._pass_key(kind, secret))
+        return None if value is None else await self.by_hash(value.partition(":")[2])
+
+    def _pass_key(self, kind: PassKind, secret: str) -> str:
+        return self.db.key("pass_", f"{kind}:{_hash(secret)}")
+
+
+def _hash(secret: str) -> str:
+    # The secrets are random and long, so a slow hash would add nothing.
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

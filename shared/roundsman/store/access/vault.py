@@ -1,0 +1,157 @@
+"""Tenants' credentials, encrypted. Each opens only for its own tenant and server."""
+
+import base64
+import hmac
+import json
+import secrets
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Any, Literal
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from pydantic import Field
+
+from roundsman.core.errors import Rejected, SetupError
+from roundsman.core.tenants import checked_tenant
+from roundsman.core.values import FORMAT, Data, digest
+from roundsman.core.views.run_view import as_datetime
+from roundsman.runtime.credentials import Credential, server_id
+from roundsman.runtime.settings import Settings, fleet_key
+from roundsman.store.formats import dump, parse
+from roundsman.store.keys import scope_of
+from roundsman.store.redis.database import Database
+
+NONCE_BYTES = 12
+
+
+class StoredCredential(Data):
+    """A credential as it is stored."""
+
+    format: int = FORMAT
+    tenant: str
+    server: str
+    kind: Literal["bearer", "oauth"]
+    updated_at: datetime
+    sealed: str = Field(repr=False)
+
+
+@dataclass
+class Cipher:
+    settings: Settings
+
+    @cached_property
+    def _key(self) -> bytes:
+        return hmac.digest(fleet_key(self.settings).encode(), b"vault", "sha256")
+
+    def seal(
+        self, tenant: str, server: str, credential: Credential, now_ms: int
+    ) -> StoredCredential:
+        tenant, server = checked_tenant(tenant), _checked_server(server)
+        plain = credential.model_dump_json().encode()
+        return StoredCredential(
+            tenant=tenant,
+            server=server,
+            kind="oauth" if credential.oauth else "bearer",
+            updated_at=as_datetime(now_ms),
+            sealed=encrypt(self._key, plain, _binding(tenant, server)),
+        )
+
+    def open(self, tenant: str, server: str, entry: StoredCredential) -> Credential:
+        """The tenant and the server are those that the caller wants, not those the entry names."""
+        binding = _binding(tenant, server_id(server))
+        plain = decrypt(self._key, entry.sealed, binding)
+        # A refresh would be stored under the names in the entry, so those must agree too.
+        if plain is None or binding != _binding(entry.tenant, entry.server):
+            raise SetupError(
+                "The tenant's credential does not open: it was altered, or set under another "
+                "ROUNDSMAN_SECRET_KEY than this worker has."
+            )
+        return Credential.model_validate_json(plain)
+
+    def opens(self, entry: StoredCredential) -> bool:
+        return decrypt(self._key, entry.sealed, _binding(entry.tenant, entry.server)) is not None
+
+
+def encrypt(key: bytes, plain: bytes, binding: bytes) -> str:
+    nonce = secrets.token_bytes(NONCE_BYTES)
+    return base64.b64encode(nonce + AESGCM(key).encrypt(nonce, plain, binding)).decode()
+
+
+def decrypt(key: bytes, encrypted: str, binding: bytes) -> bytes | None:
+    """None if it was altered, or the key or the binding is another."""
+    try:
+        sealed = base64.b64decode(encrypted)
+        return AESGCM(key).decrypt(sealed[:NONCE_BYTES], sealed[NONCE_BYTES:], binding)
+    except (InvalidTag, ValueError):
+        return None
+
+
+@dataclass(frozen=True)
+class Vault:
+    db: Database
+
+    async def get(self, tenant: str, server: str) -> StoredCredential | None:
+        stored = await self.db.connection.call("HGET", self._key(tenant), server_id(server))
+        return None if stored is None else parse(StoredCredential, stored)
+
+    async def put(
+        self, entry: StoredCredential, *, replacing: StoredCredential | None = None
+    ) -> None:
+        """With `replacing`, it is stored only if that entry still stands."""
+        payloads = [dump(each) for each in (entry, replacing) if each]
+        await self.db.run(
+            "vault_put", *payloads, durable=True, **_place(entry.tenant, entry.server)
+        )
+
+    async def all(self, tenant: str | None = None) -> list[StoredCredential]:
+        call = self.db.connection.call
+        tenants = [tenant] if tenant else await call("SMEMBERS", self.db.key("vaults"))
+        stored = [json for each in tenants for json in await call("HVALS", self._key(each))]
+        return sorted(
+            (parse(StoredCredential, json) for json in stored), key=lambda e: (e.tenant, e.server)
+        )
+
+    async def remove(self, tenant: str, server: str) -> None:
+        tenant, server = checked_tenant(tenant), _checked_server(server)
+        if await self.get(tenant, server) is None:
+            raise Rejected("no_such_credential", f"{tenant} has no credential for {server}.")
+        await self.db.run("vault_remove", durable=True, **_place(tenant, server))
+
+    async def erase(self, tenant: str) -> None:
+        """Remove all of a tenant's credentials. A refresh under way brings none back."""
+        await self.db.run("vault_remove", durable=True, **_place(checked_tenant(tenant), None))
+
+    async def claim_refresh(self, entry: StoredCredential, claim: str, for_ms: int) -> bool:
+        """False if another is refreshing that entry, or has already."""
+        place = _place(entry.tenant, entry.server)
+        (claimed,) = await self.db.run(
+            "vault_claim", dump(entry), lock=_lock(entry), claim=claim, for_ms=for_ms, **place
+        )
+        return bool(claimed)
+
+    async def release_refresh(self, entry: StoredCredential, claim: str) -> None:
+        await self.db.run("vault_release", lock=_lock(entry), claim=claim)
+
+    def _key(self, tenant: str) -> str:
+        return self.db.key("vault", scope_of(tenant))
+
+
+def _checked_server(server: str) -> str:
+    try:
+        return server_id(server)
+    except ValueError as error:
+        raise Rejected("invalid_server", f"The server is no plain name, so it {error}.") from None
+
+
+def _binding(tenant: str, server: str) -> bytes:
+    return json.dumps([tenant, server]).encode()
+
+
+def _place(tenant: str, server: str | None) -> dict[str, Any]:
+    return {"tenant": tenant, "scope": scope_of(tenant), "server": server}
+
+
+def _lock(entry: StoredCredential) -> str:
+    return digest(entry.sealed)

@@ -1,0 +1,146 @@
+"""Runs and handoffs, a page at a time. A page costs the same however many are stored."""
+
+import re
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from roundsman.core.errors import Rejected
+from roundsman.core.log.states import REASONS
+from roundsman.core.views.summary import HandoffSummary
+from roundsman.store.formats import parse
+from roundsman.store.keys import scope_of
+from roundsman.store.redis.database import Database
+from roundsman.store.runs import PAGE, Runs
+from roundsman.store.runs.header import RunHeader
+
+T = TypeVar("T")
+
+MAX_LOOKED_AT = 5 * PAGE
+"""One index serves each page. With a second filter, a page may come back short, with a cursor."""
+_CURSOR = re.compile(r"[0-9]{1,16}(\.[0-9]{1,20})?")
+
+
+@dataclass(frozen=True)
+class Page(Generic[T]):
+    items: list[T]
+    next_cursor: str | None
+
+
+@dataclass(frozen=True)
+class Group:
+    oldest: HandoffSummary
+    size: int
+
+
+@dataclass(frozen=True)
+class Lists:
+    db: Database
+
+    async def runs(
+        self,
+        *,
+        tenant: str | None = None,
+        agent: str | None = None,
+        state: str | None = None,
+        cursor: str | None = None,
+        limit: int = 50,
+    ) -> Page[RunHeader]:
+        """Newest first. `state` is a live state, a reason, or `live`."""
+        if state:
+            facet = f"state:{state if state in REASONS else 'live'}"
+        else:
+            facet = f"agent:{_plain(agent)}" if agent else "all"
+        index = self.db.key("runs", f"{scope_of(tenant)}:{facet}")
+        wanted = {"agent": agent, "state": None if state == "live" else state}
+        found: list[RunHeader] = []
+        for _ in range(MAX_LOOKED_AT // PAGE):
+            below = _beyond(cursor) if cursor else "+inf"
+            most = PAGE if any(wanted.values()) else min(PAGE, limit + 1)
+            page = await self.db.connection.call(
+                "ZREVRANGEBYSCORE", index, below, "-inf", "LIMIT", 0, most
+            )
+            for header in await Runs(self.db).headers(page):
+                if len(found) == limit:
+                    return Page(found, cursor)
+                cursor = str(header.serial)
+                if _matches(header, wanted):
+                    found.append(header)
+            if len(page) < most:
+                return Page(found, None)
+        return Page(found, cursor)
+
+    async def handoffs(
+        self,
+        *,
+        tenant: str | None = None,
+        agent: str | None = None,
+        reason: str | None = None,
+        group: str | None = None,
+        cursor: str | None = None,
+        limit: int = 50,
+    ) -> Page[HandoffSummary]:
+        """Oldest first."""
+        facets = {"group": group, "reason": reason, "agent": agent}
+        for name, value in {**facets, "tenant": tenant}.items():
+            if value == "":  # such as an unset variable, which must not widen a bulk action
+                raise Rejected("invalid_filter", f"The {name} to filter by is empty.")
+        facet = next((f"{name}:{_plain(value)}" for name, value in facets.items() if value), "all")
+        found: list[HandoffSummary] = []
+        for _ in range(MAX_LOOKED_AT // PAGE):
+            rows = await self._cards(tenant, facet, cursor, PAGE)
+            for age, member in rows:
+                if len(found) == limit:
+                    return Page(found, cursor)
+                cursor = age
+                if _matches(member.oldest, {"reason": reason, "agent": agent}):
+                    found.append(member.oldest)
+            if len(rows) < PAGE:
+                return Page(found, None)
+        return Page(found, cursor)
+
+    async def groups(
+        self, *, tenant: str | None = None, cursor: str | None = None, limit: int = 50
+    ) -> Page[Group]:
+        """Every open handoff, oldest first, with those of one cause as one row."""
+        rows = await self._cards(tenant, "groups", cursor, limit + 1)
+        next_cursor = rows[limit - 1][0] if len(rows) > limit else None
+        return Page([group for _, group in rows[:limit]], next_cursor)
+
+    async def count_handoffs(self, *, tenant: str | None = None, group: str | None = None) -> int:
+        facet = f"group:{_plain(group)}" if group else "all"
+        index = self.db.key("handoffs", f"{scope_of(tenant)}:{facet}")
+        return int(await self.db.connection.call("ZCARD", index))
+
+    async def handoffs_below(self, run_id: str) -> list[RunHeader]:
+        """The descendants that keep a run waiting until a person decides."""
+        call, found, parents = self.db.connection.call, [], [run_id]
+        for parent in parents:
+            if children := await call("SMEMBERS", self.db.key("children", parent)):
+                headers = await Runs(self.db).headers(children)
+                found += [header for header in headers if header.handoff and not header.is_over]
+                parents += [header.id for header in headers if header.state == "waiting"]
+        return sorted(found, key=lambda header: header.serial)
+
+    async def _cards(
+        self, tenant: str | None, facet: str, cursor: str | None, most: int
+    ) -> list[tuple[str, Group]]:
+        after = _beyond(cursor) if cursor else "-inf"
+        (rows,) = await self.db.run(
+            "cards", scope=scope_of(tenant), facet=facet, after=after, most=most
+        )
+        return [(age, Group(parse(HandoffSummary, card), size)) for age, card, size in rows]
+
+
+def _beyond(cursor: str) -> str:
+    if not _CURSOR.fullmatch(cursor):
+        raise Rejected("invalid_cursor", f"{cursor!r} is not the cursor of a page.")
+    return f"({cursor}"
+
+
+def _plain(name: str) -> str:
+    """No stored name needs escaping, so one that does matches nothing."""
+    return ascii(name)[1:-1]
+
+
+def _matches(item: object, wanted: dict[str, str | None]) -> bool:
+    return all(not value or value == getattr(item, name) for name, value in wanted.items())

@@ -1,0 +1,218 @@
+"""When a write counts: once it would survive both the loss of the Redis process and a failover.
+
+Redis replies before either is so. After the reply, and on the same connection, the server is
+asked about its append-only file and its replicas, and the write is confirmed or it is not.
+"""
+
+import re
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import redis
+
+from roundsman.core.errors import StoreUnavailable
+from roundsman.store.redis.discovery import Finder, Layout
+from roundsman.store.redis.wire import Wire, pairs
+
+Info = dict[str, str]
+
+PATIENCE_S = 5
+POLL_S = 0.01
+REPLICA_WAIT_MS = 500
+MAX_LAG_S = 2
+"""A replica reports each second."""
+REMEMBER_REPLICA_S = 60
+
+ASSUME = (
+    "If it is durable by other means, or its runs do not matter, set ROUNDSMAN_ASSUME_DURABLE=true."
+)
+APPENDONLY_OFF = (
+    "Redis has appendonly off, so a restart would lose runs and repeat effects: run "
+    f"`CONFIG SET appendonly yes`, and put `appendonly yes` in its configuration. {ASSUME}"
+)
+NOT_REPORTED = (
+    "Redis does not say whether appendonly is on and maxmemory-policy is noeviction: "
+    f"grant its user +info. {ASSUME}"
+)
+FIRST_FILE = "Redis is still writing its first append-only file since appendonly was turned on."
+
+_REPLICA = re.compile(r"port=(?P<port>\d+),state=online,.*lag=(?P<lag>\d+)")
+_FILE_FACTS = ("aof_last_write_status", "aof_buffer_length", "aof_pending_bio_fsync")
+# WAIT covers only what its own connection wrote, and a script that is sent again may write
+# nothing. This always writes, even when Redis is full. It also forgets former servers.
+_NOTE_REPLICAS = """#!lua flags=allow-oom
+for _, field in ipairs(redis.call('HKEYS', KEYS[1])) do
+  if string.match(field, '^%w*') ~= ARGV[1] then redis.call('HDEL', KEYS[1], field) end
+end
+return redis.call('HSET', KEYS[1], ARGV[1] .. ':' .. ARGV[2], ARGV[3])"""
+
+
+@dataclass(frozen=True)
+class DurabilitySettings:
+    """The settings that say when a fleet's write counts."""
+
+    prefix: str = "roundsman"
+    assume_durable: bool = False
+    replicas: int | None = None
+
+
+class NotDurable(StoreUnavailable):
+    """Redis took a write, but could still lose it. Sending it again is safe."""
+
+
+class Confirmer:
+    def __init__(self, terms: DurabilitySettings, key_prefix: str, finder: Finder | None) -> None:
+        self._terms, self._finder = terms, finder
+        self._history_key = history_key(key_prefix)
+        self._file_was_off = False
+
+    async def confirm(self, wire: Wire) -> None:
+        """Return once all that was sent on this wire counts, or raise `NotDurable`."""
+        if self._terms.assume_durable and self._terms.replicas == 0 and not self._finder:
+            return
+        deadline = time.monotonic() + PATIENCE_S
+        info, history = first, _ = await self._look(wire)
+        while trouble := self._file_trouble(first, info):
+            if time.monotonic() > deadline:
+                raise NotDurable(trouble)
+            await wire.pause(POLL_S)
+            info, history = await self._look(wire)
+        while trouble := await self._replica_trouble(wire, info, history):
+            if time.monotonic() > deadline:
+                raise NotDurable(trouble)
+            info, history = await self._look(wire)
+
+    async def _look(self, wire: Wire) -> tuple[Info, dict[str, str]]:
+        text, history = await wire.ask(
+            ("INFO", "server", "persistence", "replication"), ("HGETALL", self._history_key)
+        )
+        if isinstance(text, Exception) and not is_denial(text):
+            raise text
+        return parse_info(text if isinstance(text, str) else ""), pairs(_checked(history))
+
+    def _file_trouble(self, first: Info, info: Info) -> str | None:
+        """Why the write is not in the append-only file yet. Raises if waiting would not help."""
+        if self._terms.assume_durable:
+            return None
+        if refusal := file_refusal(info):
+            self._file_was_off = True
+            raise NotDurable(refusal)
+        if failure := file_failure(info):
+            raise NotDurable(failure)
+        if is_first_file(info) or (self._file_was_off and _is_rewriting(info)):
+            return FIRST_FILE
+        self._file_was_off = False
+        # With `appendfsync everysec`, Redis replies without writing while an fsync is under way.
+        is_put_off = info["aof_pending_bio_fsync"] != "0" and info["aof_buffer_length"] != "0"
+        has_grown = info.get("aof_base_size") == first.get("aof_base_size") and (
+            int(info.get("aof_current_size", 0)) > int(first.get("aof_current_size", 0))
+        )
+        if is_put_off and not has_grown:
+            return "Redis has not written to its append-only file: its disk is too slow."
+        return None
+
+    async def _replica_trouble(self, wire: Wire, info: Info, history: dict[str, str]) -> str | None:
+        layout = await self._finder.layout() if self._finder else None
+        if info.get("role", "master") != "master" or (layout and layout.primary != wire.address):
+            raise redis.ConnectionError("It is no longer the primary.")
+        if layout and layout.doubt:
+            await wire.pause(REPLICA_WAIT_MS / 1000)
+            return f"Redis may have been replaced as the primary: {layout.doubt}."
+        wanted = self._terms.replicas
+        if wanted is None:
+            wanted = replicas_needed(info, history, layout)
+        if not wanted:
+            return None
+        seen = (info.get("run_id", ""), max(1, _in_step(info)), _seconds(info))
+        noted, confirmed = await wire.ask(
+            ("EVAL", _NOTE_REPLICAS, 1, self._history_key, *seen), ("WAIT", wanted, REPLICA_WAIT_MS)
+        )
+        _checked(noted)
+        if is_denial(confirmed):
+            raise NotDurable(
+                "Redis does not allow WAIT, so its replicas cannot confirm a write: grant its "
+                "user +wait, or set ROUNDSMAN_REPLICAS=0 if a failover there loses nothing."
+            )
+        if _checked(confirmed) >= wanted:
+            return None
+        return (
+            f"A replica of Redis did not confirm a write ({confirmed} of {wanted} did), so a "
+            "failover could lose it. Bring the replica back, or, if it is gone on purpose, set "
+            "ROUNDSMAN_REPLICAS to the number that remain."
+        )
+
+
+def parse_info(text: str) -> Info:
+    return dict(line.split(":", 1) for line in text.splitlines() if ":" in line)
+
+
+def is_denial(reply: object) -> bool:
+    """Hosted servers deny a command by ACL, or remove it."""
+    if isinstance(reply, redis.exceptions.NoPermissionError):
+        return True
+    return isinstance(reply, redis.ResponseError) and "unknown command" in str(reply)
+
+
+def file_refusal(info: Info) -> str | None:
+    """What in the server's setup keeps a write from outliving its process."""
+    if info.get("aof_enabled") == "0":
+        return APPENDONLY_OFF
+    is_reported = info.get("aof_enabled") == "1" and all(fact in info for fact in _FILE_FACTS)
+    return None if is_reported else NOT_REPORTED
+
+
+def file_failure(info: Info) -> str | None:
+    if info["aof_last_write_status"] == "ok":
+        return None
+    return "Redis cannot write to its append-only file: free space on its disk, and read its log."
+
+
+def is_first_file(info: Info) -> bool:
+    """Redis reports appendonly as on from the moment it is set, before there is any file."""
+    return _is_rewriting(info) and info.get("aof_base_size", "0") == "0"
+
+
+def history_key(key_prefix: str) -> str:
+    """A hash: SERVER:COUNT -> when that server last had so many replicas in step.
+
+    It is in the store, so that a process which has just started knows of a replica that has left.
+    """
+    return f"{key_prefix}:replicated:history"
+
+
+def replica_lags(info: Info) -> list[int]:
+    """Of the replicas that are online, in seconds. A backup by redis-cli has no port."""
+    lines = (info.get(f"slave{n}", "") for n in range(int(info.get("connected_slaves", 0))))
+    found = filter(None, map(_REPLICA.search, lines))
+    return [int(replica["lag"]) for replica in found if replica["port"] != "0"]
+
+
+def replicas_needed(info: Info, history: dict[str, str], layout: Layout | None) -> int:
+    """All that could be promoted: one that lacks a write may be the very one that was."""
+    server = f"{info.get('run_id', '')}:"
+    had = {int(k.removeprefix(server)): int(v) for k, v in history.items() if k.startswith(server)}
+    online = len(replica_lags(info))
+    if layout:
+        at_least_one = bool(had or online or layout.has_replicas)
+        return max(layout.successors, _in_step(info), int(at_least_one))
+    lately = [count for count, at in had.items() if _seconds(info) - at <= REMEMBER_REPLICA_S]
+    return max(online, int(bool(had)), *lately)
+
+
+def _in_step(info: Info) -> int:
+    return sum(lag <= MAX_LAG_S for lag in replica_lags(info))
+
+
+def _seconds(info: Info) -> int:
+    return int(info.get("server_time_usec", time.time() * 1e6)) // 1_000_000
+
+
+def _is_rewriting(info: Info) -> bool:
+    return "1" in (info.get("aof_rewrite_in_progress"), info.get("aof_rewrite_scheduled"))
+
+
+def _checked(reply: Any) -> Any:
+    if isinstance(reply, Exception):
+        raise reply
+    return reply

@@ -1,0 +1,1 @@
+"""Runs outside Redis: snapshots, the archive, erasure, and recovery from a backup."""

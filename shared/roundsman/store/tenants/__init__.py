@@ -1,0 +1,102 @@
+"""Caps for each tenant, and the money that runs share with it and with their ancestors."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from roundsman.core.errors import Rejected
+from roundsman.core.money import cap_in_micros, in_usd
+from roundsman.core.tenants import checked_tenant
+from roundsman.core.values import Data
+from roundsman.store.keys import scope_of
+from roundsman.store.redis.database import Database, pairs
+from roundsman.store.runs.header import Grant, RunHeader
+
+EVERY_TENANT = "*"
+MAX_CAP = 10**9
+
+Cap = float | Literal["none", "default"] | None
+"""A number; "none" for no cap; "default" to follow `*`; or None to leave it as it is."""
+
+
+class TenantInfo(Data):
+    tenant: str
+    monthly_usd: float | None
+    max_running: int | None
+    max_queued: int | None
+    spent_usd: float
+    """In this UTC month."""
+    held_usd: float
+    running: int
+    queued: int
+
+
+@dataclass(frozen=True)
+class Tenants:
+    db: Database
+
+    async def set(
+        self,
+        tenant: str,
+        *,
+        monthly_usd: Cap = None,
+        max_running: Cap = None,
+        max_queued: Cap = None,
+    ) -> None:
+        caps = {
+            "monthly_micros": _stored("monthly_usd", monthly_usd, whole=False),
+            "max_running": _stored("max_running", max_running, whole=True),
+            "max_queued": _stored("max_queued", max_queued, whole=True),
+        }
+        given = {name: value for name, value in caps.items() if value is not None}
+        await self.db.run(
+            "tenant_set", checked_tenant(tenant), durable=True, scope=_scope(tenant), caps=given
+        )
+
+    async def info(self, tenant: str) -> TenantInfo:
+        """With the caps that apply to it, its own or the defaults."""
+        call, key, scope = self.db.connection.call, self.db.key, _scope(checked_tenant(tenant))
+        defaults = pairs(await call("HGETALL", key("tenant", EVERY_TENANT)))
+        fields = defaults | pairs(await call("HGETALL", key("tenant", scope)))
+        number = {name: int(value) for name, value in fields.items() if value != "none"}
+        monthly = number.get("monthly_micros")
+        return TenantInfo(
+            tenant=tenant,
+            monthly_usd=None if monthly is None else in_usd(monthly),
+            max_running=number.get("max_running"),
+            max_queued=number.get("max_queued"),
+            spent_usd=in_usd(number.get(f"spent:{self.db.month()}", 0)),
+            held_usd=in_usd(number.get("held", 0)),
+            running=number.get("running", 0),
+            queued=number.get("queued", 0),
+        )
+
+    async def all(self) -> list[TenantInfo]:
+        """Those that were given caps, or have usage this month."""
+        sets = self.db.key("capped"), self.db.key("spenders", self.db.month())
+        names = await self.db.connection.call("SUNION", *sets)
+        return [await self.info(name) for name in sorted(names)]
+
+    async def reserve(self, lease: RunHeader, *, committed: int, least: int, most: int) -> Grant:
+        asked = {"committed": committed, "least": least, "most": most}
+        month = self.db.month()
+        # Durable, since the commit that follows takes the hold without a look at shared caps.
+        found = await self.db.run(
+            "reserve", durable=True, id=lease.id, token=lease.token, month=month, **asked
+        )
+        # If the month ended on the way, the answer was about the wrong month's cap.
+        return Grant(*found) if month == self.db.month() else await self.reserve(lease, **asked)
+
+
+def _scope(tenant: str) -> str:
+    return scope_of(None if tenant == EVERY_TENANT else tenant)
+
+
+def _stored(name: str, cap: Cap, *, whole: bool) -> str | None:
+    if cap is None or cap in ("none", "default"):
+        return cap and str(cap)
+    if isinstance(cap, str) or not 0 <= cap <= MAX_CAP or (whole and cap != int(cap)):
+        kind = "a whole number" if whole else "an amount"
+        raise Rejected(
+            "invalid_cap", f"{name} must be {kind} from 0 to {MAX_CAP}, none or default."
+        )
+    return str(int(cap) if whole else cap_in_micros(cap))

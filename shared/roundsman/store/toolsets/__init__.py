@@ -1,0 +1,1 @@
+"""What the built-in toolsets store: memory notes, and where each sandbox is."""

@@ -1,0 +1,224 @@
+"""The agents that a worker serves, checked and loaded once."""
+
+import inspect
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence, Set
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from typing import Any
+
+from roundsman.authoring.agent import Agent
+from roundsman.authoring.tools import Tool, tool
+from roundsman.core.errors import SetupError
+from roundsman.core.log import JobSubmitted, RunStarted, ToolsListed
+from roundsman.core.manifest import Manifest, Release, Versions
+from roundsman.core.model import SCRIPTED, Model
+from roundsman.core.state.conversation import FIRST_CHARS_PER_TOKEN
+from roundsman.core.values import digest, encodable
+from roundsman.runtime.scrubbing import Scrubber, key_digests
+from roundsman.runtime.settings import Settings
+from roundsman.runtime.tracing import traceparent
+from roundsman.store.store import Store
+from roundsman_worker.context.answers import AnswerForm
+from roundsman_worker.context.recall import recall
+from roundsman_worker.models import pricing
+from roundsman_worker.models.secrets import UNSTORED_OPTIONS, as_stored, secrets_of
+from roundsman_worker.tools.loading import load_toolset
+from roundsman_worker.tools.results import describe
+from roundsman_worker.tools.toolset import Toolbox
+
+TOOLBOXES_KEPT = 64
+
+
+class LoadedAgent:
+    """Raises `SetupError` for an agent that could not run: no price, no window, no key.
+
+    If `queues` leave out the agent's own, it runs just the tools bound to them, and needs no key.
+    """
+
+    def __init__(
+        self, agent: Agent, settings: Settings | None = None, *, queues: Set[str] | None = None
+    ) -> None:
+        self.agent = agent
+        self.tools_only = queues is not None and agent.queue not in queues
+        self.has_work = queues is None or not queues.isdisjoint(queues_of(agent))
+        self.deps: Any = None
+        try:
+            self.hands = [
+                load_toolset(each, agent, settings or Settings.load()) for each in agent.tools
+            ]
+            self.models = [pricing.complete(model) for model in agent.models]
+            asked = [] if self.tools_only else self.models
+            keys = [key for each in asked for key in secrets_of(each)]
+            self.answer_form = AnswerForm(agent.output)
+            self._gather_tools()
+        except SetupError as error:
+            raise SetupError(f"Agent {agent.name}: {error}") from None
+        self.secrets = [*keys, *(secret for hands in self.hands for secret in hands.secrets)]
+        parts = (encodable(agent.instructions), self.answer_form.instructions)
+        self.instructions = "\n\n".join(part for part in parts if part)
+        self.manifest = manifest_of(
+            agent, self.instructions, self.models, self.tools, keys, list(self.listers)
+        )
+
+    def _gather_tools(self) -> None:
+        self.harness_tools: list[Tool[..., Any]] = list(getattr(self.agent.harness, "tools", ()))
+        self.tools = [*self.harness_tools, *(each for hands in self.hands for each in hands.tools)]
+        self.listers = {hands.lists_as: hands for hands in self.hands if hands.lists_as}
+        names = Counter(each.name for each in self.tools)
+        names.update(f"{hands.lists_as}_*" for hands in self.hands if hands.lists_as)
+        if doubled := [name for name, count in names.items() if count > 1]:
+            raise SetupError(f"two tools are named {doubled[0]}.")
+        self.recall = tool("read", name="recall_log" if names["recall"] else "recall")(recall)
+        declared = any(each.signature.has_secrets for each in self.tools)
+        self.has_secret_arguments = declared or bool(self.listers)  # a server may yet list some
+        self._own_toolboxes = Toolbox(self.tools), Toolbox([*self.tools, self.recall])
+        self._toolboxes: dict[tuple[object, ...], Toolbox] = {}
+
+    def toolbox(self, listings: Mapping[str, ToolsListed], *, recalling: bool) -> Toolbox:
+        if not listings:
+            return self._own_toolboxes[recalling]
+        kept = {name: listed for name, listed in listings.items() if name in self.listers}
+        key = (recalling, *(listed.fingerprint for listed in kept.values()))
+        if key not in self._toolboxes:
+            if len(self._toolboxes) >= TOOLBOXES_KEPT:
+                self._toolboxes.clear()
+            found = (
+                t for name, each in kept.items() for t in self.listers[name].tools_from(each.tools)
+            )
+            self._toolboxes[key] = Toolbox([*self.tools, *[self.recall] * recalling, *found])
+        return self._toolboxes[key]
+
+    def terms(self, job: JobSubmitted, scrubber: Scrubber) -> RunStarted:
+        return RunStarted(
+            instructions=scrubber.text(self.instructions),
+            models=tuple(map(as_stored, self.models)),
+            limits=self.agent.limits.tightest(job.asked_limits),
+            versions=self.manifest.versions,
+            traceparent=traceparent(),
+        )
+
+    def as_of_today(self, kept: Model) -> Model:
+        """A run's own model, with today's credentials and rate limits."""
+        alike = [model for model in self.models if model.origin == kept.origin] or [kept]
+        today = next((model for model in alike if model.api_key_env == kept.api_key_env), alike[0])
+        extras = {key: today.options[key] for key in UNSTORED_OPTIONS if key in today.options}
+        names = ("api_key_env", "requests_per_minute", "tokens_per_minute")
+        terms = {name: getattr(today, name) for name in names}
+        return kept.model_copy(update={"options": kept.options | extras, **terms})
+
+    @asynccontextmanager
+    async def alive(
+        self, store: Store, scrubber: Scrubber, deps: Any = None
+    ) -> AsyncIterator[None]:
+        """Holds the agent's hands open, and its lifespan unless `deps` stands in for it."""
+        lifespan, self.deps = self.agent.lifespan, deps
+        async with AsyncExitStack() as stack:
+            for hands in [] if self.tools_only else self.hands:
+                await stack.enter_async_context(hands.alive(store))
+            try:
+                if lifespan is not None and deps is None and self.has_work:
+                    ready = isinstance(lifespan, AbstractAsyncContextManager)
+                    manager: Any = lifespan if ready else lifespan()  # type: ignore[operator]
+                    self.deps = await stack.enter_async_context(manager)
+            except Exception as error:
+                why = describe(error, scrubber)
+                raise SetupError(f"Agent {self.agent.name}: its lifespan raised {why}") from None
+            yield
+
+
+class AgentRegistry(dict[str, LoadedAgent]):
+    """The given agents and their sub-agents, by name, and the queues to serve them on."""
+
+    def __init__(
+        self, agents: Iterable[Agent], settings: Settings, queues: Sequence[str] | None = ()
+    ) -> None:
+        """By default the agents' own queues. `*` adds those of their tools, and None has none."""
+        every = with_sub_agents(agents)
+        wanted = set() if queues is None else set(queues) or {agent.queue for agent in every}
+        known = {queue for agent in every for queue in queues_of(agent)}
+        if "*" in wanted:
+            wanted = known
+        elif queues and wanted.isdisjoint(known):
+            asked, choice = (", ".join(sorted(names)) for names in (wanted, known))
+            raise SetupError(f"No agent or tool uses the queue {asked}. They use: {choice}.")
+        for agent in every:
+            self[agent.name] = LoadedAgent(agent, settings, queues=wanted)
+        whole = [served for served in self.values() if not served.tools_only]
+        self.manifests = [served.manifest for served in self.values()]
+        of_hands = {queue for served in whole for hands in served.hands for queue in hands.queues}
+        shared = sorted(wanted | of_hands)
+        self.queues = [*shared, Release.of(self.manifests, shared).queue]
+        self.scrubber = settings.scrubber.knowing(s for each in self.values() for s in each.secrets)
+
+
+def queues_of(agent: Agent) -> set[str]:
+    """Its own, and those that its tools are bound to."""
+    bound = (each.rules.queue for each in agent.tools if isinstance(each, Tool))
+    return {agent.queue, *filter(None, bound)}
+
+
+def with_sub_agents(agents: Iterable[Agent]) -> list[Agent]:
+    found: dict[str, Agent] = {}
+    waiting = list(agents)
+    while waiting:
+        agent = waiting.pop(0)
+        if agent.name not in found:
+            found[agent.name] = agent
+            waiting += [each for each in agent.tools if isinstance(each, Agent)]
+        elif not _same_but_for_models(found[agent.name], agent):
+            raise SetupError(f"Two agents are named {agent.name}.")
+    return list(found.values())
+
+
+def _same_but_for_models(one: Agent, other: Agent) -> bool:
+    """`TestFleet` serves such a copy, and a circle of sub-agents leads back to the original."""
+    names = vars(one).keys() - {"model", "fallback"}
+    return all(getattr(one, name) is getattr(other, name) for name in names)
+
+
+PROMPT_SHARE_OF_INPUT = 0.6
+
+
+def manifest_of(
+    agent: Agent,
+    instructions: str,
+    models: Sequence[Model],
+    tools: Sequence[Tool[..., Any]],
+    keys: Sequence[str],
+    tool_servers: Sequence[str],
+) -> Manifest:
+    tool_versions = {
+        tool.name: _version(tool.definition.model_dump(), tool.rules.effect, _code(tool.function))
+        for tool in tools
+    }
+    model = models[0].spec if models else SCRIPTED
+    hooks = map(_code, (agent.done_when, agent.policy, agent.harness.propose))
+    version = _version(instructions, model, agent.limits.model_dump(), tool_versions, *hooks)
+    return Manifest(
+        name=agent.name,
+        queue=agent.queue,
+        limits=agent.limits,
+        versions=Versions(agent=version, tools=tool_versions, model=model),
+        tool_schemas={tool.name: tool.definition.parameters for tool in tools},
+        tool_servers=tuple(tool_servers),
+        on_end=list(agent.on_end),
+        key_digests=key_digests(keys),
+        max_prompt_chars=_max_prompt_chars(models[0]) if models else None,
+    )
+
+
+def _max_prompt_chars(model: Model) -> int:
+    assert model.context_window and model.max_output_tokens
+    input_budget = model.context_window - model.max_output_tokens
+    return int(input_budget * PROMPT_SHARE_OF_INPUT * FIRST_CHARS_PER_TOKEN)
+
+
+def _version(*parts: object) -> str:
+    return digest(parts)[:10]
+
+
+def _code(function: Callable[..., Any] | None) -> str:
+    try:
+        return inspect.getsource(function) if function else ""
+    except (OSError, TypeError):
+        return getattr(function, "__qualname__", "")

@@ -1,0 +1,1 @@
+"""The worker as a process: its threads, heartbeat, watchdog, health probe and shutdown."""

@@ -1,0 +1,243 @@
+"""A worker's moving parts: the event loop, its workplace, the heartbeat and the monitor."""
+
+import asyncio
+import threading
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from typing import Any
+
+from anyio.from_thread import start_blocking_portal
+
+from roundsman.core.errors import StoreUnavailable
+from roundsman.runtime.logs import get_logger
+from roundsman.runtime.messages import Sender
+from roundsman.runtime.settings import Settings
+from roundsman.store.redis.connection import finish
+from roundsman.store.store import Store
+from roundsman_worker.agents import AgentRegistry
+from roundsman_worker.models.providers import Providers
+from roundsman_worker.process import open_files
+from roundsman_worker.process.identity import new_worker_name
+from roundsman_worker.process.lifetime import Lifetime
+from roundsman_worker.process.watchdog import Watchdog
+from roundsman_worker.round.context import OUTAGE_PAUSE_S, WorkerContext
+from roundsman_worker.round.heartbeat import MAX_RENEWAL_GAP_S, Leases
+from roundsman_worker.round.snapshots import Snapshots
+from roundsman_worker.sealing import Sealer
+from roundsman_worker.tools.threads import Threads
+
+Task = Callable[[], Coroutine[Any, Any, None]]
+
+NO_STORE = "cannot reach the store"
+CLOGGED = "clogged by calls that are past their time-out"
+NO_FILES = "out of open files"
+NEVER = -float("inf")
+PULSE_S = 1
+SILENCE_S = 4
+MONITOR_EVERY_S = 0.2
+RECOVERY_S = 5
+"""How long a worker that is clogged, or has leaked its open files, has to get better."""
+EXIT_PATIENCE_S = 5
+"""After the drain, for lifespans to be left and for the interpreter to exit."""
+RENEWALS_PER_LEASE = 4
+
+logger = get_logger(__name__)
+
+
+class Service:
+    worker: WorkerContext
+    _loop: asyncio.AbstractEventLoop
+    _threads: Threads
+
+    def __init__(
+        self,
+        settings: Settings,
+        roster: AgentRegistry,
+        lifetime: Lifetime,
+        *,
+        slots: int,
+        threads: int,
+        stop_consuming: Callable[[], None],
+    ) -> None:
+        self._settings = settings
+        self._roster = roster
+        self._lifetime = lifetime
+        self._slots, self._thread_limit = slots, threads
+        self._stop_consuming = stop_consuming
+        self._leases = Leases(new_worker_name(), settings.lease_ms, roster.queues, roster.manifests)
+        self._gap_s = min(settings.lease_s / RENEWALS_PER_LEASE, MAX_RENEWAL_GAP_S)
+        self._watchdog = Watchdog(settings, self._leases.worker, self._gap_s)
+        self.shortage: str | None = None
+        """What it lacks to play another round: threads or open files."""
+        self._consumer_seen = self._loop_seen = self._store_seen = NEVER
+        self._arrivals: deque[Task] = deque()
+        self._stopped = threading.Event()
+        self._heartbeat = threading.Thread(target=self._beat, name="roundsman-leases", daemon=True)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with start_blocking_portal() as portal, portal.wrap_async_context_manager(self._open()):
+            threading.Thread(target=self._monitor, name="roundsman-monitor", daemon=True).start()
+            try:
+                yield
+            finally:
+                self._stopped.set()
+
+    def health_problem(self) -> str | None:
+        """Why this worker cannot take a round now, if it cannot."""
+        now = time.monotonic()
+        if self.worker.draining:
+            return "draining"
+        if self.shortage:
+            return self.shortage
+        if now - self._consumer_seen > SILENCE_S:
+            return "not consuming from the broker"
+        if now - self._loop_seen > SILENCE_S:
+            return "the event loop is blocked"
+        if now - self._store_seen > self._settings.lease_s:
+            return NO_STORE
+        return None
+
+    def keeps_up(self) -> bool:
+        """Whether to take messages. One missed pulse says no, before a message is sent again."""
+        return not self.shortage and time.monotonic() - self._loop_seen < 2 * PULSE_S
+
+    def note_disconnected(self) -> None:
+        self._consumer_seen = NEVER
+
+    def note_consuming(self) -> None:
+        self._consumer_seen = time.monotonic()
+        if self._heartbeat.ident is None:
+            self._heartbeat.start()
+            self._watchdog.pulse()
+            logger.info(
+                "worker ready",
+                agents=",".join(self.worker.roster),
+                slots=self._slots,
+                threads=self._thread_limit,
+                watchdog=self._watchdog.pid,
+            )
+
+    def submit(self, task: Task) -> None:
+        self._arrivals.append(task)
+        if len(self._arrivals) == 1:  # waking the loop takes a system call, so a batch shares one
+            self._loop.call_soon_threadsafe(self._start_arrivals)
+
+    def _start_arrivals(self) -> None:
+        while self._arrivals:
+            self.worker.spawn(self._arrivals.popleft()())
+
+    def begin_drain(self) -> None:
+        if self.worker.draining:
+            return
+        self.worker.draining = True
+        # In case the consumer's thread is stuck, and never comes to `drain`.
+        self._lifetime.end_within(self._settings.drain_s + 2 * EXIT_PATIENCE_S, code=1)
+        with suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(self._threads.drain)
+        self._stop_consuming()
+
+    def drain(self) -> None:
+        """Let calls in flight finish and be stored. Their runs go on at other workers."""
+        self.begin_drain()
+        deadline = time.monotonic() + self._settings.drain_s
+        logger.info("draining", rounds=len(self._leases.held))
+        while True:
+            time.sleep(0.05)
+            if not self.worker.tasks or time.monotonic() >= deadline:
+                break
+        if self.worker.tasks:
+            # Cancelling a tool could tear its work in two and look like its own failure.
+            logger.warning("drain ran out of time", rounds=len(self._leases.held))
+            self._lifetime.end(1)
+        self._lifetime.end_within(EXIT_PATIENCE_S, code=0)
+
+    @asynccontextmanager
+    async def _open(self) -> AsyncIterator[None]:
+        self._loop = asyncio.get_running_loop()
+        self._threads = Threads(self._loop, self._thread_limit)
+        self._pulse()
+        async with AsyncExitStack() as stack:
+            store, providers = Store.open(self._settings), Providers()
+            stack.push_async_callback(store.close)
+            stack.push_async_callback(providers.close)
+            await store.server.check()
+            roster, scrubber = self._roster, self._roster.scrubber
+            for served in roster.values():
+                for model in [] if served.tools_only else served.models:
+                    providers.prepare(model)
+                await stack.enter_async_context(served.alive(store, scrubber))
+            sender = Sender(self._settings)
+            stack.callback(sender.close)
+            asker = open_files.ProviderWithReserve(providers)
+            self.worker = WorkerContext(store, roster, asker, self._leases, scrubber, sender.send)
+            self.worker.snapshots = Snapshots.of(self._settings)
+            self.worker.sealer = await Sealer.joining(store, self._settings, roster)
+            await self._leases.offer(store)
+            yield
+            with suppress(StoreUnavailable):
+                await store.fleet.leave(self._leases.worker)
+
+    def _pulse(self) -> None:
+        self._loop_seen = time.monotonic()
+        if self._heartbeat.ident:  # until then, a lifespan may block for as long as it needs
+            self._watchdog.pulse()
+        self._loop.call_later(PULSE_S, self._pulse)
+
+    def _beat(self) -> None:
+        """A thread of its own, so that a tool which sleeps or blocks loses no lease."""
+        store, renew_at = Store.open(self._settings, blocking=True), 0.0
+        while not self._stopped.is_set():
+            now = time.monotonic()
+            try:
+                if now >= renew_at:
+                    slots = self._slots if self._has_room() else 0
+                    is_broker = self._settings.broker_url in (None, self._settings.redis_url)
+                    finish(self._leases.renew(store, slots, is_broker=is_broker))
+                    self._store_seen = now
+                    renew_at = now + self._gap_s
+                if finish(store.fleet.await_nudge(self._leases.worker, renew_at - now)):
+                    renew_at = 0  # the renewal says which run was cancelled
+            except Exception as error:
+                if self._store_seen != NEVER:
+                    logger.warning("heartbeat failed", error=str(error))
+                self._store_seen, renew_at = NEVER, 0
+                time.sleep(OUTAGE_PAUSE_S)
+
+    def _monitor(self) -> None:
+        """Looks for what only a new process can cure, and ends this one when its time is up."""
+        fit_at = time.monotonic()
+        while True:
+            time.sleep(MONITOR_EVERY_S)
+            self._lifetime.end_if_late()
+            has_crashed = not self._loop.is_running() and not self._stopped.is_set()
+            if has_crashed or self._watchdog.has_killed:
+                logger.error("the event loop has stopped, so this worker exits")
+                self._lifetime.end(1)
+            self.shortage = self._find_shortage()
+            # Open files may be in good use for as long as a round is in flight.
+            if not self.shortage or (self.shortage == NO_FILES and self._leases.held):
+                fit_at = time.monotonic()
+            if self._watchdog.is_gone:
+                self._replace("its watchdog has died")
+            elif self.shortage and time.monotonic() - fit_at > RECOVERY_S:
+                self._replace(self.shortage)
+
+    def _find_shortage(self) -> str | None:
+        if self._threads.are_clogged:
+            return CLOGGED
+        return NO_FILES if open_files.are_short() else None
+
+    def _replace(self, why: str) -> None:
+        if not self.worker.draining:
+            logger.error("replacing this worker", why=why)
+            self._lifetime.is_unfit = True
+            self.begin_drain()
+
+    def _has_room(self) -> bool:
+        return self.health_problem() in (
+            None,
+            NO_STORE,
+        )  # the renewal itself will tell about the store

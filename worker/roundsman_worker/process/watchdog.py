@@ -1,0 +1,133 @@
+"""A small process beside the worker, which tells the store whether the worker is alive.
+
+A tool that holds the GIL silences every thread of the worker, but not another process.
+"""
+
+import gc
+import mmap
+import os
+import select
+import signal
+import socket
+import time
+import warnings
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from roundsman.runtime.logs import get_logger
+from roundsman.runtime.settings import Settings
+from roundsman.store.redis.connection import finish
+from roundsman.store.store import Store
+
+LOOP_DEAD_S = 60.0
+"""Code that blocks the event loop for less than this loses no lease."""
+
+_PULSE, _KILLED = 0, 1  # the bytes of the memory that the two processes share
+_STOPPED = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+_GROUP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+
+logger = get_logger(__name__)
+
+
+class Watchdog:
+    """The worker's end. Make it before any thread starts, since it forks."""
+
+    def __init__(self, settings: Settings, worker: str, gap_s: float) -> None:
+        self._shared = mmap.mmap(-1, 2)
+        self._line, theirs = socket.socketpair()
+        process = psutil.Process()
+        with theirs, warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            if not (middle := os.fork()):
+                try:
+                    # A grandchild, so that a worker which replaces itself leaves no zombie.
+                    if not os.fork():
+                        _detach(keep=theirs.fileno())
+                        theirs.sendall(str(os.getpid()).encode())
+                        _Watch(settings, worker, process, theirs, self._shared).run(gap_s)
+                finally:
+                    os._exit(0)
+        with suppress(ChildProcessError):  # the app ignores SIGCHLD
+            os.waitpid(middle, 0)
+        self.pid = int(self._line.recv(32))
+        self._line.setblocking(False)
+        os.register_at_fork(after_in_child=self._line.close)  # or it would outlive the worker
+
+    def pulse(self) -> None:
+        """Say that the event loop runs. The watch begins with the first."""
+        self._shared[_PULSE] = self._shared[_PULSE] % 255 + 1
+
+    @property
+    def is_gone(self) -> bool:
+        try:
+            return not self._line.recv(1)
+        except BlockingIOError:
+            return False
+        except OSError:
+            return True
+
+    @property
+    def has_killed(self) -> bool:
+        """A worker can live to see this: a container's first process ignores the signal."""
+        return bool(self._shared[_KILLED])
+
+
+class _Watch:
+    """The watchdog's end."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        worker: str,
+        process: psutil.Process,
+        line: socket.socket,
+        shared: mmap.mmap,
+    ) -> None:
+        self._worker, self._process, self._shared = worker, process, shared
+        self._lease_ms = settings.lease_ms
+        self._fleet = Store.open(settings, blocking=True).fleet
+        self._hang_up = select.poll()
+        self._hang_up.register(line, select.POLLIN)
+
+    def run(self, gap_s: float) -> None:
+        pulse, silent_s, looked_at = 0, 0.0, time.monotonic()
+        while not self._hang_up.poll(gap_s * 1000) and (status := self._status()):
+            # A longer gap may be a pause of the whole machine, which is not the loop's fault.
+            passed_s, looked_at = min(time.monotonic() - looked_at, 2 * gap_s), time.monotonic()
+            if pulse != self._shared[_PULSE]:
+                pulse, silent_s = self._shared[_PULSE], 0.0
+            elif pulse and status not in _STOPPED:
+                silent_s += passed_s
+            if silent_s > LOOP_DEAD_S:
+                self._kill()
+            if pulse:
+                is_running = status not in _STOPPED and not self._shared[_KILLED]
+                with suppress(Exception):  # the worker's own heartbeat logs trouble with the store
+                    finish(self._fleet.vouch(self._worker, self._lease_ms, is_running=is_running))
+        if pulse or self._shared[_PULSE]:
+            finish(self._fleet.report_exit(self._worker))
+
+    def _status(self) -> str | None:
+        """None once the worker has died."""
+        with suppress(psutil.NoSuchProcess):
+            if self._process.is_running() and self._process.status() != psutil.STATUS_ZOMBIE:
+                return str(self._process.status())
+        return None
+
+    def _kill(self) -> None:
+        self._shared[_KILLED] = 1
+        with suppress(psutil.NoSuchProcess):
+            self._process.kill()
+        logger.error("the event loop is blocked, so this worker is killed", seconds=LOOP_DEAD_S)
+
+
+def _detach(keep: int) -> None:
+    """Let go of the worker's locks, pipes and sockets, and of the signals that are meant for it."""
+    gc.freeze()  # a collection would copy the worker's pages, and run the app's finalizers
+    for number in _GROUP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    # Replaced rather than closed, so that no object of the worker's refers to a socket of ours.
+    null = os.open(os.devnull, os.O_RDWR)
+    for descriptor in {int(path.name) for path in Path("/dev/fd").iterdir()} - {2, keep, null}:
+        os.dup2(null, descriptor)

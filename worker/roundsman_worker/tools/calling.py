@@ -1,0 +1,145 @@
+"""Calls users' code, sync or async, so that nothing it does can harm the worker."""
+
+import asyncio
+import contextvars
+import inspect
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NoReturn
+
+from roundsman_worker.tools.threads import CallThreads, NeverStarted, Threads, current_call, is_own
+
+HOOK_TIMEOUT_S = 30
+MIN_WAIT_S = 0.01
+
+
+@dataclass(slots=True)
+class Returned:
+    value: Any
+
+    def unwrap(self) -> Any:
+        return self.value
+
+
+@dataclass(slots=True)
+class Raised:
+    error: BaseException
+
+    def unwrap(self) -> NoReturn:
+        raise self.error
+
+
+class UserCall:
+    """One call, under way from the moment it is made. Sync code runs in a thread."""
+
+    def __init__(self, call: Callable[[], Any], then: Callable[[Any], Any] | None = None) -> None:
+        """Only a tool has a `then`. It is applied to the value, in the thread if there is one."""
+        self._threads = CallThreads(is_tool=then is not None, timeout_s=HOOK_TIMEOUT_S)
+        self._threads.is_built_in = is_own(call)
+        self._is_given_up = self._is_withdrawn = False
+        self.task = asyncio.create_task(self._run(call, then or (lambda value: value)))
+
+    @property
+    def over(self) -> asyncio.Future[Any]:
+        """Done once none of its code is running. That may be long after `wait` has given up.
+
+        It covers the call's task, and all that the call gave to a pool of threads or processes,
+        or started as an asyncio subprocess. Each read makes a new future, which may be cancelled.
+        """
+        loop = self.task.get_loop()
+        over = loop.create_future()
+
+        def look(_: object = None) -> None:
+            if not self.task.done():
+                self.task.add_done_callback(look)
+            elif jobs := self._threads.jobs:
+                jobs[0].add_done_callback(look_from_thread)
+            elif not over.done():
+                over.set_result(None)
+
+        def look_from_thread(_: object) -> None:
+            with suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(look)
+
+        look()
+        return over
+
+    @property
+    def has_work_left(self) -> bool:
+        return bool(self._threads.jobs)
+
+    def withdraw(self) -> None:
+        """If it still waits for its thread, it never starts, and ends by raising `NeverStarted`."""
+        if self._threads.is_sync:
+            self._is_withdrawn |= any(job.cancel() for job in self._threads.jobs)
+
+    async def wait(
+        self, timeout_s: float, interrupt: asyncio.Future[None] | None = None
+    ) -> Returned | Raised | None:
+        """None if it was not over in time. A coroutine is then cancelled; a thread runs on.
+
+        Time spent waiting for a thread does not count.
+        """
+        threads = self._threads
+        threads.timeout_s, made_up_s = timeout_s, threads.waited_s
+        await first_of(self.task, interrupt, timeout_s)
+        while timeout_s > 0 and not (self.task.done() or (interrupt and interrupt.done())):
+            owed_s = threads.waited_s - made_up_s
+            if owed_s < MIN_WAIT_S and not threads.is_waiting:
+                break
+            made_up_s += owed_s
+            await first_of(self.task, interrupt, max(owed_s, MIN_WAIT_S))
+        if self.task.done():
+            return self.task.result()
+        self._is_given_up = True
+        self.withdraw()
+        if not threads.is_sync:
+            self.task.cancel()
+        return None
+
+    async def _run(self, call: Callable[[], Any], then: Callable[[Any], Any]) -> Returned | Raised:
+        loop, threads = asyncio.get_running_loop(), self._threads
+        Threads.ensure(loop)
+        current_call.set(threads)
+        try:
+            if inspect.iscoroutinefunction(call):
+                return Returned(then(await call()))
+            threads.is_sync = True
+            work = partial(contextvars.copy_context().run, _guarded, call, then)
+            ending = await loop.run_in_executor(None, work)
+            threads.is_sync = False
+            if not (isinstance(ending, Returned) and inspect.isawaitable(ending.value)):
+                return ending
+            if self._is_given_up and inspect.iscoroutine(ending.value):
+                ending.value.close()  # nothing would ever cancel it
+                raise asyncio.CancelledError
+            return Returned(then(await ending.value))
+        except BaseException as error:  # `sys.exit()` too, which would kill the event loop
+            return Raised(NeverStarted() if self._is_withdrawn else error)
+        finally:
+            threads.has_returned = True
+
+
+def _guarded(call: Callable[[], Any], then: Callable[[Any], Any]) -> Returned | Raised:
+    try:
+        value = call()
+        return Returned(value if inspect.isawaitable(value) else then(value))
+    except BaseException as error:
+        return Raised(error)
+
+
+async def first_of(
+    work: asyncio.Future[Any], interrupt: asyncio.Future[None] | None, timeout_s: float
+) -> None:
+    if not work.done():
+        await asyncio.sleep(0)  # most work is over in one step, and then needs no timer
+    if not work.done():
+        awaited = [work, interrupt] if interrupt else [work]
+        await asyncio.wait(awaited, timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED)
+
+
+async def call_hook(hook: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Returned | Raised:
+    ending = await UserCall(partial(hook, *args, **kwargs)).wait(HOOK_TIMEOUT_S)
+    return ending or Raised(TimeoutError(f"it took over {HOOK_TIMEOUT_S} s"))

@@ -1,0 +1,141 @@
+"""A server's JSON schema, in the place of a function's annotations."""
+
+import json
+from collections.abc import Callable, Iterator
+from functools import cache, lru_cache, partial
+from typing import Any
+
+from jsonschema import Draft202012Validator, SchemaError, ValidationError, validators
+from jsonschema.exceptions import best_match
+from pydantic_core import SchemaError as PatternError
+from pydantic_core import SchemaValidator, core_schema
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT202012
+
+from roundsman.authoring.signature import Arguments, BadArguments, Signature, meaning
+from roundsman.core.secret_paths import JsonPath, has_secrets, leaves
+from roundsman.core.values import Json, one_line
+from roundsman_worker.tools.toolset import InternalToolContext
+
+CONTEXT = "\0context"
+"""The name under which the context is passed beside the arguments."""
+MAX_WHY_CHARS = 300
+
+_NOTHING_REMOTE: Registry[Any] = Registry()
+
+
+class SchemaSignature(Signature):
+    def __init__(self, description: str, schema: dict[str, Json]) -> None:
+        self.context_parameter, self.context_type = CONTEXT, InternalToolContext
+        self.description = description
+        has_patterned_names = "patternProperties" in json.dumps(schema)
+        dialect = _linear(_dialect(schema), has_patterned_names)
+        # Some providers refuse an object with no `properties`, and some refuse `$schema`.
+        self.schema = {"properties": {}} | {k: v for k, v in schema.items() if k != "$schema"}
+        self.has_secrets = has_secrets(self.schema)
+        self._validator = dialect(_in_one_dialect(self.schema), registry=_NOTHING_REMOTE)
+
+    def read(self, arguments: dict[str, Json]) -> Arguments:
+        if error := best_match(self._validator.iter_errors(arguments)):
+            place = ".".join(map(str, error.absolute_path))
+            why = error.message
+            if self.has_secrets or len(why) > MAX_WHY_CHARS:  # it quotes the value
+                why = one_line(f"breaks {error.validator}: {error.validator_value}", MAX_WHY_CHARS)
+            raise BadArguments(f"{place}: {why}" if place else why)
+        return Arguments(dict(arguments), meaning(arguments))
+
+    def omitted(self, arguments: dict[str, Json]) -> dict[JsonPath, Any]:
+        """The defaults that the server has listed. It may change them at any time."""
+        return {
+            (name,): schema["default"]
+            for name, schema in self.schema["properties"].items()
+            if name not in arguments and isinstance(schema, dict) and "default" in schema
+        }
+
+    def check_fits(
+        self, hook: Callable[..., Any], role: str, *leading: str, some: bool = False
+    ) -> None:
+        """A server may change its tools at any time. A rule that then fails asks for a review."""
+
+
+@lru_cache(maxsize=1024)
+def flaw_in(written: str) -> str | None:
+    """Why a schema cannot be used. Every run asks, and mostly of the same ones."""
+    schema = json.loads(written)
+    try:
+        _dialect(schema).check_schema(schema, format_checker=None)
+        resolver = _NOTHING_REMOTE.resolver_with_root(DRAFT202012.create_resource(schema))
+        for path, value in leaves(schema):
+            if path and path[-1] == "$ref" and isinstance(value, str):
+                resolver.lookup(value)
+    except Unresolvable:
+        return "its schema refers to something outside itself"
+    except (SchemaError, TypeError, ValueError, AttributeError):
+        return "its schema is not valid"
+    return None
+
+
+def _dialect(schema: Json) -> Any:
+    return validators.validator_for(schema, default=Draft202012Validator)
+
+
+def _in_one_dialect(schema: Json) -> Json:
+    """A part that names its own would be checked by jsonschema's class for it, and not by ours."""
+    if isinstance(schema, dict):
+        kept = (
+            name for name in schema if not (name == "$schema" and isinstance(schema[name], str))
+        )
+        return {name: _in_one_dialect(schema[name]) for name in kept}
+    return list(map(_in_one_dialect, schema)) if isinstance(schema, list) else schema
+
+
+@cache
+def _linear(dialect: Any, has_patterned_names: bool) -> Any:
+    """A pattern that backtracks would stop the event loop, so they are not given to `re`."""
+    checks: dict[str, Callable[..., object]] = {
+        "pattern": _match,
+        "patternProperties": _check_patterned,
+        "additionalProperties": partial(_check_others, dialect.VALIDATORS["additionalProperties"]),
+    }
+    if has_patterned_names:  # left for the server to check
+        checks["unevaluatedProperties"] = lambda *_: ()
+    return validators.extend(dialect, checks)  # type: ignore[no-untyped-call]
+
+
+def _match(_validator: Any, pattern: str, value: Json, _schema: Json) -> Iterator[ValidationError]:
+    if isinstance(value, str) and not _may_match(pattern, value):
+        yield ValidationError(f"does not match {pattern!r}")
+
+
+def _check_patterned(
+    validator: Any, schemas: dict[str, Json], value: Json, _schema: Json
+) -> Iterator[ValidationError]:
+    for pattern, schema in schemas.items():
+        if isinstance(value, dict) and (matcher := _matcher(pattern)):
+            for name in filter(matcher.isinstance_python, value):
+                yield from validator.descend(value[name], schema, path=name)
+
+
+def _check_others(
+    usual: Any, validator: Any, allowed: Json, value: Json, schema: dict[str, Json]
+) -> Iterator[ValidationError]:
+    """The usual check, told by name which properties a pattern may cover."""
+    if isinstance(value, dict):
+        patterns = schema.get("patternProperties", ())
+        covered = {name for name in value for pattern in patterns if _may_match(pattern, name)}
+        known = covered.union(schema.get("properties", ()))
+        yield from usual(validator, allowed, value, {"properties": known})
+
+
+def _may_match(pattern: str, text: str) -> bool:
+    matcher = _matcher(pattern)
+    return matcher is None or matcher.isinstance_python(text)
+
+
+@lru_cache(maxsize=1024)
+def _matcher(pattern: str) -> SchemaValidator | None:
+    try:
+        return SchemaValidator(core_schema.str_schema(pattern=pattern))
+    except PatternError:
+        return None  # such as a look-ahead, which is left for the server to check

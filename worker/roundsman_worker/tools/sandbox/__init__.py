@@ -1,0 +1,89 @@
+"""The tools of `Sandbox()`."""
+
+import asyncio
+import tempfile
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
+
+from roundsman.authoring.agent import Agent
+from roundsman.core.errors import SetupError
+from roundsman.runtime.logs import get_logger
+from roundsman.runtime.secret_detection import secrets_in_setting
+from roundsman.runtime.settings import Settings
+from roundsman.store.store import Store
+from roundsman.store.toolsets.workspaces import host_queue
+from roundsman.toolsets.sandbox import Sandbox, SandboxUnavailable
+from roundsman_worker.tools.sandbox.manager import SandboxManager
+from roundsman_worker.tools.sandbox.tools import sandbox_tools
+from roundsman_worker.tools.toolset import LoadedToolset
+
+SWEEP_EVERY_S = 2
+
+logger = get_logger(__name__)
+
+
+class LoadedSandbox(LoadedToolset):
+    def __init__(self, declared: Sandbox, agent: Agent, settings: Settings) -> None:
+        _check_loans(declared, agent)
+        self._declared, self._agent = declared, agent.name
+        self._custody = SandboxManager(declared, agent.name, settings)
+        self.tools = sandbox_tools(self._custody)
+        remotes = self._custody.remotes
+        self.secrets = [remotes.token] if remotes and remotes.token else []
+        for name, value in declared.resources.env.items():
+            self.secrets += secrets_in_setting(name, value)
+
+    @property
+    def queues(self) -> Sequence[str]:  # type: ignore[override]
+        try:
+            return [host_queue(self._custody.host.id, self._agent)]
+        except OSError as error:
+            raise SetupError(f"Sandboxes need a ROUNDSMAN_HOME to write in: {error}.") from None
+
+    @asynccontextmanager
+    async def alive(self, store: Store) -> AsyncIterator[None]:
+        async with AsyncExitStack() as stack:
+            try:
+                await self._check_driver()
+                if self._custody.remotes:
+                    await stack.enter_async_context(self._custody.remotes.alive(store))
+            except (SetupError, SandboxUnavailable) as error:
+                raise SetupError(f"Agent {self._agent}: {error}") from None
+            closing = asyncio.Event()
+            sweeping = asyncio.create_task(self._sweep_until(closing, store))
+            try:
+                yield
+            finally:
+                closing.set()
+                await sweeping
+
+    async def _check_driver(self) -> None:
+        with tempfile.TemporaryDirectory(prefix="roundsman-") as scratch:
+            driver = self._custody.workspace_in(Path(scratch)).driver
+            driver.folder.mkdir()
+            await driver.check(self._declared.resources)
+
+    async def _sweep_until(self, closing: asyncio.Event, store: Store) -> None:
+        """The last sweep comes as the worker stops, since it may be the host's only one."""
+        custody, last = self._custody, False
+        while not last:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(closing.wait(), SWEEP_EVERY_S)
+            last = closing.is_set()
+            try:
+                await custody.host.sweep(store, custody.driver_name, custody.workspace_in)
+            except Exception as error:  # nothing else would start it again
+                logger.warning("workspaces not swept", error=repr(error))
+
+
+def _check_loans(own: Sandbox, agent: Agent) -> None:
+    """A slip here would give a sub-agent an empty sandbox of its own, without a word."""
+    lender = own.lender or agent.name
+    for child in (each for each in agent.tools if isinstance(each, Agent)):
+        for lent in child.tools:
+            if isinstance(lent, Sandbox) and lent.lender and lent.name == own.name:
+                if lent.lender != lender:
+                    raise SetupError(f"{child.name} must borrow with lent_by({lender!r}).")
+                if child.queue != agent.queue:
+                    raise SetupError(f"{child.name} borrows its sandbox, so it needs its queue.")

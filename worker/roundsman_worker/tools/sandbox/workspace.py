@@ -1,0 +1,162 @@
+"""One sandbox on this host: its folder, and commands in it, whatever its driver."""
+
+import asyncio
+import shlex
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO
+
+from pydantic import ValidationError
+
+from roundsman.authoring.tools import ToolError
+from roundsman.core.values import FORMAT, Data
+from roundsman.store.formats import dump, parse
+from roundsman.toolsets.sandbox import Driver, LimitReached, Resources
+from roundsman_worker.tools.sandbox.processes import remove_tree
+
+MAX_PRINTED_BYTES = 100_000_000
+"""A command that prints without end would keep the worker busy for all its time."""
+
+
+class Label(Data):
+    """What a sweep must know of a folder. Its file is touched while its run is live."""
+
+    format: int = FORMAT
+    driver: str
+    keep_s: float
+    id: str | None = None
+    """Set once the workspace is whole."""
+
+
+@dataclass(frozen=True)
+class Ran:
+    exit_code: int | None
+    output: str
+    stopped: str | None = None
+
+    def for_model(self) -> dict[str, object]:
+        ending = {"stopped": self.stopped} if self.stopped else {"exit_code": self.exit_code}
+        return {**ending, "output": self.output}
+
+
+class Excerpt:
+    """Keeps the start and the end of an output."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self._half, self._total = max_bytes // 2, 0
+        self._start = self._end = b""
+
+    def add(self, chunk: bytes) -> None:
+        room = self._half - len(self._start)
+        self._start += chunk[:room]
+        self._end = (self._end + chunk[room:])[-self._half :]
+        self._total += len(chunk)
+        if self._total > MAX_PRINTED_BYTES:
+            raise LimitReached(f"it printed over {MAX_PRINTED_BYTES // 10**6} MB")
+
+    def __str__(self) -> str:
+        left_out = self._total - len(self._start) - len(self._end)
+        gap = f"\n[{left_out} bytes are left out]\n" if left_out else ""
+        return (self._start + gap.encode() + self._end).decode(errors="replace")
+
+
+class Workspace:
+    def __init__(
+        self, folder: Path, driver: Callable[[Path], Driver], resources: Resources
+    ) -> None:
+        self.folder, self.resources = folder, resources
+        self.label_path, self.lock_path = folder / "label.json", folder / "lock"
+        self.mirror_path = folder / "mirror.git"
+        self.driver = driver(folder / "driver")
+
+    @property
+    def label(self) -> Label | None:
+        try:
+            return parse(Label, self.label_path.read_text())
+        except (FileNotFoundError, ValidationError):  # a host that crashes may leave it empty
+            return None
+
+    @property
+    def id(self) -> str | None:
+        return label.id if (label := self.label) else None
+
+    def write_label(self, label: Label) -> None:
+        """Not `write_atomically`, whose waits for the disk would hold up every round."""
+        draft = self.label_path.with_suffix(".draft")
+        draft.write_text(dump(label))
+        draft.replace(self.label_path)
+
+    async def clear(self) -> None:
+        if label := self.label:
+            self.write_label(label.model_copy(update={"id": None}))
+        if self.driver.folder.exists():
+            await self.driver.destroy()
+        await remove_tree(self.driver.folder)
+        await remove_tree(self.mirror_path)
+
+    def scratch(self, content: bytes = b"") -> IO[bytes]:
+        file = tempfile.TemporaryFile(dir=self.folder)  # noqa: SIM115
+        file.write(content)
+        return file
+
+    async def run(
+        self, command: str, stdin: bytes | IO[bytes] = b"", timeout_s: float | None = None
+    ) -> Ran:
+        excerpt = Excerpt(self.resources.output_bytes)
+        try:
+            return Ran(await self._execute(command, stdin, excerpt.add, timeout_s), str(excerpt))
+        except LimitReached as limit:
+            return Ran(None, str(excerpt), f"It was stopped, since {limit}.")
+
+    async def must(
+        self, command: str, stdin: bytes | IO[bytes] = b"", timeout_s: float | None = None
+    ) -> None:
+        ran = await self.run(command, stdin, timeout_s)
+        if ran.exit_code != 0:
+            raise ToolError(ran.stopped or ran.output.strip() or f"Exit code {ran.exit_code}.")
+
+    async def take(
+        self, command: str, into: IO[bytes], max_bytes: int, timeout_s: float | None = None
+    ) -> None:
+        """Copy a command's standard output, byte for byte. If it fails, the model is told why."""
+
+        def keep(chunk: bytes) -> None:
+            into.write(chunk)
+            if into.tell() > max_bytes:
+                raise LimitReached(f"it is over {max_bytes} bytes")
+
+        # There is one stream, so what it says of a failure comes last, after a NUL.
+        script = f'{{ said=$( {{ {command}\n}} 2>&1 >&3); }} 3>&1 || ! printf "\\0%.500s" "$said"'
+        try:
+            failed = await self._execute(script, b"", keep, timeout_s)
+        except LimitReached as limit:
+            raise ToolError(f"It could not be read, since {limit}.") from None
+        into.seek(max(0, into.tell() - 2000) if failed else 0)
+        if failed:
+            raise ToolError(into.read().rpartition(b"\0")[2].decode(errors="replace"))
+
+    async def _execute(
+        self,
+        command: str,
+        stdin: bytes | IO[bytes],
+        output: Callable[[bytes], None],
+        timeout_s: float | None,
+    ) -> int:
+        if isinstance(stdin, bytes):
+            with self.scratch(stdin) as file:
+                return await self._execute(command, file, output, timeout_s)
+        stdin.seek(0)
+        stdin.flush()
+        resources = replace(self.resources, timeout_s=timeout_s or self.resources.timeout_s)
+        try:
+            async with asyncio.timeout(resources.timeout_s):
+                return await self.driver.execute(command, resources, stdin, output)
+        except TimeoutError:
+            raise LimitReached(f"it took over {resources.timeout_s:g} s") from None
+
+
+def with_values(script: str, **values: str) -> str:
+    """A script in which each value is a variable, and so only ever text."""
+    return "".join(f"{name}={shlex.quote(value)}\n" for name, value in values.items()) + script
