@@ -4,10 +4,13 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 READY := .venv/.ready
 
-.PHONY: demo test chaos bench lint lock
+.PHONY: demo quick test chaos bench lint lock
 
 demo: $(READY)
 	$(BIN)/roundsman demo
+
+quick: $(READY)
+	$(BIN)/pytest -q -n 2 tests/unit tests/store tests/integration/northstar
 
 test: $(READY)
 	$(BIN)/pytest -q -n 3 --dist loadgroup
@@ -24,6 +27,7 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	luacheck --quiet shared
 
 lock: $(READY)
 	$(BIN)/uv pip compile -q pyproject.toml --extra embedded --group dev --universal \

@@ -13,7 +13,7 @@ from benchmarks.work import Load, Transcript, WorkNotDone
 from roundsman import AsyncClient, RunView
 from roundsman.client.handle import AsyncRunHandle
 from roundsman.runtime.settings import Settings
-from roundsman.store.journal import Journal
+from roundsman.store.runs.journal import Journal
 from roundsman.store.store import Store
 from tests.support.processes import Fleet, Process, RedisServer
 

@@ -49,8 +49,8 @@ class Archiver:
 
     async def move_some(self) -> int:
         """Return how many were dealt with, so that a failing archive is not hammered."""
-        db, url, failed = self.store.db, self.archive.url, 0
-        (due,) = await db.run("archive_take", url=url, retention_ms=self.retention_ms, most=BATCH)
+        due = await self.store.retention.take_due(self.archive, self.retention_ms, BATCH)
+        failed = 0
         for run_id in due:
             try:
                 await self._move(run_id)
@@ -62,22 +62,18 @@ class Archiver:
         return len(due) - failed
 
     async def _move(self, run_id: str) -> None:
-        db, runs = self.store.db, self.store.runs
-        tree = await runs.headers(await runs.tree(run_id))
+        store = self.store
+        tree = await store.runs.headers(await store.runs.tree(run_id))
         if any(header.handoff or not header.at_rest for header in tree):
             return
-        snapshot = await take_snapshot(runs, run_id)
-        copied = {
-            header.id: {"version": copy.lines[-1].version, "late": len(copy.late)}
-            for header, copy in zip(tree, snapshot.runs, strict=False)
-        }
-        version = copied[run_id]["version"]
-        await db.offload(partial(self.archive.put, snapshot, version))
-        match await db.run("archive_evict", id=run_id, copied=copied):
-            case ["ok"]:
-                await db.offload(partial(self.archive.drop_before, run_id, version))
-            case ["missing"]:
-                await db.offload(partial(self.archive.drop, run_id))
+        snapshot = await take_snapshot(store, run_id)
+        version = snapshot.runs[0].version
+        await store.offload(partial(self.archive.put, snapshot, version))
+        match await store.retention.evict(snapshot):
+            case "ok":
+                await store.offload(partial(self.archive.drop_before, run_id, version))
+            case "missing":
+                await store.offload(partial(self.archive.drop, run_id))
 
 
 def _checked(url: str) -> str:

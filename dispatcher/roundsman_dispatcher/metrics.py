@@ -16,7 +16,7 @@ from roundsman.core.log.states import REASONS
 from roundsman.core.log.transcript import Usage
 from roundsman.core.money import MICROS_PER_USD
 from roundsman.core.views.metrics import BOUNDS_MS, Histogram
-from roundsman.store.runs.header import FleetStats
+from roundsman.store.fleet import FleetStats
 
 TOKEN_KINDS = [field.removesuffix("_tokens") for field in Usage.model_fields]
 
@@ -126,9 +126,9 @@ def _gauges(stats: FleetStats) -> Iterator[Metric]:
                  "sink", {sink.label: sink.error is not None for sink in sinks})  # fmt: skip
     yield _gauge("breaker_open", "1 while a model's breaker is open.", "model", stats.breakers)
     for name, help, value in (
-        ("used", "Redis's memory in use.", stats.room.used),
-        ("limit", "Redis's maxmemory, or 0. Submits stop at 80% of it.", stats.room.limit),
-        ("held", "Room that is held for the results of writes in flight.", stats.room.held),
+        ("used", "Redis's memory in use.", stats.memory.used),
+        ("limit", "Redis's maxmemory, or 0. Submits stop at 80% of it.", stats.memory.limit),
+        ("held", "Room that is held for the results of writes in flight.", stats.memory.held),
     ):
         yield GaugeMetricFamily(f"roundsman_store_{name}_bytes", help, value=value)
     yield GaugeMetricFamily(

@@ -20,7 +20,7 @@ from roundsman.runtime.settings import Settings
 from roundsman.store.redis.clock import SetClock
 from roundsman.store.redis.connection import BlockingConnection, finish
 from roundsman.store.redis.database import Database
-from roundsman.store.runs.header import RoundMessage
+from roundsman.store.schedule import RoundMessage
 from roundsman.store.store import Store
 from roundsman_dispatcher.scheduler.tick import DispatcherContext, tick
 from roundsman_worker.agents import AgentRegistry
@@ -48,14 +48,14 @@ class TestFleet:
         if model is not None:
             agent = dataclasses.replace(agent, model=model, fallback=())
         home = tempfile.TemporaryDirectory(prefix="roundsman-")
-        self._agent, roster = (
+        self._agent, agents = (
             agent.name,
             AgentRegistry([agent], Settings.load(home=home.name), ["*"]),
         )
         self._clock = SetClock()
         self._store = self._open_store()
         self._messages: deque[RoundMessage] = deque()
-        self._desk = DispatcherContext(
+        self._dispatcher = DispatcherContext(
             self._store, self._messages.append, agent_grace_ms=FOR_EVER_MS
         )
         self._driving = False
@@ -63,10 +63,10 @@ class TestFleet:
         self.client = Client(store=self._store)
         """For what else a backend does: events, traces, handoffs, cancel."""
 
-        leases = Leases("test-fleet", FOR_EVER_MS, roster.queues, roster.manifests)
-        scrubber, providers = roster.scrubber, Providers()
-        self._place = WorkerContext(
-            self._store, roster, providers, leases, scrubber, self._messages.append
+        leases = Leases("test-fleet", FOR_EVER_MS, agents.queues, agents.manifests)
+        scrubber, providers = agents.scrubber, Providers()
+        self._worker = WorkerContext(
+            self._store, agents, providers, leases, scrubber, self._messages.append
         )
         finish(leases.renew(self._store, SLOTS))
 
@@ -75,9 +75,9 @@ class TestFleet:
             self._portal = stack.enter_context(start_blocking_portal())
             stack.callback(self._portal.call, providers.close)
             loop_thread = self._portal.call(threading.get_ident)
-            for served in roster.values():
-                alive = served.alive(self._store, scrubber, deps)
-                stack.enter_context(self._portal.wrap_async_context_manager(alive))
+            for loaded in agents.values():
+                running = loaded.running(self._store, scrubber, deps)
+                stack.enter_context(self._portal.wrap_async_context_manager(running))
             self._close = weakref.finalize(self, _close, stack.pop_all(), loop_thread)
 
     def __enter__(self) -> Self:
@@ -162,17 +162,17 @@ class TestFleet:
 
     async def _until_idle(self) -> int | None:
         while True:
-            next_due_ms = await tick(self._desk)
+            next_due_ms = await tick(self._dispatcher)
             if not self._messages:
                 return next_due_ms
             while self._messages:
                 run_id, version, _ = self._messages.popleft()
-                await run_round(self._place, run_id, version)
+                await run_round(self._worker, run_id, version)
             await asyncio.sleep(0)  # lets a result that came late be stored
 
     async def _await_late_writes(self) -> None:
         """A thread takes real time, which the clock cannot skip. One that hangs is given up on."""
-        if late := self._place.tasks - self._given_up:
+        if late := self._worker.tasks - self._given_up:
             await asyncio.wait(late, timeout=LATE_WRITE_S)
             self._given_up |= late
 

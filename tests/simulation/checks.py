@@ -101,12 +101,10 @@ def only_the_lease_holder_writes(after):
         run_id, token = command.args.get("id"), command.args.get("token")
         if command.grants:
             holders[run_id] = token
-        elif command.name == "commit" and command.answer in ("ok", "sent"):
+        elif command.name == "runs/commit" and command.answer in ("ok", "sent"):
             if (write := (run_id, command.args["version"], command.args["op"])) in made:
                 continue
             made.add(write)
-            if command.presumes:
-                holders.setdefault(run_id, token)
             if token not in (None, holders.get(run_id)):
                 yield f"{command.sender} wrote to {run_id} after another had leased it"
             if command.args["place"] != "leased":
@@ -133,7 +131,7 @@ def every_call_has_an_intent_of_its_own(after):
     intents = {
         (action.idempotency_key, attempt + 1)
         for run in after.stored.runs
-        for action in run.replayed.actions.values()
+        for action in run.replayed.ledger.actions
         for attempt in range(action.attempts)
     }
     for (key, attempt), times in Counter((v.key, v.attempt) for v in after.world.visits).items():
@@ -220,9 +218,10 @@ def spend_stays_under_the_cap(after):
 @check
 def no_hold_outlives_its_round(after):
     for command in after.commands:
-        leaves = command.name == "commit" and command.args["place"] != "leased"
-        if leaves and command.answer == "ok" and command.args["held"]:
-            yield f"{command.args['id']} was let go holding {command.args['held']} micro-dollars"
+        leaves = command.name == "runs/commit" and command.args["place"] != "leased"
+        if leaves and command.answer == "ok" and command.args["state"]["held"]:
+            held = command.args["state"]["held"]
+            yield f"{command.args['id']} was let go holding {held} micro-dollars"
 
 
 # No false success

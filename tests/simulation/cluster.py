@@ -10,10 +10,10 @@ from roundsman import AsyncClient, StoreUnavailable
 from roundsman.runtime.scrubbing import Scrubber
 from roundsman.store.redis.database import Database
 from roundsman.store.store import Store
-from roundsman_dispatcher.scheduler.loop import REPORTER_TERM_MS, STALL_MS
+from roundsman_dispatcher.scheduler.loop import OUTAGE_PAUSE_S, REPORTER_TERM_MS, STALL_MS
 from roundsman_dispatcher.scheduler.tick import DispatcherContext, tick
 from roundsman_worker.round import run_round
-from roundsman_worker.round.context import OUTAGE_PAUSE_S, WorkerContext, retry_store
+from roundsman_worker.round.context import WorkerContext, retry_store
 from roundsman_worker.round.heartbeat import Leases
 from tests.simulation.broker import Broker
 from tests.simulation.faults import LEASE_S
@@ -25,7 +25,14 @@ RENEWAL_S = LEASE_S / 4
 VOUCH_S = LEASE_S / 3
 IDLE_S = 10
 AGENT_GRACE_MS = 3_600_000
-FREE_WORK = ("submit", "cancel", "put_back", "send", "tenant_set", "commit")
+FREE_WORK = (
+    "runs/submit",
+    "runs/cancel",
+    "schedule/put_back",
+    "runs/send",
+    "tenants/set_caps",
+    "runs/commit",
+)
 KEEPS = (("leased", "ok"), ("sent", "sent"))
 """A commit's place and answer, if its run keeps its slot."""
 
@@ -40,7 +47,7 @@ class Cluster:
         self.sound_store = Store(Database(connection, "sim", self.timeline))
         """For looking on: it meets no fault, and leaves no trace in the history."""
         self.workers = {}
-        """The roster of each process that was ever a worker."""
+        """The registry of each process that was ever a worker."""
         self.client = AsyncClient(store=self.connect())
 
     @contextmanager
@@ -67,8 +74,8 @@ class Cluster:
         )
         process.spawn(main())
 
-    def add_worker(self, roster, *, deps, provider=None, slots=1):
-        seat = Seat(roster)
+    def add_worker(self, registry, *, deps, provider=None, slots=1):
+        seat = Seat(registry)
         self.supervise("worker", lambda: Worker(self, seat, deps, provider, slots).serve())
         return seat
 
@@ -80,22 +87,22 @@ class Cluster:
         return self.one_machine and worker in dead
 
     async def until_nothing_is_due(self):
-        link = self.sound_store.db
+        db = self.sound_store.db
         while not (
             await self.network.outages.keeps_all_so_far()
-            and not link.connection.ask("ZCARD", link.key("due"))
+            and not db.connection.ask("ZCARD", db.key("due"))
         ):
             await asyncio.sleep(RENEWAL_S)
 
     async def _dispatch(self):
         store, process = self.connect(), here()
-        desk = DispatcherContext(store, self.broker.send, AGENT_GRACE_MS)
+        dispatcher = DispatcherContext(store, self.broker.send, AGENT_GRACE_MS)
         wake = self.network.bell(FREE_WORK, _frees_work)
-        await retry_store(lambda: store.fleet.claim_reporting(process.name, REPORTER_TERM_MS))
+        await retry_store(lambda: store.fleet.elect_reporter(process.name, REPORTER_TERM_MS))
         await retry_store(store.fleet.stats)
         while True:
             try:
-                due_ms = await tick(desk, next_within_ms=IDLE_S * 1000 + STALL_MS)
+                due_ms = await tick(dispatcher, next_within_ms=IDLE_S * 1000 + STALL_MS)
             except StoreUnavailable:
                 await asyncio.sleep(OUTAGE_PAUSE_S)
             else:
@@ -106,11 +113,11 @@ class Cluster:
 class Seat:
     """A place in the fleet, which one worker after another fills."""
 
-    def __init__(self, roster):
-        self.roster, self.process = roster, None
+    def __init__(self, registry):
+        self.registry, self.process = registry, None
 
-    def deploy(self, roster):
-        self.roster = roster
+    def deploy(self, registry):
+        self.registry = registry
         if self.process and self.process.alive:
             self.process.call_soon(lambda: here().on_sigterm())
 
@@ -118,20 +125,20 @@ class Seat:
 class Worker:
     def __init__(self, cluster, seat, deps, provider, slots):
         self._cluster, self._slots, self._seat = cluster, slots, seat
-        self._release = roster = seat.roster
-        self._manifests, self._queues = roster.manifests, roster.queues
-        self._roster = {name: copy.copy(served) for name, served in roster.items()}
-        for served in self._roster.values():
-            served.deps = deps
+        self._release = registry = seat.registry
+        self._manifests, self._queues = registry.manifests, registry.queues
+        self._agents = {name: copy.copy(agent) for name, agent in registry.items()}
+        for agent in self._agents.values():
+            agent.deps = deps
         self._provider = provider
         self._rounds = set()
         self._bell = cluster.broker.bell()
 
     async def serve(self):
         cluster, process = self._cluster, here()
-        place = self._place = WorkerContext(
+        worker = self._worker = WorkerContext(
             store=cluster.connect(),
-            roster=self._roster,
+            agents=self._agents,
             providers=self._provider,
             leases=Leases(process.name, LEASE_S * 1000, self._queues, self._manifests),
             scrubber=Scrubber([SECRET]),
@@ -141,22 +148,22 @@ class Worker:
         process.on_sigterm, self._seat.process = self._begin_drain, process
         cluster.workers[process] = self._release
         cluster.timeline.new_process("watchdog").spawn(self._watch(process))
-        await retry_store(lambda: place.leases.offer(place.store))
+        await retry_store(lambda: worker.leases.register(worker.store))
         process.spawn(self._beat())
         await self._consume()
 
-        while self._rounds or place.tasks:
+        while self._rounds or worker.tasks:
             await asyncio.sleep(0.5)
         with suppress(StoreUnavailable):
-            await place.store.fleet.leave(process.name)
+            await worker.store.fleet.leave(process.name)
         await process.exit()
 
     async def _consume(self):
         broker = self._cluster.broker
-        while not self._place.draining:
+        while not self._worker.draining:
             if len(self._rounds) < self._slots and (message := broker.take(self._queues)):
                 run_id, version, _ = message
-                self._rounds.add(task := here().spawn(run_round(self._place, run_id, version)))
+                self._rounds.add(task := here().spawn(run_round(self._worker, run_id, version)))
                 task.add_done_callback(self._free_slot)
             else:
                 await self._bell.wait()
@@ -171,20 +178,20 @@ class Worker:
         process = here()
         process.on_crash()
         process.on_crash = process.on_sigterm = lambda: None
-        self._place.draining = True
+        self._worker.draining = True
         self._bell.set()
 
     async def _beat(self):
-        place = self._place
-        nudge = self._cluster.network.bell(["cancel"])
+        worker = self._worker
+        cancelled = self._cluster.network.bell(["runs/cancel"])
         while True:
-            slots, next_at_s = 0 if place.draining else self._slots, here().time() + RENEWAL_S
+            slots, next_at_s = 0 if worker.draining else self._slots, here().time() + RENEWAL_S
             try:
-                await place.leases.renew(place.store, slots)
+                await worker.leases.renew(worker.store, slots)
             except StoreUnavailable:
                 await asyncio.sleep(OUTAGE_PAUSE_S)
             else:
-                await nap(nudge, next_at_s - here().time())
+                await nap(cancelled, next_at_s - here().time())
 
     async def _watch(self, worker):
         """As the watchdog does. Across machines, it dies with its worker and tells nobody."""
@@ -199,7 +206,7 @@ class Worker:
 
 
 def _frees_work(command):
-    return command.name != "commit" or (command.args["place"], command.answer) not in KEEPS
+    return command.name != "runs/commit" or (command.args["place"], command.answer) not in KEEPS
 
 
 @contextmanager

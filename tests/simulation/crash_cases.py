@@ -10,11 +10,9 @@ from tests.simulation.forecast import (
     DECISION,
     DELEGATE,
     HOP,
-    LAST_RESULT,
     NEXT,
-    QUICK_ASK,
     RESULT,
-    SPOKEN_ASK,
+    SCRIPT_ASK,
     SUBMIT,
     WAIT,
     Record,
@@ -57,7 +55,7 @@ def _rounds(*intents):
     return [
         record
         for call, intent in enumerate(intents, 1)
-        for record in (QUICK_ASK, replace(intent, call=call), RESULT, NEXT)
+        for record in (SCRIPT_ASK, replace(intent, call=call), RESULT, NEXT)
     ]
 
 
@@ -66,7 +64,7 @@ def _ending_in(reason, *intents):
 
 
 def _stopped_at_next_call(reason, *intents):
-    return [*_rounds(*intents), QUICK_ASK, end(reason)]
+    return [*_rounds(*intents), SCRIPT_ASK, end(reason)]
 
 
 NORTHSTAR_RECORDS = {
@@ -81,7 +79,7 @@ NORTHSTAR_RECORDS = {
     "out_of_time": _ending_in("timed_out", SEARCH, READ, READ, SEARCH),
     "search_down": [
         *_rounds(SEARCH, READ, READ),
-        QUICK_ASK,
+        SCRIPT_ASK,
         *[SEARCH, RESULT, WAIT] * 2,
         *[SEARCH, RESULT, end("tool_exhausted")],
     ],
@@ -90,7 +88,7 @@ NORTHSTAR_RECORDS = {
     "licensed_source": [
         *_stopped_at_next_call("review_required", SEARCH, READ),
         *[DECISION, replace(READ, call=3), RESULT, NEXT],
-        *[QUICK_ASK, replace(SEARCH, call=4), RESULT, end("completed")],
+        *[SCRIPT_ASK, replace(SEARCH, call=4), RESULT, end("completed")],
     ],
 }
 
@@ -114,8 +112,8 @@ def _one_call(tool, *, priced=True, usd=1, then=None, **terms):
     script = Scripted([Call(tool, **order.arguments), Say("Done.")])
     # 220 and then 260 tokens in at USD 3 a million, and 30 out at USD 15.
     asks = (replace(ASK, micros=micros) for micros in (1110, 1230))
-    first, second = asks if priced else (QUICK_ASK, SPOKEN_ASK)
-    attempt = [Record("intent", tool, TOOL_MICROS), LAST_RESULT]
+    first, second = asks if priced else (SCRIPT_ASK, SCRIPT_ASK)
+    attempt = [Record("intent", tool, TOOL_MICROS), RESULT]
     finish = [NEXT, second, end("end_turn")]
     return CrashCase(
         agent=talker if priced else replace(talker, model=script),

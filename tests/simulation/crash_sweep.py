@@ -37,7 +37,10 @@ class OneCrash(Calm):
         if command is None or not is_write(command.name):
             return
         process = here()
-        if self._case.first_worker_drains and (process.name, command.name) == ("worker-1", "lease"):
+        if self._case.first_worker_drains and (process.name, command.name) == (
+            "worker-1",
+            "schedule/lease",
+        ):
             process.on_sigterm()
         self.points.append((process.role, command.name, side))
         if len(self.points) - 1 == self._at_point:
@@ -46,18 +49,21 @@ class OneCrash(Calm):
             await process.crash()
 
     def _locate(self, process, side, command):
-        commits = [c for c in self.carried if c.name == "commit"]
-        submits = {c.args.get("claim", c.args["id"]) for c in self.carried if c.name == "submit"}
+        commits = [c for c in self.carried if c.name == "runs/commit"]
+        jobs = [c.args["run"] for c in self.carried if c.name == "runs/submit"]
+        submits = {job["key"]["key"] if job["key"] else job["id"] for job in jobs}
         own = [c for c in self.carried if c.sender == process.name]
-        on_lease = [c for c in own if c.name in ("lease", "commit", "put_back") and c.args]
+        on_lease = [
+            c
+            for c in own
+            if c.name in ("schedule/lease", "runs/commit", "schedule/put_back") and c.args
+        ]
         return Crash(
             process.role,
             records=len(submits) + len(commits),
-            held_micros=commits[-1].args["held"] if commits else 0,
+            held_micros=commits[-1].args["state"]["held"] if commits else 0,
             leased=bool(on_lease) and _leaves_it_leased(on_lease[-1]),
-            straight_after_a_record=(side, command.name) == ("after", "commit"),
-            straight_after_the_lease=command.name == "lease",
-            unasked=command.name == "releases" or (side == "before" and command.presumes),
+            straight_after_a_record=(side, command.name) == ("after", "runs/commit"),
         )
 
 
@@ -79,7 +85,7 @@ class Sweep:
         self._connection, self._case = connection, case
         self._attempts, self._scripted_turns = [], []
         agent, queues = self._watched(case.agent), ["default", *[FAR] * case.goes_far]
-        self._rosters = [AgentRegistry([agent], Settings.load(), [queue]) for queue in queues]
+        self._registries = [AgentRegistry([agent], Settings.load(), [queue]) for queue in queues]
 
     def play(self, crash_at=None):
         case, faults = self._case, OneCrash(self._case, crash_at)
@@ -89,8 +95,8 @@ class Sweep:
             world = World(timeline, faults)
             provider = Provider(world, faults, [case.job] if case.job else [])
             deps = Library() if case.agent is northstar else world
-            for roster in self._rosters:
-                cluster.add_worker(roster, deps=deps, provider=provider)
+            for registry in self._registries:
+                cluster.add_worker(registry, deps=deps, provider=provider)
             cluster.add_dispatcher()
             cluster.supervise("client", lambda: self._backend(cluster))
 
@@ -133,7 +139,7 @@ class Sweep:
         packets = sum(len(each.packets) for each in stored.runs)
         done = sum(event.type == "done" for event in run.events)
         assert done == sum(stored.counted("runs_ended").values()) == packets, history
-        assert not any(stored.scheduled.values()) and not run.replayed.meter.held_micros, history
+        assert not any(stored.scheduled.values()) and not run.replayed.budget.held_micros, history
         assert not stored.still_counted(), history
         return Outcome(
             reason=run.packets[-1].reason,

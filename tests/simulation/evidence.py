@@ -10,10 +10,10 @@ from roundsman.core.money import MICROS_PER_USD
 from roundsman.core.state.run import Run
 from roundsman.runtime.scrubbing import Scrubber
 from roundsman.store.formats import parse
-from roundsman.store.journal import read_run
+from roundsman.store.header import RunHeader
 from roundsman.store.redis.connection import finish
 from roundsman.store.redis.wire import pairs
-from roundsman.store.runs.header import RunHeader
+from roundsman.store.runs.journal import read_run
 
 SCHEDULED = ("queued", "turns", "parked", "admitted", "children")
 
@@ -39,7 +39,7 @@ class StoredRun:
         follow = AsyncRunHandle(store, run_id, Scrubber()).events
         return cls(
             header,
-            replayed=(await read_run(store, run_id, lines=lines)).run,
+            replayed=(await read_run(store, run_id, items=lines)).run,
             versions=[line.version for line in lines],
             timed_entries=[each for line in lines for each in parse(Record, line.text).entries],
             packets=packets,
@@ -113,7 +113,7 @@ class Headcount:
     def __init__(self, cluster):
         self.most = Counter()
         self._runs, self._ids = cluster.sound_store.runs, set()
-        cluster.network.watch(["lease"], self._look)
+        cluster.network.watch(["schedule/lease"], self._look)
 
     def _look(self, command):
         if command.answer:

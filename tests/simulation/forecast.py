@@ -22,17 +22,12 @@ class Record:
     """Attempts of one call share it."""
     made: bool = True
     """False if the worker died between storing this and making the call."""
-    alone: bool = True
-    """False if it is stored only together with the next."""
 
 
 SUBMIT, RESULT, WAIT, NEXT = Record("submit"), Record("result"), Record("wait"), Record("next")
 TAKEOVER, DECISION = Record("takeover"), Record("decision")
 HOP, DELEGATE = Record("hop"), Record("delegate")
-# A script holds no money, so its ask is stored afterwards: by itself, if there is text to show.
-QUICK_ASK, SPOKEN_ASK = Record("ask", "script", alone=False), Record("ask", "script")
-LAST_RESULT = Record("result", alone=False)
-"""Of an agent with no `done_when`."""
+SCRIPT_ASK = Record("ask", "script")
 
 
 def end(reason):
@@ -47,9 +42,6 @@ class Crash:
     held_micros: int
     leased: bool
     straight_after_a_record: bool
-    straight_after_the_lease: bool
-    unasked: bool
-    """Its round had begun, with no need to ask for a lease, and had committed nothing."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +60,7 @@ class Outcome:
         attempts = [record for record in records if record.kind == "intent" and record.made]
         return cls(
             reason=endings[-1],
-            version=sum(record.alone for record in records),
+            version=len(records),
             packets=len(endings),
             spend_micros=sum(record.micros for record in records),
             model_calls=sum(record.kind == "ask" and record.made for record in records),
@@ -82,18 +74,14 @@ def forecast(case, crash):
 
 
 def _recovered(case, crash):
-    ends = [0, *(place for place, record in enumerate(case.records, 1) if record.alone)]
-    stored, rest = case.records[: ends[crash.records]], case.records[ends[crash.records] :]
+    stored, rest = case.records[: crash.records], case.records[crash.records :]
     if crash.role != "worker" or not rest:
         return case.records
 
     last = stored[-1] if stored else SUBMIT
-    made = last == SPOKEN_ASK or not crash.straight_after_a_record
+    made = not crash.straight_after_a_record
     if last.kind in ("ask", "intent"):  # its hold counts in full, made or not
         stored[-1] = replace(last, made=made, micros=crash.held_micros)
-    begun = crash.unasked or (crash.leased and not crash.straight_after_the_lease)
-    if begun and rest[0] in (QUICK_ASK, SPOKEN_ASK):
-        stored.append(QUICK_ASK)  # made, and lost with its worker
     if case.has_no_time_to_recover and last != SUBMIT:
         return [*stored, end("timed_out")]
     if not crash.leased:

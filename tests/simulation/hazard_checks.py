@@ -14,14 +14,18 @@ def no_healthy_worker_loses_a_lease(after):
     """A stall of the store is no trouble of the worker's."""
     workers, leased_ms = {process.name: process for process in after.workers}, {}
     for command in after.commands:
-        if command.name not in ("lease", "commit") or command.answer in (None, "fenced"):
+        if command.name not in ("schedule/lease", "runs/commit") or command.answer in (
+            None,
+            [],
+            "fenced",
+        ):
             continue
         run_id = command.args["id"]
         for name in (e["worker"] for e in command.entries if e["kind"] == "taken_over"):
             since_ms = leased_ms.get((name, run_id), 0) - LEASE_MS
             if workers[name].was_healthy(since_ms, command.at_ms):
                 yield f"{run_id} was taken from {name}"
-        if command.grants or command.presumes:
+        if command.grants:
             leased_ms.setdefault((command.sender, run_id), command.at_ms)
 
 
@@ -68,18 +72,18 @@ def no_running_attempt_is_settled_as_not_happened(after):
 def no_tool_is_unknown_while_a_worker_has_it(after):
     offered_ms = {}
     for command in after.commands:
-        if command.name == "renew":
+        if command.name == "fleet/heartbeat":
             offered_ms.setdefault(command.sender, command.at_ms)
     have_it = [
         process
-        for process, roster in after.workers.items()
-        if process.name in offered_ms and roster is NEW.home
+        for process, registry in after.workers.items()
+        if process.name in offered_ms and registry is NEW.home
     ]
     for run in after.stored.runs:
         for at_ms, entry in run.timed_entries:
             if entry.kind != "judged" or entry.verdict != "deny" or "too much" in entry.why:
                 continue
-            action = run.replayed.actions[entry.action_id]
+            action = run.replayed.ledger.by_id[entry.action_id]
             for worker in have_it if action.tool == NEW_TOOL else ():
                 asked_ms = after.provider.first_proposed_ms[action.arguments["item"]]
                 was_there = offered_ms[worker.name] < asked_ms

@@ -2,27 +2,32 @@
 
 import hashlib
 from contextlib import ExitStack, nullcontext
+from importlib import import_module
 from unittest.mock import patch
 
 from roundsman.core.rules import handoffs, holds
 from roundsman.runtime.scrubbing import Scrubber
 from roundsman.store.redis import database
 from roundsman.store.redis.scripts import Script
-from roundsman_dispatcher.console.packets import act
-from roundsman_worker import round as playing
-from roundsman_worker.round import execute, verdicts
+from roundsman_worker.round import verdicts
+from roundsman_worker.round.context import Round
 from tests.simulation.network import Network
 
 
 def _edit_lua(name, old, new):
-    load = database.script
+    load = database.load_script
     source = load(name, with_flags=True).source
     assert source.count(old) == 1, f"{name}.lua no longer has {old!r}"
     source = source.replace(old, new)
     edited = Script(source, hashlib.sha1(source.encode()).hexdigest())
     return patch.object(
-        database, "script", lambda n, **how: edited if n == name else load(n, **how)
+        database, "load_script", lambda n, **how: edited if n == name else load(n, **how)
     )
+
+
+def _step(name):
+    """The module of a step. The package has the step's function under the same name."""
+    return import_module(f"roundsman_worker.round.{name}")
 
 
 def _together(*patches):
@@ -38,16 +43,25 @@ async def _no_objection(round):
 
 def _fence():
     """A commit no longer shows its token. The version check stays."""
-    return _edit_lua("commit", "run.token ~= args.token", "false")
+    return _edit_lua("runs/commit", "run.token ~= args.token", "false")
 
 
 def _stored_intent():
     """A tool is called first, and its intent is stored with its result."""
 
-    async def store_nothing(round, first):
+    commit = Round.commit
+
+    async def commit_unless_about_to_call(round):
+        if not round.run.ledger.in_flight:
+            await commit(round)
+
+    async def yes(round, call):
         return True
 
-    return patch.object(execute, "_store_intents", store_nothing)
+    return _together(
+        patch.object(Round, "commit", commit_unless_about_to_call),
+        patch.object(_step("reserve"), "_is_safe_to_begin", yes),
+    )
 
 
 def _reservation():
@@ -65,12 +79,12 @@ def _reservation():
 
 def _shared_holds():
     """A run takes no notice of the money that others hold under its caps."""
-    return _edit_lua("reserve", "grant > unheld", "false")
+    return _edit_lua("tenants/reserve", "grant > unheld", "false")
 
 
 def _cascade():
     """A cancel stops the run that it names, and none below it."""
-    return _edit_lua("cancel", "do cancel(child) end", "do end")
+    return _edit_lua("runs/cancel", "do cancel(child) end", "do end")
 
 
 def _approval():
@@ -86,7 +100,9 @@ def _scrubbing():
 
 def _stall_grace():
     """The store does not notice that it was away."""
-    return _edit_lua("sweep", "then note_sweep() end", "then end")
+    return _edit_lua(
+        "schedule/sweep", "then workers.expect_sweep(args.next_within_ms) end", "then end"
+    )
 
 
 def _durability():
@@ -97,7 +113,10 @@ def _durability():
 def _write_order():
     """A run goes on while an attempt of its last write is still running."""
     return _together(
-        *(patch.object(step, "await_earlier_writes", _no_objection) for step in (act, playing))
+        *(
+            patch.object(_step(name), "await_earlier_writes", _no_objection)
+            for name in ("reserve", "persist")
+        )
     )
 
 
@@ -108,20 +127,24 @@ def _settling():
 
 def _routing():
     """Any worker plays any round, whichever tools it has."""
-    return patch.object(playing, "better_release", _no_objection)
+    return _together(
+        *(
+            patch.object(_step(name), "leave_to_better_release", _no_objection)
+            for name in ("resume", "decide")
+        )
+    )
 
 
 def _pinned_defaults():
     """An approved call runs with the defaults of whichever worker makes it."""
 
-    def with_own_defaults(round, action):
-        call = verdicts.parse_call(round, action)
-        if isinstance(call, verdicts.Valid):
-            written = {name: call.given[name] for name in action.call.arguments}
-            call.arguments = call.tool.signature.read(written)
-        return call
+    async def with_own_defaults(round, call):
+        written = {name: call.given[name] for name in call.action.call.arguments}
+        call.arguments = call.tool.signature.read(written)
+        await attempt(round, call)
 
-    return patch.object(verdicts, "parse_call", with_own_defaults)
+    attempt = _step("execute")._attempt
+    return patch.object(_step("execute"), "_attempt", with_own_defaults)
 
 
 SAFEGUARDS = {

@@ -4,7 +4,6 @@ import asyncio
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
-from importlib.resources import files
 
 from pydantic_core import from_json
 from redis.exceptions import NoScriptError
@@ -12,20 +11,17 @@ from redis.exceptions import NoScriptError
 from roundsman import StoreUnavailable
 from roundsman.core.values import digest
 from roundsman.store.redis import database
+from roundsman.store.redis.wire import pairs
 from tests.simulation.outages import Outages
 from tests.simulation.timeline import here
+from tests.support.scripts import SCRIPTS
 
-SCRIPTS = sorted(
-    file.name.removesuffix(".lua")
-    for file in (files("roundsman.store") / "lua").iterdir()
-    if not file.name.startswith("_")
-)
 READ_COMMANDS = ("INFO", "XRANGE", "ZRANGE", "HKEYS")
 LATEST_ARRIVAL_S = 5
 
 
 def script(name):
-    return database.script(name, with_flags=True)
+    return database.load_script(name, with_flags=True)
 
 
 def is_write(name):
@@ -39,7 +35,7 @@ class Command:
     sender: str
     words: tuple
     name: str
-    """That of the script, if it is one."""
+    """That of the script, if it is one, such as `runs/commit`."""
     args: dict
     answer: object = None
     at_ms: int = 0
@@ -48,32 +44,25 @@ class Command:
     @cached_property
     def entries(self):
         """Those that a commit carried, as JSON."""
-        record = from_json(self.words[6]) if self.name == "commit" else {"entries": []}
+        record = from_json(self.words[6]) if self.name == "runs/commit" else {"entries": []}
         return [entry for _, entry in record["entries"]]
 
     @property
-    def presumes(self):
-        """Whether it is a commit that takes a lease which was never asked for."""
-        return self.name == "commit" and "worker" in self.args
-
-    @property
     def grants(self):
-        """Whether it asked for a lease and took it, which a run's first round need not do."""
-        return self.name == "lease" and database.pairs(self.answer or []).get("place") == "leased"
+        """Whether it asked for a lease, and got it."""
+        return self.name == "schedule/lease" and bool(self.answer)
 
     def __str__(self):
-        facts = [
-            f"{key}={self.args[key]}"
-            for key in ("id", "version", "place", "queue", "state", "spent", "held")
-            if key in self.args
-        ]
-        if self.name == "commit":
+        known = self.args | self.args.get("state", {})
+        shown = ("id", "version", "place", "queue", "state", "spent", "held")
+        facts = [f"{key}={known[key]}" for key in shown if key in known]
+        if self.name == "runs/commit":
             facts += [entry["kind"] for entry in self.entries]
             facts.append(f"#{digest(self.words[5:])[:6]} -> {self.answer}")
-        elif self.name in ("reserve", "submit", "cancel"):
+        elif self.name in ("tenants/reserve", "runs/submit", "runs/cancel"):
             facts.append(f"-> {self.answer}")
-        elif self.name == "lease":
-            facts.append("-> granted" if self.grants else "-> read" if self.answer else "-> stale")
+        elif self.name == "schedule/lease":
+            facts.append("-> granted" if self.grants else "-> stale")
         return " ".join([self.name, *facts])
 
 
@@ -166,10 +155,17 @@ class Network:
             self._connection.ask("SCRIPT", "LOAD", script(command.name).source)
             return self._execute(command)
         if command.args and len(reply) > 1:
-            command.answer = reply[1]
+            command.answer = _answer(command.name, reply[1])
         command.at_ms = self._timeline.now_ms()
         self.carried.append(command)
         self._timeline.note(command)
         for listener in self._listeners[command.name]:
             listener(command)
         return reply
+
+
+def _answer(name, reply):
+    """The part of a reply that says how it went. Lua gives a reply's fields in any order."""
+    if name in ("runs/commit", "tenants/reserve"):
+        return pairs(reply)["outcome"]
+    return pairs(reply).get("refusal", "ok") if name == "runs/submit" else reply

@@ -43,7 +43,7 @@ async def submit(client, agent, prompt, **terms):
 
 
 def ending_bell(cluster):
-    return cluster.network.bell(["commit"], lambda command: command.args["place"] == "ended")
+    return cluster.network.bell(["runs/commit"], lambda command: command.args["place"] == "ended")
 
 
 class People:

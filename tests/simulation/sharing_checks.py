@@ -17,7 +17,7 @@ def each_delegation_has_one_child_and_its_true_ending(after):
         if runs > 1:
             yield f"{task} was started {runs} times"
     for _, run, last in after.ended():
-        for action in (action for action in run.replayed.ledger if action.delegated):
+        for action in (action for action in run.replayed.ledger.actions if action.delegated):
             child = children.pop(action.child_id, None)
             expected = {"end_turn": "succeeded", "user_cancel": "cancelled"}
             if action.status != (expected.get(child.reason, "failed") if child else "cancelled"):
@@ -45,7 +45,7 @@ def no_call_is_begun_in_a_cancelled_tree(after):
     """A call whose intent was stored before the cancel may still be made."""
     sent = [(command.name, command.args.get("id"), command.answer) for command in after.commands]
     for root in after.jobs:
-        cancel = ("cancel", after.people.run_ids.get(root.name), "asked")
+        cancel = ("runs/cancel", after.people.run_ids.get(root.name), "asked")
         if root.messages or cancel not in sent:
             continue
         intents = Counter(

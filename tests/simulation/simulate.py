@@ -86,8 +86,7 @@ def _tally(after, storm):
     entries = [entry for run in runs for entry in run.entries]
     kinds = Counter(entry.kind for entry in entries)
     sent = Counter((command.name, command.answer == "fenced") for command in after.commands)
-    presumed = Counter(command.answer for command in after.commands if command.presumes)
-    answers = Counter((c.name, c.answer) for c in after.commands if c.name == "reserve")
+    answers = Counter((c.name, c.answer) for c in after.commands if c.name == "tenants/reserve")
     limits_hit = Counter(packet.limit_hit for packet in packets)
     return {
         "work": Counter(
@@ -110,17 +109,20 @@ def _tally(after, storm):
                     FAR in after.workers[v.process].queues for v in after.world.visits
                 ),
                 "messages": kinds["heard"],
-                "waits for held money": answers["reserve", "held"],
+                "waits for held money": answers["tenants/reserve", "held"],
                 "stops at a parent's cap": limits_hit["parent_cost_usd"],
                 "stops at a tenant's cap": limits_hit["monthly_usd"],
                 "waits for a rate limit": sum(
-                    command.name == "pace" and bool(command.answer) for command in after.commands
+                    command.name == "breakers/rate_limit" and bool(command.answer)
+                    for command in after.commands
                 ),
             }
         ),
         "hazards": Counter(
             {
-                "commits lost by the store": sum(c.name == "commit" for c in after.lost_commands),
+                "commits lost by the store": sum(
+                    c.name == "runs/commit" for c in after.lost_commands
+                ),
                 "writes that acted after their time-out": sum(
                     v.outlives_time_out and v.effect != "read" and v.acts_after(0)
                     for v in after.world.visits
@@ -129,11 +131,13 @@ def _tally(after, storm):
                 "stops for a running attempt": limits_hit["still_running"],
                 "deploys": int(bool(after.scenario.deploy_at_s)),
                 "calls of the new tool": sum(
-                    action.tool == NEW_TOOL for run in runs for action in run.replayed.ledger
+                    action.tool == NEW_TOOL
+                    for run in runs
+                    for action in run.replayed.ledger.actions
                 ),
                 "calls with the new default": sum(v.fee == NEW_FEE for v in after.world.visits),
                 "hops to another release": sum(
-                    c.name == "commit" and "release" in c.args.get("queue", "")
+                    c.name == "runs/commit" and "release" in c.args.get("queue", "")
                     for c in after.commands
                 ),
             }
@@ -142,11 +146,9 @@ def _tally(after, storm):
         "recoveries": Counter(
             {
                 "takeovers": kinds["taken_over"],
-                "fenced writes": sent["commit", True],
-                "presumed leases taken": presumed["ok"] + presumed["sent"],
-                "presumed leases refused": presumed["fenced"],
-                "runs put back": sent["put_back", False],
-                "late results": sent["late", False],
+                "fenced writes": sent["runs/commit", True],
+                "runs put back": sent["schedule/put_back", False],
+                "late results": sent["runs/late_result", False],
                 "reconciles": kinds["reconciled"],
                 "breakers opened": sum(after.stored.counted("breaker_opens").values()),
                 "fallback calls": sum(e.kind == "asked" and "small" in e.origin for e in entries),

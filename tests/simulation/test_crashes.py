@@ -6,32 +6,12 @@ from tests.simulation.crash_cases import CASES
 from tests.simulation.crash_sweep import Sweep
 from tests.simulation.forecast import Outcome, forecast
 from tests.simulation.mutations import without
-from tests.simulation.network import SCRIPTS, is_write
+from tests.simulation.network import is_write
+from tests.support.scripts import SCRIPTS
 
 # No agent in the cases goes through these. A new script belongs in a case, or else here.
-NOT_SWEPT = {
-    "outbox_take",
-    "outbox_report",
-    "outbox_discard",
-    "token_create",
-    "token_revoke",
-    "note",
-    "key_check",
-    "revoke",
-    "room",
-    "vouch",
-    "vault_put",
-    "vault_remove",
-    "vault_claim",
-    "vault_release",
-    "archive_take",
-    "archive_evict",
-    "thaw",
-    "import",
-    "erase",
-    "workspace_place",
-    "workspace_use",
-}
+NOT_SWEPT = {"schedule/revoke", "fleet/take_room", "fleet/vouch"}
+NOT_SWEPT_FOLDERS = ("outbox/", "access/", "retention/", "toolsets/")
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
@@ -59,5 +39,12 @@ def test_the_cases_reach_every_script_that_writes(connection):
     points = {point for case in CASES.values() for point in Sweep(connection, case).play().points}
     writes = {(role, name) for role, name, _ in points}
 
-    assert set(filter(is_write, SCRIPTS)) - {name for _, name in writes} == NOT_SWEPT
-    assert writes >= {("worker", "commit"), ("dispatcher", "commit"), ("client", "commit")}
+    scripts = {
+        name for name in SCRIPTS if is_write(name) and not name.startswith(NOT_SWEPT_FOLDERS)
+    }
+    assert scripts - {name for _, name in writes} == NOT_SWEPT
+    assert writes >= {
+        ("worker", "runs/commit"),
+        ("dispatcher", "runs/commit"),
+        ("client", "runs/commit"),
+    }

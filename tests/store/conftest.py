@@ -5,10 +5,10 @@ import os
 import pytest
 
 from roundsman import Agent, Client, Say, Scripted
-from roundsman.store.journal import Journal, read_run
 from roundsman.store.redis.clock import SetClock
 from roundsman.store.redis.connection import BlockingConnection, finish
 from roundsman.store.redis.database import Database
+from roundsman.store.runs.journal import Journal, read_run
 from roundsman.store.store import Store
 from roundsman_dispatcher.scheduler.tick import DispatcherContext, tick
 from roundsman_worker.agents import LoadedAgent
@@ -22,11 +22,13 @@ class Bench:
 
     def __init__(self, url):
         self.clock = SetClock()
-        self.link = Database(BlockingConnection.to(url), f"test-{os.urandom(4).hex()}", self.clock)
-        self.store = Store(self.link)
+        self.db = Database(BlockingConnection.to(url), f"test-{os.urandom(4).hex()}", self.clock)
+        self.store = Store(self.db)
         self.client = Client(store=self.store)
         finish(
-            self.store.fleet.offer([LoadedAgent(Agent("a", model=Scripted([Say("hi")]))).manifest])
+            self.store.fleet.register(
+                [LoadedAgent(Agent("a", model=Scripted([Say("hi")]))).manifest]
+            )
         )
 
     def submit(self, **terms):
@@ -35,7 +37,7 @@ class Bench:
     def beat(self, *leases, slots=10, worker="w1"):
         held = {lease.token: lease.id for lease in leases}
         terms = {"lease_ms": LEASE_MS, "queues": ["default"], "agents": ["a"], "slots": slots}
-        return finish(self.store.fleet.renew(worker, leases=held, **terms))
+        return finish(self.store.fleet.heartbeat(worker, leases=held, **terms))
 
     def tick(self, after_ms=0, **terms):
         self.clock.advance(after_ms)
@@ -44,9 +46,8 @@ class Bench:
         return sent
 
     def lease(self, message, worker="w1"):
-        lessee = {"name": worker, "lease_ms": LEASE_MS}
-        granted = finish(self.store.schedule.lease(message.run_id, message.version, lessee))
-        return granted and granted[0]
+        run_id, version, _ = message
+        return finish(self.store.schedule.lease(run_id, version, worker, LEASE_MS)).header
 
     def journal(self, lease):
         return Journal(self.store, finish(read_run(self.store, lease.id)), lease.token)
@@ -57,13 +58,13 @@ class Bench:
         return self.lease(*self.tick())
 
     def send_everything_twice(self):
-        call = self.link.connection.call
+        call = self.db.connection.call
 
         async def twice(*command):
             await call(*command)
             return await call(*command)
 
-        self.link.connection.call = self.link.connection.call_durably = twice
+        self.db.connection.call = self.db.connection.call_durably = twice
 
 
 @pytest.fixture

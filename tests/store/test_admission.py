@@ -17,10 +17,10 @@ def test_runs_are_admitted_as_slots_allow_by_priority_and_then_by_age(bench):
 
 
 def test_a_submit_wakes_the_dispatcher(bench):
-    wake = bench.link.key("wake")
-    assert not finish(bench.link.await_signal(wake, 0))
+    wake = bench.db.key("wake")
+    assert not finish(bench.db.await_signal(wake, 0))
     bench.submit()
-    assert finish(bench.link.await_signal(wake, 0))
+    assert finish(bench.db.await_signal(wake, 0))
 
 
 def test_a_lost_message_is_sent_again_ever_less_often(bench):

@@ -156,7 +156,7 @@ def test_a_replica_that_is_frozen_or_gone_is_never_gone_on_without(own_server, r
 
 
 def test_a_write_is_confirmed_on_a_full_server_and_when_it_changed_nothing(own_server, replicas):
-    connection = opened(own_server).link.connection
+    connection = opened(own_server).db.connection
     own_server.redis.config_set("maxmemory", 1)
     replicas[0].signal(signal.SIGSTOP)
     own_server.redis.delete("k")
@@ -170,7 +170,7 @@ def test_a_write_is_confirmed_on_a_full_server_and_when_it_changed_nothing(own_s
 
 
 def test_a_batch_is_confirmed_once_and_holds_up_no_plain_command(own_server, replicas):
-    connection = Store.open(Settings(redis_url=own_server.url)).link.connection
+    connection = Store.open(Settings(redis_url=own_server.url)).db.connection
 
     async def main():
         replicas[0].signal(signal.SIGSTOP)
@@ -188,7 +188,9 @@ def test_a_reply_that_waited_for_a_replica_does_not_set_the_clock_back(own_serve
     store = opened(own_server)
     replicas[0].signal(signal.SIGSTOP)
     with ThreadPoolExecutor(1) as thread:
-        asked = thread.submit(finish, store.db.run("manifest", durable=True, agent="a"))
+        asked = thread.submit(
+            finish, store.db.run("fleet/read_manifest", str, durable=True, agent="a")
+        )
         until(lambda: own_server.blocked_in("wait"))
         began_ms = store.clock.now_ms()
         until(lambda: store.clock.now_ms() > began_ms + 300)

@@ -4,8 +4,8 @@ from roundsman import Action
 from roundsman.core import log
 from roundsman.core.log.transcript import ToolCall, Turn
 from roundsman.core.rules import endings
-from roundsman.store.journal import Fenced, Journal, OverBudget, read_run
 from roundsman.store.redis.connection import finish
+from roundsman.store.runs.journal import Fenced, Journal, OverBudget, read_run
 from tests.store.conftest import LEASE_MS
 
 
@@ -16,7 +16,7 @@ def hold(micros):
 
 def write(journal, *entries, place="leased"):
     journal.extend(entries)
-    return finish(journal.send(journal.seal(place))).cancelled_by
+    return finish(journal.send(journal.prepare(place))).cancelled_by
 
 
 def test_a_doubled_or_stale_message_gets_no_lease(bench):
@@ -93,8 +93,8 @@ def test_a_cancel_reaches_the_lease_holder_and_fences_out_nothing(bench):
     lease = bench.leased()
     journal = bench.journal(lease)
     assert bench.client.run(lease.id).cancel()
-    assert finish(bench.store.fleet.await_nudge("w1", 1))
-    assert bench.beat(lease).cancelled == {lease.token: "a client"}
+    assert finish(bench.store.fleet.await_cancel("w1", 1))
+    assert bench.beat(lease).cancelled == [(lease.token, "a client")]
     assert write(journal, log.InstructionAdded(text="a result", by="code")) == "a client"
 
 
@@ -121,17 +121,17 @@ def test_the_intent_to_start_a_child_is_written_durably(bench):
     journal = bench.journal(bench.leased())
     call = ToolCall(id="call_1", name="helper", arguments={"task": "Help."})
     journal.add(log.ModelResponded(round=1, turn=Turn(parts=(call,), origin="model")))
-    assert not journal.seal("leased").durable
-    journal.add(log.Delegated(action_id="1-1"))
-    assert journal.seal("leased").durable
+    assert not journal.prepare("leased").durable
+    journal.add(log.ChildRequested(action_id="1-1"))
+    assert journal.prepare("leased").durable
 
 
 def test_a_hold_under_a_shared_cap_is_written_durably(bench, monkeypatch):
     """If Redis lost it, another run could be granted the same money."""
     lease = bench.leased()
-    monkeypatch.setattr(bench.link.connection, "call", lambda *_: pytest.fail("not durable"))
+    monkeypatch.setattr(bench.db.connection, "call", lambda *_: pytest.fail("not durable"))
     grant = finish(bench.store.tenants.reserve(lease, committed=0, least=5, most=5))
-    assert (grant.answer, grant.micros) == ("ok", 5)
+    assert (grant.outcome, grant.micros) == ("ok", 5)
 
 
 def test_scripts_that_are_sent_twice_act_once(bench):
@@ -139,13 +139,13 @@ def test_scripts_that_are_sent_twice_act_once(bench):
     run = bench.submit()
     bench.beat()
     bench.tick()  # its second answer is empty, so the message is lost
-    del bench.link.connection.call, bench.link.connection.call_durably
+    del bench.db.connection.call, bench.db.connection.call_durably
     (message,) = bench.tick(after_ms=3000)
 
     bench.send_everything_twice()
     journal = bench.journal(bench.lease(message))
     write(journal, hold(5))
-    finish(journal.stream(1, log.Deltas(pieces=(("text_delta", "once"),))))
+    finish(journal.append_live_text(1, log.Deltas(pieces=(("text_delta", "once"),))))
     journal.extend(endings.end(journal.run, endings.CRASH_LOOP, 0))
     write(journal, place="ended")
     bench.client.resolve(run.packet().id, "close", by="on-call")
@@ -158,16 +158,16 @@ def test_scripts_that_are_sent_twice_act_once(bench):
     assert counters["spend_micros", "a", "retry"] == 5
 
 
-def test_a_replica_catches_up_and_is_dropped_if_the_log_took_another_course(bench):
+def test_a_cached_run_catches_up_and_is_dropped_if_the_log_took_another_course(bench):
     lease = bench.leased()
     old = finish(read_run(bench.store, lease.id))
     write(bench.journal(lease), hold(7))
     assert finish(read_run(bench.store, lease.id, old)).run is old.run
-    assert old.run.meter.held_micros == 7
+    assert old.run.budget.held_micros == 7
 
     stray = finish(read_run(bench.store, lease.id))._replace(op="elsewhere")
-    stray.run.meter.held_micros = 999
-    assert finish(read_run(bench.store, lease.id, stray)).run.meter.held_micros == 7
+    stray.run.budget.held_micros = 999
+    assert finish(read_run(bench.store, lease.id, stray)).run.budget.held_micros == 7
 
 
 def test_a_silent_worker_may_still_act_for_the_time_out_unless_its_exit_was_seen(bench):
@@ -177,7 +177,7 @@ def test_a_silent_worker_may_still_act_for_the_time_out_unless_its_exit_was_seen
         write = Action.model_construct(
             id="1-1", attempts=1, child_id=None, running_on=worker, timeout_s=60
         )
-        return finish(store.runs.still_running("run_1", [write]))[0]
+        return bool(finish(store.runs.still_running("run_1", [write])))
 
     for worker in ("cut off", "exited"):
         finish(store.fleet.vouch(worker, 6000, is_running=True))

@@ -32,11 +32,11 @@ def test_a_finished_run_leaves_only_its_records_and_each_names_its_format(bench,
     run = bench.submit(idempotency_key="k")
     run.cancel()
     bench.tick()
-    names = {key.decode().split(":")[1] for key in server.redis.keys(f"{bench.link.prefix}:*")}
+    names = {key.decode().split(":")[1] for key in server.redis.keys(f"{bench.db.prefix}:*")}
     assert names <= KEYS.keys()
     assert names.isdisjoint({"due", "queued", "admitted", "handoffs"})
 
-    key = bench.link.key
+    key = bench.db.key
     records = [fields[b"record"] for _, fields in server.redis.xrange(key("log", run.id))]
     records += [server.redis.get(key("packet", run.packet().id))]
     records += server.redis.hvals(key("manifests"))
@@ -47,7 +47,7 @@ def test_a_finished_run_leaves_only_its_records_and_each_names_its_format(bench,
 def test_a_newer_format_is_refused_by_name(bench, server):
     run = bench.submit()
     record = json.dumps({"format": FORMAT + 1, "shape": "new"}, separators=(",", ":"))
-    server.redis.xadd(bench.link.key("log", run.id), {"record": record, "op": "x"}, id="2-0")
+    server.redis.xadd(bench.db.key("log", run.id), {"record": record, "op": "x"}, id="2-0")
     with pytest.raises(RoundsmanError, match=f"format {FORMAT + 1}.*upgrade"):
         run.trace()
 

@@ -12,13 +12,13 @@ from roundsman_worker.agents import LoadedAgent
 
 def deploy(bench, max_rounds):
     agent = Agent("a", model=Scripted([]), limits=Limits(max_rounds=max_rounds))
-    finish(bench.store.fleet.offer([LoadedAgent(agent).manifest]))
+    finish(bench.store.fleet.register([LoadedAgent(agent).manifest]))
 
 
 def test_a_second_job_takes_one_script(bench):
     bench.submit()
-    sent, call = [], bench.link.connection.call
-    connection = bench.link.connection
+    sent, call = [], bench.db.connection.call
+    connection = bench.db.connection
     connection.call = connection.call_durably = lambda *words: sent.append(words) or call(*words)
     bench.submit()
     assert [command for command, *_ in sent] == ["INFO", "EVALSHA"]
@@ -46,7 +46,7 @@ def test_a_client_whose_clock_stood_still_dates_its_job_by_the_stores(bench):
         def observe(self, store_ms):
             self._now_ms = store_ms
 
-    client = Client(store=Store(Database(bench.link.connection, bench.link.prefix, Slept())))
+    client = Client(store=Store(Database(bench.db.connection, bench.db.prefix, Slept())))
     client.submit("a", "go")
     bench.clock.advance(3_600_000)
     (submitted,) = client.submit("a", "go").log()

@@ -7,12 +7,14 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from typing import Any
 
 from roundsman.authoring.agent import Agent
+from roundsman.authoring.scripted import Scripted
 from roundsman.authoring.tools import Tool, tool
 from roundsman.core.errors import SetupError
 from roundsman.core.log import JobSubmitted, RunStarted, ToolsListed
 from roundsman.core.manifest import Manifest, Release, Versions
-from roundsman.core.model import SCRIPTED, Model
+from roundsman.core.model import SCRIPT, SCRIPTED, Model
 from roundsman.core.state.conversation import FIRST_CHARS_PER_TOKEN
+from roundsman.core.state.run import Run
 from roundsman.core.values import digest, encodable
 from roundsman.runtime.scrubbing import Scrubber, key_digests
 from roundsman.runtime.settings import Settings
@@ -27,10 +29,11 @@ from roundsman_worker.tools.results import describe
 from roundsman_worker.tools.toolset import Toolbox
 
 TOOLBOXES_KEPT = 64
+PROMPT_SHARE_OF_INPUT = 0.6
 
 
 class LoadedAgent:
-    """Raises `SetupError` for an agent that could not run: no price, no window, no key.
+    """An agent, ready to serve. Raises `SetupError` if it has no price, no window or no key.
 
     If `queues` leave out the agent's own, it runs just the tools bound to them, and needs no key.
     """
@@ -38,12 +41,13 @@ class LoadedAgent:
     def __init__(
         self, agent: Agent, settings: Settings | None = None, *, queues: Set[str] | None = None
     ) -> None:
-        self.agent = agent
+        self.declared, self.name, self.queue = agent, agent.name, agent.queue
+        self.sub_agents: dict[str, LoadedAgent] = {}
         self.tools_only = queues is not None and agent.queue not in queues
         self.has_work = queues is None or not queues.isdisjoint(queues_of(agent))
         self.deps: Any = None
         try:
-            self.hands = [
+            self.toolsets = [
                 load_toolset(each, agent, settings or Settings.load()) for each in agent.tools
             ]
             self.models = [pricing.complete(model) for model in agent.models]
@@ -53,52 +57,61 @@ class LoadedAgent:
             self._gather_tools()
         except SetupError as error:
             raise SetupError(f"Agent {agent.name}: {error}") from None
-        self.secrets = [*keys, *(secret for hands in self.hands for secret in hands.secrets)]
+        self.secrets = [*keys, *(secret for toolset in self.toolsets for secret in toolset.secrets)]
         parts = (encodable(agent.instructions), self.answer_form.instructions)
         self.instructions = "\n\n".join(part for part in parts if part)
         self.manifest = manifest_of(
-            agent, self.instructions, self.models, self.tools, keys, list(self.listers)
+            agent, self.instructions, self.models, self.tools, keys, list(self.servers)
         )
 
     def _gather_tools(self) -> None:
-        self.harness_tools: list[Tool[..., Any]] = list(getattr(self.agent.harness, "tools", ()))
-        self.tools = [*self.harness_tools, *(each for hands in self.hands for each in hands.tools)]
-        self.listers = {hands.lists_as: hands for hands in self.hands if hands.lists_as}
+        self.harness_tools: list[Tool[..., Any]] = list(getattr(self.declared.harness, "tools", ()))
+        self.tools = [
+            *self.harness_tools,
+            *(each for toolset in self.toolsets for each in toolset.tools),
+        ]
+        self.servers = {toolset.lists_as: toolset for toolset in self.toolsets if toolset.lists_as}
         names = Counter(each.name for each in self.tools)
-        names.update(f"{hands.lists_as}_*" for hands in self.hands if hands.lists_as)
+        names.update(f"{toolset.lists_as}_*" for toolset in self.toolsets if toolset.lists_as)
         if doubled := [name for name, count in names.items() if count > 1]:
             raise SetupError(f"two tools are named {doubled[0]}.")
         self.recall = tool("read", name="recall_log" if names["recall"] else "recall")(recall)
         declared = any(each.signature.has_secrets for each in self.tools)
-        self.has_secret_arguments = declared or bool(self.listers)  # a server may yet list some
+        self.has_secret_arguments = declared or bool(self.servers)  # a server may yet list some
         self._own_toolboxes = Toolbox(self.tools), Toolbox([*self.tools, self.recall])
         self._toolboxes: dict[tuple[object, ...], Toolbox] = {}
 
-    def toolbox(self, listings: Mapping[str, ToolsListed], *, recalling: bool) -> Toolbox:
+    def toolbox(self, listings: Mapping[str, ToolsListed], *, with_recall: bool) -> Toolbox:
         if not listings:
-            return self._own_toolboxes[recalling]
-        kept = {name: listed for name, listed in listings.items() if name in self.listers}
-        key = (recalling, *(listed.fingerprint for listed in kept.values()))
+            return self._own_toolboxes[with_recall]
+        kept = {name: listed for name, listed in listings.items() if name in self.servers}
+        key = (with_recall, *(listed.fingerprint for listed in kept.values()))
         if key not in self._toolboxes:
             if len(self._toolboxes) >= TOOLBOXES_KEPT:
                 self._toolboxes.clear()
             found = (
-                t for name, each in kept.items() for t in self.listers[name].tools_from(each.tools)
+                t for name, each in kept.items() for t in self.servers[name].tools_from(each.tools)
             )
-            self._toolboxes[key] = Toolbox([*self.tools, *[self.recall] * recalling, *found])
+            self._toolboxes[key] = Toolbox([*self.tools, *[self.recall] * with_recall, *found])
         return self._toolboxes[key]
 
     def terms(self, job: JobSubmitted, scrubber: Scrubber) -> RunStarted:
         return RunStarted(
             instructions=scrubber.text(self.instructions),
             models=tuple(map(as_stored, self.models)),
-            limits=self.agent.limits.tightest(job.asked_limits),
+            limits=self.declared.limits.tightest(job.asked_limits),
             versions=self.manifest.versions,
             traceparent=traceparent(),
         )
 
-    def as_of_today(self, kept: Model) -> Model:
-        """A run's own model, with today's credentials and rate limits."""
+    def models_for(self, run: Run) -> list[Model]:
+        """The models that the run started with, each with today's credentials and rate limits."""
+        assert run.terms is not None
+        if not run.terms.models and isinstance(self.declared.model, Scripted):
+            return [SCRIPT]
+        return [self._with_current_settings(model) for model in run.terms.models]
+
+    def _with_current_settings(self, kept: Model) -> Model:
         alike = [model for model in self.models if model.origin == kept.origin] or [kept]
         today = next((model for model in alike if model.api_key_env == kept.api_key_env), alike[0])
         extras = {key: today.options[key] for key in UNSTORED_OPTIONS if key in today.options}
@@ -107,14 +120,14 @@ class LoadedAgent:
         return kept.model_copy(update={"options": kept.options | extras, **terms})
 
     @asynccontextmanager
-    async def alive(
+    async def running(
         self, store: Store, scrubber: Scrubber, deps: Any = None
     ) -> AsyncIterator[None]:
-        """Holds the agent's hands open, and its lifespan unless `deps` stands in for it."""
-        lifespan, self.deps = self.agent.lifespan, deps
+        """Holds the agent's toolsets open, and its lifespan unless `deps` stands in for it."""
+        lifespan, self.deps = self.declared.lifespan, deps
         async with AsyncExitStack() as stack:
-            for hands in [] if self.tools_only else self.hands:
-                await stack.enter_async_context(hands.alive(store))
+            for toolset in [] if self.tools_only else self.toolsets:
+                await stack.enter_async_context(toolset.running(store))
             try:
                 if lifespan is not None and deps is None and self.has_work:
                     ready = isinstance(lifespan, AbstractAsyncContextManager)
@@ -122,7 +135,7 @@ class LoadedAgent:
                     self.deps = await stack.enter_async_context(manager)
             except Exception as error:
                 why = describe(error, scrubber)
-                raise SetupError(f"Agent {self.agent.name}: its lifespan raised {why}") from None
+                raise SetupError(f"Agent {self.name}: its lifespan raised {why}") from None
             yield
 
 
@@ -143,10 +156,15 @@ class AgentRegistry(dict[str, LoadedAgent]):
             raise SetupError(f"No agent or tool uses the queue {asked}. They use: {choice}.")
         for agent in every:
             self[agent.name] = LoadedAgent(agent, settings, queues=wanted)
-        whole = [served for served in self.values() if not served.tools_only]
-        self.manifests = [served.manifest for served in self.values()]
-        of_hands = {queue for served in whole for hands in served.hands for queue in hands.queues}
-        shared = sorted(wanted | of_hands)
+        for agent in every:
+            below = (each.name for each in agent.tools if isinstance(each, Agent))
+            self[agent.name].sub_agents = {name: self[name] for name in below}
+        whole = [each for each in self.values() if not each.tools_only]
+        self.manifests = [each.manifest for each in self.values()]
+        of_toolsets = {
+            queue for each in whole for toolset in each.toolsets for queue in toolset.queues
+        }
+        shared = sorted(wanted | of_toolsets)
         self.queues = [*shared, Release.of(self.manifests, shared).queue]
         self.scrubber = settings.scrubber.knowing(s for each in self.values() for s in each.secrets)
 
@@ -176,9 +194,6 @@ def _same_but_for_models(one: Agent, other: Agent) -> bool:
     return all(getattr(one, name) is getattr(other, name) for name in names)
 
 
-PROMPT_SHARE_OF_INPUT = 0.6
-
-
 def manifest_of(
     agent: Agent,
     instructions: str,
@@ -187,6 +202,7 @@ def manifest_of(
     keys: Sequence[str],
     tool_servers: Sequence[str],
 ) -> Manifest:
+    """What a worker publishes of an agent. Its versions change whenever the code does."""
     tool_versions = {
         tool.name: _version(tool.definition.model_dump(), tool.rules.effect, _code(tool.function))
         for tool in tools

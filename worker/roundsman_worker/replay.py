@@ -13,16 +13,13 @@ from roundsman.core import log
 from roundsman.core.money import cost_in_micros
 from roundsman.core.rules import endings, holds
 from roundsman.core.state.run import Run
-from roundsman.runtime.settings import Settings
-from roundsman.store.journal import Journal, Replica
+from roundsman.runtime.settings import Settings, fleet_key
 from roundsman.store.retention.exporting import take_snapshot
 from roundsman.store.store import Store
 from roundsman_worker.agents import AgentRegistry
-from roundsman_worker.models.providers import Providers
-from roundsman_worker.round.context import Round, WorkerContext
-from roundsman_worker.round.heartbeat import Lease, Leases
-from roundsman_worker.round.persist import ask_done_when
+from roundsman_worker.progress import check_progress
 from roundsman_worker.round.verdicts import Verdict, judge, parse_call
+from roundsman_worker.scope import RunScope
 from roundsman_worker.sealing import Sealer
 
 
@@ -40,23 +37,17 @@ class Change:
 
 class Replays:
     def __init__(self, store: Store, agents: Sequence[Agent], settings: Settings) -> None:
-        roster = AgentRegistry(agents, settings, queues=None)  # so that it needs no model's key
-        leases = Leases("replay", 0, (), ())
-        self.agents = list(roster)
-        self._place = WorkerContext(
-            store, roster, Providers(), leases, roster.scrubber, lambda _: None
-        )
-        if any(served.has_secret_arguments for served in roster.values()):
-            self._place.sealer = Sealer.of_fleet(settings)
+        self._store = store
+        self.agents = AgentRegistry(agents, settings, queues=None)  # so that it needs no model key
+        has_secrets = any(agent.has_secret_arguments for agent in self.agents.values())
+        self._sealer = Sealer(fleet_key(settings)) if has_secrets else Sealer()
 
     async def changes(self, run_id: str) -> list[Change]:
-        worker, store = self._place, self._place.store
-        header = await store.runs.header(run_id)
-        copies = (await take_snapshot(store.runs, header.root_id)).runs
+        header = await self._store.runs.header(run_id)
+        copies = (await take_snapshot(self._store, header.root_id)).runs
         records = next(c.records for c in copies if Run.begin(c.records[0]).id == run_id)
-        journal = Journal(store, Replica(Run.begin(records[0]), op=""))
-        lease = Lease(header.model_copy(update={"token": "never shown to the store"}))
-        replayer = _Replayer(Round(worker, worker.roster[header.agent], lease, journal))
+        run, agent = Run.begin(records[0]), self.agents[header.agent]
+        replayer = _Replayer(RunScope(run, agent, self._sealer, self.agents.scrubber))
         for record in records:
             for at_ms, entry in record.entries:
                 await replayer.follow(entry, at_ms)
@@ -64,9 +55,9 @@ class Replays:
 
 
 class _Replayer:
-    def __init__(self, round: Round) -> None:
+    def __init__(self, scope: RunScope) -> None:
         self.changes: list[Change] = []
-        self._round, self._run = round, round.run
+        self._scope, self._run = scope, scope.run
         self._limits_then = self._run.limits
         self._stopped = False
 
@@ -89,13 +80,13 @@ class _Replayer:
         match entry:
             case log.RunStarted():
                 self._limits_then = entry.limits
-                run.limits = self._round.served.agent.limits.tightest(run.job.asked_limits)
+                run.budget.limits = self._scope.agent.declared.limits.tightest(run.job.asked_limits)
             case log.Resumed(limits=then) if then:
                 raised = {name: n for name, n in then if n != getattr(self._limits_then, name)}
-                self._limits_then, run.limits = then, today.changed(raised)
+                self._limits_then, run.budget.limits = then, today.changed(raised)
             case log.ModelResponded(turn=turn):  # so that no verdict's reason shows a secret
                 sealed = (call.sealed for call in turn.calls if call.sealed)
-                self._round.learn_secrets(map(self._round.worker.sealer.open, sealed))
+                self._scope.learn_secrets(map(self._scope.sealer.open, sealed))
             case log.CallValidated(verdict="deny") if (
                 run.limits.max_denials < run.streaks.denials <= self._limits_then.max_denials
             ):
@@ -106,24 +97,24 @@ class _Replayer:
                 await self._assess()
 
     async def _judge(self, stored: log.CallValidated) -> None:
-        action = self._run.actions[stored.action_id]
-        if action.call.sealed and not self._round.worker.sealer.open(action.call.sealed):
+        action = self._run.ledger.by_id[stored.action_id]
+        if action.call.sealed and not self._scope.sealer.open(action.call.sealed):
             why = "Its secret arguments need the fleet's ROUNDSMAN_SECRET_KEY."
             self._note("call", stored.verdict, "not judged", why, action.id, action.tool)
             return
-        call = parse_call(self._round, action)
-        ruling = call if isinstance(call, Verdict) else await judge(self._round, call)
+        call = parse_call(self._scope, action)
+        verdict = call if isinstance(call, Verdict) else await judge(self._scope, call)
         previews = not isinstance(call, Verdict) and call.tool.preview
-        if previews and (stored.verdict, ruling.verdict) == ("invalid", "review"):
+        if previews and (stored.verdict, verdict.kind) == ("invalid", "review"):
             return  # its preview failed, and a replay makes none
-        if ruling.verdict != stored.verdict:
-            self._note("call", stored.verdict, ruling.verdict, ruling.why, action.id, action.tool)
+        if verdict.kind != stored.verdict:
+            self._note("call", stored.verdict, verdict.kind, verdict.why, action.id, action.tool)
 
     def _stop_before(self, entry: log.Entry) -> log.Stop | None:
         run = self._run
         if isinstance(entry, log.AttemptStarted | log.ChildRequested):
-            action = run.actions[entry.action_id]
-            tool = self._round.tools.get(action.tool)
+            action = run.ledger.by_id[entry.action_id]
+            tool = self._scope.tools.get(action.tool)
             cost = cost_in_micros(tool.rules.cost_usd) if tool else 0
             return endings.blocking_stop(run) or holds.cannot_afford_attempt(run, action, cost)
         stop = endings.due_stop(run)
@@ -132,7 +123,7 @@ class _Replayer:
             tokens = entry.input_bound + entry.max_output_tokens
             rate = Decimal(entry.hold_micros) / max(1, tokens)
             quote = holds.Quote(entry.input_bound, rate, rate, entry.max_output_tokens)
-            return holds.cannot_afford_ask(run, quote)
+            return holds.cannot_afford_request(run, quote)
         return stop
 
     def _went_on(self, stop: log.Stop | None) -> None:
@@ -150,14 +141,14 @@ class _Replayer:
         return getattr(self._limits_then, limit, None) != getattr(self._run.limits, limit, None)
 
     async def _assess(self) -> None:
-        run, found = self._run, await ask_done_when(self._round)
+        run, found = self._run, await check_progress(self._scope)
         if isinstance(found, log.Stop):
-            self._note("done_when", _verdict(run.missing), "error", found.detail)
+            self._note("done_when", _verdict(run.progress.missing), "error", found.detail)
             return
-        missing = run.missing if found.missing is None else found.missing
-        missing = missing if self._round.served.agent.done_when else None
-        was, now = _verdict(run.missing), _verdict(missing)
-        if was != now and (run.answered or "done" in (was, now)):
+        missing = run.progress.missing if found.missing is None else found.missing
+        missing = missing if self._scope.agent.declared.done_when else None
+        was, now = _verdict(run.progress.missing), _verdict(missing)
+        if was != now and (run.progress.answer or "done" in (was, now)):
             self._note("done_when", was, now, " ".join(missing or ()))
 
     def _note(

@@ -11,10 +11,8 @@ from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 
 from roundsman.core import secret_paths
 from roundsman.core.values import Json
-from roundsman.runtime.settings import Settings, fleet_key
-from roundsman.store.access.key_check import KeyCheck
+from roundsman.runtime.settings import Settings
 from roundsman.store.store import Store
-from roundsman_worker.agents import AgentRegistry
 
 Hidden = dict[secret_paths.JsonPath, Json]
 
@@ -37,16 +35,12 @@ class Sealer:
         self._read = lru_cache(maxsize=4096)(self._decrypt)
 
     @classmethod
-    def of_fleet(cls, settings: Settings) -> Self:
-        return cls(fleet_key(settings))
-
-    @classmethod
-    async def joining(cls, store: Store, settings: Settings, roster: AgentRegistry) -> Self:
+    async def joining(cls, store: Store, settings: Settings) -> Self:
         """Raises `SetupError` if this worker's key is not the fleet's.
 
         Every worker needs the key, whatever its agents: any call may turn out to hold a secret.
         """
-        return cls(*await KeyCheck(store.db, settings).join())
+        return cls(*await store.key_check.join(settings))
 
     def seal(self, secrets: Hidden, originals: Hidden) -> str:
         fields = {"secrets": list(secrets.items()), "originals": list(originals.items())}

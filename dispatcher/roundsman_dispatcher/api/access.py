@@ -7,8 +7,8 @@ from fastapi import Depends, Request
 
 from roundsman import AsyncClient, Packet, Rejected
 from roundsman.store.access.tokens import Token
+from roundsman.store.header import RunHeader
 from roundsman.store.runs import no_such_run
-from roundsman.store.runs.header import RunHeader
 from roundsman.store.store import Store
 
 

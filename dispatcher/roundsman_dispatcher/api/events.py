@@ -7,7 +7,7 @@ from contextlib import aclosing, suppress
 from typing import Annotated
 
 import anyio
-from fastapi import APIRouter, Depends, HTTPException, RunHeader
+from fastapi import APIRouter, Depends, Header, HTTPException
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from roundsman import Event, Rejected, RoundsmanError
@@ -21,7 +21,7 @@ router = APIRouter(prefix="/runs", tags=["runs"], route_class=GuardedRoute)
 
 LastEventId = Annotated[
     str,
-    RunHeader(
+    Header(
         alias="Last-Event-ID",
         pattern=r"^([0-9]{1,15}-[0-9]{1,15}-[0-9]{1,15})?$",
         description="The stream goes on from the event after this one.",
@@ -32,7 +32,7 @@ LastEventId = Annotated[
 async def _resume_point(run: VisibleRun, caller: Caller, cursor: LastEventId = "") -> str | None:
     """Judged here, since a stream that has begun can no longer change its status."""
     if run.archived:
-        await caller.store.runs.thaw(run.id)
+        await caller.store.runs.unarchive(run.id)
     if not cursor:
         return None
     if int(cursor.partition("-")[0]) > run.version:

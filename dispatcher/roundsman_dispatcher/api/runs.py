@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Query, Response, RunHeader
+from fastapi import APIRouter, Header, Query, Response
 from pydantic import Base64Bytes, BaseModel, Field
 
 from roundsman import Attachment, LogEntry, Packet, Rejected, RunInfo
@@ -23,7 +23,7 @@ router = APIRouter(prefix="/runs", tags=["runs"], route_class=GuardedRoute)
 
 IdempotencyKey = Annotated[
     str | None,
-    RunHeader(alias="Idempotency-Key", description="A repeat of the request stores nothing new."),
+    Header(alias="Idempotency-Key", description="A repeat of the request stores nothing new."),
 ]
 
 
@@ -150,7 +150,7 @@ async def send_message(
     await caller.client.run(run.id).send(
         message.text, by=caller.token.name, idempotency_key=key, seen_version=message.seen_version
     )
-    return Receipt(id=run.id, waits_on=run.packet_id if run.deaf else None)
+    return Receipt(id=run.id, waits_on=run.packet_id if run.blocks_messages else None)
 
 
 @router.post("/{id}/cancel", status_code=202, dependencies=needs("cancel"))

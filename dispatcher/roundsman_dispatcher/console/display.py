@@ -8,7 +8,7 @@ from typing import Any
 from markupsafe import Markup, escape
 
 from roundsman.core.log.states import REASONS, SUCCESSES
-from roundsman.core.values import Json, as_text, digest
+from roundsman.core.values import Json, as_datetime, as_text, digest
 from roundsman.core.views.display import (
     escape_hidden,
     replace_hidden,
@@ -16,7 +16,6 @@ from roundsman.core.views.display import (
     status_in_words,
 )
 from roundsman.core.views.packet import Packet
-from roundsman.core.views.run_view import as_datetime
 
 HEADLINES = {
     "completed": "The work is complete",

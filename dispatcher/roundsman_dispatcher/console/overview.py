@@ -6,7 +6,7 @@ from fastapi import APIRouter, HTTPException, Response
 
 from roundsman.core.errors import Rejected
 from roundsman.runtime.logs import get_logger
-from roundsman.store.runs.header import SinkHealth
+from roundsman.store.fleet import SinkHealth
 from roundsman_dispatcher.console.pages import go_to
 from roundsman_dispatcher.console.visit import SignedIn, Visit
 

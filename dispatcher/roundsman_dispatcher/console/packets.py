@@ -9,7 +9,7 @@ from roundsman.core.views.display import suggested_limits, usable_options
 from roundsman.core.views.packet import Packet
 from roundsman.core.views.trace import TraceRow
 from roundsman.runtime.logs import get_logger
-from roundsman.store.runs.header import RunHeader
+from roundsman.store.header import RunHeader
 from roundsman_dispatcher.console.decisions import Decision, decision_on_run, decisions_on_calls
 from roundsman_dispatcher.console.pages import go_to
 from roundsman_dispatcher.console.visit import SignedIn, Visit

@@ -12,7 +12,7 @@ from roundsman.core.log import Deltas
 from roundsman.core.values import digest
 from roundsman.runtime.logs import get_logger
 from roundsman.store.formats import parse
-from roundsman.store.runs.header import RunHeader
+from roundsman.store.header import RunHeader
 from roundsman_dispatcher.console.pages import go_to, url
 from roundsman_dispatcher.console.visit import SignedIn, Visit
 
@@ -56,9 +56,8 @@ async def news(
     """
     text, stepped = "", visit.stamp(await visit.header(id)) != seen
     if not stepped:
-        await visit.store.runs.await_line(id, version, position, PATIENCE_S)
-    lines, _ = await visit.store.runs.read_page(id, f"{version}-{position + 1}")
-    for line in lines:
+        await visit.store.runs.await_item(id, version, position, PATIENCE_S)
+    for line in (await visit.store.runs.read_page(id, f"{version}-{position + 1}")).items:
         if line.version > version:
             stepped = True
             break
@@ -119,7 +118,7 @@ async def stop(visit: SignedIn, id: str) -> Response:
 
 
 def _check_closes_no_unseen_handoff(header: RunHeader, seen_packet: str | None) -> None:
-    if header.handoff and not header.deaf and header.packet_id != seen_packet:
+    if header.handoff and not header.blocks_messages and header.packet_id != seen_packet:
         raise Rejected(
             "out_of_date",
             f"The run has since stopped as {header.state}, so the message was not sent. "

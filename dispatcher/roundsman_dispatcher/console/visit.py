@@ -10,12 +10,12 @@ from fastapi import Depends, HTTPException, Request, Response
 from roundsman.client import AsyncClient
 from roundsman.core.errors import Rejected
 from roundsman.core.log import JobSubmitted, MessageReceived
-from roundsman.core.values import digest
+from roundsman.core.values import as_datetime, digest
 from roundsman.core.views.packet import Packet
-from roundsman.core.views.run_view import as_datetime
 from roundsman.store.access.tokens import Right, Token
+from roundsman.store.fleet import FleetStats
+from roundsman.store.header import RunHeader
 from roundsman.store.runs import no_such_run, run_id_of
-from roundsman.store.runs.header import FleetStats, RunHeader
 from roundsman.store.store import Store
 from roundsman_dispatcher.console.drafts import Draft
 from roundsman_dispatcher.console.guard import Form, read_form
@@ -77,14 +77,16 @@ class Visit:
         return JobSubmitted.model_validate(first.data)
 
     async def unread(self, header: RunHeader) -> list[MessageReceived]:
-        return (await self.store.runs.inbox(header.id, header.heard)).before_cancel
+        return (await self.store.runs.inbox(header.id, header.messages_read)).messages
 
     async def stats(self) -> FleetStats | None:
         return await self.store.fleet.stats() if self.sees_fleet else None
 
     def stamp(self, header: RunHeader) -> str:
         """Changes when a run's pages would. A stop or a message leaves the version as it was."""
-        return digest([header.version, header.sent, header.cancelled_by, f"{self.now:%H:%M}"])
+        return digest(
+            [header.version, header.messages_sent, header.cancelled_by, f"{self.now:%H:%M}"]
+        )
 
     def page(self, template: str, refusal: Rejected | None = None, /, **facts: object) -> Response:
         status = status_of(refusal) if refusal else 200

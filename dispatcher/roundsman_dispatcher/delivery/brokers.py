@@ -32,7 +32,7 @@ _STORED_JSON = {
 }
 
 
-class BrokerCarrier:
+class BrokerSender:
     """kombu blocks, so each sink has a thread and a connection of its own."""
 
     def __init__(self, sink: CeleryTask | Exchange, fleet_broker_url: str) -> None:
@@ -45,8 +45,8 @@ class BrokerCarrier:
         self._connection = self._unopened()
         self._thread = ThreadPoolExecutor(1, "roundsman-delivery")
 
-    async def deliver(self, parcel: Delivery) -> None:
-        await asyncio.wrap_future(self._thread.submit(self._publish, parcel))
+    async def deliver(self, delivery: Delivery) -> None:
+        await asyncio.wrap_future(self._thread.submit(self._publish, delivery))
 
     async def close(self) -> None:
         self._thread.submit(self._connection.collect)
@@ -55,28 +55,33 @@ class BrokerCarrier:
     def _unopened(self) -> Any:
         return self._broker.connection(**_OPTIONS)
 
-    def _publish(self, parcel: Delivery) -> None:
+    def _publish(self, delivery: Delivery) -> None:
         try:
             channel = self._connection.default_channel
             if isinstance(self._sink, CeleryTask):
-                _call_task(channel, self._sink, parcel)
+                _call_task(channel, self._sink, delivery)
             else:
-                _announce(channel, self._sink, parcel)
+                _announce(channel, self._sink, delivery)
         except Exception:
             broken, self._connection = self._connection, self._unopened()
             broken.collect()
             raise
 
 
-def _call_task(channel: Any, task: CeleryTask, parcel: Delivery) -> None:
+def _call_task(channel: Any, task: CeleryTask, delivery: Delivery) -> None:
     """The queue is not declared here, because only its owner knows its type and arguments."""
-    task_id = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{task.id}/{parcel.id}"))
+    task_id = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{task.id}/{delivery.id}"))
     try:
         kombu.Producer(channel).publish(
-            f"[[{parcel.packet_json}], {{}}, {{}}]",
+            f"[[{delivery.packet_json}], {{}}, {{}}]",
             routing_key=task.queue,
             mandatory=True,  # AMQP confirms a message for a missing queue, and drops it
-            headers={"lang": "py", "task": task.name, "id": task_id, "argsrepr": f"({parcel.id},)"},
+            headers={
+                "lang": "py",
+                "task": task.name,
+                "id": task_id,
+                "argsrepr": f"({delivery.id},)",
+            },
             correlation_id=task_id,
             **_STORED_JSON,
         )
@@ -86,15 +91,15 @@ def _call_task(channel: Any, task: CeleryTask, parcel: Delivery) -> None:
         raise
 
 
-def _announce(channel: Any, sink: Exchange, parcel: Delivery) -> None:
+def _announce(channel: Any, sink: Exchange, delivery: Delivery) -> None:
     """A packet waits for the exchange's first consumer, but not for one that wants its reason."""
     if not _has_subscribers(channel, sink.name):
         raise Undelivered("no queue is bound to the exchange yet")
     kombu.Producer(channel).publish(
-        parcel.packet_json,
+        delivery.packet_json,
         exchange=sink.name,
-        routing_key=json.loads(parcel.packet_json)["reason"],
-        message_id=parcel.id,
+        routing_key=json.loads(delivery.packet_json)["reason"],
+        message_id=delivery.id,
         **_STORED_JSON,
     )
 

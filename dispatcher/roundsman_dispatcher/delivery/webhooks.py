@@ -14,20 +14,20 @@ from roundsman_dispatcher.delivery.failures import Undelivered, required_variabl
 _SECRET = re.compile(r"(whsec_)?([A-Za-z0-9+/]{4})+([A-Za-z0-9+/]{2,3}={0,2})?")
 
 
-class WebhookCarrier:
+class WebhookSender:
     def __init__(self, sink: Webhook) -> None:
         self._sink = sink
-        # The courier's deadline covers the whole request.
+        # The relay's deadline covers the whole request.
         self._http = httpx2.AsyncClient(timeout=None, follow_redirects=False)
 
-    async def deliver(self, parcel: Delivery) -> None:
-        body, now = parcel.packet_json.encode(), datetime.now(UTC)
+    async def deliver(self, delivery: Delivery) -> None:
+        body, now = delivery.packet_json.encode(), datetime.now(UTC)
         headers = {
             "content-type": "application/json",
             "user-agent": "roundsman",
-            "webhook-id": parcel.id,
+            "webhook-id": delivery.id,
             "webhook-timestamp": str(int(now.timestamp())),
-            "webhook-signature": self._signer().sign(parcel.id, now, parcel.packet_json),
+            "webhook-signature": self._signer().sign(delivery.id, now, delivery.packet_json),
         }
         # Streamed, so that the reply's body is never read.
         async with self._http.stream(

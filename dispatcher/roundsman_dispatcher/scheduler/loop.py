@@ -7,7 +7,8 @@ from contextlib import suppress
 
 from roundsman.core.errors import SetupError, StoreUnavailable
 from roundsman.runtime.logs import get_logger
-from roundsman.store.runs.header import Cause, FleetStats
+from roundsman.store.fleet import FleetStats
+from roundsman.store.schedule import Cause
 from roundsman.store.store import Store
 from roundsman_dispatcher.scheduler.tick import BATCH, DispatcherContext, attend, tick
 
@@ -26,7 +27,7 @@ class Scheduler:
     def __init__(self, dispatcher: DispatcherContext) -> None:
         self._dispatcher = dispatcher
         self._name = secrets.token_hex(6)
-        self._ticked_at = self._claimed_at = -float("inf")
+        self._ticked_at = self._elected_at = -float("inf")
         self._attending: dict[str, asyncio.Task[None]] = {}
         self._turns = asyncio.Semaphore(MAX_ATTENDED)
 
@@ -37,13 +38,13 @@ class Scheduler:
     async def stats(self) -> FleetStats | None:
         """None unless this dispatcher is the one that reports."""
         fleet = self._dispatcher.store.fleet
-        elected = await fleet.claim_reporting(self._name, REPORTER_TERM_MS)
+        elected = await fleet.elect_reporter(self._name, REPORTER_TERM_MS)
         return await fleet.stats() if elected else None
 
     async def resign(self) -> None:
         """So that the next dispatcher reports at once."""
         with suppress(StoreUnavailable):
-            await self._dispatcher.store.fleet.claim_reporting(self._name, term_ms=0)
+            await self._dispatcher.store.fleet.elect_reporter(self._name, term_ms=0)
 
     async def run_forever(self) -> None:
         checked = failing = False
@@ -82,9 +83,9 @@ class Scheduler:
             self._dispatcher, next_within_ms=STALL_MS, attend_to=self._attend_later
         )
         self._ticked_at = time.monotonic()
-        if self._ticked_at - self._claimed_at > 1:
-            await store.fleet.claim_reporting(self._name, REPORTER_TERM_MS)
-            self._claimed_at = self._ticked_at
+        if self._ticked_at - self._elected_at > 1:
+            await store.fleet.elect_reporter(self._name, REPORTER_TERM_MS)
+            self._elected_at = self._ticked_at
         due_in_s = IDLE_S if next_due_ms is None else (next_due_ms - store.clock.now_ms()) / 1000
         if due_in_s > 0:
             await store.schedule.await_wake(min(due_in_s, IDLE_S))

@@ -1,4 +1,4 @@
-"""One pass of upkeep. Any number of dispatchers may run it at once."""
+"""One pass of the scheduler. Any number of dispatchers may run it at once."""
 
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
@@ -8,8 +8,9 @@ from roundsman.core.errors import StoreFull, StoreUnavailable
 from roundsman.core.rules import endings, handoffs
 from roundsman.core.state.run import Run
 from roundsman.runtime.logs import get_logger
-from roundsman.store.journal import Fenced, Journal, rejoin_children
-from roundsman.store.runs.header import Cause, Inbox, RoundMessage
+from roundsman.store.runs import Inbox
+from roundsman.store.runs.journal import Fenced, Journal
+from roundsman.store.schedule import Admitted, Cause, RoundMessage
 from roundsman.store.store import Store
 
 BATCH = 500
@@ -46,14 +47,15 @@ async def tick(
         next_within_ms=next_within_ms,
     )
     try:
-        messages, next_due_ms = await schedule.admit(most=BATCH)
+        admitted = await schedule.admit(most=BATCH)
     except StoreFull:  # runs wait for room, and can still be ended
-        messages, next_due_ms = [], None
-    for message in messages:
+        admitted = Admitted(messages=[])
+    for message in admitted.messages:
         dispatcher.send(message)
     for run_id, cause in to_attend:
         await (attend_to or attend)(dispatcher.store, run_id, cause)
-    return dispatcher.store.clock.now_ms() if len(messages) >= BATCH else next_due_ms
+    is_cut_short = len(admitted.messages) >= BATCH
+    return dispatcher.store.clock.now_ms() if is_cut_short else admitted.next_due_ms
 
 
 async def attend(store: Store, run_id: str, cause: Cause) -> None:
@@ -61,14 +63,13 @@ async def attend(store: Store, run_id: str, cause: Cause) -> None:
     try:
         journal = await Journal.open(store, run_id)
         run = journal.run
-        if run.delegations and not await rejoin_children(store, journal):
+        if run.ledger.delegations and not await journal.join_children():
             return
-        inbox = await store.runs.inbox(run_id, len(run.messages))
-        in_flight = any(action.in_flight for action in run.latest_actions)
-        lost_by = (await store.runs.header(run_id)).lost_by if in_flight else None
+        inbox = await journal.read_inbox()
+        lost_by = (await store.runs.header(run_id)).lost_by if run.ledger.in_flight else None
         journal.extend(_next_entries(run, cause, inbox, store.clock.now_ms(), lost_by))
-        if run.ending or journal.has_unwritten:  # an ended run's due time needs setting anew
-            await journal.commit("ended" if run.ending else "queued")
+        if run.ending or journal.has_uncommitted:  # an ended run's due time needs setting anew
+            await journal.commit()
             logger.info("run attended to", run_id=run_id, state=run.state, cause=cause)
     except Fenced:
         pass  # someone else got there first
@@ -84,14 +85,14 @@ def _next_entries(
 ) -> Iterator[log.Entry]:
     """The run may have moved on since the sweep, so each cause is checked against it again."""
     if inbox.cancelled_by:
-        if run.ending and not run.handoff_open and inbox.before_cancel:
-            yield from handoffs.reopen(run, inbox.before_cancel)  # its old ending is no answer
+        if run.ending and not run.handoff_open and inbox.messages:
+            yield from handoffs.reopen(run, inbox.messages)  # its old ending is no answer
         else:
-            yield from inbox.before_cancel
+            yield from inbox.messages
         if (run.ending is None or run.handoff_open) and run.state != "user_cancel":
             yield from endings.end(run, endings.cancelled(inbox.cancelled_by), now_ms, lost_by)
-    elif run.ending and inbox.before_cancel and not handoffs.blocks_messages(run):
-        yield from handoffs.reopen(run, inbox.before_cancel)
+    elif run.ending and inbox.messages and not handoffs.blocks_messages(run):
+        yield from handoffs.reopen(run, inbox.messages)
     elif run.ending is None and (stop := _stop_for(run, cause, now_ms)):
         yield from endings.end(run, stop, now_ms, lost_by)
     elif run.handoff_open and handoffs.has_expired(run, now_ms):
@@ -106,6 +107,6 @@ def _stop_for(run: Run, cause: Cause, now_ms: int) -> log.Stop | None:
             return endings.CRASH_LOOP
         case "gone":
             detail = f"No worker has offered the agent {run.job.agent} for a long time."
-            return log.Stop(reason="fatal_error", detail=detail)
+            return log.Stop(reason="fatal_error", detail=detail, source=run.job.agent)
         case "ended" | "cancel":
             return None

@@ -75,7 +75,7 @@ def send(
         by = by or options.login()
         run.send(text, by=by, idempotency_key=idempotency_key, seen_version=seen_version)
         header = finish(session.store.runs.header(run.id))
-        waits_on = header.packet_id if header.deaf else None
+        waits_on = header.packet_id if header.blocks_messages else None
         if waits_on:
             err.line(f"The run reads it once a person has resolved {waits_on}.")
         session.warn_if_no_fleet(header.agent)

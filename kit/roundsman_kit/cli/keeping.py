@@ -9,7 +9,6 @@ import typer
 from roundsman.store.redis.connection import finish
 from roundsman.store.retention.exporting import export_snapshot
 from roundsman.store.retention.files import encode, load
-from roundsman.store.retention.importing import import_snapshot
 from roundsman.store.retention.recovery import hold_restored_runs
 from roundsman_kit.cli.options import AsJson, RunId, login
 from roundsman_kit.cli.session import open_session
@@ -48,7 +47,7 @@ def import_run(
     """Take in a snapshot, and print the id of its run. A live run goes on."""
     snapshot = load(file)
     with open_session(create=True) as session:
-        finish(import_snapshot(session.store.db, snapshot))
+        finish(session.store.retention.import_snapshot(snapshot))
         info = session.run(snapshot.run_id).info()
         if as_json:
             print_json(info)

@@ -33,7 +33,7 @@ class Session:
 
     def unread(self, run_id: str) -> list[MessageReceived]:
         runs = self.store.runs
-        return finish(runs.inbox(run_id, finish(runs.header(run_id)).heard)).before_cancel
+        return finish(runs.inbox(run_id, finish(runs.header(run_id)).messages_read)).messages
 
     def warn_if_no_fleet(self, agent: str) -> None:
         if not self.settings.redis_url and not is_served(self.store, agent):

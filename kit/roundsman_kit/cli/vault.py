@@ -9,8 +9,8 @@ from pydantic import BaseModel, Field, ValidationError
 
 from roundsman.core.errors import Rejected, in_one_line
 from roundsman.runtime.credentials import Credential, is_exposed, refresh_at_ms
-from roundsman.store.access.key_check import KeyCheck
-from roundsman.store.access.vault import Cipher, Vault
+from roundsman.runtime.settings import fleet_key
+from roundsman.store.access.vault import Cipher
 from roundsman.store.redis.connection import finish
 from roundsman_kit.cli.options import AsJson
 from roundsman_kit.cli.session import open_session
@@ -71,12 +71,14 @@ def set_credential(
     with open_session(create=True) as session:
         settings, now_ms = session.settings, session.store.clock.now_ms()
         due = {"refresh_at_ms": refresh_at_ms(now_ms, given.expires_in)}
-        entry = Cipher(settings).seal(tenant, server, credential.model_copy(update=due), now_ms)
+        entry = Cipher(fleet_key(settings)).seal(
+            tenant, server, credential.model_copy(update=due), now_ms
+        )
         if not allow_http and any(map(is_exposed, filter(None, (server, token_url)))):
             message = "The credential would travel unencrypted: use https://, or pass --allow-http."
             raise Rejected("invalid_server", message)
-        finish(KeyCheck(session.store.db, settings).join())
-        finish(Vault(session.store.db).put(entry))
+        finish(session.store.key_check.join(settings))
+        finish(session.store.vault.put(entry))
     out.line(f"Stored the credential of {entry.tenant} for {entry.server}.")
     if settings.redis_url and not settings.secret_key:
         err.line(f"No ROUNDSMAN_SECRET_KEY is set: workers must share {settings.home} to use it.")
@@ -89,7 +91,7 @@ def list_credentials(
 ) -> None:
     """List credentials, without their secrets."""
     with open_session() as session:
-        entries = finish(Vault(session.store.db).all(tenant))
+        entries = finish(session.store.vault.all(tenant))
     if as_json:
         print_json([entry.model_dump(exclude={"format", "sealed"}) for entry in entries])
     elif entries:
@@ -103,7 +105,7 @@ def list_credentials(
 def remove(tenant: Tenant, server: Server) -> None:
     """Remove a credential. No call that begins afterwards carries it."""
     with open_session() as session:
-        finish(Vault(session.store.db).remove(tenant, server))
+        finish(session.store.vault.remove(tenant, server))
     out.line(f"Removed the credential of {tenant} for {server}.")
 
 
@@ -126,7 +128,7 @@ def change_key(
         if workers := finish(session.store.fleet.stats()).workers:
             message = f"Stop the workers first, since they have the old key: {workers[0].worker}."
             raise Rejected("conflict", message)
-        unreadable = finish(KeyCheck(session.store.db, session.settings).change(old_key))
+        unreadable = finish(session.store.key_check.change(session.settings, old_key))
     out.line("The fleet's key is changed. Start the workers with the new one.")
     for entry in unreadable:
         out.line(f"Set the credential of {entry.tenant} for {entry.server} again.")

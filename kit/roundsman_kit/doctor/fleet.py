@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from roundsman.runtime.broker import Broker
 from roundsman.runtime.messages import broker_url
 from roundsman.runtime.settings import Settings
+from roundsman.store.fleet import FleetStats
 from roundsman.store.formats import NewerFormat
 from roundsman.store.redis.connection import finish
 from roundsman.store.redis.endpoint import address
-from roundsman.store.runs.header import FleetStats
 from roundsman.store.store import Store
 from roundsman_kit.doctor.findings import Finding, verdict
 from roundsman_kit.mistakes import explain
@@ -58,7 +58,7 @@ def _agent(store: Store, stats: FleetStats, name: str) -> Finding:
         return Finding(check, "problem", detail, "Start `roundsman worker APP`.")
     queue = manifest.queue
     serving = sum(name in w.agents and queue in w.queues and w.slots > 0 for w in stats.workers)
-    retire = f"HDEL {store.db.key('manifests')} {name}"
+    retire = store.fleet.command_to_retire(name)
     mend = (
         f"Start `roundsman worker APP --queues {queue}`. If the agent is retired, run `{retire}`."
     )

@@ -3,21 +3,20 @@
 from collections.abc import Iterator
 from typing import Any
 
-from redis import Redis, RedisError, ResponseError
+from redis import Redis, RedisError
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from roundsman.core.errors import SetupError
+from roundsman.core.rules.capacity import WATERMARK_PERCENT
 from roundsman.runtime.settings import Settings
 from roundsman.store.redis import durability
 from roundsman.store.redis.connection import finish
 from roundsman.store.redis.durability import Info, NotDurable
 from roundsman.store.redis.endpoint import RedisEndpoint
-from roundsman.store.redis.server import OLDEST_REDIS, Memory
+from roundsman.store.redis.server import OLDEST_REDIS, memory_of
 from roundsman.store.store import Store
 from roundsman_kit.doctor.findings import Finding, Status, verdict
 
-WATERMARK_PERCENT = 80  # as in submit.lua
 FEWEST_SENTINELS = 3
 
 
@@ -59,14 +58,6 @@ def _set(setting: str) -> str:
     return f"Run `CONFIG SET {setting}`, and put the same in the server's configuration."
 
 
-def _fsync_policy(store: Store) -> str | None:
-    try:
-        reply = finish(store.db.connection.call("CONFIG", "GET", "appendfsync"))
-    except (SetupError, ResponseError):  # hosted servers deny CONFIG, or remove it
-        return None
-    return reply[1] if reply else None
-
-
 def _eviction(settings: Settings, info: Info) -> Finding:
     if policy := info.get("maxmemory_policy"):
         mend = _set("maxmemory-policy noeviction")
@@ -93,7 +84,9 @@ def _append_only_file(store: Store, settings: Settings, info: Info) -> Iterator[
         yield Finding("appendonly", "problem", durability.FIRST_FILE, "Wait for it to finish.")
     else:
         yield Finding("appendonly", "ok", "appendonly is on.")
-    yield _fsync(_fsync_policy(store), has_replica=bool(durability.replica_lags(info)))
+    yield _fsync(
+        finish(store.server.fsync_policy()), has_replica=bool(durability.replica_lags(info))
+    )
     written = not durability.file_failure(info)
     detail = f"The last write to the append-only file {'succeeded' if written else 'failed'}."
     yield verdict("disk", written, detail, "Free space on the server's disk, and read its log.")
@@ -114,7 +107,7 @@ def _memory(info: Info) -> Finding:
     if "used_memory" not in info:
         detail = "The server does not say how full it is, so nothing is refused until it is full."
         return Finding("memory", "note", detail, "Grant its user +info.")
-    used, limit = Memory.of(info)
+    used, limit, _ = memory_of(info)
     if not limit:
         detail = f"{used / 1e6:.1f} MB used, with no maxmemory."
         mend = "Set maxmemory, so that submits are refused before the machine runs out."
@@ -126,7 +119,7 @@ def _memory(info: Info) -> Finding:
 
 def _replicas(store: Store, settings: Settings, info: Info) -> Finding:
     try:
-        finish(store.db.connection.call_durably("PING"))  # confirmed as a submit would be
+        finish(store.server.confirm_a_write())
     except NotDurable as error:
         return Finding("replicas", "problem", "Submits and write tools wait.", str(error))
     if "role" not in info:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -19,8 +18,6 @@ from roundsman.core.values import Json
 from roundsman.runtime.settings import Settings
 from roundsman.store.retention.erasing import Erased, erase_run, erase_tenant
 from roundsman.store.retention.files import load
-from roundsman.store.retention.importing import import_snapshot
-from roundsman.store.runs.header import Offer
 from roundsman.store.store import Store
 from roundsman.store.tenants.usage import UsageRow
 
@@ -34,7 +31,6 @@ class AsyncClient(HandoffClient):
         settings = Settings.load(redis_url=url, prefix=prefix)
         self._store = store or Store.open(settings)
         self._scrubber = settings.scrubber
-        self._offers: dict[str, Offer] = {}
 
     async def __aenter__(self) -> Self:
         return self
@@ -63,38 +59,29 @@ class AsyncClient(HandoffClient):
         ):
             raise Rejected("invalid_key", "The idempotency key must be text, and not empty.")
         runs, tenant = self._store.runs, DEFAULT_TENANT if tenant is None else tenant
-        run_id = runs.new_id()
-
-        async def submit_to(manifest: Manifest, if_still: str | None = None) -> AsyncRunHandle:
-            job = checked_job(run_id, manifest, prompt, tenant, data, limits or {}, priority)
-            read = partial(read_attachments, attachments, job.limits.max_payload_bytes)
-            attached, files = await self._store.db.offload(read) if attachments else ((), {})
-            said = scrubbed(job.prompt, self._scrubber, manifest)
-            job = job.model_copy(update={"prompt": said, "attachments": attached})
-            check_room(pinned_chars(job), "prompt, with its attachments,", manifest)
-            return self.run(await runs.submit(job, idempotency_key, files, if_manifest=if_still))
-
-        if isinstance(agent, str) and not attachments and (last := self._offers.get(agent)):
-            with suppress(Rejected):  # a deploy may have changed the agent since
-                return await submit_to(last.manifest, if_still=last.sha1)
-        return await submit_to(await self._manifest(agent))
+        manifest = await self._manifest(agent)
+        job = checked_job(runs.new_id(), manifest, prompt, tenant, data, limits or {}, priority)
+        read = partial(read_attachments, attachments, job.limits.max_payload_bytes)
+        attached, files = await self._store.offload(read) if attachments else ((), {})
+        prompt = scrubbed(job.prompt, self._scrubber, manifest)
+        job = job.model_copy(update={"prompt": prompt, "attachments": attached})
+        check_room(pinned_chars(job), "prompt, with its attachments,", manifest)
+        return self.run(await runs.submit(job, idempotency_key, files))
 
     async def _manifest(self, agent: str) -> Manifest:
-        offer = await self._store.fleet.offered(agent) if isinstance(agent, str) else None
-        if offer is None:
-            known = ", ".join(await self.agents()) or "none"
-            message = f"No worker has registered an agent named {agent!r}. Registered: {known}."
-            raise Rejected("no_such_agent", message)
-        self._offers[agent] = offer
-        return offer.manifest
+        if isinstance(agent, str) and (manifest := await self._store.fleet.manifest(agent)):
+            return manifest
+        known = ", ".join(await self.agents()) or "none"
+        message = f"No worker has registered an agent named {agent!r}. Registered: {known}."
+        raise Rejected("no_such_agent", message)
 
     def run(self, id: str) -> AsyncRunHandle:
         return AsyncRunHandle(self._store, id, self._scrubber)
 
     async def import_run(self, path: str | os.PathLike[str]) -> AsyncRunHandle:
         """Take in a snapshot from another store. A live run goes on, under the effect rules."""
-        snapshot = await self._store.db.offload(partial(load, Path(path)))
-        await import_snapshot(self._store.db, snapshot)
+        snapshot = await self._store.offload(partial(load, Path(path)))
+        await self._store.retention.import_snapshot(snapshot)
         return self.run(snapshot.run_id)
 
     async def erase(self, run_id: str | None = None, *, tenant: str | None = None) -> Erased:

@@ -11,12 +11,10 @@ from pathlib import Path
 from typing import TypeVar
 
 from roundsman.client.info import RunInfo
-from roundsman.client.jobs import check_room_beside, checked_text, scrubbed
+from roundsman.client.jobs import checked_message
 from roundsman.client.reading import LogEntry, entries_after, last_entries
 from roundsman.core.errors import Rejected, StoreUnavailable
-from roundsman.core.limits import Limits
-from roundsman.core.log import Deltas, JobSubmitted, MessageReceived, Record
-from roundsman.core.manifest import Manifest
+from roundsman.core.log import Deltas, Record
 from roundsman.core.rules import forks
 from roundsman.core.rules.handoffs import checked_name, refusal_while_running
 from roundsman.core.values import encodable, one_line
@@ -25,10 +23,10 @@ from roundsman.core.views.packet import Packet
 from roundsman.core.views.trace import TraceRow, trace
 from roundsman.runtime.scrubbing import Scrubber
 from roundsman.store.formats import parse
+from roundsman.store.header import RunHeader
 from roundsman.store.retention.exporting import export_snapshot, runs_below, take_snapshot
 from roundsman.store.retention.files import encode, write_atomically
-from roundsman.store.runs import not_a_root
-from roundsman.store.runs.header import LogItem, RunHeader
+from roundsman.store.runs import LogItem
 from roundsman.store.store import Store
 
 T = TypeVar("T")
@@ -81,10 +79,11 @@ class AsyncRunHandle:
         if not isinstance(seen_version, int | None):
             raise Rejected("invalid_version", "seen_version must be a whole number.")
         header = await self._header()
-        if header.parent_id:
-            raise not_a_root(header)
+        header.check_is_root()
         manifest = await self._store.fleet.manifest(header.agent)
-        message = self._message(text, by, manifest, await self._store.runs.job(self.id))
+        message = checked_message(
+            text, by, await self._store.runs.job(self.id), manifest, self._scrubber
+        )
         # A handle's own cancel is known to an unnamed sender, and a named one knows its own.
         own_name = self._cancelled_as if by == ANONYMOUS and self._cancelled_as else by
         await self._store.runs.send(
@@ -101,26 +100,26 @@ class AsyncRunHandle:
     ) -> "AsyncRunHandle":
         """Start a new run from the end of a round. No write of this run is made again."""
         store, runs = self._store, self._store.runs
-        source = (await take_snapshot(runs, self.id)).runs[0]
-        run, _ = source.fold()
+        source = (await take_snapshot(store, self.id)).runs[0]
+        run, _ = source.rebuild()
         job, now_ms = run.job, store.clock.now_ms()
-        for action in await runs.left_running(self.id) if run.left_running else ():
+        for action in await runs.left_running(self.id) if run.ledger.left_running else ():
             raise refusal_while_running(action)
         if (manifest := await store.fleet.manifest(job.agent)) is None:
             raise Rejected("no_such_agent", f"No worker has registered the agent {job.agent}.")
         today = {"queue": manifest.queue, "versions": manifest.versions, "traceparent": None}
         job = job.model_copy(update={"run_id": runs.new_id(), **today})
-        below = await runs_below(runs, run)
+        below = await runs_below(store, run)
         history = forks.history(source.records, below, round, job.run_id, now_ms)
         if message is not None:
-            history.append((now_ms, self._message(message, by, manifest, job)))
+            history.append((now_ms, checked_message(message, by, job, manifest, self._scrubber)))
         fork_id = await runs.submit(job, None, source.files, history=history)
         return AsyncRunHandle(store, fork_id, self._scrubber)
 
     async def export(self, path: str | os.PathLike[str]) -> None:
         """Write the whole run, with its sub-agents' runs, to a JSON file."""
         data = encode(await export_snapshot(self._store, self.id))
-        await self._store.db.offload(partial(write_atomically, Path(path), data))
+        await self._store.offload(partial(write_atomically, Path(path), data))
 
     async def log(
         self,
@@ -169,20 +168,20 @@ class AsyncRunHandle:
             raise Rejected("invalid_cursor", f"Run {self.id} has had no event {after}.")
         while True:
             read = partial(runs.read_page, self.id, f"{version}-{position}")
-            lines, more = await self._through_outage(read)
-            for line in lines:
-                for index, event in enumerate(await self._events_at(line)):
-                    if (line.version, line.position, index) > seen:
+            page = await self._retrying(read)
+            for item in page.items:
+                for index, event in enumerate(await self._events_at(item)):
+                    if (item.version, item.position, index) > seen:
                         yield event
-                version, position = line.version, line.position + 1
-            if more or (header.archived and await runs.thaw(self.id)):
+                version, position = item.version, item.position + 1
+            if page.next_start or (header.archived and await runs.unarchive(self.id)):
                 continue
             if header.version < version:  # the log has moved on since the header was read
-                header = await self._through_outage(self._header)
+                header = await self._retrying(self._header)
             if header.at_rest and header.version <= version:
                 self._seen_version = header.version
                 return
-            news = partial(runs.await_line, self.id, version, max(0, position - 1))
+            news = partial(runs.await_item, self.id, version, max(0, position - 1))
             header = await self._after(news, self._header, math.inf)
 
     async def trace(self) -> list[TraceRow]:
@@ -191,8 +190,8 @@ class AsyncRunHandle:
         return await self._rows(self.id, depth=0)
 
     async def _rows(self, run_id: str, depth: int) -> list[TraceRow]:
-        lines = self._store.runs.records(run_id, outline=True)
-        records = [parse(Record, line.text) async for line in lines]
+        items = self._store.runs.records(run_id, outline=True)
+        records = [parse(Record, item.text) async for item in items]
         rows = []
         for row in trace(records) if records else ():
             rows.append(replace(row, depth=depth))
@@ -200,25 +199,16 @@ class AsyncRunHandle:
                 rows += await self._rows(row.child_id, depth + 1)
         return rows
 
-    def _message(
-        self, text: str, by: str, manifest: Manifest | None, job: JobSubmitted
-    ) -> MessageReceived:
-        text = checked_text(text, "message", manifest, manifest.limits if manifest else Limits())
-        check_room_beside(job, text, manifest)
-        return MessageReceived(text=scrubbed(text, self._scrubber, manifest), by=checked_name(by))
-
-    async def _events_at(self, line: LogItem) -> list[Event]:
-        run_id, source = self.id, line
-        if line.kind == "child":
-            if not (
-                found := await self._through_outage(partial(self._store.runs.pointed_at, line))
-            ):
+    async def _events_at(self, item: LogItem) -> list[Event]:
+        run_id, source = self.id, item
+        if item.kind == "child":
+            if not (found := await self._retrying(partial(self._store.runs.pointed_at, item))):
                 return []
             run_id, source = found
-        item = parse(Deltas, source.text) if source.position else parse(Record, source.text)
+        parsed = parse(Deltas, source.text) if source.position else parse(Record, source.text)
         return [
-            Event(type=type, cursor=f"{line.version}-{line.position}-{i}", run_id=run_id, data=data)
-            for i, (type, data) in enumerate(events_in(item, source.version))
+            Event(type=type, cursor=f"{item.version}-{item.position}-{i}", run_id=run_id, data=data)
+            for i, (type, data) in enumerate(events_in(parsed, source.version))
         ]
 
     async def _header(self) -> RunHeader:
@@ -234,11 +224,9 @@ class AsyncRunHandle:
             await waiting(deadline - time.monotonic())
             return await look()
 
-        return await self._through_outage(wait_and_look, deadline)
+        return await self._retrying(wait_and_look, deadline)
 
-    async def _through_outage(
-        self, read: Callable[[], Awaitable[T]], deadline: float = math.inf
-    ) -> T:
+    async def _retrying(self, read: Callable[[], Awaitable[T]], deadline: float = math.inf) -> T:
         deadline = min(deadline, time.monotonic() + OUTAGE_PATIENCE_S)
         while True:
             try:
@@ -246,7 +234,7 @@ class AsyncRunHandle:
             except StoreUnavailable:
                 if time.monotonic() >= deadline:
                     raise
-                await self._store.db.connection.pause(0.25)
+                await self._store.pause(0.25)
 
 
 def _read_cursor(cursor: str | None) -> tuple[int, int, int]:

@@ -3,21 +3,23 @@
 from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
+from typing import Any
 
-from roundsman.client.jobs import check_edit, scrubbed
+from roundsman.client.jobs import check_edit, checked_message, scrubbed
 from roundsman.core.errors import Rejected
-from roundsman.core.log import CallApproved, Entry
+from roundsman.core.log import CallApproved, Entry, MessageReceived
 from roundsman.core.rules import handoffs
+from roundsman.core.rules.handoffs import Decision
 from roundsman.core.state.run import Run
 from roundsman.core.values import Json, encodable
 from roundsman.core.views.packet import Packet
 from roundsman.core.views.summary import HandoffSummary
 from roundsman.runtime.scrubbing import Scrubber
-from roundsman.store.journal import Fenced, Journal
+from roundsman.store.lists import every_item
 from roundsman.store.runs import PAGE
+from roundsman.store.runs.journal import MAX_RACES, Fenced, Journal
 from roundsman.store.store import Store
-
-MAX_RACES = 20
 
 
 @dataclass
@@ -36,7 +38,10 @@ class HandoffClient:
         self, *, reason: str | None = None, agent: str | None = None, tenant: str | None = None
     ) -> list[Packet]:
         """The packets that wait for a person, oldest first."""
-        ids = [card.id async for card in self._cards(reason=reason, agent=agent, tenant=tenant)]
+        ids = [
+            summary.id
+            async for summary in self._summaries(reason=reason, agent=agent, tenant=tenant)
+        ]
         pages = [
             await self._store.runs.packets(ids[i : i + PAGE]) for i in range(0, len(ids), PAGE)
         ]
@@ -93,16 +98,18 @@ class HandoffClient:
             raise Rejected("invalid_resolution", "A denied call must be allowed one at a time.")
         decision, result = handoffs.read_decision(resolution, by, details), BulkResult()
         # Listed first, so that a run which fails again meanwhile is not resumed twice.
-        cards = {
-            card.id: card
-            async for card in self._cards(reason=reason, agent=agent, tenant=tenant, group=group)
-            if ended_by is None or card.ended_at <= ended_by
+        summaries = {
+            summary.id: summary
+            async for summary in self._summaries(
+                reason=reason, agent=agent, tenant=tenant, group=group
+            )
+            if ended_by is None or summary.ended_at <= ended_by
         }
-        for id in cards if ids is None else dict.fromkeys(map(encodable, ids)):
+        for id in summaries if ids is None else dict.fromkeys(map(encodable, ids)):
             try:
-                if id not in cards:
+                if id not in summaries:
                     raise Rejected("handoff_closed", "It is no longer open, or does not match.")
-                if "settle" in cards[id].options:
+                if "settle" in summaries[id].options:
                     raise Rejected("not_an_option", "An effect is unknown, and needs its own look.")
                 await self._decide(id, decision, dry_run)
                 result.resolved.append(id)
@@ -110,7 +117,7 @@ class HandoffClient:
                 result.skipped[id] = str(refusal)
         return result
 
-    async def _decide(self, packet_id: str, decision: handoffs.Decision, dry_run: bool) -> Packet:
+    async def _decide(self, packet_id: str, decision: Decision, dry_run: bool) -> Packet:
         packet = await self.packet(packet_id)
         handoffs.check_stopped(packet, decision)
         manifest = await self._store.fleet.manifest(packet.agent)
@@ -119,8 +126,10 @@ class HandoffClient:
         def entries(run: Run) -> Iterator[Entry]:
             for entry in handoffs.resolve(run, packet_id, decision, self._store.clock.now_ms()):
                 if isinstance(entry, CallApproved) and entry.arguments is not None:
-                    action = run.actions[entry.action_id]
+                    action = run.ledger.by_id[entry.action_id]
                     check_edit(action.tool, entry.arguments, manifest, action.arguments)
+                elif isinstance(entry, MessageReceived):
+                    checked_message(entry.text, entry.by, run.job, manifest, self._scrubber)
                 yield entry
 
         return await self._change(packet_id, entries, dry_run, stops=decision.resolution == "close")
@@ -136,25 +145,19 @@ class HandoffClient:
         run_id = (await self.packet(packet_id)).run_id
         for _ in range(MAX_RACES):
             journal = await Journal.open(self._store, run_id)
-            journal.extend(entries(run := journal.run))
-            heard_all = False
+            journal.extend(entries(journal.run))
+            read_all = False
             if stops:  # a message that is left unread would reopen the run, and so undo this
-                inbox = await self._store.runs.inbox(run_id, len(run.messages))
-                journal.extend(inbox.before_cancel)
-                heard_all = inbox.cancelled_by is None
+                inbox = await journal.read_inbox()
+                journal.extend(inbox.messages)
+                read_all = inbox.cancelled_by is None
             try:
-                if journal.has_unwritten and not dry_run:
-                    await journal.commit("ended" if run.ending else "queued", heard_all=heard_all)
+                if journal.has_uncommitted and not dry_run:
+                    await journal.commit(read_all=read_all)
             except Fenced:
                 continue  # someone else was first: see what is left to decide
             return await self.packet(packet_id)
         raise Rejected("conflict", f"Others keep changing packet {packet_id}: try again.")
 
-    async def _cards(self, **filters: str | None) -> AsyncIterator[HandoffSummary]:
-        cursor = None
-        while True:
-            page = await self._store.lists.handoffs(**filters, cursor=cursor, limit=PAGE)
-            for card in page.items:
-                yield card
-            if (cursor := page.next_cursor) is None:
-                return
+    def _summaries(self, **filters: Any) -> AsyncIterator[HandoffSummary]:
+        return every_item(partial(self._store.lists.handoffs, **filters))

@@ -3,9 +3,8 @@
 from datetime import datetime
 
 from roundsman.core.money import in_usd
-from roundsman.core.values import Data
-from roundsman.core.views.run_view import as_datetime
-from roundsman.store.runs.header import RunHeader
+from roundsman.core.values import Data, as_datetime
+from roundsman.store.header import RunHeader
 
 
 class RunInfo(Data):

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping
 
 from roundsman.core.errors import Rejected
 from roundsman.core.limits import Limits
-from roundsman.core.log import JobSubmitted
+from roundsman.core.log import JobSubmitted, MessageReceived
 from roundsman.core.manifest import Manifest
+from roundsman.core.rules.handoffs import checked_name
 from roundsman.core.secret_paths import JsonPath, leaves, misplaced_mask, secrets_in, value_at
 from roundsman.core.state.conversation import FIRST_CHARS_PER_TOKEN
 from roundsman.core.tenants import MAX_PRIORITY, checked_tenant
@@ -79,12 +80,17 @@ def pinned_chars(job: JobSubmitted) -> int:
     return len(job.prompt) + int(in_files)
 
 
-def check_room_beside(job: JobSubmitted, message: str, manifest: Manifest | None) -> None:
+def checked_message(
+    text: str, by: str, job: JobSubmitted, manifest: Manifest | None, scrubber: Scrubber
+) -> MessageReceived:
+    """A person's message, whether it is sent to a run or given with a resolution."""
+    text = checked_text(text, "message", manifest, manifest.limits if manifest else Limits())
     if manifest and manifest.max_prompt_chars:
         room = int(manifest.max_prompt_chars * WITH_A_MESSAGE) - pinned_chars(job)
-        if len(message) > room:
+        if len(text) > room:
             why = f"Beside the prompt, the model's window has room for {max(0, room)} characters."
             raise Rejected("prompt_too_long", why)
+    return MessageReceived(text=scrubbed(text, scrubber, manifest), by=checked_name(by))
 
 
 def check_room(chars: int, label: str, manifest: Manifest | None) -> None:

@@ -8,11 +8,9 @@ from datetime import datetime
 from roundsman.core.errors import Rejected
 from roundsman.core.log import ModelResponded, Record
 from roundsman.core.state.ledger import action_id
-from roundsman.core.values import Data, Json
-from roundsman.core.views.run_view import as_datetime
+from roundsman.core.values import Data, Json, as_datetime
 from roundsman.store.formats import parse
-from roundsman.store.runs import Runs
-from roundsman.store.runs.header import LogItem
+from roundsman.store.runs import LogItem, Runs
 
 _CURSOR = re.compile(r"([0-9]{1,15})\.([0-9]{1,15})")
 
@@ -32,11 +30,11 @@ async def entries_after(
         raise Rejected("invalid_cursor", f"{cursor!r} is not the cursor of a log entry.")
     version, index = int(match[1]), int(match[2])
     found: list[LogEntry] = []
-    async for line in runs.records(run_id, version):
+    async for item in runs.records(run_id, version):
         if found and max_chars <= 0:
             return found, True
-        found += (new := _entries_of(line)[index + 1 if line.version == version else 0 :])
-        max_chars -= len(line.text) if new else 0
+        found += (new := _entries_of(item)[index + 1 if item.version == version else 0 :])
+        max_chars -= len(item.text) if new else 0
         if len(found) > most:
             return found[:most], True
     return found, False
@@ -47,30 +45,30 @@ async def last_entries(
 ) -> list[LogEntry]:
     """`before` is an action, which enters the log with the turn that proposed it."""
     found: list[LogEntry] = []
-    async for line in runs.records_backwards(run_id):
-        for entry in reversed(_entries_of(line)):
+    async for item in runs.read_log(run_id, "+", records=True, backwards=True):
+        for entry in reversed(_entries_of(item)):
             if before is None:
                 found.append(entry)
             elif before in _proposed_in(entry):
                 before = None
         if before is None and len(found) >= most:
             break
-        if before is None and (max_chars := max_chars - len(line.text)) < 0:
+        if before is None and (max_chars := max_chars - len(item.text)) < 0:
             raise Rejected("too_large", "Those entries are too large for one page: ask for fewer.")
     if before is not None:
         raise Rejected("no_such_action", f"Run {run_id} has no action {before!r}.")
     return found[:most][::-1]
 
 
-def _entries_of(line: LogItem) -> list[LogEntry]:
+def _entries_of(item: LogItem) -> list[LogEntry]:
     return [
         LogEntry(
-            cursor=f"{line.version}.{index}",
+            cursor=f"{item.version}.{index}",
             at=as_datetime(at_ms),
             kind=entry.kind,
             data=entry.model_dump(mode="json", exclude={"kind"}),
         )
-        for index, (at_ms, entry) in enumerate(parse(Record, line.text).entries)
+        for index, (at_ms, entry) in enumerate(parse(Record, item.text).entries)
     ]
 
 

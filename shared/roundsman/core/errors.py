@@ -1,4 +1,4 @@
-"""Errors whose message alone tells a person what to mend."""
+"""Errors whose message alone tells a person what to fix."""
 
 from pydantic import ValidationError
 

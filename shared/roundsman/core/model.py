@@ -80,3 +80,13 @@ class Model(Data):
     def origin(self) -> str:
         """Names the endpoint and model, which share a breaker and can read the same thinking."""
         return f"{self.spec}@{self.base_url}" if self.base_url else self.spec
+
+
+SCRIPT = Model.model_construct(
+    spec=SCRIPTED,
+    price=Price(input=0, output=0),
+    context_window=10**12,
+    max_output_tokens=0,
+    timeout_s=1e9,
+)
+"""The model of a `Scripted` agent. It costs nothing, and no conversation is too long for it."""

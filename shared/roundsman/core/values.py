@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+from datetime import UTC, datetime
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -33,7 +34,7 @@ def always(value: object) -> Any:
 
 
 def encodable(text: str) -> str:
-    """Mend lone surrogates, which UTF-8 cannot carry."""
+    """Replace lone surrogates, which UTF-8 cannot carry."""
     if text.isascii():
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
@@ -60,7 +61,7 @@ def storable(value: Json, depth: int = 0) -> Json:
 
 
 def copied(value: Json) -> Json:
-    """Many times quicker than `deepcopy`."""
+    """A deep copy of JSON, many times quicker than `deepcopy`."""
     if isinstance(value, dict):
         return {key: copied(item) for key, item in value.items()}
     return [copied(item) for item in value] if isinstance(value, list) else value
@@ -91,3 +92,7 @@ def digest(value: Json) -> str:
 def one_line(text: str, max_chars: int) -> str:
     line = " ".join(text[: max_chars * 2].split())
     return line if len(line) <= max_chars else line[: max_chars - 1] + "…"
+
+
+def as_datetime(at_ms: int) -> datetime:
+    return datetime.fromtimestamp(at_ms / 1000, UTC)

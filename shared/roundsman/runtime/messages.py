@@ -13,15 +13,15 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 from kombu import Producer, Queue
 
+from roundsman.core.manifest import HOST_QUEUE
 from roundsman.runtime.broker import Broker
 from roundsman.runtime.logs import get_logger
 from roundsman.runtime.settings import Settings
 from roundsman.store.redis.endpoint import hash_tag, is_cluster
-from roundsman.store.runs.header import RoundMessage
+from roundsman.store.schedule import RoundMessage
 
 TASK_NAME = "roundsman.round"
 MAX_BATCH = 500
-HOST_QUEUE = "host."
 HOST_QUEUE_EXPIRES_S = 600
 
 logger = get_logger(__name__)

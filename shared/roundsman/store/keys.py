@@ -1,4 +1,7 @@
-"""Every key in the store. Python and Lua both build theirs from this table."""
+"""Every key in the store. Python and Lua both build theirs from this table.
+
+The patterns are part of the stored format. The names are not.
+"""
 
 from collections.abc import Iterable
 
@@ -6,19 +9,19 @@ from roundsman.core.values import digest
 
 KEYS = {
     # Each run
-    "run": "run:%s",  # hash: what scripts must know of a run, described in lua/_shared.lua
+    "run": "run:%s",  # hash: its header, described in runs/headers.lua
     "log": "log:%s",  # stream: records at VERSION-0, live text at VERSION-1 and on
     "late": "late:%s",  # hash: attempt -> what it returned too late
-    "inbox": "inbox:%s",  # hash: messages that the run has not yet heard, by number
+    "inbox": "inbox:%s",  # hash: the messages that it has not yet read, by number
     "files": "files:%s",  # hash: digest -> an attachment in base64
-    "children": "children:%s",  # set: those that the run still waits for
+    "children": "children:%s",  # set: the sub-agents' runs that it still waits for
     "tree": "tree:%s",  # list: a root's descendants, in the order in which they began
-    "bell": "bell:%s",  # stream, for a few seconds: wakes those who wait for an ending
+    "ending_signal": "bell:%s",  # stream, for a few seconds: wakes those who wait for an ending
     "packet": "packet:%s",  # string: an ending, by packet id
     "idempotency": "idempotency:%s",  # hash: the run that a submitter's idempotency key names
     # Scheduling
     "due": "due",  # sorted set: when each live run next needs the dispatcher
-    "queues": "queues",  # hash: how many runs wait for room in each queue
+    "queues": "queues",  # hash: how many runs wait for a slot in each queue
     "queued": "queued:%s",  # sorted set, for each QUEUE:SCOPE: a tenant's line, by rank
     "turns": "turns:%s",  # sorted set: the tenants that have a line in a queue, by their turn
     "turn": "turn",  # string: the last turn that was given out
@@ -26,11 +29,12 @@ KEYS = {
     "ever_parked": "ever_parked",  # set: tenants to look at again when a cap changes
     "admitted": "admitted:%s",  # set: a queue's runs that are sent or leased
     "wake": "wake",  # list: tells a dispatcher not to wait for its next tick
-    "nudge": "nudge:%s",  # list: tells a worker that one of its runs was cancelled
-    "gate": "gate:%s",  # hash: a model's back-off and breaker
-    "gates": "gates",  # hash: each gate whose breaker has ever opened -> its model
-    "calls": "calls:%s",  # sorted set: a rate-limited model's calls of the last minute
-    "weights": "weights:%s",  # hash: their tokens
+    "cancel_signal": "nudge:%s",  # list: tells a worker that one of its runs was cancelled
+    # Breakers and rate limits
+    "breaker": "gate:%s",  # hash: a model's breaker, or the back-off of one credential
+    "breakers": "gates",  # hash: each breaker that has ever opened -> its model
+    "rate_calls": "calls:%s",  # sorted set: a rate-limited model's calls of the last minute
+    "rate_tokens": "weights:%s",  # hash: their tokens
     # Tenants
     "tenant": "tenant:%s",  # hash: a scope's caps, and what it has queued, running, held and spent
     "capped": "capped",  # set: the tenants that were given caps
@@ -38,57 +42,55 @@ KEYS = {
     "workers": "workers",  # hash: worker -> its latest heartbeat
     "process": "process:%s",  # hash: until when a worker's process is known to exist, and to run
     "release": "release:%s",  # string: the code that the workers of a release's queue run
-    "stall": "stall",  # hash: when the next sweep is expected, and the store's last stall
-    "room": "room",  # hash: Redis's memory in use, its limit, and what is held for results
+    "stall": "stall",  # hash: when the next sweep is expected, and Redis's last stall
+    "store_memory": "room",  # hash: Redis's memory in use, its limit, and what is held for results
     "key_check": "key_check",  # string: tells whether a process has the fleet's secret key
-    "is_broker": "is_broker",  # string: set while workers take their messages from this Redis
-    "replicated": "replicated",  # string: written so that WAIT has a write to wait for
+    "replicas_seen": "replicated:history",  # hash: SERVER:COUNT -> when it had so many replicas
     "manifests": "manifests",  # hash: agent -> manifest
-    "offered": "offered",  # sorted set: when a worker last offered each agent
+    "agents_seen": "offered",  # sorted set: when a worker last served each agent
     "reporter": "reporter",  # hash: the dispatcher that reports the fleet's metrics
     # Lists. A scope is `*` or one tenant's; a facet is `all`, `agent:NAME` and so on.
     "serial": "serial",  # string: how many runs were ever submitted
     "runs": "runs:%s",  # sorted set, for each SCOPE:FACET: runs by serial number
     "handoffs": "handoffs:%s",  # sorted set, for each SCOPE:FACET: open handoffs by age
-    "card": "card:%s",  # hash: an open handoff in brief
+    "summary": "card:%s",  # hash: the summary of an open handoff
     # Totals
     "counters": "counters",  # hash: metric series -> total
     "usage": "usage:%s",  # hash, for each MONTH:SCOPE: series -> total
     "months": "months",  # set: every month that has usage
     "spenders": "spenders:%s",  # set: a month's tenants
-    # Memory
-    "memory": "memory:%s",  # hash, for each SCOPE:NAME: title -> note
-    "memories": "memories:%s",  # set: the names of a scope's memories
-    # Keeping
-    "resting": "resting",  # sorted set: finished roots that are still in Redis, by when they ended
-    "thawed": "thawed",  # sorted set: roots that were read back from an archive, by when
+    # Retention
+    "finished": "resting",  # sorted set: finished roots that are still in Redis, by when they ended
+    "unarchived": "thawed",  # sorted set: roots that were read back from an archive, by when
     "archives": "archives",  # set: the URL of every archive that this fleet has used
     "snapshot_dirs": "snapshot_dirs",  # set: every folder to which its workers wrote snapshots
     "erasing": "erasing",  # set: erased roots whose files are yet to be deleted
-    # Hands
-    "vault": "vault:%s",  # hash: a scope's credentials, encrypted, by name
-    "vaults": "vaults",  # set: the tenants that have credentials
-    "refreshing": "refreshing:%s",  # string: who is refreshing a credential
+    # Toolsets
+    "memory": "memory:%s",  # hash, for each SCOPE:NAME: title -> note
+    "memories": "memories:%s",  # set: the names of a scope's memories
     "workspaces": "workspaces:%s",  # hash: a run's sandboxes by name, and the host of each
     # Delivery
     "sink": "sink:%s",  # hash: a sink, and how its deliveries are going
     "sinks": "sinks",  # set: every sink
     "subscribers": "subscribers:%s",  # set: an agent's sinks
-    "outbox": "outbox:%s",  # sorted set: a sink's parcels, by when to try each
-    "parcels": "parcels:%s",  # hash: a sink's parcels
-    "mail": "mail",  # set: the sinks that have parcels
-    "post": "post",  # list: tells a dispatcher that there is a new parcel
+    "outbox": "outbox:%s",  # sorted set: a sink's deliveries, by when to try each
+    "deliveries": "parcels:%s",  # hash: the packet of each
+    "sinks_waiting": "mail",  # set: the sinks that have deliveries waiting
+    "delivery_signal": "post",  # list: tells a dispatcher that there is a new delivery
     # Access
     "tokens": "tokens",  # hash: a token's hash -> the token
     "token_names": "token_names",  # hash: a token's name -> its hash
     "pass_": "pass:%s",  # string: the token that a session or a sign-in link stands for
+    "vault": "vault:%s",  # hash: a scope's credentials, encrypted, by server
+    "vaults": "vaults",  # set: the tenants that have credentials
+    "refreshing": "refreshing:%s",  # string: who is refreshing a credential
 }
 
 SERIES_SEPARATOR = "|"
 
 
 def scope_of(tenant: str | None) -> str:
-    """A tenant's name is any text, so keys hold a digest of it."""
+    """A tenant's part of a key, or `*` for all tenants. A name is any text, so it is hashed."""
     return "*" if tenant is None else digest(tenant)
 
 
@@ -99,9 +101,9 @@ def key(prefix: str, name: str, *ids: str) -> str:
 def lua_table(names: Iterable[str]) -> str:
     """The Lua for a table `key`, in which `key.due` is a string and `key.run` a function."""
     fields = [
-        f"{name} = function(id) return prefix .. ':{KEYS[name][:-2]}' .. id end"
+        f"{name} = function(id) return ARGV[1] .. ':{KEYS[name][:-2]}' .. id end"
         if KEYS[name].endswith("%s")
-        else f"{name} = prefix .. ':{KEYS[name]}'"
+        else f"{name} = ARGV[1] .. ':{KEYS[name]}'"
         for name in names
     ]
-    return f"local prefix = ARGV[1] local key = {{{', '.join(fields)}}}"
+    return f"local key = {{{', '.join(fields)}}}"

@@ -1,7 +1,9 @@
-"""The store, by duty. Each group is typed calls to the Lua files of the same names."""
+"""The store: one attribute for each duty."""
 
 from roundsman.runtime.settings import Settings
+from roundsman.store.access.key_check import KeyCheck
 from roundsman.store.access.tokens import Tokens
+from roundsman.store.access.vault import Vault
 from roundsman.store.breakers import Breakers
 from roundsman.store.fleet import Fleet
 from roundsman.store.lists import Lists
@@ -12,33 +14,49 @@ from roundsman.store.redis.database import Database
 from roundsman.store.redis.durability import DurabilitySettings
 from roundsman.store.redis.endpoint import is_cluster
 from roundsman.store.redis.server import Server
+from roundsman.store.retention import Retention
 from roundsman.store.runs import Runs
 from roundsman.store.schedule import Schedule
 from roundsman.store.tenants import Tenants
 from roundsman.store.tenants.usage import UsageTotals
+from roundsman.store.toolsets.notes import Notes
+from roundsman.store.toolsets.sandboxes import Sandboxes
 
 
 class Store:
     def __init__(self, db: Database) -> None:
         self.db = db
-        self.clock = db.clock
+        """For this package only."""
+        self.clock, self.random_hex, self.offload = db.clock, db.random_hex, db.offload
         self.server = Server(db)
         self.runs = Runs(db)
         self.schedule = Schedule(db)
         self.fleet = Fleet(db)
         self.breakers = Breakers(db)
         self.lists = Lists(db)
-        self.outbox = Outbox(db)
-        self.usage = UsageTotals(db)
         self.tenants = Tenants(db)
+        self.usage = UsageTotals(db)
+        self.outbox = Outbox(db)
+        self.retention = Retention(db)
         self.tokens = Tokens(db)
+        self.vault = Vault(db)
+        self.key_check = KeyCheck(db)
+        self.notes = Notes(db)
+        self.sandboxes = Sandboxes(db)
 
     @classmethod
     def open(cls, settings: Settings, *, blocking: bool = False) -> "Store":
+        """With `blocking`, its coroutines never suspend, so that `finish` can run them."""
         url = settings.store_url
         terms = DurabilitySettings(settings.prefix, settings.assume_durable, settings.replicas)
         connection = BlockingConnection.to(url, terms) if blocking else AsyncConnection(url, terms)
-        return cls(Database(connection, settings.prefix, Clock(), in_cluster=is_cluster(url)))
+        db = Database(connection, settings.prefix, Clock())
+        db.in_cluster, db.checks_durability = is_cluster(url), not settings.assume_durable
+        return cls(db)
+
+    async def pause(self, seconds: float) -> None:
+        """Sleep in the way that suits the connection: blocking or awaited."""
+        await self.db.connection.pause(seconds)
 
     async def close(self) -> None:
         await self.db.connection.close()

@@ -48,18 +48,18 @@ def run_worker(
     The process then has a few seconds left to exit in. A worker that has become unfit drains too,
     and calls `restart`, which by default runs the process's command again.
     """
-    roster = AgentRegistry(agents, settings, queues)
-    configure_logs(roster.scrubber, settings.log_level)
+    registry = AgentRegistry(agents, settings, queues)
+    configure_logs(registry.scrubber, settings.log_level)
     slots, lifetime = make_room(concurrency), Lifetime(restart or restart_in_place())
     service = Service(
         settings,
-        roster,
+        registry,
         lifetime,
         slots=slots,
         threads=threads or default_threads(slots),
         stop_consuming=_stop_consuming,
     )
-    app = _celery_app(settings, service, roster.queues)
+    app = _celery_app(settings, service, registry.queues)
 
     def on_signal(number: int, _frame: object) -> None:
         if number == signal.SIGINT and lifetime.is_told_to_stop:

@@ -32,7 +32,7 @@ class AnswerForm:
             f"Give your final answer as JSON that fits this schema, with no other text:\n{schema}"
         )
 
-    def read(self, turn: Turn) -> AnswerChecked:
+    def check(self, turn: Turn) -> AnswerChecked:
         text = turn.answer.strip()
         if turn.finish == "cut":
             return AnswerChecked(fault="the reply was cut off at the output limit")
@@ -58,12 +58,19 @@ MAX_MISSING_TOLD = 20
 
 def reminder(run: Run) -> InstructionAdded | None:
     """Needed when the model had the last word, and the run goes on all the same."""
-    if run.step is None or run.step.actions or run.timeline[-1] is not run.step:
+    if (
+        run.conversation.last_turn is None
+        or run.conversation.last_turn.actions
+        or run.conversation.timeline[-1] is not run.conversation.last_turn
+    ):
         return None
     lines = ["The job is not finished."]
-    if run.answered and run.answered.fault:
-        lines.append(f"You stopped, but {run.answered.fault}.")
-    if run.missing:
-        lines += ["Still missing:", *(f"- {item}" for item in run.missing[:MAX_MISSING_TOLD])]
+    if run.progress.answer and run.progress.answer.fault:
+        lines.append(f"You stopped, but {run.progress.answer.fault}.")
+    if run.progress.missing:
+        lines += [
+            "Still missing:",
+            *(f"- {item}" for item in run.progress.missing[:MAX_MISSING_TOLD]),
+        ]
     lines.append("Go on: call a tool, or give a whole final answer.")
     return InstructionAdded(text="\n".join(lines), by="code")

@@ -11,7 +11,7 @@ from functools import cached_property
 from roundsman.core.log import Compacted
 from roundsman.core.state.run import Run
 from roundsman_worker.context.summaries import stand_in, standing_orders
-from roundsman_worker.context.window import WHOLE, Viewer
+from roundsman_worker.context.window import WHOLE, WindowRenderer
 
 REFILL_SHARE = 0.35
 """A compaction breaks the provider's cache, so it leaves only this share of the room in use."""
@@ -33,18 +33,21 @@ class Summarise:
 
 @dataclass(frozen=True)
 class Compactor:
-    viewer: Viewer
+    renderer: WindowRenderer
     limit_chars: int
     """For the messages, when the instructions and tools have had their share."""
     harness_tools: Sequence[str]
 
     def plan(self, may_summarise: bool) -> Compacted | Summarise:
         """The first level that is enough; or else the smallest layout that there is."""
-        if not self._run.steps:
+        if not self._run.conversation.turns:
             return self._current
         capped = self._capped(self._current, 1, self._cap_chars)
         # Capping only what was never sent edits no history, and so drops no bound thinking.
-        if self.viewer.see(capped, self._run.edited_through).chars <= self.limit_chars:
+        if (
+            self.renderer.render(capped, self._run.conversation.edited_through).chars
+            <= self.limit_chars
+        ):
             return capped
 
         layout = _changed(capped, 2, thinking_from=max(self._run.rounds, capped.thinking_from))
@@ -63,7 +66,7 @@ class Compactor:
         return min(layout, self._bare(thoughtless), key=self.size)
 
     def size(self, layout: Compacted) -> int:
-        return self.viewer.see(layout, edited_through=self._run.rounds).chars
+        return self.renderer.render(layout, edited_through=self._run.rounds).chars
 
     def _summary_plan(self, layout: Compacted) -> Summarise | None:
         max_chars, plan = int(self._room_chars * SUMMARY_SHARE), None
@@ -87,19 +90,21 @@ class Compactor:
 
     def _from_round(self, layout: Compacted, level: int, first: int) -> Compacted:
         """Cuts fall between rounds, so no call is parted from its result."""
-        note = stand_in(self._run, first, self.viewer.recall, int(self._room_chars * NOTE_SHARE))
+        note = stand_in(self._run, first, self.renderer.recall, int(self._room_chars * NOTE_SHARE))
         note += standing_orders(self._run, first, self.harness_tools, self._cap_chars)
-        caps = {id: cap for id, cap in layout.caps.items() if self._run.actions[id].round >= first}
+        caps = {
+            id: cap for id, cap in layout.caps.items() if self._run.ledger.by_id[id].round >= first
+        }
         return _changed(layout, level, kept_from=first, note=note, caps=caps)
 
     def _capped(self, layout: Compacted, level: int, cap: int) -> Compacted:
         first = max(1, layout.kept_from, layout.results_from)
         caps = {
             action.id: min(cap, layout.caps.get(action.id, cap))
-            for step in self._run.steps[first - 1 :]
+            for step in self._run.conversation.turns[first - 1 :]
             for action in step.actions
             if action.id in layout.caps
-            or (action.told and len(action.told.text) > cap + POINTER_CHARS)
+            or (action.tool_result and len(action.tool_result.text) > cap + POINTER_CHARS)
         }
         return _changed(layout, level, caps=caps, page_chars=self._cap_chars)
 
@@ -112,11 +117,11 @@ class Compactor:
 
     @property
     def _run(self) -> Run:
-        return self.viewer.run
+        return self.renderer.run
 
     @property
     def _current(self) -> Compacted:
-        return self._run.layout or WHOLE
+        return self._run.conversation.layout or WHOLE
 
     @property
     def _cap_chars(self) -> int:

@@ -4,7 +4,8 @@ from itertools import takewhile
 
 from roundsman.authoring.tools import ToolError
 from roundsman.core.log.transcript import Text, UserText
-from roundsman.core.state.run import Run, TurnState
+from roundsman.core.state.conversation import TurnState
+from roundsman.core.state.run import Run
 from roundsman.core.values import as_text
 from roundsman_worker.tools.toolset import InternalToolContext
 
@@ -19,30 +20,37 @@ async def recall(ctx: InternalToolContext, id: str | int, offset: int = 0) -> st
         offset: The character to start from.
     """
     run, id = ctx.run, str(id).strip()
-    action = run.actions.get(id)
-    if action and action.told:
-        text = action.told.text
+    action = run.ledger.by_id.get(id)
+    if action and action.tool_result:
+        text = action.tool_result.text
     elif id.isdecimal() and len(id) < 10 and int(id) < run.rounds:
         text = round_as_text(run, int(id))
     else:
         raise ToolError(f'Give a result\'s id, such as "3-1", or a round up to {run.rounds - 1}.')
     start = max(0, offset)
-    end = start + (run.layout.page_chars if run.layout else UNCUT_PAGE_CHARS)
+    end = start + (
+        run.conversation.layout.page_chars if run.conversation.layout else UNCUT_PAGE_CHARS
+    )
     more = f"\n[Characters {start} to {end} of {len(text)}. Go on with offset={end}.]"
     return ctx.scrubber.text(text)[start:end] + (more if end < len(text) else "")
 
 
 def round_as_text(run: Run, round: int, max_chars_each: int | None = None) -> str:
     """A turn, its results, and what was said after it. Round 0 is what came before any turn."""
-    lines, after = [], run.steps[round - 1].place + 1 if round else 1
+    lines, after = [], run.conversation.turns[round - 1].index + 1 if round else 1
     if round:
-        step = run.steps[round - 1]
+        step = run.conversation.turns[round - 1]
         # Not its thinking, which is for its origin alone.
         lines += [f"You said: {part.text}" for part in step.turn.parts if isinstance(part, Text)]
         for action in step.actions:
             lines.append(f"You called {action.tool}({as_text(action.arguments)}).")
-            lines.append(f"Result {action.id}: {action.told.text if action.told else 'none yet'}")
-    later = (run.timeline[place] for place in range(after, len(run.timeline)))
+            lines.append(
+                f"Result {action.id}: "
+                + (action.tool_result.text if action.tool_result else "none yet")
+            )
+    later = (
+        run.conversation.timeline[index] for index in range(after, len(run.conversation.timeline))
+    )
     for said in takewhile(lambda item: not isinstance(item, TurnState), later):
         assert isinstance(said, UserText)
         lines.append(f"You were told: {said.text}")

@@ -20,16 +20,16 @@ SUMMARY_INSTRUCTIONS = (
 def stand_in(run: Run, first_kept: int, recall: str, max_chars: int) -> str:
     """Effects come first, since a model that forgets them will try to repeat them."""
     last = first_kept - 1
-    cut = reversed(run.steps[max(0, last - ROUNDS_SEARCHED) : last])
+    cut = reversed(run.conversation.turns[max(0, last - ROUNDS_SEARCHED) : last])
     actions = [action for step in cut for action in reversed(step.actions) if action.attempts]
     done = [(a.effect, f"{a.id} {a.tool}({as_text(a.arguments)}): {a.status}") for a in actions]
     changes = [line for effect, line in done if effect != "read"]
     reads = [line for effect, line in done if effect == "read"]
     sections = {
         "Changes already made, latest first": changes,
-        "Messages to you, latest first": run.messages[: -MESSAGES_SEARCHED - 1 : -1],
-        "Still missing": list(run.missing or ()),
-        "Covered": list(run.covered),
+        "Messages to you, latest first": run.conversation.messages[: -MESSAGES_SEARCHED - 1 : -1],
+        "Still missing": list(run.progress.missing or ()),
+        "Covered": list(run.progress.covered),
         "Already read, latest first": reads,
     }
     lines = [f'[Rounds 1 to {last} were cut to save room: {recall}(id="{last}") reads one.]']
@@ -42,8 +42,10 @@ def stand_in(run: Run, first_kept: int, recall: str, max_chars: int) -> str:
 def standing_orders(run: Run, first_kept: int, tools: Sequence[str], max_chars: int) -> str:
     """The latest result of each of the harness's own tools, such as a confirmed plan."""
     text = ""
-    for tool in filter(run.successes.get, tools):
-        last = next(a for a in reversed(run.ledger) if (a.tool, a.status) == (tool, "succeeded"))
+    for tool in filter(run.ledger.successes.get, tools):
+        last = next(
+            a for a in reversed(run.ledger.actions) if (a.tool, a.status) == (tool, "succeeded")
+        )
         if last.round < first_kept:
             text += f"\nResult {last.id}, of {tool}: {as_text(last.result)}"
     return text[:max_chars]
@@ -51,7 +53,7 @@ def standing_orders(run: Run, first_kept: int, tools: Sequence[str], max_chars: 
 
 def summary_request(run: Run, first_kept: int, max_chars: int) -> str:
     """The job, the last summary and the rounds since, each cut evenly until they fit."""
-    layout = run.layout
+    layout = run.conversation.layout
     opening = [f"The job: {run.job.prompt[: max_chars // 5]}"]
     if layout and layout.summary:
         opening.append(f"Notes on earlier rounds, to be kept in yours:\n{layout.summary}")

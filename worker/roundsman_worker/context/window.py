@@ -3,10 +3,13 @@
 Each message depends only on the layout, so between compactions a request grows only at its end.
 """
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from roundsman.core.log import Compacted
 from roundsman.core.log.transcript import (
+    AttachmentInfo,
+    File,
     Message,
     Text,
     Thinking,
@@ -15,8 +18,9 @@ from roundsman.core.log.transcript import (
     Turn,
     UserText,
 )
+from roundsman.core.state.conversation import TurnState
 from roundsman.core.state.ledger import ActionState
-from roundsman.core.state.run import Run, TurnState
+from roundsman.core.state.run import Run
 from roundsman.core.values import as_text
 from roundsman.runtime.scrubbing import Scrubber
 from roundsman_worker.models.history import without_thinking
@@ -25,6 +29,10 @@ WHOLE = Compacted(level=0, page_chars=0)
 MESSAGE_CHARS = 12
 """Roles and separators, as the tokens that they take."""
 NOT_WORTH_CLEARING_CHARS = 120
+
+
+RenderedTurns = dict[tuple[int, bool, bool], tuple[Turn, int, int]]
+"""A cache: each turn as it is sent, with its size in characters and in bytes."""
 
 
 @dataclass
@@ -43,9 +51,17 @@ class Window:
             message = message.model_copy(update={"text": text})
         self.add(message, len(text), len(text) if text.isascii() else len(text.encode()))
 
+    def attach(self, attachments: Sequence[AttachmentInfo], contents: Mapping[str, str]) -> None:
+        """Add the job's files to its prompt."""
+        files = tuple(
+            File(name=each.name, media_type=each.media_type, base64=contents[each.digest])
+            for each in attachments
+        )
+        self.messages[0] = self.messages[0].model_copy(update={"files": files})
+
 
 @dataclass(frozen=True)
-class Viewer:
+class WindowRenderer:
     run: Run
     scrubber: Scrubber
     """What people wrote came through a client, which may not know this worker's secrets."""
@@ -53,18 +69,19 @@ class Viewer:
     """The name of the tool that pointers refer to."""
     binds_thinking: bool
     """The provider refuses thinking once anything before it has changed."""
+    rendered: RenderedTurns
 
-    def see(self, layout: Compacted, edited_through: int) -> Window:
+    def render(self, layout: Compacted, edited_through: int) -> Window:
         """`edited_through` is the last round whose request no longer begins this one."""
         run, window = self.run, Window()
-        start = run.steps[layout.kept_from - 1].place if layout.kept_from else 1
-        self._add_said(window, run.timeline[0])
+        start = run.conversation.turns[layout.kept_from - 1].index if layout.kept_from else 1
+        self._add_said(window, run.conversation.timeline[0])
         if layout.note:
             notes = f"\nYour notes on them:\n{layout.summary}" if layout.summary else ""
             self._add_said(window, UserText(text=layout.note + notes))
-        if 0 < run.last_request_place < start:
-            self._add_said(window, run.timeline[run.last_request_place])
-        for item in run.timeline[start:]:
+        if 0 < run.conversation.last_message_index < start:
+            self._add_said(window, run.conversation.timeline[run.conversation.last_message_index])
+        for item in run.conversation.timeline[start:]:
             if isinstance(item, TurnState):
                 self._add_step(window, item, layout, stale=item.round <= edited_through)
             else:
@@ -77,14 +94,16 @@ class Viewer:
 
     def _add_step(self, window: Window, step: TurnState, layout: Compacted, stale: bool) -> None:
         forget = step.round < layout.thinking_from or (stale and self.binds_thinking)
-        if (stale, forget) not in step.seen_as:
+        if (key := (step.round, stale, forget)) not in self.rendered:
             turn = without_thinking(step.turn) if forget else step.turn
             turn = turn.model_copy(update={"response_id": None}) if stale else turn
-            step.seen_as[stale, forget] = turn, *_size_of(turn)
-        window.add(*step.seen_as[stale, forget])
+            self.rendered[key] = turn, *_size_of(turn)
+        window.add(*self.rendered[key])
         for action in step.actions:
-            assert action.told is not None
-            window.add_text(action.told, self._result(action, action.told.text, layout))
+            assert action.tool_result is not None
+            window.add_text(
+                action.tool_result, self._result(action, action.tool_result.text, layout)
+            )
 
     def _result(self, action: ActionState, text: str, layout: Compacted) -> str:
         read_back = f'{self.recall}(id="{action.id}"'

@@ -1,4 +1,4 @@
-"""A worker's moving parts: the event loop, its workplace, the heartbeat and the monitor."""
+"""A worker's moving parts: the event loop, the rounds' context, the heartbeat and the monitor."""
 
 import asyncio
 import threading
@@ -22,8 +22,8 @@ from roundsman_worker.process import open_files
 from roundsman_worker.process.identity import new_worker_name
 from roundsman_worker.process.lifetime import Lifetime
 from roundsman_worker.process.watchdog import Watchdog
-from roundsman_worker.round.context import OUTAGE_PAUSE_S, WorkerContext
-from roundsman_worker.round.heartbeat import MAX_RENEWAL_GAP_S, Leases
+from roundsman_worker.round.context import STORE_RETRY_S, WorkerContext
+from roundsman_worker.round.heartbeat import Leases
 from roundsman_worker.round.snapshots import Snapshots
 from roundsman_worker.sealing import Sealer
 from roundsman_worker.tools.threads import Threads
@@ -42,6 +42,7 @@ RECOVERY_S = 5
 EXIT_PATIENCE_S = 5
 """After the drain, for lifespans to be left and for the interpreter to exit."""
 RENEWALS_PER_LEASE = 4
+MAX_RENEWAL_GAP_S = 1.5
 
 logger = get_logger(__name__)
 
@@ -54,7 +55,7 @@ class Service:
     def __init__(
         self,
         settings: Settings,
-        roster: AgentRegistry,
+        agents: AgentRegistry,
         lifetime: Lifetime,
         *,
         slots: int,
@@ -62,11 +63,11 @@ class Service:
         stop_consuming: Callable[[], None],
     ) -> None:
         self._settings = settings
-        self._roster = roster
+        self._agents = agents
         self._lifetime = lifetime
         self._slots, self._thread_limit = slots, threads
         self._stop_consuming = stop_consuming
-        self._leases = Leases(new_worker_name(), settings.lease_ms, roster.queues, roster.manifests)
+        self._leases = Leases(new_worker_name(), settings.lease_ms, agents.queues, agents.manifests)
         self._gap_s = min(settings.lease_s / RENEWALS_PER_LEASE, MAX_RENEWAL_GAP_S)
         self._watchdog = Watchdog(settings, self._leases.worker, self._gap_s)
         self.shortage: str | None = None
@@ -114,7 +115,7 @@ class Service:
             self._watchdog.pulse()
             logger.info(
                 "worker ready",
-                agents=",".join(self.worker.roster),
+                agents=",".join(self.worker.agents),
                 slots=self._slots,
                 threads=self._thread_limit,
                 watchdog=self._watchdog.pid,
@@ -164,18 +165,18 @@ class Service:
             stack.push_async_callback(store.close)
             stack.push_async_callback(providers.close)
             await store.server.check()
-            roster, scrubber = self._roster, self._roster.scrubber
-            for served in roster.values():
-                for model in [] if served.tools_only else served.models:
+            agents, scrubber = self._agents, self._agents.scrubber
+            for agent in agents.values():
+                for model in [] if agent.tools_only else agent.models:
                     providers.prepare(model)
-                await stack.enter_async_context(served.alive(store, scrubber))
+                await stack.enter_async_context(agent.running(store, scrubber))
             sender = Sender(self._settings)
             stack.callback(sender.close)
             asker = open_files.ProviderWithReserve(providers)
-            self.worker = WorkerContext(store, roster, asker, self._leases, scrubber, sender.send)
+            self.worker = WorkerContext(store, agents, asker, self._leases, scrubber, sender.send)
             self.worker.snapshots = Snapshots.of(self._settings)
-            self.worker.sealer = await Sealer.joining(store, self._settings, roster)
-            await self._leases.offer(store)
+            self.worker.sealer = await Sealer.joining(store, self._settings)
+            await self._leases.register(store)
             yield
             with suppress(StoreUnavailable):
                 await store.fleet.leave(self._leases.worker)
@@ -194,17 +195,16 @@ class Service:
             try:
                 if now >= renew_at:
                     slots = self._slots if self._has_room() else 0
-                    is_broker = self._settings.broker_url in (None, self._settings.redis_url)
-                    finish(self._leases.renew(store, slots, is_broker=is_broker))
+                    finish(self._leases.renew(store, slots))
                     self._store_seen = now
                     renew_at = now + self._gap_s
-                if finish(store.fleet.await_nudge(self._leases.worker, renew_at - now)):
+                if finish(store.fleet.await_cancel(self._leases.worker, renew_at - now)):
                     renew_at = 0  # the renewal says which run was cancelled
             except Exception as error:
                 if self._store_seen != NEVER:
                     logger.warning("heartbeat failed", error=str(error))
                 self._store_seen, renew_at = NEVER, 0
-                time.sleep(OUTAGE_PAUSE_S)
+                time.sleep(STORE_RETRY_S)
 
     def _monitor(self) -> None:
         """Looks for what only a new process can cure, and ends this one when its time is up."""

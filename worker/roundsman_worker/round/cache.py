@@ -1,51 +1,50 @@
-"""Runs that this worker has seen lately, so that a round reads only what is new in its log."""
+"""The runs that this worker has had lately, so that a round reads only what is new in a log."""
 
-import asyncio
 from collections import OrderedDict
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
-from roundsman.store.journal import Replica
-from roundsman.store.runs.header import RunHeader
+from roundsman.store.runs.journal import LoadedRun
+from roundsman_worker.context.window import RenderedTurns
 
 MAX_RUNS = 10_000
 MAX_BYTES = 64_000_000
 
 
-class Kept(NamedTuple):
-    replica: Replica
-    at_ms: int
-    quiet_lease: RunHeader | None
-    """Its last round's, if a turn comes next and there was no news for it."""
+@dataclass
+class CachedRun:
+    """A run, and what the worker has worked out for it. All of it can be rebuilt from the store."""
+
+    loaded: LoadedRun
+    files: dict[str, str] = field(default_factory=dict)
+    rendered_turns: RenderedTurns = field(default_factory=dict)
+
+    @property
+    def size(self) -> int:
+        return self.loaded.size + sum(map(len, self.files.values()))
 
 
-class Replicas:
-    """A round that fails never gives its replica back, so none is ahead of the store."""
+class RunCache:
+    """A round takes its run out, and puts it back only after its last commit.
+
+    So no run in the cache is ahead of the store.
+    """
 
     def __init__(self) -> None:
-        self._kept: OrderedDict[str, Kept] = OrderedDict()
+        self._runs: OrderedDict[str, CachedRun] = OrderedDict()
         self._bytes = 0
-        self.on_their_way: dict[str, asyncio.Event] = {}
-        """Runs whose round is making its last write. Their next message may outrun its reply."""
 
-    async def peek(self, run_id: str) -> Kept | None:
-        if arrival := self.on_their_way.get(run_id):
-            await arrival.wait()
-        return self._kept.get(run_id)
+    def version_of(self, run_id: str) -> int:
+        """The version from which the worker needs the run's records."""
+        return cached.loaded.run.version if (cached := self._runs.get(run_id)) else 1
 
-    def take(self, run_id: str) -> Replica | None:
-        if (kept := self._kept.pop(run_id, None)) is None:
-            return None
-        self._bytes -= _size(kept.replica)
-        return kept.replica
+    def take(self, run_id: str) -> CachedRun | None:
+        if cached := self._runs.pop(run_id, None):
+            self._bytes -= cached.size
+        return cached
 
-    def keep(self, kept: Kept) -> None:
-        run = kept.replica.run
-        self.take(run.id)
-        self._kept[run.id] = kept
-        self._bytes += _size(kept.replica)
-        while len(self._kept) > MAX_RUNS or (self._bytes > MAX_BYTES and len(self._kept) > 1):
-            self.take(next(iter(self._kept)))
-
-
-def _size(replica: Replica) -> int:
-    return replica.chars + sum(map(len, replica.run.files.values()))
+    def put(self, cached: CachedRun) -> None:
+        self.take(cached.loaded.run.id)
+        self._runs[cached.loaded.run.id] = cached
+        self._bytes += cached.size
+        while len(self._runs) > MAX_RUNS or (self._bytes > MAX_BYTES and len(self._runs) > 1):
+            self.take(next(iter(self._runs)))

@@ -1,33 +1,66 @@
-"""All that a round depends on. Nothing here knows of Celery, so tests run the real round."""
+"""What a round works with. Nothing here knows of Celery, so tests run the real round."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from roundsman.authoring.tools import Tool
+from roundsman.authoring.tools import ToolContext
+from roundsman.core import log
 from roundsman.core.errors import StoreUnavailable
 from roundsman.core.log.states import Live
+from roundsman.core.rules import endings
+from roundsman.core.rules.effects import backoff_ms
 from roundsman.core.state.ledger import ActionState
-from roundsman.core.views.run_view import RunView
-from roundsman.runtime.scrubbing import Scrubber, texts_of
-from roundsman.store.journal import Fenced, Journal, Write
-from roundsman.store.runs.header import Place, RoundMessage
+from roundsman.runtime.scrubbing import Scrubber
+from roundsman.store.header import Place
+from roundsman.store.runs.journal import Commit, Committed, Fenced, Journal
+from roundsman.store.schedule import RoundMessage
 from roundsman.store.store import Store
 from roundsman_worker.agents import LoadedAgent
 from roundsman_worker.models.contract import Provider
 from roundsman_worker.process.identity import is_known_dead
-from roundsman_worker.round.cache import Replicas
+from roundsman_worker.round.cache import CachedRun, RunCache
 from roundsman_worker.round.heartbeat import Lease, Leases
-from roundsman_worker.round.resume import Quarantine
+from roundsman_worker.round.quarantine import Quarantine
 from roundsman_worker.round.snapshots import Snapshots
-from roundsman_worker.sealing import Hidden, Sealer
-from roundsman_worker.tools.toolset import InternalToolContext, Toolbox
+from roundsman_worker.scope import RunScope
+from roundsman_worker.sealing import Sealer
+from roundsman_worker.tools.toolset import InternalToolContext
 
 T = TypeVar("T")
 
-OUTAGE_PAUSE_S = 0.25
+STORE_RETRY_S = 0.25
 MAX_LEASE_CHECKS = 3
+MAX_POLL_DOUBLINGS = 3
+
+
+@dataclass(eq=False, kw_only=True)
+class Halt(Exception):
+    """Ends a step, and the steps after it. With no field set, the next round follows at once."""
+
+    stop: log.Stop | None = None
+    """The run is to end."""
+    until_ms: int = 0
+    """The run is to wait until then, with no slot."""
+    queue: str | None = None
+    """The run's next round is for the workers of that queue."""
+    for_children: bool = False
+    """The run is to wait for its sub-agents."""
+
+
+def halt_on(stop: log.Stop | None) -> None:
+    if stop:
+        raise Halt(stop=stop)
+
+
+async def retry_store(request: Callable[[], Awaitable[T]]) -> T:
+    """Repeat a request until the store is back. It must be safe to repeat."""
+    while True:
+        try:
+            return await request()
+        except StoreUnavailable:
+            await asyncio.sleep(STORE_RETRY_S)
 
 
 @dataclass
@@ -35,7 +68,7 @@ class WorkerContext:
     """What the rounds of one worker share."""
 
     store: Store
-    roster: Mapping[str, LoadedAgent]
+    agents: Mapping[str, LoadedAgent]
     providers: Provider
     leases: Leases
     scrubber: Scrubber
@@ -44,12 +77,10 @@ class WorkerContext:
     sealer: Sealer = field(default_factory=Sealer)
     snapshots: Snapshots | None = None
     draining: bool = False
+    cache: RunCache = field(default_factory=RunCache)
     quarantine: Quarantine = field(default_factory=Quarantine)
     tasks: set[asyncio.Task[Any]] = field(default_factory=set)
-    """What a drain waits for."""
-
-    def __post_init__(self) -> None:
-        self.replicas = Replicas()
+    """The work that a drain waits for."""
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)
@@ -58,136 +89,121 @@ class WorkerContext:
         return task
 
 
-async def retry_store(step: Callable[[], Awaitable[T]]) -> T:
-    """Repeat a step that is safe to repeat until the store is back. Its answer is worth keeping."""
-    while True:
-        try:
-            return await step()
-        except StoreUnavailable:
-            await asyncio.sleep(OUTAGE_PAUSE_S)
-
-
-class Round:
+class Round(RunScope):
     """One leased run, and the means to write to it."""
 
-    def __init__(
-        self, place: WorkerContext, served: LoadedAgent, lease: Lease, journal: Journal
-    ) -> None:
-        self.place = place
-        self.served = served
-        self.lease = lease
-        self.journal = journal
-        self.run = journal.run
-        self.add = journal.add
-        self.scrubber = place.scrubber
+    def __init__(self, worker: WorkerContext, lease: Lease, cached: CachedRun) -> None:
+        agent = worker.agents[lease.header.agent]
+        super().__init__(cached.loaded.run, agent, worker.sealer, worker.scrubber)
+        self.worker, self.store, self.lease, self.cached = worker, worker.store, lease, cached
+        self.journal = Journal(worker.store, cached.loaded, lease.token)
+        self.add = self.journal.add
         self.began_ms = self.now_ms
-        self.if_unsaved: Callable[[], None] | None = None
-        """Called if the round fails before its next save, to tell what became of a write."""
-        self.storing_result = asyncio.Lock()
-        self._writing = asyncio.Lock()
-        if self.run.sealed or self.run.secrets:
-            self.learn_secrets(map(place.sealer.open, self.run.sealed[self.run.unsealed :]))
-            self.run.unsealed = len(self.run.sealed)
+        self.halted = Halt()
+        self.unrecorded: log.LateResult | None = None
+        """What became of a write, to be stored apart if the round fails before its next commit."""
+        self.storing_large_result = asyncio.Lock()
+        self._committing = asyncio.Lock()
 
     @property
     def now_ms(self) -> int:
-        return self.place.store.clock.now_ms()
+        return self.store.clock.now_ms()
 
     @property
     def seconds_left(self) -> float:
-        assert self.run.deadline_ms is not None, "the run's clock starts before its first call"
-        return self.place.store.clock.seconds_until(self.run.deadline_ms)
+        deadline_ms = self.run.budget.deadline_ms
+        assert deadline_ms is not None, "the run's clock starts before its first call"
+        return self.store.clock.seconds_until(deadline_ms)
 
     @property
     def may_begin_calls(self) -> bool:
-        return not (self.lease.interrupt.done() or self.place.draining)
-
-    def learn_secrets(self, arguments: Iterable[Hidden]) -> None:
-        values = [value for hidden in arguments for value in hidden.values()]
-        self.run.secrets.update(texts_of(values))
-        self.scrubber = self.scrubber.knowing(self.run.secrets)
+        return not (self.lease.interrupt.done() or self.worker.draining)
 
     @property
-    def tools(self) -> Mapping[str, Tool[..., Any]]:
-        return self.served.toolbox(self.run.listings, recalling=True).tools
+    def may_go_on(self) -> bool:
+        return self.may_begin_calls and endings.due_stop(self.run) is None
 
-    def toolbox(self, *, recalling: bool) -> Toolbox:
-        """The model is shown the recall tool only once there is something to recall."""
-        return self.served.toolbox(self.run.listings, recalling=recalling)
+    def halt(self, halt: Halt) -> None:
+        self.halted = halt
+        if halt.stop and self.run.stop is None:
+            self.add(halt.stop)
 
-    async def hear(self) -> None:
-        """Take in the messages that wait. Those sent after a cancel are left, to reopen the run."""
-        runs, run = self.place.store.runs, self.run
-        inbox = await retry_store(lambda: runs.inbox(run.id, len(run.messages)))
+    def poll_later(self, queue: str | None = None) -> Halt:
+        """A short wait for what other runs or processes hold up. It grows to two seconds."""
+        waits = min(self.run.streaks.waits + 1, MAX_POLL_DOUBLINGS)
+        pause_ms = backoff_ms(waits, f"{self.run.id}/{self.run.version}")
+        return Halt(until_ms=self.now_ms + pause_ms, queue=queue)
+
+    def change_state(self, target: Live, why: str) -> None:
+        if self.run.state != target:
+            self.add(self.run.changed_to(target, why))
+
+    async def read_inbox(self) -> None:
+        """Add the messages that wait. Those sent after a cancel are left, to reopen the run."""
+        inbox = await retry_store(self.journal.read_inbox)
         self.lease.note(inbox.cancelled_by)
-        self.add(*inbox.before_cancel)
+        self.add(*inbox.messages)
 
-    def view(self) -> RunView:
-        return RunView(self.run)
+    def tool_context(self, action: ActionState) -> ToolContext:
+        return ToolContext(**self._context_fields(action))
 
-    def facts(self, action: ActionState | None) -> dict[str, Any]:
-        """The fields of a tool's context."""
+    def internal_context(self, action: ActionState | None = None) -> InternalToolContext:
+        fields = self._context_fields(action)
+        return InternalToolContext(**fields, run=self.run, store=self.store, scrubber=self.scrubber)
+
+    def keep_late_result(self, late: log.LateResult) -> None:
+        self.worker.spawn(retry_store(lambda: self.store.runs.keep_late_result(self.run.id, late)))
+
+    async def commit(self) -> None:
+        """Store what was added, and keep the lease. Raises `Fenced` if the lease is lost."""
+        async with self._committing:
+            # The commit of a read that ran beside this one may have taken these entries along.
+            if self.journal.has_uncommitted or self.lease.lost:
+                await self._send(self.journal.prepare("leased"))
+                self.unrecorded = None
+
+    async def commit_and_release(
+        self, place: Place, due_ms: int | None = None, queue: str | None = None
+    ) -> Committed:
+        committed = await self._send(self.journal.prepare(place, due_ms, queue))
+        self.unrecorded = None
+        self.worker.cache.put(replace(self.cached, loaded=self.journal.loaded))
+        return committed
+
+    async def confirm_lease(self) -> bool:
+        """Whether the lease was still good a moment ago. If the store is too slow to say, no."""
+        async with self._committing:
+            for _ in range(MAX_LEASE_CHECKS):
+                if not self._is_confirmed():
+                    await self._send(self.journal.prepare("leased"))
+            return self._is_confirmed()
+
+    def _is_confirmed(self) -> bool:
+        age_s = asyncio.get_running_loop().time() - self.lease.confirmed_at
+        return age_s < self.worker.leases.lease_ms / 2000
+
+    async def _send(self, commit: Commit) -> Committed:
+        lease, sent_at = self.lease, asyncio.get_running_loop().time()
+        try:
+            if lease.lost:
+                raise Fenced(self.run.id)
+            committed = await retry_store(lambda: self.journal.send(commit))
+        except Fenced:
+            lease.note(lost=True)
+            raise
+        lease.note(committed.cancelled_by)
+        lease.confirmed_at, lease.holds_room = sent_at, committed.holds_room
+        self.worker.leases.memory = committed.memory
+        return committed
+
+    def _context_fields(self, action: ActionState | None) -> dict[str, Any]:
         view = self.view()
         return {
             "idempotency_key": action.idempotency_key if action else self.run.id,
             "attempt": action.attempts if action else 1,
             "run_id": self.run.id,
             "tenant": self.run.job.tenant,
-            "deps": self.served.deps,
+            "deps": self.agent.deps,
             "data": view.data,
             "read_actions": lambda: view.actions,
         }
-
-    def inside(self, action: ActionState | None = None) -> InternalToolContext:
-        store = self.place.store
-        return InternalToolContext(
-            **self.facts(action), run=self.run, store=store, scrubber=self.scrubber
-        )
-
-    async def ask_hands(self, question: Callable[[InternalToolContext], Awaitable[T]]) -> T:
-        return await retry_store(lambda: question(self.inside()))
-
-    def move(self, target: Live, why: str) -> None:
-        if self.run.state != target:
-            self.add(self.run.moved(target, why))
-
-    async def save(self) -> None:
-        """Raises `Fenced` if the run is no longer this worker's."""
-        async with self._writing:
-            # A neighbouring read's commit may have taken these entries along.
-            if self.journal.has_unwritten or self.lease.lost:
-                await self._commit(self.journal.seal("leased"))
-                self.if_unsaved = None
-
-    async def release(
-        self, place: Place, due_ms: int | None = None, queue: str | None = None
-    ) -> bool:
-        """Save, and give up the lease. Return whether its next message is ours to send."""
-        must_send = await self._commit(self.journal.seal(place, due_ms, queue))
-        self.if_unsaved = None
-        return must_send
-
-    async def confirm_lease(self) -> bool:
-        """Whether the lease was still good a moment ago. If the store is too slow to say, no."""
-        loop, stale_s = asyncio.get_running_loop(), self.place.leases.lease_ms / 2000
-        async with self._writing:
-            for _ in range(MAX_LEASE_CHECKS):
-                if loop.time() - self.lease.confirmed_at < stale_s:
-                    break
-                await self._commit(self.journal.seal("leased"))
-            return loop.time() - self.lease.confirmed_at < stale_s
-
-    async def _commit(self, write: Write) -> bool:
-        lease, sent_at = self.lease, asyncio.get_running_loop().time()
-        try:
-            if lease.lost:
-                raise Fenced(self.run.id)
-            committed = await retry_store(lambda: self.journal.send(write))
-        except Fenced:
-            lease.note(lost=True)
-            raise
-        lease.note(committed.cancelled_by)
-        lease.has_committed, lease.has_mail = True, committed.has_mail
-        lease.confirmed_at, lease.holds_room = sent_at, committed.holds_room
-        self.place.leases.room = committed.room
-        return committed.must_send

@@ -1,83 +1,59 @@
 """Lease: become the one worker that may write a run, and catch up with its log."""
 
-import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import replace
 
 from roundsman.core.values import FORMAT
-from roundsman.store.journal import Fenced, Journal, Replica, read_run
-from roundsman.store.runs.header import RoundMessage
-from roundsman_worker.round.cache import Kept
+from roundsman.store.header import RunHeader
+from roundsman.store.runs import LogItem
+from roundsman.store.runs.journal import Fenced, read_run
+from roundsman_worker.round.cache import CachedRun
 from roundsman_worker.round.context import Round, WorkerContext, retry_store
-from roundsman_worker.round.heartbeat import FRESH_MS, Lease
+from roundsman_worker.round.heartbeat import Lease
+from roundsman_worker.round.spans import round_span
 
 
-def presume_lease(worker: WorkerContext, kept: Kept, version: int) -> Round | None:
-    """A run that has just left this worker needs no asking: its first write takes the lease.
-
-    That write is fenced out if anything has happened to the run, and no call is made before it.
-    """
-    (run, op, _), leases, store = kept.replica, worker.leases, worker.store
-    waited_ms = store.clock.now_ms() - kept.at_ms
-    if not (kept.quiet_lease and run.version == version and waited_ms < FRESH_MS):
-        return None
-    if worker.draining or not leases.may_presume:
-        return None
-    worker.replicas.take(run.id)
-    lease = Lease(store.schedule.presume(kept.quiet_lease, version, op, waited_ms))
-    round = _round(worker, lease, kept.replica)
-    leases.held[lease.token] = lease
-    return round
+class NotLeased(Exception):
+    """The round's message was late or doubled, or the run is not for this worker."""
 
 
-async def ask_for_lease(
-    worker: WorkerContext, run_id: str, version: int, kept: Kept | None, *, may_presume: bool
-) -> Round | None:
-    """None if the message was late or doubled, or the run is not for this worker."""
-    store, leases = worker.store, worker.leases
-    known_version = kept.replica.run.version if kept else 1
-    fresh_ms = FRESH_MS if may_presume else 0
-    granted = await store.schedule.lease(run_id, version, leases.lessee, known_version, fresh_ms)
-    if granted is None:
-        return None
-    header, lines = granted
-    if header.agent not in worker.roster or header.format > FORMAT or worker.draining:
-        await store.schedule.put_back(header)
-        return None
+@asynccontextmanager
+async def lease(worker: WorkerContext, run_id: str, version: int) -> AsyncIterator[Round]:
+    """Hold the lease for one round. Meanwhile the worker's heartbeat renews it."""
+    leases, known_version = worker.leases, worker.cache.version_of(run_id)
+    leased = await worker.store.schedule.lease(
+        run_id, version, leases.worker, leases.lease_ms, known_version
+    )
+    if (header := leased.header) is None:
+        raise NotLeased
+    if header.agent not in worker.agents or header.format > FORMAT or worker.draining:
+        await worker.store.schedule.put_back(header)
+        raise NotLeased
 
-    lease, known = Lease(header), worker.replicas.take(run_id)
-    leases.held[lease.token] = lease
+    held, round = Lease(header), None
+    leases.held[held.token] = held
     try:
-        if known_version != (known.run.version if known else 1):
-            lines = []
-        replica = await retry_store(lambda: read_run(store, run_id, known, lines))
-        if replica.run.version != header.version:  # taken over while it was being read
-            raise Fenced(run_id)
-        return _round(worker, lease, replica)
-    except BaseException:
-        del leases.held[lease.token]
-        raise
-
-
-def _round(worker: WorkerContext, lease: Lease, replica: Replica) -> Round:
-    taker = worker.leases.lessee if lease.header.is_presumed else None
-    journal = Journal(worker.store, replica, lease.token, taker)
-    return Round(worker, worker.roster[lease.header.agent], lease, journal)
-
-
-async def pass_on(round: Round) -> None:
-    """Give up the lease, and have the run's next round sent at once if it may keep its slot."""
-    worker, run, lease = round.worker, round.run, round.lease
-    home, arrival = round.served.agent.queue, asyncio.Event()
-    at_home = lease.header.queue == home
-    worker.replicas.on_their_way[run.id] = arrival
-    try:
-        must_send = await round.release("sent" if at_home else "queued", queue=home)
-        is_quiet = at_home and not (
-            lease.cancelled_by or lease.has_mail or lease.header.shares_money
-        )
-        quiet_lease = lease.header if is_quiet and run.needs_turn else None
-        worker.replicas.keep(Kept(round.journal.replica, round.now_ms, quiet_lease))
+        round = Round(worker, held, await _catch_up(worker, header, leased.records))
+        with round_span(round.run):
+            yield round
     finally:
-        worker.replicas.on_their_way.pop(run.id, None)
-        arrival.set()
-    if must_send:
-        worker.send(RoundMessage(run.id, run.version, home))
+        del leases.held[held.token]
+        worker.quarantine.leave(held.token)
+        if round and round.unrecorded:
+            round.keep_late_result(round.unrecorded)
+    if worker.snapshots:
+        await worker.snapshots.after_round(round.run)
+
+
+async def _catch_up(
+    worker: WorkerContext, header: RunHeader, records: Sequence[LogItem]
+) -> CachedRun:
+    cached = worker.cache.take(header.id)
+    known = cached.loaded if cached else None
+    loaded = await retry_store(lambda: read_run(worker.store, header.id, known, records))
+    if loaded.run.version != header.version:  # it was taken over while it was being read
+        raise Fenced(header.id)
+    if cached and loaded.run is cached.loaded.run:
+        return replace(cached, loaded=loaded)
+    return CachedRun(loaded)

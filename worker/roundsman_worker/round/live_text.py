@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from roundsman.core.log import Deltas
 from roundsman.core.values import encodable
+from roundsman.core.views.metrics import observed
 from roundsman_worker.models.contract import DeltaKind
 from roundsman_worker.round.context import Round, retry_store
 
@@ -20,7 +21,7 @@ class LiveText:
         self._position = 0
         self._asked_ms: int | None = round.now_ms
         # Text may quote a secret argument, which is known for one only once its call has come.
-        self._withheld = round.served.has_secret_arguments
+        self._withheld = round.agent.has_secret_arguments
 
     def add(self, kind: DeltaKind, text: str) -> None:
         if self._closed.is_set() or not text:
@@ -32,19 +33,19 @@ class LiveText:
         if self._writer is None and not self._withheld:
             self._writer = asyncio.create_task(self._write_until_closed())
 
-    async def close(self, *, tidied: bool) -> None:
+    async def close(self, *, is_whole: bool) -> None:
         self._closed.set()
-        if tidied:
+        if is_whole:
             self._time_first_token()  # a reply that is all calls has no text before it is whole
         if self._writer:
             await self._writer
-        elif tidied:
+        elif is_whole:
             await self._write(last=True)
 
     def _time_first_token(self) -> None:
         if self._asked_ms is not None:
             round, asked_ms, self._asked_ms = self._round, self._asked_ms, None
-            round.journal.time("first_token", round.run.job.agent, round.now_ms - asked_ms)
+            round.journal.count(observed("first_token", round.agent.name, round.now_ms - asked_ms))
 
     async def _write_until_closed(self) -> None:
         while not self._closed.is_set():
@@ -63,7 +64,6 @@ class LiveText:
             if held := scrubber.unsettled_tail(text):
                 pieces[-1], self._pending = (kind, text[:-held]), [(kind, [text[-held:]])]
         if pieces := [piece for piece in pieces if piece[1]]:
-            await self._round.save()  # so that a takeover knows to reset this text
             self._position += 1
             deltas = Deltas(pieces=tuple(pieces))
-            await retry_store(lambda: self._round.journal.stream(self._position, deltas))
+            await retry_store(lambda: self._round.journal.append_live_text(self._position, deltas))

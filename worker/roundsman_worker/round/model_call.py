@@ -1,234 +1,226 @@
-"""The one path of every model call: held and recorded before it is sent, and settled after."""
+"""The one path of every model call: choose a model, hold the worst case, ask, and settle."""
 
 import asyncio
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Literal
 
-from roundsman.authoring.scripted import Scripted
+from roundsman.authoring.harness import Ask
 from roundsman.core import log
-from roundsman.core.log.transcript import Turn, Usage
-from roundsman.core.model import SCRIPTED, Model
+from roundsman.core.model import SCRIPT, Model
 from roundsman.core.rules import effects, endings, holds
-from roundsman.core.state.conversation import Estimate
 from roundsman.core.values import digest, encodable
-from roundsman.store.runs.header import Gate
-from roundsman_worker.context.request import Question
+from roundsman.store.breakers import BreakerState
+from roundsman_worker.context.compaction import Summarise
+from roundsman_worker.context.request import Prompt, PromptBuilder
 from roundsman_worker.models import pricing
 from roundsman_worker.models.contract import ModelError, Reply, Request
+from roundsman_worker.models.scripted import ScriptedProvider
 from roundsman_worker.models.secrets import credential_id
-from roundsman_worker.round.context import Round, retry_store
+from roundsman_worker.round.context import Halt, Round, halt_on, retry_store
 from roundsman_worker.round.live_text import LiveText
-from roundsman_worker.round.reserve import Granted, reserve_shared
-from roundsman_worker.round.spans import chat_span, note_answer
-from roundsman_worker.round.validate import Wait
-from roundsman_worker.secret_arguments import tidy
+from roundsman_worker.round.reserve import reserve_shared
+from roundsman_worker.round.spans import chat_span, note_reply
+from roundsman_worker.secret_arguments import sanitize
 from roundsman_worker.tools.calling import first_of
 
 FAILURES_TO_RULE_OUT = 10
-"""In a row, with the breaker closed: the model answers other runs, but never this request."""
+"""So many in a row, with the breaker closed, mean that the model never answers this request."""
 
 
-@dataclass(slots=True)
-class Answer:
-    turn: Turn
-    bill: log.Bill
-    stop: log.Stop | None
-    """Set if it was cut off by a cap that money had shrunk."""
+async def ask_model(round: Round, ask: Ask) -> None:
+    """Add the model's turn. If there must first be a summary, that is all that this round gets."""
+    call = await _choose_model(round)
+    prompt = await _build_prompt(round, call.model)
+    request, cap_of = await call.hold(prompt)
+    await round.commit()
+    reply = await call.send(prompt, request)
+    bill = _bill(call.model, request, reply)
 
-
-async def ask_model(
-    round: Round, model: Model, question: Question
-) -> Answer | Wait | log.Stop | None:
-    """The caller logs an answer, which settles its hold. None if the run was interrupted."""
-    reserved = await _reserve(round, model, question)
-    if isinstance(reserved, Wait | log.Stop):
-        return reserved
-    asked, cap_of = reserved
-    if wait := await _pace(round, model, asked):
-        return wait
-    round.move("deciding", "summarising" if question.summary else "asking the model")
-    round.add(asked)
-    await round.save()
-    if round.lease.interrupt.done():
-        round.add(log.ModelFailed(trouble="interrupted", message="never sent", cost_micros=0))
-        return None
-
-    provider = model.protocol.removesuffix("-chat")
-    with chat_span(provider, model.name, asked.max_output_tokens) as span:
-        reply = await _stream(round, model, question, asked.max_output_tokens)
-        note_answer(span, reply)
-    if isinstance(reply, ModelError):
-        return await _handle_failure(round, model, asked, reply)
-    if reply is None:
-        round.add(holds.lost_ask(asked, "the call was cut short"))
-        return None if round.lease.interrupt.done() else endings.timed_out(round.run)
-
-    await _report(round, model, "ok")
-    await _correct_pace(round, model, reply.usage)
-    bill = log.Bill(usage=asked.worst_case, counted=False, cost_micros=asked.hold_micros)
-    if usage := reply.usage:
-        cost = pricing.cost_micros(model, usage, reply.service_tier)
-        bill = log.Bill(usage=usage, counted=usage.input_tokens > 0, cost_micros=cost)
-    if reply.turn.finish == "cut" and asked.max_output_tokens < question.output_cap:
+    if plan := prompt.summary:
+        round.add(log.SummaryReceived(bill=bill))
+        summary = reply.turn.answer.strip()[: plan.max_chars]
+        if summary and reply.turn.finish != "refused":  # or else what code knows has to do
+            round.add(plan.layout.model_copy(update={"summary": summary}))
+        raise Halt
+    only = None if ask.tools is None else tuple(map(encodable, ask.tools))
+    number, draft = round.run.rounds + 1, not ask.final
+    round.add(log.ModelResponded(round=number, turn=reply.turn, bill=bill, only=only, draft=draft))
+    if reply.turn.finish == "cut" and request.max_output_tokens < prompt.output_cap:
         detail = "The reply was cut off, because the money left could buy no more of it."
-        return Answer(reply.turn, bill, holds.money_stop(detail, cap_of))
-    return Answer(reply.turn, bill, None)
+        round.add(holds.money_stop(detail, cap_of))
 
 
-async def _reserve(
-    round: Round, model: Model, question: Question
-) -> tuple[log.ModelRequested, str | None] | Wait | log.Stop:
-    """The hold, and whose cap shrank it if that is not the run's own."""
-    run = round.run
-    bound = run.meter.input_bound(model.origin, question.size, run.job.attachments)
-    quote = holds.Quote(bound, *pricing.dearest_rates(model, bound), question.output_cap)
-    if stop := holds.cannot_afford_ask(run, quote):
-        return stop
-    most = quote.micros(quote.cap_within(run.free_micros))
-    grant = await reserve_shared(round, "The next model call", quote.least_micros, most)
-    if not isinstance(grant, Granted):
-        return grant
-    output_cap = quote.cap_within(grant.micros)
-    asked = log.ModelRequested(
-        origin=model.origin,
-        size=question.size,
-        input_bound=bound,
-        max_output_tokens=output_cap,
-        hold_micros=quote.micros(output_cap),
-        summary=question.summary is not None,
-    )
-    return endings.out_of_time(run, round.now_ms) or (asked, grant.cap_of)
+class ModelCall:
+    def __init__(self, round: Round, model: Model) -> None:
+        self.model = model
+        self._round, self._breakers = round, round.store.breakers
+        self._credential = credential_id(model, round.sealer.pepper)
+        # A round that begins again, with its call not yet stored, counts once in a rate limit.
+        self._id = f"{round.run.id}/{round.lease.header.version}"
+
+    async def check_breaker(self) -> BreakerState:
+        lease = self._round.lease.header
+        return await retry_store(lambda: self._breakers.check(self.model, lease, self._credential))
+
+    async def hold(self, prompt: Prompt) -> tuple[log.ModelRequested, str | None]:
+        """Hold the call's worst-case cost. Also return whose shared cap shrank it, if any did."""
+        round, run = self._round, self._round.run
+        bound = run.budget.input_bound(self.model.origin, prompt.size, run.job.attachments)
+        bound = 0 if self.model is SCRIPT else bound  # a script reads no tokens
+        quote = holds.Quote(bound, *pricing.dearest_rates(self.model, bound), prompt.output_cap)
+        halt_on(holds.cannot_afford_request(run, quote))
+        most = quote.micros(quote.cap_within(run.budget.free_micros))
+        grant = await reserve_shared(round, "The next model call", quote.least_micros, most)
+        halt_on(endings.out_of_time(run, round.now_ms))
+
+        output_cap = quote.cap_within(grant.micros)
+        await self._pass_rate_limit(prompt, output_cap)
+        request = log.ModelRequested(
+            origin=self.model.origin,
+            size=prompt.size,
+            input_bound=bound,
+            max_output_tokens=output_cap,
+            hold_micros=quote.micros(output_cap),
+            summary=prompt.summary is not None,
+        )
+        round.change_state("deciding", "summarising" if prompt.summary else "asking the model")
+        round.add(request)
+        return request, grant.cap_of
+
+    async def send(self, prompt: Prompt, request: log.ModelRequested) -> Reply:
+        """Make the call. If it fails, settle its hold and halt."""
+        round = self._round
+        if round.lease.interrupt.done():
+            round.add(log.ModelFailed(trouble="interrupted", message="never sent"))
+            raise Halt
+        with chat_span(self.model, request.max_output_tokens) as span:
+            reply = await self._stream(prompt, request.max_output_tokens)
+            note_reply(span, reply)
+        if isinstance(reply, ModelError):
+            raise Halt(until_ms=round.now_ms + await self._record_failure(request, reply))
+        if reply is None:
+            round.add(holds.lost_request(request, "the call was cut short"))
+            raise Halt(stop=None if round.lease.interrupt.done() else endings.timed_out(round.run))
+        await self._report("ok")
+        if reply.usage and self.model.tokens_per_minute:
+            await self._count(reply.usage.input_tokens + reply.usage.output_tokens, is_final=True)
+        return reply
+
+    async def _stream(self, prompt: Prompt, output_cap: int) -> Reply | ModelError | None:
+        """None if a cancel, a lost lease or the run's deadline cut the call short."""
+        round, live, reply = self._round, LiveText(self._round), None
+        provider = ScriptedProvider(round) if self.model is SCRIPT else round.worker.providers
+        content = prompt.instructions, prompt.window.messages, prompt.tools
+        cache_key = None if prompt.summary else digest(round.run.id)  # no request repeats a summary
+        request = Request(self.model, *content, output_cap, cache_key=cache_key)
+        on_delta = (lambda kind, text: None) if prompt.summary else live.add
+        task = asyncio.create_task(provider.ask(request, on_delta))
+        try:
+            await first_of(task, round.lease.interrupt, round.seconds_left)
+            if task.done():
+                reply = replace(task.result(), turn=sanitize(round, task.result().turn))
+        except ModelError as error:
+            return error
+        finally:
+            task.cancel()
+            await live.close(is_whole=reply is not None)
+        return reply
+
+    async def _record_failure(self, request: log.ModelRequested, error: ModelError) -> int:
+        """Return how many milliseconds to wait before the next try."""
+        round, run, kind = self._round, self._round.run, error.trouble
+        usage, cost = (request.worst_case, request.hold_micros) if error.billed else (None, 0)
+        if error.usage:
+            usage, cost = error.usage, pricing.cost_micros(self.model, error.usage)
+        message = round.scrubber.text(encodable(str(error)))
+        round.add(log.ModelFailed(trouble=kind, message=message, usage=usage, cost_micros=cost))
+
+        if kind == "overflow" or (kind == "refused" and request.summary):
+            return 0  # the next request is built smaller
+        if kind in ("rate_limit", "unavailable"):
+            is_open, failures = await self._report(kind, error), run.streaks.failed_requests
+            if kind == "rate_limit" or is_open or failures == 1:
+                return 0  # any wait is the breaker's to impose, on the whole fleet
+            if failures < FAILURES_TO_RULE_OUT:
+                return effects.backoff_ms(failures - 1, run.id)
+        round.add(log.ModelRuledOut(origin=self.model.origin))
+        return 0
+
+    async def _report(
+        self, outcome: Literal["ok", "rate_limit", "unavailable"], error: ModelError | None = None
+    ) -> bool:
+        report = partial(self._breakers.report, self.model, self._round.lease.header, outcome)
+        retry_after_s = error.retry_after_s if error else None
+        return await retry_store(lambda: report(retry_after_s, self._credential))
+
+    async def _pass_rate_limit(self, prompt: Prompt, output_cap: int) -> None:
+        if self.model.requests_per_minute or self.model.tokens_per_minute:
+            estimate = self._round.run.conversation.estimates[self.model.origin]
+            tokens = int(prompt.size.chars / estimate.chars_per_token) + output_cap
+            if until_ms := await self._count(tokens):
+                raise Halt(until_ms=until_ms)
+
+    async def _count(self, tokens: int, *, is_final: bool = False) -> int:
+        count = partial(self._breakers.rate_limit, self.model, self._credential, self._id, tokens)
+        return await retry_store(lambda: count(is_final=is_final))
 
 
-async def _pace(round: Round, model: Model, asked: log.ModelRequested) -> Wait | None:
-    breakers = round.worker.store.breakers
-    if not (model.requests_per_minute or model.tokens_per_minute):
-        return None
-    per_token = round.run.estimates.get(model.origin, Estimate()).chars_per_token
-    tokens = int(asked.size.chars / per_token) + asked.max_output_tokens
-    credential, call = _credential(round, model), _name_of_call(round)
-    until_ms = await retry_store(lambda: breakers.pace(model, credential, call, tokens))
-    return Wait(until_ms) if until_ms else None
+async def _choose_model(round: Round) -> ModelCall:
+    """The first of the run's models that is not ruled out, and whose breaker is closed."""
+    run, open_breakers = round.run, []
+    for model in round.agent.models_for(run):
+        if model.origin not in run.streaks.ruled_out:
+            call = ModelCall(round, model)
+            breaker = await call.check_breaker()
+            if breaker.wait_until_ms is None:
+                return call
+            if not breaker.is_open:  # a rate limit passes, so it is no cause to fall back
+                raise Halt(until_ms=breaker.wait_until_ms)
+            open_breakers.append(breaker)
+    if open_breakers:
+        raise _wait_out_outage(round, open_breakers)
+    why = run.failures[-1].message if run.failures else "the agent has changed"
+    detail = f"No model can take this run: {why}"
+    raise Halt(stop=log.Stop(reason="fatal_error", detail=detail, source="model"))
 
 
-async def _correct_pace(round: Round, model: Model, usage: Usage | None) -> None:
-    if usage and model.tokens_per_minute:
-        breakers, used = round.worker.store.breakers, usage.input_tokens + usage.output_tokens
-        credential, call = _credential(round, model), _name_of_call(round)
-        await retry_store(lambda: breakers.correct_pace(model, credential, call, used))
-
-
-def _credential(round: Round, model: Model) -> str:
-    return credential_id(model, round.worker.sealer.pepper)
-
-
-def _name_of_call(round: Round) -> str:
-    """A round that begins again, with its call not yet stored, is counted once."""
-    return f"{round.run.id}/{round.lease.header.version}"
-
-
-async def _stream(
-    round: Round, model: Model, question: Question, output_cap: int
-) -> Reply | ModelError | None:
-    """None if a cancel, a lost lease or the run's deadline cut the call short."""
-    live, reply = LiveText(round), None
-    on_delta = live.add if question.summary is None else lambda kind, text: None
-    said = question.instructions, question.window.messages, question.tools
-    cache_key = None if question.summary else digest(round.run.id)  # no request repeats one
-    request = Request(model, *said, output_cap, cache_key=cache_key)
-    call = asyncio.create_task(round.worker.providers.ask(request, on_delta))
-    try:
-        await first_of(call, round.lease.interrupt, round.seconds_left)
-        if call.done():
-            reply = replace(call.result(), turn=tidy(round, call.result().turn))
-    except ModelError as error:
-        return error
-    finally:
-        call.cancel()
-        await live.close(tidied=reply is not None)
-    return reply
-
-
-async def _handle_failure(
-    round: Round, model: Model, asked: log.ModelRequested, error: ModelError
-) -> Wait:
-    run, trouble = round.run, error.trouble
-    message = round.scrubber.text(encodable(str(error)))
-    usage, cost = error.usage, 0
-    if usage:
-        cost = pricing.cost_micros(model, usage)
-    elif error.billed:
-        usage, cost = asked.worst_case, asked.hold_micros
-    round.add(log.ModelFailed(trouble=trouble, message=message, usage=usage, cost_micros=cost))
-
-    if trouble == "overflow" or (trouble == "refused" and asked.summary):
-        return Wait(round.now_ms)  # the next request is framed smaller
-    if trouble in ("rate_limit", "unavailable"):
-        breaker_open = await _report(round, model, trouble, error.retry_after_s)
-        failures = run.streaks.failed_asks
-        if trouble == "rate_limit" or breaker_open or failures == 1:
-            return Wait(round.now_ms)  # any wait is the gate's to impose, on the whole fleet
-        if failures < FAILURES_TO_RULE_OUT:
-            return Wait(round.now_ms + effects.backoff_ms(failures - 1, run.id))
-    round.add(log.ModelRuledOut(origin=model.origin))
-    return Wait(round.now_ms)
-
-
-async def _report(
-    round: Round,
-    model: Model,
-    outcome: Literal["ok", "rate_limit", "unavailable"],
-    retry_after_s: float | None = None,
-) -> bool:
-    breakers, lease, whose = (
-        round.worker.store.breakers,
-        round.lease.header,
-        _credential(round, model),
-    )
-    return await retry_store(lambda: breakers.report(model, lease, outcome, retry_after_s, whose))
-
-
-async def choose_model(round: Round) -> Model | Scripted | Wait | log.Stop:
-    run, served, worker = round.run, round.served, round.worker
-    assert run.terms is not None
-    script = served.agent.model
-    if (
-        not run.terms.models
-        and isinstance(script, Scripted)
-        and SCRIPTED not in run.streaks.ruled_out
-    ):
-        return script
-
-    broken: list[Gate] = []
-    for model in map(served.as_of_today, run.terms.models):
-        if model.origin in run.streaks.ruled_out:
-            continue
-        credential = credential_id(model, worker.sealer.pepper)
-        enter = partial(worker.store.breakers.enter, model, round.lease.header, credential)
-        gate = await retry_store(enter)
-        if gate.wait_until_ms is None:
-            return model
-        if not gate.breaker_open:
-            return Wait(gate.wait_until_ms)  # a rate limit passes, so it is no cause to fall back
-        broken.append(gate)
-
-    if broken:
-        return _sit_out(round, broken)
-    last_error = run.errors[-1].removeprefix("model: ") if run.errors else "the agent has changed"
-    return log.Stop(reason="fatal_error", detail=f"No model can take this run: {last_error}")
-
-
-def _sit_out(round: Round, broken: list[Gate]) -> Wait | log.Stop:
-    run = round.run
+def _wait_out_outage(round: Round, breakers: list[BreakerState]) -> Halt:
+    run, max_outage_s = round.run, round.run.limits.max_outage_s
     if run.streaks.outage_since_ms is None:
         round.add(log.OutageStarted())
-    assert run.streaks.outage_since_ms is not None
-    give_up_ms = run.streaks.outage_since_ms + int(run.limits.max_outage_s * 1000)
-    wake_ms = min(gate.wait_until_ms for gate in broken if gate.wait_until_ms)
-    if not all(gate.probe_failed for gate in broken):
-        return Wait(wake_ms)
+    give_up_ms = (run.streaks.outage_since_ms or 0) + int(max_outage_s * 1000)
+    wake_ms = min(breaker.wait_until_ms or 0 for breaker in breakers)
+    if not all(breaker.probe_failed for breaker in breakers):
+        return Halt(until_ms=wake_ms)
     if round.now_ms < give_up_ms:
-        return Wait(min(wake_ms, give_up_ms))
-    detail = f"The provider stayed down for over {run.limits.max_outage_s:g} seconds."
-    return log.Stop(reason="circuit_breaker", detail=detail, limit_hit="max_outage_s")
+        return Halt(until_ms=min(wake_ms, give_up_ms))
+    detail = f"The provider stayed down for over {max_outage_s:g} seconds."
+    return Halt(stop=log.Stop(reason="circuit_breaker", detail=detail, limit_hit="max_outage_s"))
+
+
+async def _build_prompt(round: Round, model: Model) -> Prompt:
+    """The conversation, compacted if it must be; or a request for a summary, to make it fit."""
+    run, builder = round.run, PromptBuilder(round, model, round.cached.rendered_turns)
+    halt_on(builder.compactions_exhausted())
+    prompt = builder.conversation()
+    if prompt.size.chars > builder.limit_chars:
+        plan = builder.compactor.plan(may_summarise=not run.streaks.summary_tried)
+        if isinstance(plan, Summarise):
+            return builder.summary(plan)
+        if builder.compactor.size(plan) < prompt.window.chars:
+            round.add(plan)
+            prompt = builder.conversation()
+        halt_on(builder.overflow(prompt))
+    if run.job.attachments:
+        if not round.cached.files:
+            round.cached.files = await retry_store(lambda: round.store.runs.files(run.id))
+        prompt.window.attach(run.job.attachments, round.cached.files)
+    return prompt
+
+
+def _bill(model: Model, request: log.ModelRequested, reply: Reply) -> log.Bill:
+    if (usage := reply.usage) is None:
+        return log.Bill(usage=request.worst_case, counted=False, cost_micros=request.hold_micros)
+    cost = pricing.cost_micros(model, usage, reply.service_tier)
+    return log.Bill(usage=usage, counted=usage.input_tokens > 0, cost_micros=cost)

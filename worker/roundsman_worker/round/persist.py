@@ -1,60 +1,84 @@
-"""Assess: read the answer, if the turn is one, and let code say what is still missing."""
+"""Persist: check the run's progress, and commit what comes next: an ending, a wait or a round."""
 
-from collections.abc import Mapping
-
-from roundsman.authoring.agent import Progress
 from roundsman.core import log
-from roundsman.core.values import as_text
-from roundsman_worker.round.context import Round
-from roundsman_worker.tools.calling import Raised, call_hook
-from roundsman_worker.tools.results import describe, log_failure, normalise
+from roundsman.core.log.states import SUCCESSES
+from roundsman.core.rules import endings
+from roundsman.core.state.run import Run
+from roundsman.core.views import metrics
+from roundsman.runtime.logs import get_logger
+from roundsman.store.header import Place
+from roundsman.store.schedule import RoundMessage
+from roundsman_worker.progress import check_progress
+from roundsman_worker.round.context import Halt, Round
+from roundsman_worker.round.reserve import await_earlier_writes
+
+logger = get_logger(__name__)
 
 
-async def assess(round: Round) -> None:
-    run = round.run
-    if run.assessed:
+async def persist(round: Round) -> None:
+    run, header = round.run, round.lease.header
+    await _check_turn(round)
+    stop = await _ending(round)
+    round.journal.count(metrics.observed("queue_wait", run.job.queue, header.waited_ms))
+    round.journal.count(metrics.observed("round", run.job.agent, round.now_ms - round.began_ms))
+
+    halt, home = round.halted, round.agent.queue
+    if stop:
+        round.journal.extend(endings.end(run, stop, round.now_ms))
+        await round.commit_and_release("ended")
+        logger.info("run ended", agent=run.job.agent, reason=run.state, rounds=run.rounds)
+    elif halt.for_children:
+        round.change_state("waiting", "for its sub-agents")
+        await round.commit_and_release("waiting")
+    elif halt.until_ms > round.now_ms:
+        round.change_state("waiting", f"for {(halt.until_ms - round.now_ms) / 1000:.1f} s")
+        await round.commit_and_release("waiting", halt.until_ms, halt.queue)
+    elif halt.queue:
+        round.change_state("waiting", f"for a worker of {halt.queue}")
+        await round.commit_and_release("queued", queue=halt.queue)
+    else:
+        round.change_state("ready", "next round")
+        place: Place = "sent" if header.queue == home else "queued"
+        if (await round.commit_and_release(place, queue=home)).outcome == "sent":
+            round.worker.send(RoundMessage(run.id, run.version, home))
+
+
+async def _check_turn(round: Round) -> None:
+    """Once the turn's calls are done, or cannot go on, check its answer and ask `done_when`."""
+    run, agent = round.run, round.agent
+    if run.state != "executing" or run.progress.checked or run.ledger.delegations:
         return
-    if run.step and not run.step.actions and not run.step.draft:
-        round.add(round.served.answer_form.read(run.step.turn))
-    round.add(await ask_done_when(round))
+    if run.ledger.open and not (endings.blocking_stop(run) or round.lease.cancelled_by):
+        return
+    if agent.tools_only:
+        round.halt(Halt(queue=agent.queue))
+        return
+    if (turn := run.conversation.last_turn) and not (turn.actions or turn.draft):
+        round.add(agent.answer_form.check(turn.turn))
+    round.add(await check_progress(round))
 
 
-async def ask_done_when(round: Round) -> log.ProgressChecked | log.Stop:
-    if (done_when := round.served.agent.done_when) is None:
-        return log.ProgressChecked()
-    ending = await call_hook(done_when, round.view())
-    if isinstance(ending, Raised):
-        log_failure("done_when raised", ending.error, round.scrubber)
-        return _broken(f"raised {describe(ending.error, round.scrubber)}")
-    return _change(round, ending.value)
+async def _ending(round: Round) -> log.Stop | None:
+    """The ending that the run has reached, if it has reached one."""
+    run, lease = round.run, round.lease
+    if run.ledger.delegations:
+        return None  # not even a cancel ends a run before its children
+    stop = endings.due_stop(run)
+    if lease.cancelled_by or (stop and stop.reason in SUCCESSES and run.rounds_left > 0):
+        await round.read_inbox()  # a message that came during the last turn still steers this run
+        stop = endings.due_stop(run)
+    if lease.cancelled_by and not (stop and stop.reason in SUCCESSES):
+        return endings.cancelled(lease.cancelled_by)
+    if stop and _is_acted_on_at_once(run, stop):
+        try:
+            await await_earlier_writes(round)
+        except Halt as halt:
+            round.halted = halt
+            return halt.stop
+    return stop
 
 
-def _change(round: Round, progress: object) -> log.ProgressChecked | log.Stop:
-    if not (
-        isinstance(progress, Progress)
-        and isinstance(progress.covered, Mapping)
-        and isinstance(progress.missing, list | tuple)
-    ):
-        return _broken("must return Progress(covered=<a dict>, missing=<a list>).")
-    run, max_bytes = round.run, round.run.limits.max_payload_bytes
-    try:
-        covered = normalise(progress.covered, round.scrubber, max_bytes)
-        missing = normalise(progress.missing, round.scrubber, max_bytes)
-    except Exception as error:
-        return _broken(f"returned what raised {describe(error, round.scrubber)}")
-    if not (isinstance(covered, dict) and isinstance(missing, list)):
-        return _broken(f"returned over {max_bytes} bytes.")
-    missing = tuple(map(as_text, missing))
-    return log.ProgressChecked(
-        covered={
-            item: evidence
-            for item, evidence in covered.items()
-            if item not in run.covered or run.covered[item] != evidence
-        },
-        uncovered=tuple(item for item in run.covered if item not in covered),
-        missing=None if missing == run.missing else missing,
-    )
-
-
-def _broken(how: str) -> log.Stop:
-    return log.Stop(reason="fatal_error", detail=f"done_when {how}")
+def _is_acted_on_at_once(run: Run, stop: log.Stop) -> bool:
+    """A backend acts on a success, and a parent on its child's ending, with no person between."""
+    goes_to_parent = run.job.ancestors and stop.reason not in ("user_cancel", "effect_unknown")
+    return stop.reason in SUCCESSES or bool(goes_to_parent)

@@ -1,98 +1,149 @@
-"""Reserve: the money that a run shares with others, and room in the store for its results."""
+"""Reserve: hold the money and the room in Redis that a call needs, and commit its intent.
 
-from dataclasses import dataclass
+A model call holds its money in model_call.py, with the same `reserve_shared`.
+"""
+
+from functools import partial
 
 from roundsman.core import log
-from roundsman.core.rules import effects, holds
+from roundsman.core.money import cost_in_micros
+from roundsman.core.rules import effects, endings, holds
 from roundsman.core.rules.capacity import WATERMARK_PERCENT, StoreMemory, no_room
 from roundsman.core.views.run_view import Action
-from roundsman.store.journal import Fenced
-from roundsman_worker.round.context import Round, retry_store
-from roundsman_worker.round.validate import Wait, look_again
+from roundsman.store.runs.journal import Fenced
+from roundsman.store.tenants import Grant
+from roundsman_worker.round.context import Halt, Round, halt_on, retry_store
+from roundsman_worker.round.verdicts import ValidCall
+from roundsman_worker.tools.attempt import AttemptResult
+
+LEAST_PATIENCE_S = 30
+"""A run waits this long for an attempt that runs on, or for its time-out if that is longer."""
 
 
-@dataclass(slots=True)
-class Granted:
-    micros: int
-    cap_of: str | None = None
-    """Whose cap made it less than was asked for."""
+async def reserve(round: Round, calls: list[ValidCall]) -> list[ValidCall]:
+    """Return the calls that may begin: as many of the first as there is money and room for."""
+    reserved: list[ValidCall] = []
+    try:
+        for call in calls:
+            await _add_intent(round, call)
+            reserved.append(call)
+    except Halt:
+        if not reserved:  # otherwise, the next batch meets the same halt
+            raise
+    await round.commit()
+
+    if not calls[0].tool.delegates and not await _is_safe_to_begin(round, calls[0]):
+        for call in reserved:
+            round.add(*effects.attempt_ended(call.action, "withdrawn"))
+        raise round.poll_later()
+    round.unrecorded = None
+    return reserved
 
 
-async def reserve_shared(
-    round: Round, call: str, least: int, most: int
-) -> Granted | Wait | log.Stop:
-    """Money that other runs merely hold makes this one wait, not end."""
+async def reserve_shared(round: Round, what: str, least: int, most: int) -> Grant:
+    """Hold from `least` to `most` micros under the caps of the run's ancestors and its tenant."""
     run, lease = round.run, round.lease.header
     if not (most and lease.shares_money):
-        return Granted(most)
+        return Grant(outcome="ok", micros=most)
     # The reply that asked for this call may be paid for, and not yet stored.
-    committed = run.meter.own_micros + run.meter.held_micros
-    reserve = round.worker.store.tenants.reserve
-    grant = await retry_store(lambda: reserve(lease, committed=committed, least=least, most=most))
-    match grant.answer:
+    committed = run.budget.own_micros + run.budget.held_micros
+    reserve = partial(round.store.tenants.reserve, committed=committed, least=least, most=most)
+    grant = await retry_store(lambda: reserve(lease))
+    match grant.outcome:
         case "fenced":
             raise Fenced(run.id)
         case "spent":
-            return holds.out_of_shared_money(call, least, grant.micros, grant.cap_of)
-        case "held":
-            return look_again(run, round.now_ms)
+            raise Halt(stop=holds.out_of_shared_money(what, least, grant.micros, grant.cap_of))
+        case "held":  # other runs may yet give it back
+            raise round.poll_later()
         case "ok":
-            return Granted(grant.micros, grant.cap_of)
+            return grant
 
 
-async def check_room(round: Round, tool: str) -> Wait | log.Stop | None:
-    """Whether the largest result of one more call would fit, beside those of the run's others.
+async def await_earlier_writes(round: Round) -> None:
+    """Halt while an earlier attempt of a write may still be running.
 
-    A write's room is then held by the commit of its intent. A read holds none, since it can be
-    dropped: it takes its room once it has a result.
+    A thread cannot be stopped at its time-out, nor a paused worker at the end of its lease. Either
+    could otherwise land after, and undo, what the run does next.
     """
-    run, leases = round.run, round.worker.leases
-    if leases.room is not None and not leases.room.limit:
-        return None
-    beside = sum(action.in_flight for action in run.latest_actions)
-    run_bytes, result_bytes = round.journal.stored_bytes, run.limits.max_payload_bytes
-
-    def is_within_share(room: StoreMemory) -> bool:
-        return room.is_within_share(run_bytes, result_bytes, beside + 1)
-
-    if leases.room is None or not (beside or is_within_share(leases.room)):
-        leases.room = await retry_store(round.worker.store.fleet.measure_room)
-    if not (beside or is_within_share(leases.room)):
-        return no_room(leases.room, tool, run_bytes)
-    fits = is_within_share(leases.room) and leases.room.has_space(result_bytes * (beside + 1))
-    return None if fits else look_again(run, round.now_ms)
-
-
-async def take_room(round: Round, tool: str, size_bytes: int) -> log.Stop | None:
-    """For a read's large result, which may not take the store past the point where submits stop."""
-    fleet, room = round.worker.store.fleet, round.worker.leases.room
-    if room is None or not room.limit:
-        return None
-    ceiling = room.limit * WATERMARK_PERCENT // 100
-    taken, room = await retry_store(lambda: fleet.take_room(size_bytes, ceiling))
-    if not taken:  # between heartbeats, the store counts a result once here and once when stored
-        await retry_store(fleet.measure_room)
-        taken, room = await retry_store(lambda: fleet.take_room(size_bytes, ceiling))
-    return None if taken else no_room(room, tool, round.journal.stored_bytes)
-
-
-LEAST_PATIENCE_S = 30
-"""A run waits this long for the attempt, or for the tool's time-out if that is longer."""
-
-
-async def await_earlier_writes(round: Round) -> Wait | log.Stop | None:
-    """None if all are over."""
-    run, runs = round.run, round.worker.store.runs
-    if not (actions := list(run.left_running.values())):
-        return None
-    views = [Action.of(action, None) for action in actions]
-    running = await retry_store(lambda: runs.still_running(run.id, views))
-    for action, is_running in zip(actions, running, strict=True):
-        if not is_running:
-            round.add(log.AttemptStopped(action_id=action.id))
-    for action in run.left_running.values():
-        tool = round.tools.get(action.tool)
-        patience_s = max(LEAST_PATIENCE_S, tool.rules.timeout_s if tool else 0)
+    run, left_running = round.run, round.run.ledger.left_running
+    if not (actions := [Action.of(action, None) for action in left_running.values()]):
+        return
+    running = await retry_store(lambda: round.store.runs.still_running(run.id, actions))
+    round.add(*(log.AttemptStopped(action_id=a.id) for a in actions if a.id not in running))
+    for action in left_running.values():
+        patience_s = max(LEAST_PATIENCE_S, action.timeout_s or 0)
         if round.now_ms >= action.outcome_at_ms + patience_s * 1000:
-            return effects.still_running(action)
-    return look_again(run, round.now_ms) if run.left_running else None
+            raise Halt(stop=effects.still_running(action))
+    if left_running:
+        raise round.poll_later()
+
+
+async def take_room(round: Round, tool: str, size: int) -> log.Stop | None:
+    """Take room for a read's large result. It may not fill Redis to where submits are refused."""
+    memory, take = round.worker.leases.memory, round.store.fleet.take_room
+    if memory is None or not memory.limit:
+        return None
+    ceiling = memory.limit * WATERMARK_PERCENT // 100
+    room = await retry_store(lambda: take(size, ceiling))
+    if not room.taken:  # between heartbeats, a result counts once here and once when it is stored
+        room = await retry_store(lambda: take(size, ceiling, measure=True))
+    return None if room.taken else no_room(room.memory, tool, round.journal.size)
+
+
+async def _add_intent(round: Round, call: ValidCall) -> None:
+    run, action, tool = round.run, call.action, call.tool
+    is_write, cost = tool.rules.effect != "read", cost_in_micros(tool.rules.cost_usd)
+    if is_write:
+        await await_earlier_writes(round)
+    if not tool.delegates:
+        await _check_room(round, tool.name)
+    halt_on(holds.cannot_afford_attempt(run, action, cost))
+    await reserve_shared(round, f"A call to {tool.name}", cost, cost)
+    halt_on(endings.out_of_time(run, round.now_ms))
+    round.add(
+        log.ChildRequested(action_id=action.id)
+        if tool.delegates
+        else log.AttemptStarted(
+            action_id=action.id,
+            effect=tool.rules.effect,
+            hold_micros=cost,
+            contained=tool.contained,
+            timeout_s=tool.rules.timeout_s if is_write else None,
+        )
+    )
+
+
+async def _check_room(round: Round, tool: str) -> None:
+    """Halt unless the largest possible result would fit, beside those of the calls in flight.
+
+    The commit of a write's intent then holds its room. A read holds none, since it can be dropped.
+    """
+    leases, results = round.worker.leases, len(round.run.ledger.in_flight) + 1
+    if leases.memory is not None and not leases.memory.limit:
+        return
+    run_size, result_size = round.journal.size, round.run.limits.max_payload_bytes
+
+    def is_within_share(memory: StoreMemory) -> bool:
+        return memory.is_within_share(run_size, result_size, results)
+
+    if leases.memory is None or (results == 1 and not is_within_share(leases.memory)):
+        measured = await retry_store(lambda: round.store.fleet.take_room(0, 0, measure=True))
+        leases.memory = measured.memory
+    if results == 1 and not is_within_share(leases.memory):
+        raise Halt(stop=no_room(leases.memory, tool, run_size))
+    if not (is_within_share(leases.memory) and leases.memory.has_space(result_size * results)):
+        raise round.poll_later()
+
+
+async def _is_safe_to_begin(round: Round, call: ValidCall) -> bool:
+    """The last checks, once the intents are stored. One that cannot be made counts as failed."""
+    if call.tool.rules.effect != "read":
+        round.unrecorded = AttemptResult("withdrawn").as_late_result(call.action)
+        if not round.lease.holds_room:
+            return False
+        # A snapshot that lacked the intent would make the write again when it is imported.
+        snapshots = round.worker.snapshots
+        if snapshots and not await retry_store(partial(snapshots.write, round.run)):
+            return False
+    return await round.confirm_lease() and not round.lease.interrupt.done()

@@ -1,73 +1,40 @@
-"""While a deploy rolls, a worker leaves a run to a release of the app that suits it better."""
+"""Resume: take in what has happened since the run's last round, such as the death of its worker."""
 
-from roundsman.core.manifest import HOST_QUEUE, Build
-from roundsman.core.state.run import Run
-from roundsman_worker.round.context import Round, retry_store
-from roundsman_worker.round.validate import Hop
+from roundsman.core import log
+from roundsman.core.rules import endings
+from roundsman.runtime.logs import get_logger
+from roundsman_worker.round.context import Round
+from roundsman_worker.round.quarantine import must_run_alone
+from roundsman_worker.round.releases import leave_to_better_release
+from roundsman_worker.secret_arguments import unreadable_secrets
 
-SUITS = (0, False, 0)
-
-
-async def better_release(round: Round) -> Hop | None:
-    """Only a strictly better one, so that two releases never pass a run back and forth."""
-    agent, worker = round.served.agent, round.worker
-    mine = _misfit(round, worker.leases.release.agents[agent.name])
-    if mine == SUITS:
-        return None
-    queue = round.lease.header.queue
-    queue = agent.queue if queue.startswith(HOST_QUEUE) else queue
-    if queue not in worker.leases.queues:  # it came here by this release's own queue
-        return None
-    better = []
-    for release, slots in await retry_store(worker.store.fleet.releases):
-        if (build := release.agents.get(agent.name)) and queue in release.serves:
-            misfit = _misfit(round, build)
-            # A worker that takes no rounds just now is worth waiting for only to avoid a denial.
-            if misfit < mine and (slots or misfit[0] < mine[0]):
-                better.append((misfit, not slots, release.queue))
-    return Hop(min(better)[-1]) if better else None
+logger = get_logger(__name__)
 
 
-def _misfit(round: Round, build: Build) -> tuple[int, bool, int]:
-    """How much of what the run needs a build lacks. The worst comes first."""
-    run, own = round.run, round.served.manifest.versions.tools
-    calls = run.open_actions
-    # Listed tools and the recall tool are in no build, and are here if their servers are.
-    lacked = sum(
-        action.tool not in build.tools and (action.tool in own or action.tool not in round.tools)
-        for action in calls
-    )
-    lacked += sum(server not in build.tool_servers for server in run.listings) if calls else 0
-    judged_by_another = bool(calls and run.step and run.step.judged_by not in (None, build.version))
-    if build.version == run.versions.agent or round.served.tools_only:
-        return lacked, judged_by_another, 0
-    return lacked, judged_by_another, len(run.versions.tools.keys() - build.tools)
+async def resume(round: Round) -> None:
+    run, header = round.run, round.lease.header
+    if header.messages_sent > run.conversation.inbox_read:
+        await round.read_inbox()
+    if run.stop is None and (stop := unreadable_secrets(round)):
+        round.add(stop)
+    if header.lost_by:
+        _take_over(round, header.lost_by)
+    round.change_state("ready", "taken over" if header.lost_by else "its wait is over")
+
+    if round.may_go_on:
+        await leave_to_better_release(round)
+        if not round.worker.quarantine.enter(run, round.lease.token):
+            raise round.poll_later()
+        if must_run_alone(run):
+            round.add(log.Isolated())
+    if header.lost_by or run.isolated:
+        await round.commit()  # so that another crash is counted against the run
 
 
-TAKEOVERS_TO_SUSPECT = 2
-TAKEOVERS_TO_ISOLATE = 3
-SUSPECTS_AT_ONCE = 16
-
-
-def must_run_alone(run: Run) -> bool:
-    return run.streaks.takeovers >= TAKEOVERS_TO_ISOLATE
-
-
-class Quarantine:
-    """The suspects that are running on one worker."""
-
-    def __init__(self) -> None:
-        self._places: dict[str, int] = {}
-
-    def enter(self, run: Run, token: str) -> bool:
-        """Whether the run may go on now. A run that is no suspect always may."""
-        if run.streaks.takeovers < TAKEOVERS_TO_SUSPECT:
-            return True
-        places = SUSPECTS_AT_ONCE if must_run_alone(run) else 1
-        if sum(self._places.values()) + places > SUSPECTS_AT_ONCE:
-            return False
-        self._places[token] = places
-        return True
-
-    def leave(self, token: str) -> None:
-        self._places.pop(token, None)
+def _take_over(round: Round, lost_by: str) -> None:
+    """Close what the lost worker had in flight. `validate` decides what to do about each call."""
+    logger.info("taking over", lost_by=lost_by)
+    round.add(log.TakenOver(worker=lost_by))
+    may_still_act = not round.worker.is_known_dead(lost_by)
+    lost_work = endings.settle_lost_work(round.run, may_still_act=may_still_act, worker=lost_by)
+    round.journal.extend(lost_work)

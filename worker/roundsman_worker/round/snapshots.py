@@ -19,7 +19,7 @@ logger = get_logger(__name__)
 @dataclass(frozen=True)
 class Snapshots:
     store: Store
-    """A blocking one, for use in threads."""
+    """A blocking store, for use in threads."""
     folder: SnapshotFolder
     every_round: bool
 
@@ -36,7 +36,7 @@ class Snapshots:
 
     async def after_round(self, run: Run) -> None:
         # A file that lacked the ending would bring a finished run back to life.
-        if self.every_round or run.latest_actions or (run.ending and run.ledger):
+        if self.every_round or run.ledger.latest or (run.ending and run.ledger.actions):
             await self.write(run)
 
     async def write(self, run: Run) -> bool:
@@ -44,14 +44,12 @@ class Snapshots:
         return await asyncio.to_thread(self._write, run)
 
     def _write(self, run: Run) -> bool:
-        root_id, db = run.job.root_id, self.store.db
+        root_id = run.job.root_id
         try:
-            known = db.key("snapshot_dirs"), str(self.folder.path)
-            if not finish(db.connection.call("SISMEMBER", *known)):  # a full Redis still reads
-                finish(db.connection.call("SADD", *known))
+            finish(self.store.retention.note_snapshot_folder(self.folder.path))
             self.folder.make()  # someone may have cleared it
             with self.folder.locked(root_id) as file:
-                write_atomically(file, encode(finish(take_snapshot(self.store.runs, root_id))))
+                write_atomically(file, encode(finish(take_snapshot(self.store, root_id))))
         except StoreUnavailable:
             raise
         except Exception as error:

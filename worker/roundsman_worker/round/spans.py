@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager
 
 from opentelemetry.trace import Span, SpanKind
 
+from roundsman.core.model import Model
 from roundsman.core.state.ledger import ActionState
 from roundsman.core.state.run import Run
 from roundsman.runtime.tracing import NO_SPAN, is_tracing, mark_failed, span
@@ -18,22 +19,23 @@ def round_span(run: Run) -> AbstractContextManager[Span]:
     return span("invoke_agent", agent, facts, parent=parent)
 
 
-def chat_span(provider: str, name: str, max_output_tokens: int) -> AbstractContextManager[Span]:
+def chat_span(model: Model, max_output_tokens: int) -> AbstractContextManager[Span]:
     if not is_tracing():
         return NO_SPAN
+    name = model.name or model.spec
     facts: dict[str, str | int] = {
-        "gen_ai.provider.name": provider,
+        "gen_ai.provider.name": model.protocol.removesuffix("-chat"),
         "gen_ai.request.model": name,
         "gen_ai.request.max_tokens": max_output_tokens,
     }
     return span("chat", name, facts, kind=SpanKind.CLIENT)
 
 
-def note_answer(chat: Span, answer: Reply | ModelError | None) -> None:
-    if not isinstance(answer, Reply):
-        mark_failed(chat, answer.trouble if answer else "interrupted")
+def note_reply(chat: Span, reply: Reply | ModelError | None) -> None:
+    if not isinstance(reply, Reply):
+        mark_failed(chat, reply.trouble if reply else "interrupted")
     elif chat.is_recording():
-        turn, usage = answer.turn, answer.usage
+        turn, usage = reply.turn, reply.usage
         finish = {"whole": "stop", "cut": "length", "refused": "content_filter"}[turn.finish]
         chat.set_attribute(
             "gen_ai.response.finish_reasons", ["tool_call" if turn.calls else finish]

@@ -1,212 +1,171 @@
-"""Works through a turn's calls in order.
+"""Validate: find the turn's next calls that may run now, in order.
 
-Neighbouring reads run together, and so do neighbouring sub-agents. The rest run alone. Each call is
-judged just before it runs, so a policy sees what the calls before it did.
+Neighbouring reads run together, and so do neighbouring sub-agents. Any other call runs alone. Each
+call gets its verdict just before it runs, so that a policy sees what the calls before it did.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
+from roundsman.authoring.tools import Happened, NotHappened
 from roundsman.core import log
-from roundsman.core.money import cost_in_micros
-from roundsman.core.rules import effects, endings, holds
-from roundsman.core.rules.effects import backoff_ms
+from roundsman.core.rules import effects, endings
 from roundsman.core.state.ledger import ActionState
-from roundsman.core.state.run import Run
 from roundsman.core.values import encodable
-from roundsman_worker.round.children import children_are_back
-from roundsman_worker.round.context import Round
-from roundsman_worker.round.execute import execute, reconcile
-from roundsman_worker.round.reserve import Granted, await_earlier_writes, check_room, reserve_shared
-from roundsman_worker.round.verdicts import (
-    ValidCall,
-    Verdict,
-    equal_read,
-    gather_reviews,
-    has_changed,
-    judge,
-    parse_call,
-    record,
-)
-from roundsman_worker.tools.calling import Raised, UserCall
-from roundsman_worker.tools.results import explain
+from roundsman_worker.round import verdicts
+from roundsman_worker.round.context import Halt, Round, retry_store
+from roundsman_worker.round.execute import context_for, run_children
+from roundsman_worker.round.verdicts import ValidCall, Verdict
+from roundsman_worker.tools.calling import Raised, Returned, UserCall
+from roundsman_worker.tools.results import explain, log_failure, normalise
 
 MAX_PARALLEL_READS = 16
 
 
-async def act(round: Round) -> Pause | None:
-    while True:
-        if round.run.delegations and not await children_are_back(round):
-            return ForChildren()
-        batch, pauses = await _reserve_batch(round)
-        if batch and not await execute(round, batch):
-            return look_again(round.run, round.now_ms)
-        if not (batch or round.run.delegations):
-            return min(pauses, key=lambda pause: getattr(pause, "until_ms", 0), default=None)
+async def validate(round: Round) -> list[ValidCall]:
+    """The next batch of calls. It is empty once the turn is done, or the run must stop."""
+    run = round.run
+    if run.needs_turn or endings.due_stop(run):
+        return []
+    round.change_state("executing", "acting on the turn")
+    if run.ledger.delegations:
+        await run_children(round)
 
-
-async def _reserve_batch(round: Round) -> tuple[list[ValidCall], list[Pause]]:
-    """Add the intents of the calls that can run now."""
-    run, company = round.run, None
     batch: list[ValidCall] = []
-    pauses: list[Pause] = []
-    for action in run.open_actions:
+    halts: list[Halt] = []
+    group = None
+    for action in run.ledger.open:
+        is_full = group == "reads" and len(batch) == MAX_PARALLEL_READS
+        if is_full or group not in (None, _group_of(round, action)):
+            break
         if not round.may_begin_calls or endings.blocking_stop(run):
             break
-        if len(batch) == MAX_PARALLEL_READS or company not in (None, _company(round, action)):
-            break
-        step = await (_retry(round, action) if action.tries else _first_try(round, action))
-        if isinstance(step, ValidCall):
-            step = await _reserve(round, step)
-        if isinstance(step, ValidCall):
-            batch.append(step)
-        elif step:
-            pauses.append(step)
+        try:
+            if call := await (_retry(round, action) if action.tries else _first_try(round, action)):
+                await _go_to_its_queue(round, call)
+                batch.append(call)
+        except Halt as halt:  # the calls beside it need not wait for it
+            halts.append(halt)
         if action.is_open:
-            company = _company(round, action)
-    return batch, pauses
+            group = _group_of(round, action)
+    if halts and not batch:
+        raise min(halts, key=lambda halt: halt.until_ms)
+    return batch
 
 
-def _company(round: Round, action: ActionState) -> str:
-    """Calls that are under way together have this in common."""
+def _group_of(round: Round, action: ActionState) -> str:
+    """Calls of one group may be under way together."""
     tool = round.tools.get(action.tool)
     if tool and tool.delegates:
         return "sub-agents"
     return "reads" if tool and tool.rules.effect == "read" else action.id
 
 
-async def _first_try(round: Round, action: ActionState) -> ValidCall | Pause | None:
-    if round.served.tools_only and not action.cleared:
-        return Hop(round.served.agent.queue)  # calls are judged where the agent's rounds run
-    call = parse_call(round, action)
+async def _first_try(round: Round, action: ActionState) -> ValidCall | None:
+    """The call, if its verdict lets it run."""
+    agent = round.agent
+    if agent.tools_only and not action.allowed:
+        raise Halt(queue=agent.queue)  # verdicts are given where the agent's own rounds run
+    call = verdicts.parse_call(round, action)
     if isinstance(call, Verdict):
-        record(round, action, call, None)
+        round.journal.extend(verdicts.record(round, action, call, None))
         return None
-    changed = action.cleared and has_changed(round, call)
-    if changed and round.served.tools_only:
-        # The release that judged it may never come back, so its own queue may judge it again.
-        return Wait(look_again(round.run, round.now_ms).until_ms, round.served.agent.queue)
-    if changed or not action.cleared:
-        if (twin := equal_read(round, call)) and twin.is_open:
-            return None  # it takes its twin's result, once there is one
-        poll_ms = round.run.repetition.next_poll_ms(call.fingerprint)
-        if call.tool.rules.polls and not twin and poll_ms > round.now_ms:
-            return Wait(poll_ms)
-        ruling = await judge(round, call)
-        if ruling.verdict == "review" and call.tool.preview:
-            if hop := await _elsewhere(round, call):
-                return hop
-            ruling = await with_preview(round, call, ruling)
-        record(round, action, ruling, call)
-        if ruling.verdict == "review":
-            await gather_reviews(round)
-        if ruling.verdict != "allow":
-            return None
-    return await _elsewhere(round, call) or call
+    if action.allowed and not verdicts.has_changed(round, call):
+        return call
+    if agent.tools_only:
+        # The release that allowed it may never come back, so its own queue may validate it again.
+        raise round.poll_later(agent.queue)
+
+    if (twin := verdicts.equal_read(round, call)) and twin.is_open:
+        return None  # it takes its twin's result, once there is one
+    poll_ms = round.run.ledger.repetition.next_poll_ms(call.fingerprint)
+    if call.tool.rules.polls and not twin and poll_ms > round.now_ms:
+        raise Halt(until_ms=poll_ms)
+
+    verdict = await verdicts.judge(round, call)
+    if verdict.kind == "review" and call.tool.preview:
+        await _go_to_its_queue(round, call)
+        verdict = await _with_preview(round, call, verdict)
+    round.journal.extend(verdicts.record(round, action, verdict, call))
+    if verdict.kind == "review":
+        await _gather_reviews(round)
+    return call if verdict.kind == "allow" else None
 
 
-async def _retry(round: Round, action: ActionState) -> ValidCall | Pause | None:
-    call = parse_call(round, action)
+async def _retry(round: Round, action: ActionState) -> ValidCall | None:
+    """The call, if its last attempt failed or was lost, and it is safe to try again."""
+    call = verdicts.parse_call(round, action)
     # A deploy may have removed the tool, or changed what the call would do under the same key.
-    if isinstance(call, Verdict) or (action.effect != "read" and has_changed(round, call)):
+    if isinstance(call, Verdict) or (action.is_write and verdicts.has_changed(round, call)):
         round.add(*effects.give_up(action))
         return None
     rules = call.tool.rules
     match effects.way_forward(action, rules.effect, rules.retries, rules.reconcile is not None):
         case "reconcile":
-            if hop := await _elsewhere(round, call):
-                return hop
-            await reconcile(round, call)
+            await _go_to_its_queue(round, call)
+            await _reconcile(round, call)
             return await _retry(round, action) if action.is_open else None
         case "give_up":
             round.add(*effects.give_up(action, contained=call.tool.contained))
             return None
         case "retry":
-            retry_ms = effects.retry_at_ms(action)
-            if retry_ms > round.now_ms:
-                return Wait(retry_ms)
-            return await _elsewhere(round, call) or call
+            if (retry_ms := effects.retry_at_ms(action)) > round.now_ms:
+                raise Halt(until_ms=retry_ms)
+            return call
 
 
-async def _elsewhere(round: Round, call: ValidCall) -> Hop | None:
-    tool, home = call.tool, round.served.agent.queue
-    where = None if round.served.tools_only else tool.where  # its hands are alive only at home
-    queue = await round.ask_hands(where) if where else tool.rules.queue
-    return None if (queue or home) in round.worker.leases.queues else Hop(queue or home)
+async def _go_to_its_queue(round: Round, call: ValidCall) -> None:
+    """Halt if the call must run on the workers of another queue."""
+    # A toolset can say where its tool runs only on the agent's own workers.
+    where = None if round.agent.tools_only else call.tool.where
+    queue = call.tool.rules.queue
+    if where:
+        queue = await retry_store(lambda: where(round.internal_context()))
+    if (queue := queue or round.agent.queue) not in round.worker.leases.queues:
+        raise Halt(queue=queue)
 
 
-async def _reserve(round: Round, call: ValidCall) -> ValidCall | Pause | None:
-    run, action, rules = round.run, call.action, call.tool.rules
-    held_up = None if rules.effect == "read" else await await_earlier_writes(round)
-    held_up = held_up or (None if call.tool.delegates else await check_room(round, action.tool))
-    if isinstance(held_up, log.Stop):
-        round.add(held_up)
-        return None
-    if held_up:
-        return held_up
-    cost = cost_in_micros(rules.cost_usd)
-    grant = holds.cannot_afford_attempt(run, action, cost) or await reserve_shared(
-        round, f"A call to {action.tool}", cost, cost
-    )
-    if isinstance(grant, Wait):
-        return grant
-    if stop := (endings.out_of_time(run, round.now_ms) if isinstance(grant, Granted) else grant):
-        round.add(stop)
-        return None
-    if call.tool.delegates:
-        round.add(log.ChildRequested(action_id=action.id))
-        return None
-    round.add(
-        log.AttemptStarted(
-            action_id=action.id,
-            effect=rules.effect,
-            hold_micros=cost,
-            contained=call.tool.contained,
-            timeout_s=None if rules.effect == "read" else rules.timeout_s,
-        )
-    )
-    return call
+async def _gather_reviews(round: Round) -> None:
+    """Find the turn's other calls that need a person, so that one handoff covers them all."""
+    for action in round.run.ledger.open:
+        if action.status == "planned" and not (action.tries or action.allowed):
+            call = verdicts.parse_call(round, action)
+            if isinstance(call, Verdict) or call.tool.preview:
+                continue  # a preview may depend on the calls before it, so it waits for its turn
+            if (verdict := await verdicts.judge(round, call)).kind == "review":
+                round.journal.extend(verdicts.record(round, action, verdict, call))
 
 
-async def with_preview(round: Round, call: ValidCall, review: Verdict) -> Verdict:
-    """Nobody is asked to approve what cannot be shown: the call fails, and the model is told."""
+async def _with_preview(round: Round, call: ValidCall, review: Verdict) -> Verdict:
+    """Add what the call would do. If that cannot be shown, nobody is asked, and the call fails."""
     assert call.tool.preview is not None
-    await round.save()  # it may take a while
-    look = partial(call.tool.preview, round.inside(call.action), **call.values_for_hook())
-    ending = await UserCall(look).wait(call.tool.rules.timeout_s)
-    if ending is None:
+    context = round.internal_context(call.action)
+    preview = UserCall(partial(call.tool.preview, context, **call.values_for_hook()))
+    result = await preview.wait(call.tool.rules.timeout_s)
+    if result is None:
         return Verdict("invalid", "It took too long to show this call to a reviewer.")
-    if isinstance(ending, Raised):
-        return Verdict("invalid", explain(ending.error, round.scrubber))
-    return replace(review, preview=round.scrubber.text(encodable(ending.value)))
+    if isinstance(result, Raised):
+        return Verdict("invalid", explain(result.error, round.scrubber))
+    return replace(review, preview=round.scrubber.text(encodable(result.value)))
 
 
-MAX_DOUBLINGS = 3
-
-
-@dataclass(frozen=True)
-class Wait:
-    until_ms: int
-    queue: str | None = None
-    """Where the run goes when the wait is over, if not to the queue that it is on."""
-
-
-@dataclass(frozen=True)
-class Hop:
-    """The next step belongs to the workers of another queue, so the run goes there."""
-
-    queue: str
-
-
-@dataclass(frozen=True)
-class ForChildren:
-    pass
-
-
-Pause = Wait | Hop | ForChildren
-
-
-def look_again(run: Run, now_ms: int) -> Wait:
-    """For what other runs or processes hold up. The pause grows to two seconds."""
-    waits = min(run.streaks.waits + 1, MAX_DOUBLINGS)
-    return Wait(now_ms + backoff_ms(waits, f"{run.id}/{run.version}"))
+async def _reconcile(round: Round, call: ValidCall) -> None:
+    """Ask the tool's `reconcile` whether an attempt that is in doubt took effect."""
+    action, rules = call.action, call.tool.rules
+    assert rules.reconcile is not None
+    check = partial(rules.reconcile, context_for(round, call), **call.values_for_hook())
+    result = await UserCall(check).wait(rules.timeout_s)
+    if isinstance(result, Raised):
+        log_failure("reconcile raised", result.error, round.scrubber, tool=rules.name)
+    match result.value if isinstance(result, Returned) else None:
+        case Happened(value):
+            try:
+                value = normalise(value, round.scrubber, round.run.limits.max_payload_bytes)
+            except Exception as error:  # it has happened all the same
+                value = f"It took effect, but reading its result raised {type(error).__name__}."
+            round.add(log.CallReconciled(action_id=action.id, finding="happened"))
+            round.add(action.finished("succeeded", result=value))
+        case NotHappened():
+            round.add(log.CallReconciled(action_id=action.id, finding="not_happened"))
+        case _:
+            round.add(log.CallReconciled(action_id=action.id, finding="unknown"))

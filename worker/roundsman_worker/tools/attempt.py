@@ -1,4 +1,4 @@
-"""One attempt at a tool, and what its ending means."""
+"""One attempt at a tool, and how it ended."""
 
 import asyncio
 from dataclasses import dataclass
@@ -6,23 +6,42 @@ from functools import partial
 from typing import Any
 
 from roundsman.authoring.tools import Tool, ToolContext, ToolError, TransientError
-from roundsman.core.log import Outcome
+from roundsman.core.log import Entry, LateResult, Outcome
+from roundsman.core.rules import effects
+from roundsman.core.state.ledger import ActionState
 from roundsman.core.values import Json
 from roundsman.runtime.scrubbing import Scrubber
 from roundsman_worker.tools.calling import Raised, Returned, UserCall
 from roundsman_worker.tools.results import Unfinished, log_failure, message_of, normalise
 from roundsman_worker.tools.threads import NeverStarted
+from roundsman_worker.tools.toolset import SandboxWasLost
 
 
 @dataclass(slots=True)
 class AttemptResult:
     outcome: Outcome
-    result: Json = None
+    value: Json = None
     error: str | None = None
+    sandbox_lost: bool = False
+
+    def as_entries(self, action: ActionState) -> list[Entry]:
+        return effects.attempt_ended(
+            action,
+            self.outcome,
+            result=self.value,
+            error=self.error,
+            sandbox_lost=self.sandbox_lost,
+        )
+
+    def as_late_result(self, action: ActionState) -> LateResult:
+        error = "The tool was never called." if self.outcome == "withdrawn" else self.error
+        return LateResult(
+            action_id=action.id, attempt=action.attempts, result=self.value, error=error
+        )
 
 
 class Attempt:
-    """Under way from the moment it is made."""
+    """One call of a tool's function. It is under way from the moment that it is made."""
 
     def __init__(
         self,
@@ -37,53 +56,57 @@ class Attempt:
         if name := tool.signature.context_parameter:
             arguments = {**arguments, name: context}
         self._is_read = tool.rules.effect == "read"
-        self._running = UserCall(
+        self._call = UserCall(
             partial(tool.function, **arguments),
             then=partial(
                 normalise, scrubber=scrubber, max_bytes=max_result_bytes, to_end=not self._is_read
             ),
         )
 
-    async def report(
+    async def result(
         self, timeout_s: float, interrupt: asyncio.Future[None]
     ) -> AttemptResult | None:
         """None if it was not over in time. An interrupt stops a write only before it starts."""
 
         def withdraw(_: object) -> None:
-            self._running.withdraw()
+            self._call.withdraw()
 
         interrupt.add_done_callback(withdraw)
-        ending = await self._running.wait(timeout_s, interrupt if self._is_read else None)
+        result = await self._call.wait(timeout_s, interrupt if self._is_read else None)
         interrupt.remove_done_callback(withdraw)
-        return None if ending is None else self._read(ending)
+        return None if result is None else self._read(result)
 
     @property
     def has_work_left(self) -> bool:
         """Whether a thread or a process that it started is still running."""
-        return self._running.has_work_left
+        return self._call.has_work_left
 
-    async def last_report(self) -> AttemptResult:
+    async def last_result(self) -> AttemptResult:
         """For an attempt that was not over in time: wait until none of its code is running."""
-        await self._running.over
-        task = self._running.task
-        ending = Raised(asyncio.CancelledError()) if task.cancelled() else task.result()
-        if isinstance(ending, Raised) and isinstance(ending.error, asyncio.CancelledError):
+        await self._call.over
+        task = self._call.task
+        result = Raised(asyncio.CancelledError()) if task.cancelled() else task.result()
+        if isinstance(result, Raised) and isinstance(result.error, asyncio.CancelledError):
             return AttemptResult(
                 "timed_out", error="It was cancelled, and has now stopped running."
             )
-        return self._read(ending)
+        return self._read(result)
 
-    def _read(self, ending: Returned | Raised) -> AttemptResult:
-        if isinstance(ending, Returned):
-            return AttemptResult("returned", result=ending.value)
-        error = ending.error
+    def _read(self, result: Returned | Raised) -> AttemptResult:
+        if isinstance(result, Returned):
+            return AttemptResult("returned", value=result.value)
+        error = result.error
         if isinstance(error, NeverStarted):
             return AttemptResult("withdrawn")
         if isinstance(error, Unfinished):
             return AttemptResult("raised", error=str(error))
         if isinstance(error, ToolError | TransientError):
             outcome: Outcome = "tool_error" if isinstance(error, ToolError) else "transient"
-            return AttemptResult(outcome, error=message_of(error, self._scrubber))
+            return AttemptResult(
+                outcome,
+                error=message_of(error, self._scrubber),
+                sandbox_lost=isinstance(error, SandboxWasLost),
+            )
         # Its message was not written for the model and may hold anything, so only the log has it.
         log_failure("tool raised", error, self._scrubber, tool=self._tool.name)
         return AttemptResult("raised", error=f"The tool raised {type(error).__name__}.")

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from functools import cached_property
 from typing import Annotated
 from urllib.parse import quote_plus
 
@@ -12,8 +13,8 @@ from roundsman.authoring.tools import ToolError, TransientError
 from roundsman.core.errors import SetupError, StoreUnavailable
 from roundsman.runtime.credentials import Credential, Secret, refresh_at_ms
 from roundsman.runtime.scrubbing import Scrubber
-from roundsman.runtime.settings import Settings
-from roundsman.store.access.vault import Cipher, StoredCredential, Vault
+from roundsman.runtime.settings import Settings, fleet_key
+from roundsman.store.access.vault import Cipher, StoredCredential
 from roundsman.store.store import Store
 
 TIMEOUT_S = 15
@@ -76,15 +77,19 @@ async def _post(credential: Credential) -> tuple[int, bytes]:
     return response.status_code, bytes(body)
 
 
-CLAIM_MS = 2 * TIMEOUT_S * 1000
+LOCK_MS = 2 * TIMEOUT_S * 1000
 LOOK_AGAIN_S = 0.1
 CLOSE_WAIT_S = TIMEOUT_S + 5
 
 
 class Credentials:
     def __init__(self, store: Store, settings: Settings) -> None:
-        self._store, self._vault, self._cipher = store, Vault(store.db), Cipher(settings)
+        self._store, self._vault, self._settings = store, store.vault, settings
         self._refreshes: dict[StoredCredential, asyncio.Task[None]] = {}
+
+    @cached_property
+    def _cipher(self) -> Cipher:
+        return Cipher(fleet_key(self._settings))
 
     async def credential(
         self, tenant: str, server: str, *, refused: Credential | None = None
@@ -127,8 +132,8 @@ class Credentials:
 
     async def _refresh(self, entry: StoredCredential, credential: Credential) -> None:
         """Returns once the entry is replaced, by this worker or by another."""
-        vault, clock, claim = self._vault, self._store.clock, self._store.db.random_hex(8)
-        while not await vault.claim_refresh(entry, claim, CLAIM_MS):
+        vault, clock, holder = self._vault, self._store.clock, self._store.random_hex(8)
+        while not await vault.lock(entry, holder, LOCK_MS):
             if await vault.get(entry.tenant, entry.server) != entry:
                 return
             await asyncio.sleep(LOOK_AGAIN_S)
@@ -137,7 +142,7 @@ class Credentials:
             sealed = self._cipher.seal(entry.tenant, entry.server, fresh, clock.now_ms())
             await self._keep(sealed, entry)
         finally:
-            await vault.release_refresh(entry, claim)
+            await vault.unlock(entry, holder)
 
     async def _keep(self, fresh: StoredCredential, spent: StoredCredential) -> None:
         """Nothing else has the new refresh token, so this waits out an outage."""

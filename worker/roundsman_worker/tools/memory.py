@@ -7,7 +7,7 @@ from pydantic import StringConstraints
 
 from roundsman.authoring.tools import Tool, ToolError, tool
 from roundsman.core.values import one_line
-from roundsman.store.toolsets.notes import Note, Notes
+from roundsman.store.toolsets.notes import Note
 from roundsman.toolsets import Memory
 from roundsman_worker.tools.toolset import InternalToolContext
 
@@ -18,20 +18,19 @@ Title = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, ma
 
 
 def memory_tools(memory: Memory, agent: str) -> list[Tool[..., Any]]:
-    def notes_of(ctx: InternalToolContext) -> Notes:
-        return Notes(ctx.store.db, ctx.tenant, memory.name or agent)
+    name = memory.name or agent
 
     @tool(effect="idempotent")
     async def memory_write(ctx: InternalToolContext, title: Title, text: str) -> str:
         """Keep a note for later jobs. It replaces any of the same title; empty text deletes."""
         if not text.strip():
-            await notes_of(ctx).delete(title)
+            await ctx.store.notes.write(ctx.tenant, name, title, None)
             return "Deleted."
         if ctx.scrubber.json([title, text]) != [title, text]:
             raise ToolError("The note holds a secret, so it was not kept: leave the secret out.")
         note = Note(text=text, run_id=ctx.run_id, at_ms=ctx.store.clock.now_ms())
         bounds = {"max_notes": memory.max_notes, "max_bytes": memory.max_bytes}
-        if not await notes_of(ctx).write(title, note, **bounds):
+        if not await ctx.store.notes.write(ctx.tenant, name, title, note, **bounds):
             room = f"{memory.max_notes} notes and {memory.max_bytes} bytes"
             raise ToolError(f"The memory has room for {room}: write less, or delete a note.")
         return "Kept."
@@ -39,7 +38,7 @@ def memory_tools(memory: Memory, agent: str) -> list[Tool[..., Any]]:
     @tool(effect="read")
     async def memory_search(ctx: InternalToolContext, query: str = "") -> list[dict[str, str]]:
         """Find notes from earlier jobs by their words. With no query, list the newest."""
-        notes, wanted = await notes_of(ctx).all(), _words(query)
+        notes, wanted = await ctx.store.notes.read(ctx.tenant, name), _words(query)
         hits = {title: _matches(wanted, f"{title} {note.text}") for title, note in notes.items()}
         found = [title for title in notes if hits[title] or not wanted]
         found.sort(key=lambda title: (-hits[title], -notes[title].at_ms, title))
@@ -51,7 +50,7 @@ def memory_tools(memory: Memory, agent: str) -> list[Tool[..., Any]]:
     @tool(effect="read")
     async def memory_read(ctx: InternalToolContext, title: Title) -> str:
         """Read a whole note."""
-        if note := await notes_of(ctx).read(title):
+        if note := (await ctx.store.notes.read(ctx.tenant, name)).get(title):
             return note.text
         raise ToolError("No note has that title.")
 

@@ -5,22 +5,29 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from roundsman.authoring.tools import Tool, ToolContext
+from roundsman.authoring.tools import Tool, ToolContext, ToolError
 from roundsman.core.state.run import Run
 from roundsman.core.values import Json, as_text, digest
 from roundsman.runtime.scrubbing import Scrubber
 from roundsman.store.store import Store
-from roundsman_worker.tools.attempt import Attempt
+
+
+class SandboxWasLost(ToolError):
+    """Tells the model that its sandbox is gone. The ledger notes that it was told."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class InternalToolContext(ToolContext):
+    """The context of built-in tools, which may see more than a user's."""
+
     run: Run = field(repr=False)
     store: Store = field(repr=False)
     scrubber: Scrubber = field(repr=False)
 
 
 class LoadedToolset:
+    """The worker's side of a toolset. Its tools are validated and logged like any other."""
+
     tools: Sequence[Tool[..., Any]] = ()
     """Those that are known when the agent loads."""
     lists_as: str | None = None
@@ -30,7 +37,7 @@ class LoadedToolset:
     secrets: Sequence[str] = ()
 
     @asynccontextmanager
-    async def alive(self, store: Store) -> AsyncIterator[None]:
+    async def running(self, store: Store) -> AsyncIterator[None]:
         """Held open for as long as the worker serves. It may raise `SetupError`."""
         yield
 
@@ -43,6 +50,8 @@ class LoadedToolset:
 
 
 class Toolbox:
+    """The tools that a run can call, whatever serves them."""
+
     def __init__(self, tools: Iterable[Tool[..., Any]]) -> None:
         self.tools: dict[str, Tool[..., Any]] = {}
         for tool in tools:
@@ -50,13 +59,3 @@ class Toolbox:
         self.definitions = [tool.definition for tool in self.tools.values()]
         written = as_text([definition.model_dump() for definition in self.definitions])
         self.digest, self.chars, self.bytes = digest(written), len(written), len(written.encode())
-
-    def execute(
-        self,
-        name: str,
-        input: dict[str, Any],
-        context: ToolContext,
-        scrubber: Scrubber,
-        max_result_bytes: int,
-    ) -> Attempt:
-        return Attempt(self.tools[name], input, context, scrubber, max_result_bytes)

@@ -1,9 +1,12 @@
-"""The entries of a run's log. A run is nothing but these, applied in order."""
+"""The entries of a run's log. A run's state is the result of applying them in order.
+
+An entry's `kind`, field names and defaults are part of the stored format. Class names are not.
+"""
 
 from functools import cached_property
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, ValidationInfo, field_validator
 
 from roundsman.core.limits import Limits
 from roundsman.core.log.states import Closing, Effect, Reason, State, Status
@@ -13,16 +16,18 @@ from roundsman.core.model import Model
 from roundsman.core.values import FORMAT, Data, Json, always, digest
 
 SpendKind = Literal["model", "tool", "retry"]
+
 VerdictKind = Literal[
     "allow",
-    "review",  # waits for a person
-    "deny",  # an unknown tool, or the policy's word
-    "invalid",  # bad arguments
-    "refuse",  # over the tool's cap, or a write that was just made
+    "review",  # it waits for a person
+    "deny",  # the tool does not exist, or the policy said no
+    "invalid",  # its arguments do not fit
+    "refuse",  # the tool is over its cap, or this write was just made
     "block",  # the repetition rule
-    "reuse",  # an equal read of this turn has the answer
+    "reuse",  # an equal read in this turn has the result
     "inherit",  # the run that this one was forked from has made this write
 ]
+
 Outcome = Literal[
     "returned",
     "tool_error",
@@ -33,6 +38,9 @@ Outcome = Literal[
     "abandoned",  # a read that the run stopped waiting for
     "withdrawn",  # the intent was stored, but the tool was never called
 ]
+
+
+# The job and its workers
 
 
 class Ancestor(Data):
@@ -51,6 +59,8 @@ class InheritedWrite(Data):
 
 
 class JobSubmitted(Data):
+    """The first entry of every log."""
+
     kind: Literal["submitted"] = always("submitted")
     run_id: str
     agent: str
@@ -60,11 +70,11 @@ class JobSubmitted(Data):
     data: Json = None
     attachments: tuple[AttachmentInfo, ...] = ()
     ancestors: tuple[Ancestor, ...] = ()
-    """Nearest first."""
+    """For a sub-agent's run: the runs above it, nearest first."""
     standing: tuple[InheritedWrite, ...] = ()
-    """Handed down to the sub-agents of a fork."""
+    """For a sub-agent of a fork: the writes that the fork inherited."""
     writes_to_review: tuple[str, ...] = ()
-    """Handed down to the sub-agents of a fork, or of a restored run."""
+    """For a sub-agent of a fork or of a restored run: the tools whose calls need approval."""
     priority: int = 0
     asked_limits: dict[str, Json]
     limits: Limits
@@ -78,12 +88,12 @@ class JobSubmitted(Data):
 
 
 class RunStarted(Data):
-    """The terms that the run keeps through later deploys."""
+    """The instructions, models and limits that the run keeps through later deploys."""
 
     kind: Literal["started"] = always("started")
     instructions: str
     models: tuple[Model, ...]
-    """The model and then its fallbacks; none for a scripted agent."""
+    """The model and then its fallbacks. A script is code, so it is not stored."""
     limits: Limits
     versions: Versions
     traceparent: str | None = None
@@ -98,45 +108,76 @@ class StateChanged(Data):
 
 
 class TakenOver(Data):
+    """The lease of `worker` expired, and another worker has the run."""
+
     kind: Literal["taken_over"] = always("taken_over")
     worker: str
-    """The one that lost the lease."""
 
 
 class Isolated(Data):
-    """No other suspect is running on this worker, so a crash now is blamed on this run."""
+    """The run is the only suspect on its worker, so a crash now is blamed on it."""
 
     kind: Literal["isolated"] = always("isolated")
 
 
-class InstructionAdded(Data):
-    kind: Literal["told"] = always("told")
-    text: str
-    by: Literal["person", "code", "harness"]
+# The conversation
 
 
 class MessageReceived(Data):
-    """A message that was sent to the run."""
+    """A person's message: sent to the run, or given with a resolution."""
 
     kind: Literal["heard"] = always("heard")
     text: str
     by: str
+    from_inbox: bool = True
+
+
+class InstructionAdded(Data):
+    """Text that Roundsman or the harness adds to the conversation."""
+
+    kind: Literal["told"] = always("told")
+    text: str
+    by: Literal["code", "harness", "person"]
+    """Only format 1 has `person`, and `Record` migrates it."""
+
+
+class ToolsListed(Data):
+    """The tools that an MCP server listed, which the run keeps."""
+
+    kind: Literal["listed"] = always("listed")
+    source: str
+    tools: Json = None
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return digest([self.source, self.tools])
+
+
+class ListingFailed(Data):
+    kind: Literal["listing_failed"] = always("listing_failed")
+    source: str
+    error: str
 
 
 class Compacted(Data):
-    """How the log is laid out for the model from now on. The log itself loses nothing."""
+    """How the conversation is laid out for the model from now on. The log loses nothing."""
 
     kind: Literal["compacted"] = always("compacted")
     level: int
     caps: dict[str, int] = Field(default_factory=dict)
     """How many characters are shown of each result that is cut."""
     thinking_from: int = 0
+    """The first round whose thinking is still shown."""
     results_from: int = 0
+    """The first round whose results are still shown."""
     kept_from: int = 0
-    """Like the two above, a round. What came before it is replaced by `note` and `summary`."""
+    """The first round that is still shown. `note` and `summary` stand in for those before it."""
     note: str | None = None
     summary: str | None = None
     page_chars: int
+
+
+# Model calls
 
 
 class RequestSize(Data):
@@ -146,8 +187,17 @@ class RequestSize(Data):
     tools_digest: str | None = None
 
 
+class Bill(Data):
+    """What one model call used and cost."""
+
+    usage: Usage = Usage()
+    counted: bool = False
+    """False if the provider reported no usage, so that this is the worst case."""
+    cost_micros: int = 0
+
+
 class ModelRequested(Data):
-    """A model call is about to be sent, and its worst case is held."""
+    """A model call is about to be sent, and its worst-case cost is held."""
 
     kind: Literal["asked"] = always("asked")
     origin: str
@@ -162,14 +212,9 @@ class ModelRequested(Data):
         return Usage(input_tokens=self.input_bound, output_tokens=self.max_output_tokens)
 
 
-class Bill(Data):
-    usage: Usage = Usage()
-    counted: bool = False
-    """False if the server reported no usage, so that this is the worst case."""
-    cost_micros: int = 0
-
-
 class ModelResponded(Data):
+    """A new turn. Each of its tool calls becomes an action in the ledger."""
+
     kind: Literal["replied"] = always("replied")
     round: int
     turn: Turn
@@ -193,20 +238,25 @@ class ModelFailed(Data):
     cost_micros: int = 0
 
 
+class ModelRuledOut(Data):
+    """Calling this model again would not help, so the run goes to a fallback."""
+
+    kind: Literal["ruled_out"] = always("ruled_out")
+    origin: str
+
+
 class OutageStarted(Data):
     """Every model that the run can use is behind an open breaker."""
 
     kind: Literal["outage"] = always("outage")
 
 
-class ModelRuledOut(Data):
-    """Asking this model again would not help."""
-
-    kind: Literal["ruled_out"] = always("ruled_out")
-    origin: str
+# Tool calls
 
 
 class CallValidated(Data):
+    """The verdict on whether a call may run."""
+
     kind: Literal["judged"] = always("judged")
     action_id: str
     verdict: VerdictKind
@@ -214,7 +264,7 @@ class CallValidated(Data):
     estimate_micros: int = 0
     agent_version: str
     fingerprint: str | None = None
-    """Set if the outcome is to count towards the repetition rule."""
+    """Set if the call's result is to count towards the repetition rule."""
     polls: bool = False
     preview: str | None = None
     arguments: dict[str, Json] | None = None
@@ -224,7 +274,7 @@ class CallValidated(Data):
 
 
 class AttemptStarted(Data):
-    """The intent: stored, with its cost held, before the tool is called."""
+    """The intent to call a tool. It is stored, with its cost held, before the tool is called."""
 
     kind: Literal["attempted"] = always("attempted")
     action_id: str
@@ -237,10 +287,14 @@ class AttemptStarted(Data):
 
 
 class AttemptEnded(Data):
+    """The run has stopped waiting for an attempt."""
+
     kind: Literal["attempt_ended"] = always("attempt_ended")
     action_id: str
     outcome: Outcome
     error: str | None = None
+    sandbox_lost: bool = False
+    """The error tells the model that its sandbox is gone."""
     may_still_act: bool = False
     running_on: str | None = None
     """The worker on which this attempt of a write may still be running."""
@@ -253,15 +307,23 @@ class AttemptStopped(Data):
     action_id: str
 
 
+class CallReconciled(Data):
+    """What the tool's `reconcile` found out about an attempt in doubt."""
+
+    kind: Literal["reconciled"] = always("reconciled")
+    action_id: str
+    finding: Literal["happened", "not_happened", "unknown"]
+
+
 class ChildRequested(Data):
-    """The intent to start a child run. The run's own clock stops until its children are back."""
+    """The intent to start a sub-agent's run. This run's clock stops until its children end."""
 
     kind: Literal["delegated"] = always("delegated")
     action_id: str
 
 
 class ChildFinished(Data):
-    """A child is over. What it and its own children used is now this run's."""
+    """A sub-agent's run is over. What it and its own children used now counts as this run's."""
 
     kind: Literal["rejoined"] = always("rejoined")
     action_id: str
@@ -272,32 +334,8 @@ class ChildFinished(Data):
     """A worker on which one of the child's writes may still be running."""
 
 
-class ToolsListed(Data):
-    """The tools that a server named, which the run keeps."""
-
-    kind: Literal["listed"] = always("listed")
-    source: str
-    tools: Json = None
-
-    @cached_property
-    def fingerprint(self) -> str:
-        return digest([self.source, self.tools])
-
-
-class ListingFailed(Data):
-    kind: Literal["listing_failed"] = always("listing_failed")
-    source: str
-    error: str
-
-
-class CallReconciled(Data):
-    kind: Literal["reconciled"] = always("reconciled")
-    action_id: str
-    finding: Literal["happened", "not_happened", "unknown"]
-
-
 class CallFinished(Data):
-    """An action's last word: what the model will be told."""
+    """A call's final status, and the result or error that the model is given."""
 
     kind: Literal["closed"] = always("closed")
     action_id: str
@@ -307,6 +345,9 @@ class CallFinished(Data):
     error: str | None = None
 
 
+# Progress and endings
+
+
 class AnswerChecked(Data):
     """The model's turn had no calls. Without a `fault`, it is a whole final answer."""
 
@@ -314,7 +355,7 @@ class AnswerChecked(Data):
     fault: str | None = None
     typed: bool = False
     output: Json = None
-    """Set if `typed`; any other answer is the turn's text."""
+    """Set if `typed`. Any other answer is the turn's text."""
 
 
 class ProgressChecked(Data):
@@ -327,7 +368,7 @@ class ProgressChecked(Data):
 
 
 class Stop(Data):
-    """A cause to end, stored with what gave rise to it so that a crash cannot lose it."""
+    """A reason to end the run. It is stored with what caused it, so that a crash cannot lose it."""
 
     kind: Literal["stop"] = always("stop")
     reason: Reason
@@ -335,6 +376,8 @@ class Stop(Data):
     limit_hit: str | None = None
     cap_of: str | None = None
     """If the limit is not the run's own: an ancestor's id, or `tenant`."""
+    source: str | None = None
+    """What failed, such as a tool or a model. Handoffs with one source are shown as one group."""
 
 
 class RunEnded(Data):
@@ -344,9 +387,12 @@ class RunEnded(Data):
     detail: str
     limit_hit: str | None = None
     cap_of: str | None = None
-    """If the limit is not the run's own: an ancestor's id, or `tenant`."""
+    source: str | None = None
     handoff: bool
     expires_at_ms: int | None = None
+
+
+# What people do
 
 
 class HandoffClaimed(Data):
@@ -371,6 +417,19 @@ class HandoffResolved(Data):
     closes_handoff: bool
 
 
+class Resumed(Data):
+    """The run goes on after an ending."""
+
+    kind: Literal["resumed"] = always("resumed")
+    limits: Limits | None = None
+    allow: str | None = None
+    """A denied action that is to run after all."""
+    retry: tuple[str, ...] = ()
+    """The failed actions to try again."""
+    afresh: bool = False
+    """Rounds and time are counted from here."""
+
+
 class Imported(Data):
     """The run came from another store. Its clock has stood still since it was copied."""
 
@@ -379,14 +438,14 @@ class Imported(Data):
 
 
 class Inherited(Data):
-    """What follows, up to `Forked`, is a copy of that run's first rounds."""
+    """The entries from here to `Forked` are a copy of the first rounds of `source`."""
 
     kind: Literal["inherited"] = always("inherited")
     source: str
 
 
 class Forked(Data):
-    """The run is its own from here, with fresh money, rounds and time."""
+    """The fork's own life begins, with fresh money, rounds and time."""
 
     kind: Literal["forked"] = always("forked")
     run_id: str
@@ -402,63 +461,44 @@ class Restored(Data):
     kind: Literal["restored"] = always("restored")
 
 
-class Resumed(Data):
-    kind: Literal["resumed"] = always("resumed")
-    limits: Limits | None = None
-    allow: str | None = None
-    retry: tuple[str, ...] = ()
-    """The failed actions to try again."""
-    afresh: bool = False
-    """Rounds and time are counted from here."""
-
-
 Entry = Annotated[
-    JobSubmitted
-    | RunStarted
-    | StateChanged
-    | TakenOver
-    | Isolated
-    | InstructionAdded
-    | MessageReceived
-    | Compacted
-    | SummaryReceived
-    | ModelRequested
-    | ModelResponded
-    | ModelFailed
-    | OutageStarted
-    | ModelRuledOut
-    | CallValidated
-    | AttemptStarted
-    | AttemptEnded
-    | AttemptStopped
-    | ChildRequested
-    | ChildFinished
-    | ToolsListed
-    | ListingFailed
-    | CallReconciled
-    | CallFinished
-    | AnswerChecked
-    | ProgressChecked
-    | Stop
-    | RunEnded
-    | HandoffClaimed
-    | CallApproved
-    | HandoffResolved
-    | Imported
-    | Inherited
-    | Forked
-    | Restored
-    | Resumed,
+    (JobSubmitted | RunStarted | StateChanged | TakenOver | Isolated)
+    | (MessageReceived | InstructionAdded | ToolsListed | ListingFailed | Compacted)
+    | (ModelRequested | ModelResponded | SummaryReceived | ModelFailed | ModelRuledOut)
+    | (OutageStarted | CallValidated | AttemptStarted | AttemptEnded | AttemptStopped)
+    | (CallReconciled | ChildRequested | ChildFinished | CallFinished)
+    | (AnswerChecked | ProgressChecked | Stop | RunEnded)
+    | (HandoffClaimed | CallApproved | HandoffResolved | Resumed)
+    | (Imported | Inherited | Forked | Restored),
     Field(discriminator="kind"),
 ]
+TimedEntry = tuple[int, Entry]
+"""An entry, and its time in milliseconds."""
+
 ChangesPacket = RunEnded | HandoffResolved | HandoffClaimed | Restored
 
 
+# What is stored
+
+
 class Record(Data):
-    """The entries of one atomic write, each with its time in milliseconds."""
+    """The entries of one commit."""
 
     format: int = always(FORMAT)
-    entries: tuple[tuple[int, Entry], ...]
+    entries: tuple[TimedEntry, ...]
+
+    @field_validator("entries")
+    @classmethod
+    def _migrate(cls, entries: tuple[TimedEntry, ...], info: ValidationInfo) -> object:
+        if info.data.get("format") != 1:
+            return entries
+        return tuple((at_ms, _from_format_1(entry)) for at_ms, entry in entries)
+
+
+def _from_format_1(entry: Entry) -> Entry:
+    if isinstance(entry, InstructionAdded) and entry.by == "person":
+        return MessageReceived(text=entry.text, by="person", from_inbox=False)
+    return entry
 
 
 class Deltas(Data):
@@ -469,7 +509,7 @@ class Deltas(Data):
 
 
 class InboxMessage(Data):
-    """A message in a run's inbox."""
+    """A message that was sent to a run, and is not yet in its log."""
 
     format: int = FORMAT
     message: MessageReceived

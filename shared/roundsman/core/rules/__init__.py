@@ -1,1 +1,4 @@
-"""The decisions that code makes. Each reads a run, and gives entries for its log."""
+"""The decisions that code makes. Each reads a run, and returns entries for its log.
+
+A function that yields entries reads the run as it goes, so apply each before taking the next.
+"""

@@ -16,7 +16,7 @@ class StoreMemory(NamedTuple):
     limit: int = 0
     """`maxmemory`, or 0 if there is none."""
     held: int = 0
-    """For the results of the writes in flight."""
+    """What is held for the results of the writes in flight."""
 
     @property
     def percent(self) -> int:
@@ -37,9 +37,9 @@ class StoreMemory(NamedTuple):
         return is_small or self.is_below_watermark(more + run_bytes + more)
 
 
-def no_room(room: StoreMemory, tool: str, run_bytes: int) -> Stop:
+def no_room(memory: StoreMemory, tool: str, run_bytes: int) -> Stop:
     detail = (
-        f"Redis has no room for this run's next result, from {tool}. It is {room.percent}% full, "
-        f"and the run takes {run_bytes / 1e6:.1f} MB of its {room.limit / 1e6:.1f} MB."
+        f"Redis has no room for this run's next result, from {tool}. It is {memory.percent}% full, "
+        f"and the run takes {run_bytes / 1e6:.1f} MB of its {memory.limit / 1e6:.1f} MB."
     )
     return Stop(reason="budget_exhausted", detail=detail, limit_hit="maxmemory")

@@ -17,6 +17,7 @@ def attempt_ended(
     *,
     result: Json = None,
     error: str | None = None,
+    sandbox_lost: bool = False,
     may_still_act: bool = False,
     running_on: str | None = None,
 ) -> list[Entry]:
@@ -25,14 +26,15 @@ def attempt_ended(
         action_id=action.id,
         outcome=outcome,
         error=error,
+        sandbox_lost=sandbox_lost,
         may_still_act=may_still_act,
         running_on=None if action.effect == "read" else running_on,
     )
     entries: list[Entry] = [ended]
     if outcome == "returned":
-        entries.append(action.closed("succeeded", result=result))
+        entries.append(action.finished("succeeded", result=result))
     elif outcome in ("tool_error", "raised") and _surely_failed(action, outcome):
-        entries.append(action.closed("failed", error=error))
+        entries.append(action.finished("failed", error=error))
     return entries
 
 
@@ -44,6 +46,7 @@ def _surely_failed(action: ActionState, outcome: Outcome) -> bool:
 def way_forward(
     action: ActionState, effect: Effect, retries: int, can_reconcile: bool
 ) -> Literal["retry", "reconcile", "give_up"]:
+    """What to do about a call whose last attempt did not succeed."""
     # A deploy may have changed the class since the intent: the warier of the two holds.
     safe_to_repeat = not action.in_doubt or "unsafe" not in (effect, action.effect)
     # A worker's death may be a neighbour's doing, so it uses up no retry of a tool that has any.
@@ -58,16 +61,15 @@ def way_forward(
 
 def give_up(action: ActionState, *, contained: bool = False) -> list[Entry]:
     if contained and action.in_doubt:
-        return [action.closed("failed", error=f"{action.error} It may have been done in part.")]
+        return [action.finished("failed", error=f"{action.error} It may have been done in part.")]
     if action.in_doubt:
-        return [action.closed("unknown", error=action.error), unknown_effect(action)]
+        return [action.finished("unknown", error=action.error), unknown_effect(action)]
     if action.outcome == "tool_error":
-        return [action.closed("failed", error=action.error)]
+        return [action.finished("failed", error=action.error)]
     tries = "its one attempt" if action.tries == 1 else f"all {action.tries} attempts"
-    return [
-        action.closed("failed", error=action.error),
-        Stop(reason="tool_exhausted", detail=f"{action.tool} failed in {tries}: {action.error}"),
-    ]
+    detail = f"{action.tool} failed in {tries}: {action.error}"
+    stop = Stop(reason="tool_exhausted", detail=detail, source=action.tool)
+    return [action.finished("failed", error=action.error), stop]
 
 
 def unknown_effect(action: ActionState) -> Stop:
@@ -92,6 +94,6 @@ def retry_at_ms(action: ActionState) -> int:
 
 
 def backoff_ms(failures: int, seed: str) -> int:
-    """Doubles with each failure. The seed spreads out callers that failed together."""
+    """A pause that doubles with each failure. The seed spreads out callers that failed together."""
     ceiling_ms: int = min(FIRST_BACKOFF_MS * 2 ** min(failures - 1, 16), MAX_BACKOFF_MS)
     return ceiling_ms // 2 + int(digest([seed, failures]), 16) % (ceiling_ms // 2)

@@ -19,7 +19,6 @@ _NOT_INHERITED = (
     | log.HandoffResolved
     | log.HandoffClaimed
 )
-Timed = tuple[int, log.Entry]
 
 
 def history(
@@ -28,14 +27,14 @@ def history(
     round: int | None,
     fork_id: str,
     now_ms: int,
-) -> list[Timed]:
+) -> list[log.TimedEntry]:
     """What a fork's log holds after its own job. By default, every whole round."""
     source, entries = Run.begin(records[0]), [each for r in records for each in r.entries]
     ends = {0: 0}
     for position, (at_ms, entry) in enumerate(entries, 1):
         source.apply(entry, at_ms)
         if isinstance(entry, log.ProgressChecked) and not (
-            source.open_actions or source.unknown_actions
+            source.ledger.open or source.ledger.unknown
         ):
             ends[source.rounds] = position
     if source.ending is None:
@@ -45,9 +44,11 @@ def history(
         message = f"Run {source.id} has no whole round {round}: its last is {max(ends)}."
         raise Rejected("no_such_round", message)
 
-    later = (action for action in source.ledger if action.round > round)
-    standing = (*source.standing, *map(_standing, _writes(later, below)))
-    used = source.writes_to_review | {action.tool for action in _writes(source.ledger, below)}
+    later = (action for action in source.ledger.actions if action.round > round)
+    standing = (*source.ledger.inherited_writes, *map(_as_inherited, _writes(later, below)))
+    used = source.ledger.writes_to_review | {
+        action.tool for action in _writes(source.ledger.actions, below)
+    }
     forked = log.Forked(
         run_id=fork_id, source=source.id, standing=standing, writes_to_review=tuple(sorted(used))
     )
@@ -55,21 +56,21 @@ def history(
         (now_ms, log.Inherited(source=source.id)),
         *(each for each in entries[: ends[round]] if not isinstance(each[1], _NOT_INHERITED)),
         (now_ms, forked),
-        *([(now_ms, _told_of(standing))] if standing else []),
+        *([(now_ms, _notice_of(standing))] if standing else []),
     ]
 
 
 def _writes(actions: Iterable[ActionState], below: Mapping[str, Run]) -> Iterator[ActionState]:
-    """A sub-agent's count, however it ended. A sandbox's do not, since the fork gets a new one."""
+    """The writes to outside systems, a sub-agent's included. The fork gets a new sandbox."""
     for action in actions:
         if action.delegated and action.child_id in below:
-            yield from _writes(below[action.child_id].ledger, below)
-        outside = action.effect not in (None, "read") and not action.contained
+            yield from _writes(below[action.child_id].ledger.actions, below)
+        outside = action.is_write and not action.contained
         if outside and action.fingerprint and action.status in ("succeeded", "unknown"):
             yield action
 
 
-def _standing(action: ActionState) -> log.InheritedWrite:
+def _as_inherited(action: ActionState) -> log.InheritedWrite:
     assert action.fingerprint is not None
     return log.InheritedWrite(
         fingerprint=action.fingerprint,
@@ -80,8 +81,8 @@ def _standing(action: ActionState) -> log.InheritedWrite:
     )
 
 
-def _told_of(standing: Sequence[log.InheritedWrite]) -> log.InstructionAdded:
-    """So that the model need not ask for them again, in words that a person must then review."""
+def _notice_of(standing: Sequence[log.InheritedWrite]) -> log.InstructionAdded:
+    """Tell the model of those writes, so that it does not ask for them again in other words."""
     lines = [f"- {made.in_brief}: {made.status}" for made in standing[-MAX_EFFECTS_TOLD:]]
     if untold := len(standing) - len(lines):
         lines.insert(0, f"- {untold} earlier ones")

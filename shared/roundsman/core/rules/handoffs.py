@@ -1,7 +1,4 @@
-"""What a person can do about a handoff.
-
-Each function reads the run as it goes: apply each entry before taking the next.
-"""
+"""What a person can do about a handoff: claim it, resolve it, or reopen its run by a message."""
 
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Literal
@@ -23,9 +20,10 @@ from roundsman.core.rules.endings import drop_open_actions
 from roundsman.core.state.ledger import ActionState
 from roundsman.core.state.run import Run
 from roundsman.core.values import Data, Json, as_text, size_bytes, storable
-from roundsman.core.views.packet import REJECTED, Packet, options, was_rejected
+from roundsman.core.views.packet import REJECTED, Packet, options
 from roundsman.core.views.run_view import Action
 
+MAX_NAME_CHARS = 200
 LIMITS_THAT_MUST_RISE = (
     "max_rounds",
     "max_cost_usd",
@@ -107,22 +105,21 @@ def resolve(run: Run, packet_id: str, decision: Decision, now_ms: int) -> Iterat
             if action.arguments != shown:
                 edit = f"A reviewer changed the arguments of {action.tool} to "
                 yield InstructionAdded(text=edit + as_text(action.arguments), by="code")
-            if decision.message:
-                yield InstructionAdded(text=decision.message, by="person")
+            yield from _message_of(decision)
             yield from _decided(run, decision, action)
         case Reject():
             action = _chosen_action(run, decision.action_id, "awaiting_review")
             why = f"{REJECTED} {decision.message or ''}".strip()
-            yield action.closed("denied", error=why)
+            yield action.finished("denied", error=why)
             yield from _decided(run, decision, action)
         case Settle():
             action = _chosen_action(run, decision.action_id, "unknown")
             if decision.happened:
                 default = "A person confirmed that this call took effect."
                 result = default if decision.result is None else decision.result
-                yield action.closed("succeeded", result=result)
+                yield action.finished("succeeded", result=result)
             else:
-                yield action.closed("failed", error="A person confirmed that this had no effect.")
+                yield action.finished("failed", error="A person confirmed that this had no effect.")
             yield from _decided(run, decision, action)
 
 
@@ -160,7 +157,7 @@ def has_expired(run: Run, now_ms: int) -> bool:
 
 def _chosen_action(run: Run, action_id: str | None, status: Status) -> ActionState:
     """The action that a decision is about. With only one to decide, it need not be named."""
-    candidates = {action.id: action for action in run.latest_actions if action.status == status}
+    candidates = {action.id: action for action in run.ledger.latest if action.status == status}
     if action_id is None and len(candidates) == 1:
         return next(iter(candidates.values()))
     if action_id not in candidates:
@@ -188,20 +185,24 @@ def _resume(run: Run, decision: Resume) -> Iterator[Entry]:
         old, new = getattr(run.limits, hit), getattr(limits, hit)
         if new is not None and new <= old:
             raise Rejected("limit_not_raised", f"To resume, raise {hit} above {old:g}.")
-    if decision.allow is not None and was_rejected(_chosen_action(run, decision.allow, "denied")):
+    if decision.allow is not None and _chosen_action(run, decision.allow, "denied").rejected:
         raise Rejected("no_such_action", f"A reviewer rejected {decision.allow}, and that stands.")
     retry = _failed_last(run) if decision.retry and run.state == "tool_exhausted" else ()
     yield _resolved(decision, closes_handoff=True)
-    if decision.message:
-        yield InstructionAdded(text=decision.message, by="person")
+    yield from _message_of(decision)
     yield Resumed(limits=limits, allow=decision.allow, retry=retry)
-    yield run.moved("ready", "resumed")
+    yield run.changed_to("ready", "resumed")
+
+
+def _message_of(decision: Approve | Resume) -> Iterator[Entry]:
+    if decision.message and not decision.message.isspace():
+        yield MessageReceived(text=decision.message, by=decision.by, from_inbox=False)
 
 
 def _failed_last(run: Run) -> tuple[str, ...]:
     """The last turn's calls that surely failed, and that no later write has overtaken."""
     failed: list[str] = []
-    for action in run.latest_actions:
+    for action in run.ledger.latest:
         if action.status == "succeeded" and action.effect != "read":
             failed.clear()
         elif action.status == "failed" and action.attempts:
@@ -210,11 +211,11 @@ def _failed_last(run: Run) -> tuple[str, ...]:
 
 
 def _decided(run: Run, decision: Decision, action: ActionState) -> Iterator[Entry]:
-    last = not any(a.status in ("awaiting_review", "unknown") for a in run.latest_actions)
+    last = not any(a.status in ("awaiting_review", "unknown") for a in run.ledger.latest)
     yield _resolved(decision, closes_handoff=last, action_id=action.id)
     if last and run.state != "user_cancel":
         yield Resumed()
-        yield run.moved("ready", "every action is decided")
+        yield run.changed_to("ready", "every action is decided")
 
 
 def _resolved(
@@ -227,9 +228,6 @@ def _resolved(
         action_id=action_id,
         closes_handoff=closes_handoff,
     )
-
-
-MAX_NAME_CHARS = 200
 
 
 def claim(run: Run, packet_id: str, by: str, take_over: bool) -> Iterator[HandoffClaimed]:
@@ -245,7 +243,7 @@ def release(run: Run, packet_id: str, by: str) -> Iterator[HandoffClaimed]:
 
 
 def check_open(run: Run, packet_id: str, to: str | None) -> None:
-    """Raise unless the handoff is open, and is nobody's but `to`'s."""
+    """Raise unless the handoff is open, and nobody other than `to` has claimed it."""
     if run.ending is None or run.ending.packet_id != packet_id or not run.handoff_open:
         raise Rejected("handoff_closed", f"Packet {packet_id} has no open handoff.")
     if to is not None and run.claimed_by not in (None, to):
@@ -259,15 +257,15 @@ def checked_name(by: object) -> str:
 
 
 def blocks_messages(run: Run) -> bool:
-    """A message cannot stand in for a decision, nor take a handoff from whoever has claimed it."""
+    """Whether a message must wait: it cannot decide a call, nor take a handoff that is claimed."""
     return run.handoff_open and ("resume" not in options(run) or run.claimed_by is not None)
 
 
 def reopen(run: Run, messages: Sequence[MessageReceived]) -> Iterator[Entry]:
-    """With fresh rounds and time, and the same money."""
+    """Send a run that has ended on again, with fresh rounds and time, and the same money."""
     if run.handoff_open:
         yield from drop_open_actions(run)
         yield HandoffResolved(resolution="message", by=messages[0].by, closes_handoff=True)
     yield Resumed(afresh=True)
     yield from messages
-    yield run.moved("ready", "a message came")
+    yield run.changed_to("ready", "a message came")

@@ -15,7 +15,7 @@ OUTPUT_FLOOR_TOKENS = 256
 
 @dataclass(frozen=True)
 class Quote:
-    """The worst case of a model call, by its output cap. Rates are micros per token."""
+    """The most that a model call can cost, for a given output cap. Rates are micros per token."""
 
     input_bound: int
     input_rate: Decimal
@@ -36,29 +36,29 @@ class Quote:
         return min(self.output_cap, int(affordable))
 
 
-def cannot_afford_ask(run: Run, quote: Quote) -> Stop | None:
+def cannot_afford_request(run: Run, quote: Quote) -> Stop | None:
     max_tokens = run.limits.max_input_tokens
-    if max_tokens is not None and run.meter.usage.input_tokens + quote.input_bound > max_tokens:
+    if max_tokens is not None and run.budget.usage.input_tokens + quote.input_bound > max_tokens:
         detail = f"The next model call could pass the limit of {max_tokens} input tokens."
         return Stop(reason="budget_exhausted", detail=detail, limit_hit="max_input_tokens")
-    if quote.least_micros > run.free_micros:
+    if quote.least_micros > run.budget.free_micros:
         return _out_of_money(run, "The next model call", quote.least_micros)
     return None
 
 
 def cannot_afford_attempt(run: Run, action: ActionState, cost_micros: int) -> Stop | None:
     max_calls = run.limits.max_tool_calls
-    if max_calls is not None and not action.attempts and run.calls.total() >= max_calls:
+    if max_calls is not None and not action.attempts and run.ledger.calls.total() >= max_calls:
         detail = f"A call to {action.tool} would pass the limit of {max_calls} tool calls."
         return Stop(reason="budget_exhausted", detail=detail, limit_hit="max_tool_calls")
-    if cost_micros > run.free_micros:
+    if cost_micros > run.budget.free_micros:
         return _out_of_money(run, f"A call to {action.tool}", cost_micros)
     return None
 
 
-def lost_ask(asked: ModelRequested, why: str) -> ModelFailed:
-    """An attempt whose usage is lost counts in full."""
-    usage, cost = asked.worst_case, asked.hold_micros
+def lost_request(request: ModelRequested, why: str) -> ModelFailed:
+    """A model call whose usage was never reported. It counts at its worst case."""
+    usage, cost = request.worst_case, request.hold_micros
     return ModelFailed(trouble="interrupted", message=why, usage=usage, cost_micros=cost)
 
 
@@ -77,7 +77,7 @@ def money_stop(detail: str, cap_of: str | None) -> Stop:
 
 def _out_of_money(run: Run, call: str, needed_micros: int) -> Stop:
     detail = (
-        f"{call} needs {_usd(needed_micros)}, and {_usd(max(0, run.free_micros))} "
+        f"{call} needs {_usd(needed_micros)}, and {_usd(max(0, run.budget.free_micros))} "
         f"of USD {run.limits.max_cost_usd:g} is left."
     )
     return money_stop(detail, None)

@@ -18,24 +18,24 @@ def is_circular(run: Run, agent: str) -> bool:
     return agent in (run.job.agent, *(ancestor.agent for ancestor in run.job.ancestors))
 
 
-def why_not_delegate(run: Run) -> str | None:
+def why_not_delegate(run: Run, about_to_start: int) -> str | None:
     if len(run.job.ancestors) >= run.limits.max_depth:
         return f"Sub-agents may go only {run.limits.max_depth} deep: do this yourself."
-    if run.children >= run.limits.max_children:
+    if run.ledger.children + about_to_start >= run.limits.max_children:
         return f"This run has had all its {run.limits.max_children} sub-agents."
     return None
 
 
 def child_job(run: Run, action: ActionState, child: Manifest, task: str) -> JobSubmitted:
     inherited: dict[str, Json] = {
-        "max_seconds": max(0, run.left_ms) / 1000,
+        "max_seconds": max(0, run.budget.left_ms) / 1000,
         "max_depth": run.limits.max_depth,
         "max_children": run.limits.max_children,
     }
     if (max_tokens := run.limits.max_input_tokens) is not None:
         # Unlike money, tokens are not held in the store, so each child gets an equal share.
-        left = max(0, max_tokens - run.meter.usage.input_tokens)
-        inherited["max_input_tokens"] = left // len(run.delegations)
+        left = max(0, max_tokens - run.budget.usage.input_tokens)
+        inherited["max_input_tokens"] = left // len(run.ledger.delegations)
     return run.job.model_copy(
         update={
             "run_id": action.child_id,
@@ -43,8 +43,8 @@ def child_job(run: Run, action: ActionState, child: Manifest, task: str) -> JobS
             "queue": child.queue,
             "prompt": task,
             "attachments": (),
-            "standing": tuple(run.standing),
-            "writes_to_review": tuple(sorted(run.writes_to_review)),
+            "standing": tuple(run.ledger.inherited_writes),
+            "writes_to_review": tuple(sorted(run.ledger.writes_to_review)),
             "ancestors": (Ancestor(run_id=run.id, agent=run.job.agent), *run.job.ancestors),
             "asked_limits": inherited,
             "limits": child.limits.tightest(inherited),
@@ -54,27 +54,27 @@ def child_job(run: Run, action: ActionState, child: Manifest, task: str) -> JobS
     )
 
 
-def rejoin(run: Run, action: ActionState, child: Run | None) -> Iterator[Entry]:
-    """`child` is None if a cancel came before it was started."""
+def join(run: Run, action: ActionState, child: Run | None) -> Iterator[Entry]:
+    """Give a call the result of its `child`, which is None if a cancel kept it from starting."""
     if child is None or child.ending is None:
         yield ChildFinished(action_id=action.id)
-        yield action.closed("cancelled", error="The sub-agent never started.")
+        yield action.finished("cancelled", error="The sub-agent never started.")
         return
-    meter, ending = child.meter, child.ending
+    budget, ending = child.budget, child.ending
     yield ChildFinished(
         action_id=action.id,
-        micros=meter.micros,
-        usage=meter.usage,
-        used_ms=child.used_ms,
-        running_on=next((left.running_on for left in child.left_running.values()), None),
+        micros=budget.micros,
+        usage=budget.usage,
+        used_ms=child.budget.used_ms,
+        running_on=next((left.running_on for left in child.ledger.left_running.values()), None),
     )
     if ending.reason in SUCCESSES:
-        result = child.covered if child.output is None else child.output
-        yield action.closed("succeeded", result=cut(result, run.limits.max_payload_bytes))
+        result = child.progress.covered if child.progress.output is None else child.progress.output
+        yield action.finished("succeeded", result=cut(result, run.limits.max_payload_bytes))
         return
 
     error = f"The sub-agent stopped as {ending.reason}. {_why(child)}{_effects_of(child)}"
-    yield action.closed("cancelled" if ending.reason == "user_cancel" else "failed", error=error)
+    yield action.finished("cancelled" if ending.reason == "user_cancel" else "failed", error=error)
     if ending.limit_hit == CIRCULAR:
         yield Stop(reason="non_progress", detail=ending.detail, limit_hit=CIRCULAR)
     elif run.stop and run.stop.reason == "non_progress":
@@ -95,10 +95,10 @@ def _why(child: Run) -> str:
 
 
 def _effects_of(child: Run) -> str:
-    """So that the parent does not have them made again."""
+    """The child's writes in words, so that the parent does not have them made again."""
     told = [
         f"{one_line(f'{a.tool}({as_text(a.arguments)})', MAX_CALL_CHARS)}: {_fate(a)}"
-        for a in child.ledger
+        for a in child.ledger.actions
         if a.effect != "read" and a.attempts and (a.status != "failed" or a.delegated)
     ]
     if len(told) > MAX_EFFECTS_TOLD:

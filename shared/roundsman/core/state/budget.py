@@ -1,10 +1,12 @@
-"""What a run has spent, what it holds, and a bound on the input of its next model call."""
+"""A run's budget: its limits, and the money, tokens and time that it has used or holds."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from roundsman.core.limits import Limits
 from roundsman.core.log import ChildFinished, ModelRequested, RequestSize, SpendKind
 from roundsman.core.log.transcript import AttachmentInfo, Usage
+from roundsman.core.money import cap_in_micros
 
 # Tokens that a provider adds around what it is sent, such as its own prompt for tool use.
 FIRST_REQUEST_MARGIN = 1024
@@ -13,18 +15,23 @@ MESSAGE_MARGIN = 64
 
 
 @dataclass(slots=True)
-class Meter:
+class Budget:
+    limits: Limits
     micros: dict[SpendKind, int] = field(
         default_factory=lambda: {"model": 0, "tool": 0, "retry": 0}
     )
     children_micros: int = 0
-    """The part of `micros` that descendants spent."""
+    """The part of `micros` that sub-agents spent."""
     held_micros: int = 0
     usage: Usage = field(default_factory=Usage)
-    asked: ModelRequested | None = None
+    request: ModelRequested | None = None
     """The model call in flight."""
-    counted: tuple[ModelRequested, Usage] | None = None
-    """The provider's own count of the request that the next one will begin with."""
+    last_counted: tuple[ModelRequested, Usage] | None = None
+    """The provider's own token count for the request that the next one will begin with."""
+    used_ms: int = 0
+    """The time that had been used when the clock last started or stopped."""
+    clock_started_ms: int | None = None
+    used_before_children_ms: int = 0
 
     @property
     def spent_micros(self) -> int:
@@ -32,44 +39,67 @@ class Meter:
 
     @property
     def own_micros(self) -> int:
-        """What the run spent itself, without its descendants."""
+        """What the run spent itself, without its sub-agents."""
         return self.spent_micros - self.children_micros
 
-    def hold(self, micros: int) -> None:
-        self.held_micros += micros
+    @property
+    def free_micros(self) -> int:
+        return cap_in_micros(self.limits.max_cost_usd) - self.spent_micros - self.held_micros
+
+    @property
+    def left_ms(self) -> int:
+        return round(self.limits.max_seconds * 1000) - self.used_ms
+
+    @property
+    def deadline_ms(self) -> int | None:
+        """None while the clock is stopped."""
+        return None if self.clock_started_ms is None else self.clock_started_ms + self.left_ms
+
+    def input_bound(self, origin: str, size: RequestSize, files: Sequence[AttachmentInfo]) -> int:
+        """The most input tokens that a request can take. No token is shorter than a byte."""
+        if self.last_counted:
+            before, usage = self.last_counted
+            if (before.origin, before.size.tools_digest) == (origin, size.tools_digest):
+                added = max(0, _most_tokens(size) - _most_tokens(before.size))
+                return usage.input_tokens + usage.output_tokens + added + NEXT_REQUEST_MARGIN
+        # A request for a summary has no tools, and is sent no files.
+        in_files = sum(file.token_bound for file in files) if size.tools_digest else 0
+        return _most_tokens(size) + in_files + FIRST_REQUEST_MARGIN
 
     def settle(self, held_micros: int, kind: SpendKind, cost_micros: int) -> None:
+        """Replace a hold with what the call really cost."""
         self.held_micros -= held_micros
         self.micros[kind] += cost_micros
 
-    def on_rejoined(self, child: ChildFinished) -> None:
+    def settle_request(self, kind: SpendKind, micros: int, usage: Usage | None) -> ModelRequested:
+        request, self.request = self.request, None
+        assert request is not None
+        self.settle(request.hold_micros, kind, micros)
+        if usage and (usage.input_tokens or usage.output_tokens):
+            self.usage += usage
+        return request
+
+    def stop_clock(self, at_ms: int) -> None:
+        if self.clock_started_ms is not None:
+            self.used_ms += max(0, at_ms - self.clock_started_ms)
+        self.clock_started_ms = None
+
+    def on_model_requested(self, request: ModelRequested) -> None:
+        self.request = request
+        self.held_micros += request.hold_micros
+
+    def on_child_requested(self, at_ms: int) -> None:
+        self.stop_clock(at_ms)
+        self.used_before_children_ms = self.used_ms
+
+    def on_child_finished(self, child: ChildFinished, at_ms: int) -> None:
         for kind, micros in child.micros.items():
             self.micros[kind] += micros
             self.children_micros += micros
         self.usage += child.usage
-
-    def on_asked(self, asked: ModelRequested) -> None:
-        self.asked = asked
-        self.hold(asked.hold_micros)
-
-    def settle_ask(self, kind: SpendKind, cost_micros: int, usage: Usage | None) -> ModelRequested:
-        asked, self.asked = self.asked, None
-        assert asked is not None
-        self.settle(asked.hold_micros, kind, cost_micros)
-        if usage and (usage.input_tokens or usage.output_tokens):
-            self.usage += usage
-        return asked
-
-    def input_bound(self, origin: str, size: RequestSize, files: Sequence[AttachmentInfo]) -> int:
-        """No token is shorter than a byte, so bytes bound whatever has not been counted."""
-        if self.counted:
-            asked, usage = self.counted
-            if (asked.origin, asked.size.tools_digest) == (origin, size.tools_digest):
-                added = max(0, _most_tokens(size) - _most_tokens(asked.size))
-                return usage.input_tokens + usage.output_tokens + added + NEXT_REQUEST_MARGIN
-        # Only a summary has no digest of tools, and it is sent no files.
-        in_files = sum(file.token_bound for file in files) if size.tools_digest else 0
-        return _most_tokens(size) + in_files + FIRST_REQUEST_MARGIN
+        # Children ran side by side, and their own clocks left out any time with a person.
+        self.used_ms = max(self.used_ms, self.used_before_children_ms + child.used_ms)
+        self.clock_started_ms = at_ms
 
 
 def _most_tokens(size: RequestSize) -> int:

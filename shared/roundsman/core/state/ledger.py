@@ -1,14 +1,16 @@
-"""The effect ledger: each call that a model proposed, and what is known of it."""
+"""The ledger: each tool call that the model proposed, and what is known of its effect."""
 
 from collections import Counter
 from dataclasses import dataclass, field
 
-from roundsman.core.log import AttemptEnded, AttemptStarted, CallFinished, CallReconciled, Outcome
+from roundsman.core import log
 from roundsman.core.log.states import Effect, Status
 from roundsman.core.log.transcript import ToolCall, ToolResult
+from roundsman.core.state.repetition import Repetition
 from roundsman.core.values import Json, as_text, digest
 
-MAY_HAVE_LANDED: tuple[Outcome, ...] = ("raised", "timed_out", "lost")
+MAY_HAVE_TAKEN_EFFECT: tuple[log.Outcome, ...] = ("raised", "timed_out", "lost")
+EVERY_WRITE = "*"
 
 
 def action_id(round: int, position: int) -> str:
@@ -17,29 +19,40 @@ def action_id(round: int, position: int) -> str:
 
 @dataclass(slots=True)
 class ActionState:
+    """One tool call, from the model's proposal to its result."""
+
     id: str
     round: int
     idempotency_key: str
     call: ToolCall
     arguments: dict[str, Json]
-    """The call's own, with its defaults once it has gone to a person, who may edit them."""
+    """The call's own. Once it has gone to a person, they include its defaults and any edit."""
     status: Status = "planned"
     result: Json = None
     error: str | None = None
-    told: ToolResult | None = None
+    tool_result: ToolResult | None = None
+    """The result or error, as the model is given it."""
 
-    cleared: bool = False
-    """It was judged, and may run without being judged again."""
-    approved: bool = False
-    allowed_by_person: bool = False
+    # Validation
+    allowed: bool = False
+    """It has passed validation, and may run without being validated again."""
     fingerprint: str | None = None
-    judged_by: str | None = None
+    """Equal for calls that mean the same to their tool."""
+    validated_by: str | None = None
     """The version of the agent that gave its last verdict."""
-    shown: str | None = None
-    """A digest of the values that a person was shown, unless they edited them."""
+
+    # Review
     review_reason: str | None = None
     preview: str | None = None
+    shown_digest: str | None = None
+    """A digest of the values that a person was shown, unless they edited them."""
+    approved: bool = False
+    rejected: bool = False
+    denial_overridden: bool = False
+    waived: bool = False
+    """Its handoff was closed with its effect still unknown."""
 
+    # Attempts
     effect: Effect | None = None
     contained: bool = False
     timeout_s: float | None = None
@@ -47,22 +60,21 @@ class ActionState:
     attempts: int = 0
     earlier_attempts: int = 0
     """Those made before a person had the call start over."""
-    outcomes: Counter[Outcome] = field(default_factory=Counter)
-    """Of the attempts since then."""
+    outcomes: Counter[log.Outcome] = field(default_factory=Counter)
+    """How the attempts since then ended."""
     started_at_ms: int | None = None
     hold_micros: int | None = None
     """Set while an attempt is in flight."""
-    outcome: Outcome | None = None
+    outcome: log.Outcome | None = None
     outcome_at_ms: int = 0
+    sandbox_lost: bool = False
     in_doubt: bool = False
-    """An attempt may have changed the world."""
+    """An attempt may have taken effect."""
     may_still_act: bool = False
     """An attempt was not seen to end, so "it has not happened" settles nothing."""
     running_on: str | None = None
     """The worker on which its last attempt may still be running."""
     reconciled: bool = False
-    waived: bool = False
-    """Its handoff was closed with its effect still unknown."""
 
     @property
     def tool(self) -> str:
@@ -70,17 +82,21 @@ class ActionState:
 
     @property
     def child_id(self) -> str:
-        """It follows from the call, so starting a child again starts nothing."""
+        """The id of its sub-agent's run. It follows from the call, so no child starts twice."""
         return f"run_{digest(self.idempotency_key)[:20]}"
 
     @property
     def wording(self) -> str | None:
-        """Names the call as it was written, so unlike its fingerprint it outlasts a deploy."""
+        """A digest of the call as it was written. Unlike its fingerprint, it outlasts a deploy."""
         return None if self.call.sealed else digest([self.tool, self.call.arguments])
 
     @property
     def in_flight(self) -> bool:
         return self.hold_micros is not None
+
+    @property
+    def is_write(self) -> bool:
+        return self.effect not in (None, "read")
 
     @property
     def tries(self) -> int:
@@ -91,48 +107,189 @@ class ActionState:
     def is_open(self) -> bool:
         return self.status in ("planned", "awaiting_review")
 
-    def closed(
+    def finished(
         self, status: Status, *, result: Json = None, error: str | None = None
-    ) -> CallFinished:
-        return CallFinished(
+    ) -> log.CallFinished:
+        """The entry that gives this call its final status."""
+        return log.CallFinished(
             action_id=self.id, tool=self.tool, status=status, result=result, error=error
         )
 
-    def on_attempted(self, entry: AttemptStarted, at_ms: int) -> None:
-        self.effect, self.hold_micros = entry.effect, entry.hold_micros
-        self.contained, self.timeout_s = entry.contained, entry.timeout_s
-        self.attempts += 1
-        self.reconciled = False
-        if self.attempts == 1:
-            self.started_at_ms = at_ms
-
-    def on_attempt_ended(self, entry: AttemptEnded, at_ms: int) -> None:
-        self.hold_micros = None
-        if entry.outcome == "withdrawn":
-            self.attempts -= 1
-            self.started_at_ms = self.started_at_ms if self.attempts else None
-            return
-        self.outcome, self.outcome_at_ms, self.error = entry.outcome, at_ms, entry.error
-        self.outcomes[entry.outcome] += 1
-        self.in_doubt |= self.effect != "read" and entry.outcome in MAY_HAVE_LANDED
-        self.may_still_act |= entry.may_still_act
-        self.running_on = entry.running_on
-
     def start_over(self) -> None:
-        """Have it judged again, and give it all its retries."""
-        self.status, self.cleared, self.error, self.outcome = "planned", False, None, None
+        """Have it validated again, and give it all its retries."""
+        self.status, self.allowed, self.error, self.outcome = "planned", False, None, None
         self.earlier_attempts, self.outcomes = self.attempts, Counter()
 
-    def on_reconciled(self, entry: CallReconciled) -> None:
-        self.reconciled = True
-        # "It has not happened" says nothing of an attempt that is still under way.
-        if entry.finding == "not_happened" and not self.may_still_act:
-            self.in_doubt = False
 
-    def on_closed(self, entry: CallFinished) -> None:
-        self.result, self.error, self.status = entry.result, entry.error, entry.status
-        failed = entry.status != "succeeded"
+@dataclass(slots=True)
+class Ledger:
+    key_prefix: str
+    """The run id in new idempotency keys. For the rounds that a fork copied, it is the source's."""
+    inherited_writes: list[log.InheritedWrite]
+    writes_to_review: set[str]
+    """Tools whose calls may have been made before, unseen or in other words; or `EVERY_WRITE`."""
+    actions: list[ActionState] = field(default_factory=list)
+    by_id: dict[str, ActionState] = field(default_factory=dict)
+    latest: tuple[ActionState, ...] = ()
+    """The calls of the last turn. Only these can be open."""
+    left_running: dict[str, ActionState] = field(default_factory=dict)
+    """The writes that have an attempt which may still be running."""
+    calls: Counter[str] = field(default_factory=Counter)
+    """How many calls of each tool have begun."""
+    successes: Counter[str] = field(default_factory=Counter)
+    children: int = 0
+    sealed: list[str] = field(default_factory=list)
+    """The encrypted secret arguments of every call that has some."""
+    repetition: Repetition = field(default_factory=Repetition)
+
+    @property
+    def open(self) -> list[ActionState]:
+        return [action for action in self.latest if action.is_open]
+
+    @property
+    def in_flight(self) -> list[ActionState]:
+        return [action for action in self.latest if action.in_flight]
+
+    @property
+    def delegations(self) -> list[ActionState]:
+        """The calls that wait for a sub-agent's run."""
+        return [action for action in self.latest if action.delegated and action.is_open]
+
+    @property
+    def unknown(self) -> list[ActionState]:
+        """The writes that a person has yet to settle."""
+        return [a for a in self.latest if a.status == "unknown" and not a.waived]
+
+    @property
+    def restored(self) -> bool:
+        return EVERY_WRITE in self.writes_to_review
+
+    def inherited(self, action: ActionState, fingerprint: str | None) -> log.InheritedWrite | None:
+        """The equal write that the source of this fork has already made, if there is one."""
+        if not self.inherited_writes:
+            return None
+        names = {fingerprint, action.wording} - {None}
+        return next((w for w in self.inherited_writes if names & {w.fingerprint, w.wording}), None)
+
+    def on_responded(self, entry: log.ModelResponded) -> None:
+        first = len(self.actions)
+        for position, call in enumerate(entry.turn.calls, 1):
+            id = action_id(entry.round, position)
+            key = f"{self.key_prefix}-{id}"
+            self.by_id[id] = ActionState(id, entry.round, key, call, call.arguments)
+            self.actions.append(self.by_id[id])
+            if call.sealed:
+                self.sealed.append(call.sealed)
+        self.latest = tuple(self.actions[first:])
+
+    def on_validated(self, entry: log.CallValidated) -> None:
+        action = self.by_id[entry.action_id]
+        action.fingerprint, action.allowed = entry.fingerprint, entry.verdict == "allow"
+        action.validated_by = entry.agent_version
+        action.shown_digest = entry.shown or action.shown_digest
+        if entry.arguments is not None:
+            action.arguments = entry.arguments
+        if entry.verdict == "review":
+            action.status, action.preview = "awaiting_review", entry.preview
+            action.review_reason, action.approved = entry.why, False
+        elif entry.verdict == "inherit":
+            action.effect, write = "unsafe", self.inherited(action, entry.fingerprint)
+            if write and write.status == "succeeded":  # one that is unknown stands for good
+                self.inherited_writes.remove(write)
+
+    def on_attempt_started(self, entry: log.AttemptStarted, at_ms: int) -> None:
+        action = self.by_id[entry.action_id]
+        action.effect, action.contained = entry.effect, entry.contained
+        action.hold_micros, action.timeout_s = entry.hold_micros, entry.timeout_s
+        action.reconciled = False
+        action.attempts += 1
+        if action.attempts == 1:
+            action.started_at_ms = at_ms
+            self.calls[action.tool] += 1
+
+    def on_attempt_ended(self, entry: log.AttemptEnded, at_ms: int) -> None:
+        action = self.by_id[entry.action_id]
+        action.hold_micros = None
+        if entry.outcome == "withdrawn":
+            action.attempts -= 1
+            if not action.attempts:
+                action.started_at_ms = None
+                self.calls[action.tool] -= 1
+            return
+        action.outcome, action.outcome_at_ms, action.error = entry.outcome, at_ms, entry.error
+        action.outcomes[entry.outcome] += 1
+        action.in_doubt |= action.is_write and entry.outcome in MAY_HAVE_TAKEN_EFFECT
+        action.may_still_act |= entry.may_still_act
+        action.running_on, action.sandbox_lost = entry.running_on, entry.sandbox_lost
+        if entry.running_on:
+            self.left_running[action.id] = action
+
+    def on_reconciled(self, entry: log.CallReconciled) -> None:
+        action = self.by_id[entry.action_id]
+        action.reconciled = True
+        if entry.finding == "not_happened" and not action.may_still_act:
+            action.in_doubt = False
+
+    def on_child_requested(self, entry: log.ChildRequested, at_ms: int) -> None:
+        action = self.by_id[entry.action_id]
+        action.delegated, action.effect = True, "idempotent"
+        action.attempts, action.started_at_ms = 1, at_ms
+        self.calls[action.tool] += 1
+        self.children += 1
+
+    def on_child_finished(self, entry: log.ChildFinished, at_ms: int) -> None:
+        if entry.running_on:
+            self.left_running[entry.action_id] = action = self.by_id[entry.action_id]
+            action.running_on, action.outcome_at_ms = entry.running_on, at_ms
+
+    def on_finished(self, entry: log.CallFinished, at_ms: int) -> None:
+        action, failed = self.by_id[entry.action_id], entry.status != "succeeded"
+        action.result, action.error, action.status = entry.result, entry.error, entry.status
         text = (entry.error or entry.status) if failed else as_text(entry.result)
         if entry.status == "unknown":
             text = f"Nobody knows whether this call took effect, so do not make it again. {text}"
-        self.told = ToolResult(call_id=self.call.id, text=text, is_error=failed)
+        action.tool_result = ToolResult(call_id=action.call.id, text=text, is_error=failed)
+        if not failed:
+            self.successes[action.tool] += 1
+        if action.is_write:
+            self.repetition.note_write(action.fingerprint, entry.status)
+        if action.fingerprint and entry.status in ("succeeded", "failed", "blocked"):
+            result = digest([entry.result, entry.error])
+            self.repetition.note_result(action.fingerprint, result, at_ms)
+
+    def on_approved(self, entry: log.CallApproved) -> None:
+        action = self.by_id[entry.action_id]
+        action.status, action.approved = "planned", True
+        if entry.arguments not in (None, action.arguments):
+            action.arguments, action.shown_digest = entry.arguments or {}, None
+
+    def on_resolved(self, entry: log.HandoffResolved) -> None:
+        if entry.resolution == "reject" and entry.action_id:
+            self.by_id[entry.action_id].rejected = True
+        for action in self.unknown:
+            action.waived = entry.resolution == "close"
+
+    def on_resumed(self, entry: log.Resumed) -> None:
+        self.repetition.note_news()
+        for action in self.open:
+            action.allowed = False  # the policy may have changed meanwhile
+        for id in entry.retry:
+            self.by_id[id].start_over()
+        if entry.allow is not None:
+            action = self.by_id[entry.allow]
+            action.status, action.error, action.denial_overridden = "planned", None, True
+        if entry.afresh:
+            self.children = 0
+
+    def on_forked(self, entry: log.Forked) -> None:
+        self.key_prefix, self.inherited_writes = entry.run_id, list(entry.standing)
+        self.writes_to_review.update(entry.writes_to_review)
+        self.repetition.note_news()
+
+    def on_restored(self) -> None:
+        self.writes_to_review.add(EVERY_WRITE)
+        for action in self.open:
+            action.approved = False
+            under_way = action.in_flight or action.in_doubt or action.delegated
+            if action.status == "planned" and not under_way:
+                action.start_over()

@@ -19,7 +19,7 @@ class _LastRun:
 
 @dataclass(slots=True)
 class Repetition:
-    """Remembers calls by fingerprint and results by digest."""
+    """The calls that a run has made, by fingerprint, and their results, by digest."""
 
     last_write: str | None = None
     _write_before: str | None = None
@@ -31,7 +31,7 @@ class Repetition:
         self._news += 1
 
     def note_write(self, call: str | None, status: Status) -> None:
-        """One that may have happened counts, until a person says that it did not."""
+        """A write that may have happened counts as the last, until a person says otherwise."""
         if status in ("succeeded", "unknown"):
             self._write_before = self.last_write if status == "unknown" else call
             self.last_write = call
@@ -51,7 +51,7 @@ class Repetition:
         return last is not None and last.equal_in_a_row >= 2 and last.news_seen == self._news
 
     def next_poll_ms(self, call: str) -> int:
-        """The gap between polls grows for as long as their answer stays the same."""
+        """When a poll may next run. The gap grows for as long as its answer stays the same."""
         if (last := self._last.get(call)) is None:
             return 0
         gap_ms = FIRST_POLL_GAP_MS * POLL_GAP_GROWTH ** min(last.equal_in_a_row - 1, 20)

@@ -7,8 +7,7 @@ from roundsman.core import log
 from roundsman.core.log.states import SUCCESSES
 from roundsman.core.money import in_usd
 from roundsman.core.state.ledger import action_id
-from roundsman.core.values import Data, Json
-from roundsman.core.views.run_view import as_datetime
+from roundsman.core.values import Data, Json, as_datetime
 
 EventType = Literal[
     "text_delta",

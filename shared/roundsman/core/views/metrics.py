@@ -1,4 +1,4 @@
-"""What each entry adds to the fleet's metrics. The store counts it in the same atomic write."""
+"""What a run adds to the fleet's metrics. The store counts it in the same commit."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
@@ -17,7 +17,7 @@ BY_TENANT = ("runs_ended", "handoffs_resolved", "rounds", "spend_micros", "token
 
 
 def counts(run: Run, entry: log.Entry) -> Iterable[tuple[Series, int]]:
-    """Call this before the entry is applied."""
+    """What an entry adds to the counters. Call this before the entry is applied."""
     count = _COUNTS.get(type(entry))
     return count(run, run.job.agent, entry) if count else ()
 
@@ -38,7 +38,7 @@ def _compacted(run: Run, agent: str, entry: log.Compacted) -> Counts:
 
 def _attempt_ended(run: Run, agent: str, entry: log.AttemptEnded) -> Counts:
     if entry.outcome != "withdrawn":
-        action = run.actions[entry.action_id]
+        action = run.ledger.by_id[entry.action_id]
         kind = "tool" if action.attempts == 1 else "retry"
         yield ("spend_micros", agent, kind), action.hold_micros or 0
         yield ("tool_attempts", agent, action.tool, entry.outcome), 1
@@ -80,6 +80,6 @@ _BUCKETS = (*map(str, BOUNDS_MS), "inf")
 
 
 def observed(histogram: Histogram, label: str, ms: int) -> tuple[tuple[Series, int], ...]:
-    """Buckets are stored by their own bound and are not cumulative, so one write counts one."""
+    """What a duration adds to the counters. Stored buckets are not cumulative, so it is one."""
     bucket = _BUCKETS[bisect_left(BOUNDS_MS, ms)]
     return ((f"{histogram}_bucket", label, bucket), 1), ((f"{histogram}_ms", label), max(0, ms))

@@ -4,17 +4,16 @@ from contextlib import suppress
 from datetime import datetime
 from typing import TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter, ValidationError, ValidationInfo, field_validator
 
 from roundsman.core.limits import Limits
 from roundsman.core.log import LateResult
 from roundsman.core.log.states import SUCCESSES, Closing, Reason, Resolution
 from roundsman.core.manifest import Versions
 from roundsman.core.money import in_usd
-from roundsman.core.state.ledger import ActionState
 from roundsman.core.state.run import Run
-from roundsman.core.values import FORMAT, Data, Json, as_text, cut
-from roundsman.core.views.run_view import Action, Spend, as_datetime
+from roundsman.core.values import FORMAT, Data, Json, as_datetime, as_text, cut
+from roundsman.core.views.run_view import Action, Spend
 from roundsman.core.views.runbook import advice
 
 REJECTED = "A reviewer rejected this call."
@@ -46,11 +45,11 @@ class Remaining(Data):
             return None if limit is None else max(0, limit - used)
 
         return cls(
-            usd=in_usd(max(0, run.free_micros)),
+            usd=in_usd(max(0, run.budget.free_micros)),
             rounds=max(0, run.rounds_left),
-            seconds=max(0, run.left_ms) / 1000,
-            tool_calls=left(run.limits.max_tool_calls, run.calls.total()),
-            input_tokens=left(run.limits.max_input_tokens, run.meter.usage.input_tokens),
+            seconds=max(0, run.budget.left_ms) / 1000,
+            tool_calls=left(run.limits.max_tool_calls, run.ledger.calls.total()),
+            input_tokens=left(run.limits.max_input_tokens, run.budget.usage.input_tokens),
         )
 
 
@@ -95,6 +94,17 @@ class Packet(Data):
     restored: bool = False
     """The store was restored from a backup, so the run may have done more than this shows."""
 
+    @field_validator("actions")
+    @classmethod
+    def _migrate(cls, actions: list[Action], info: ValidationInfo) -> list[Action]:
+        """Format 1 had no `rejected`, and told a rejection only by its error."""
+        if info.data.get("format") != 1:
+            return actions
+        rejected = {
+            a.id for a in actions if a.status == "denied" and str(a.error).startswith(REJECTED)
+        }
+        return [a.model_copy(update={"rejected": a.id in rejected}) for a in actions]
+
     @property
     def is_last_word(self) -> bool:
         """No handoff is open, and no other packet of this run is on its way."""
@@ -105,7 +115,7 @@ class Packet(Data):
     def allowable(self) -> list[Action]:
         """The calls that `resume` can allow: denied in the last turn, and not by a reviewer."""
         denied = (a for a in self.actions if a.status == "denied" and a.round == self.rounds)
-        return [action for action in denied if not was_rejected(action)]
+        return [action for action in denied if not action.rejected]
 
     def output_as(self, type_: type[T]) -> T:
         """The final answer as a pydantic model, or any type that pydantic can validate."""
@@ -118,7 +128,7 @@ class Packet(Data):
 
     @classmethod
     def of(cls, run: Run) -> "Packet":
-        ending, mark, resolved = run.ending, run.checkpoint, run.resolved
+        ending, mark, resolved = run.ending, run.progress.checkpoint, run.resolved
         assert ending is not None
         return cls(
             id=ending.packet_id,
@@ -135,14 +145,14 @@ class Packet(Data):
             detail=ending.detail,
             limit_hit=ending.limit_hit,
             ended_at=as_datetime(run.ended_at_ms),
-            output=run.output,
+            output=run.progress.output,
             rounds=run.rounds,
-            covered=run.covered,
-            missing=list(run.missing or ()),
+            covered=run.progress.covered,
+            missing=list(run.progress.missing or ()),
             actions=_brief_actions(run),
-            call_counts=dict(+run.calls),
+            call_counts=dict(+run.ledger.calls),
             late_results=[],
-            errors=[cut(error, BRIEF_BYTES) for error in run.errors],
+            errors=[cut(f"{source}: {why}", BRIEF_BYTES) for source, why in run.failures],
             checkpoint=Checkpoint(
                 round=mark.round, version=mark.version, at=as_datetime(mark.at_ms)
             ),
@@ -155,33 +165,30 @@ class Packet(Data):
             resolved_by=resolved.by if resolved else None,
             claimed_by=run.claimed_by if run.handoff_open else None,
             runbook=advice(run),
-            restored=run.restored,
+            restored=run.ledger.restored,
         )
 
 
-def was_rejected(action: Action | ActionState) -> bool:
-    """Of a denied call. A packet has only the error to tell by, and no policy's begins so."""
-    return (action.error or "").startswith(REJECTED)
-
-
 def _versions(run: Run) -> Versions:
-    """Names the model that gave the last turn.
+    """The run's versions, with the model that gave the last turn.
 
     With no model left to ask it names the first, so that one outage is one group of handoffs.
     """
     specs = {model.origin: model.spec for model in run.terms.models} if run.terms else {}
     if run.streaks.outage_since_ms is not None or specs.keys() <= run.streaks.ruled_out:
         return run.versions
-    answered = (specs[s.turn.origin] for s in reversed(run.steps) if s.turn.origin in specs)
+    answered = (
+        specs[s.turn.origin] for s in reversed(run.conversation.turns) if s.turn.origin in specs
+    )
     return run.versions.model_copy(update={"model": next(answered, run.versions.model)})
 
 
 def _brief_actions(run: Run) -> list[Action]:
-    """A long run's packet would otherwise be a second copy of its log."""
-    older = len(run.ledger) - RECENT_ACTIONS
+    """The actions with their results cut short, so that a packet is no second copy of the log."""
+    older = len(run.ledger.actions) - RECENT_ACTIONS
     return [
-        Action.of(action, cut(action.result, OLDER_BRIEF_BYTES if place < older else BRIEF_BYTES))
-        for place, action in enumerate(run.ledger)
+        Action.of(action, cut(action.result, OLDER_BRIEF_BYTES if index < older else BRIEF_BYTES))
+        for index, action in enumerate(run.ledger.actions)
     ]
 
 
@@ -189,7 +196,7 @@ def options(run: Run) -> list[Resolution]:
     """The resolutions that are safe now."""
     if not run.handoff_open:
         return []
-    if run.unknown_actions:
+    if run.ledger.unknown:
         return ["settle", "close"]
     if run.state == "review_required":
         return ["approve", "reject", "close"]

@@ -1,7 +1,7 @@
 """A run as users' code sees it: copies, so that nothing they do can change it."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 from roundsman.core.log.states import Effect, Status
@@ -9,11 +9,7 @@ from roundsman.core.log.transcript import Usage
 from roundsman.core.money import in_usd
 from roundsman.core.state.ledger import ActionState
 from roundsman.core.state.run import Run
-from roundsman.core.values import Data, Json, copied
-
-
-def as_datetime(at_ms: int) -> datetime:
-    return datetime.fromtimestamp(at_ms / 1000, UTC)
+from roundsman.core.values import Data, Json, as_datetime, copied
 
 
 class Action(Data):
@@ -35,6 +31,8 @@ class Action(Data):
     """The run of a sub-agent."""
     review_reason: str | None = None
     """Why the call waits for a person, or did."""
+    rejected: bool = False
+    """It is `denied` because a reviewer rejected it."""
     may_still_act: bool = False
     """An attempt of this write is still running: past its time-out, or on a paused worker."""
     running_on: str | None = None
@@ -61,6 +59,7 @@ class Action(Data):
             error=action.error,
             child_id=action.child_id if action.delegated else None,
             review_reason=action.review_reason,
+            rejected=action.rejected,
             may_still_act=action.running_on is not None,
             running_on=action.running_on,
             timeout_s=action.timeout_s,
@@ -79,13 +78,13 @@ class Spend(Usage):
 
     @classmethod
     def of(cls, run: Run) -> "Spend":
-        meter = run.meter
+        budget = run.budget
         return cls(
-            usd=in_usd(meter.spent_micros),
-            model_usd=in_usd(meter.micros["model"]),
-            tool_usd=in_usd(meter.micros["tool"]),
-            retry_usd=in_usd(meter.micros["retry"]),
-            **vars(meter.usage),
+            usd=in_usd(budget.spent_micros),
+            model_usd=in_usd(budget.micros["model"]),
+            tool_usd=in_usd(budget.micros["tool"]),
+            retry_usd=in_usd(budget.micros["retry"]),
+            **vars(budget.usage),
         )
 
 
@@ -118,7 +117,7 @@ class RunView:
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._actions = _Actions(run.ledger)
+        self._actions = _Actions(run.ledger.actions)
 
     @property
     def id(self) -> str:
@@ -148,23 +147,23 @@ class RunView:
     @property
     def output(self) -> Json:
         """The model's latest whole answer, or None."""
-        return copied(self._run.output)
+        return copied(self._run.progress.output)
 
     @property
     def draft(self) -> str | None:
         """The last turn's text, if it answered an `Ask` that was not final."""
-        step = self._run.step
+        step = self._run.conversation.last_turn
         whole = step and step.turn.finish == "whole" and not step.actions
         return (step.turn.answer.strip() or None) if step and step.draft and whole else None
 
     @property
     def messages(self) -> tuple[str, ...]:
         """What was sent to the run after its prompt, oldest first."""
-        return tuple(self._run.messages)
+        return tuple(self._run.conversation.messages)
 
     def successes(self, tool: str) -> int:
         """How many calls of that tool have succeeded."""
-        return self._run.successes[tool]
+        return self._run.ledger.successes[tool]
 
     @property
     def actions(self) -> Sequence[Action]:

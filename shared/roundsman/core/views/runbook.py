@@ -34,7 +34,7 @@ ADVICE: dict[Reason, str] = {
     "circuit_breaker": "Check the provider's status, and resume once it is back.",
     "context_overflow": "Close, and submit a smaller job or use a model with a larger window.",
     "compaction_exhausted": "Close, and submit a smaller job or use a model with a larger window.",
-    "fatal_error": "Mend the cause that the detail names. Then resume, or close.",
+    "fatal_error": "Fix the cause that the detail names. Then resume, or close.",
     "user_cancel": "Nothing to do, unless an action is unknown: look it up, and settle it.",
 }
 RESTORED = (
@@ -55,4 +55,4 @@ def advice(run: Run) -> str:
         usual = NO_ROOM
     elif ending.limit_hit == "still_running":
         usual = STILL_RUNNING
-    return f"{RESTORED} {usual}" if run.restored and ending.handoff else usual
+    return f"{RESTORED} {usual}" if run.ledger.restored and ending.handoff else usual

@@ -49,6 +49,8 @@ class IdempotencyKey(Data):
 
 
 class RunCopy(Data):
+    """All that the store holds of one run. `unheard` are the messages in its inbox."""
+
     lines: Annotated[list[LogLine], Field(min_length=1)]
     files: dict[str, str] = Field(default_factory=dict)
     late: list[log.LateResult] = Field(default_factory=list)
@@ -57,13 +59,17 @@ class RunCopy(Data):
     unheard_before_cancel: Annotated[int, Field(ge=0, le=10**6)] = 0
     claim: IdempotencyKey | None = None
     sends: dict[_Digest, _Digest] = Field(default_factory=dict)
-    """The same, for its messages."""
+    """The idempotency key of each message that it was sent, and a digest of that message."""
 
     @property
     def records(self) -> list[log.Record]:
         return [line.record for line in self.lines if line.record]
 
-    def fold(self) -> tuple[Run, list[Packet]]:
+    @property
+    def version(self) -> int:
+        return self.lines[-1].version
+
+    def rebuild(self) -> tuple[Run, list[Packet]]:
         """The run, and each of its packets as it last stood."""
         records = self.records
         run, packets = Run.begin(records[0]), {}
@@ -77,8 +83,8 @@ class RunCopy(Data):
         return run, list(packets.values())
 
     def resumable(self, copied_at_ms: int, now_ms: int, is_stale: bool = False) -> "RunCopy":
-        """A live run's work in flight is settled as if its worker had been lost."""
-        run, _ = self.fold()
+        """The copy, ready to run elsewhere: work in flight is settled as if its worker died."""
+        run, _ = self.rebuild()
         if run.ending:
             return self
         entries = []
@@ -99,7 +105,7 @@ class Snapshot(Data):
     """It was exported while workers were running, so a live run may have done more since."""
 
     def check(self) -> None:
-        """For one that came from outside, which may have been cut or edited."""
+        """Refuse a snapshot that is damaged. One from outside may have been cut or edited."""
         lineages: dict[str, list[str]] = {}
         tenants = set()
         try:
@@ -133,7 +139,7 @@ def _arrival(run: Run, copied_at_ms: int, is_stale: bool) -> Iterator[log.Entry]
         yield log.Restored()
     yield from endings.settle_lost_work(run, may_still_act=True)
     if run.state != "ready":
-        yield run.moved("ready", "imported")
+        yield run.changed_to("ready", "imported")
 
 
 def _check_lines(lines: list[LogLine]) -> None:
@@ -148,9 +154,9 @@ def _check_lines(lines: list[LogLine]) -> None:
 
 
 def _checked_job(copy: RunCopy) -> log.JobSubmitted:
-    """A script that fails halfway keeps its earlier writes, so none may be given a bad value."""
-    run, packets = copy.fold()
-    job, meter = run.job, run.meter
+    """Check every value that reaches Lua, since a script that fails keeps its earlier writes."""
+    run, packets = copy.rebuild()
+    job, budget = run.job, run.budget
     checked_tenant(job.tenant)
     job.limits.tightest(job.asked_limits)
     if not (_RUN_ID.fullmatch(run.id) and all(map(NAME.fullmatch, (job.agent, job.queue)))):
@@ -158,7 +164,7 @@ def _checked_job(copy: RunCopy) -> log.JobSubmitted:
     parts = [*(line.record or line.deltas for line in copy.lines), *copy.late]
     if any(part.format > FORMAT for part in parts if part):
         raise ValueError("a part of it has a newer format than the whole")
-    spent = 0 <= meter.children_micros <= meter.spent_micros <= _MOST_MICROS
+    spent = 0 <= budget.children_micros <= budget.spent_micros <= _MOST_MICROS
     if not spent or abs(job.priority) > MAX_PRIORITY:
         raise ValueError("a run has a cost or priority that none can have")
     if run.ending and run.ending.reason != run.state:

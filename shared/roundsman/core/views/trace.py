@@ -9,9 +9,8 @@ from roundsman.core import log
 from roundsman.core.limits import Limits
 from roundsman.core.money import in_usd
 from roundsman.core.state.run import Run
-from roundsman.core.values import Json, cut
+from roundsman.core.values import Json, as_datetime, cut
 from roundsman.core.views.packet import BRIEF_BYTES
-from roundsman.core.views.run_view import as_datetime
 
 _AboutAction = (
     log.CallValidated
@@ -69,14 +68,14 @@ class _Tracer:
         self.latest_work: TraceRow | None = None
 
     def follow(self, entry: log.Entry, at_ms: int) -> None:
-        run, spent_before = self.run, self.run.meter.spent_micros
-        model = run.meter.asked.origin.partition("@http")[0] if run.meter.asked else "harness"
+        run, spent_before = self.run, self.run.budget.spent_micros
+        model = run.budget.request.origin.partition("@http")[0] if run.budget.request else "harness"
         limits_before = run.limits
         run.apply(entry, at_ms)
         if row := self._row_for(entry, as_datetime(at_ms), model, limits_before):
-            cost = max(0, run.meter.spent_micros - spent_before)  # a fork starts from nothing
+            cost = max(0, run.budget.spent_micros - spent_before)  # a fork starts from nothing
             row.cost_usd = round(row.cost_usd + in_usd(cost), 6)
-            row.left_usd = in_usd(max(0, run.free_micros + run.meter.held_micros))
+            row.left_usd = in_usd(max(0, run.budget.free_micros + run.budget.held_micros))
 
     def _row_for(
         self, entry: log.Entry, at: datetime, model: str, limits_before: Limits
@@ -128,7 +127,7 @@ class _Tracer:
         return row
 
     def _action_row(self, entry: _AboutAction, at: datetime) -> TraceRow:
-        action = self.run.actions[entry.action_id]
+        action = self.run.ledger.by_id[entry.action_id]
         row = self.by_action.get(action.id)
         # A call that goes on after a handoff gets a new row, below what the person did.
         interrupted = self.rows[-1].kind in ("ending", "person", "message")

@@ -40,37 +40,36 @@ class CheckValue(Data):
 @dataclass(frozen=True)
 class KeyCheck:
     db: Database
-    settings: Settings
 
-    async def join(self) -> list[str]:
+    async def join(self, settings: Settings) -> list[str]:
         """Return the fleet's keys, newest first. The first process to ask decides the key."""
-        key, stored = fleet_key(self.settings), await self._stored()
+        key, stored = fleet_key(settings), await self._stored()
         if not stored and await self._keys(key, stored):
             stored = await self._swap(stored, CheckValue.of(key, []))
         if keys := await self._keys(key, stored):
             return keys
         why = "ROUNDSMAN_SECRET_KEY is not the key that this fleet uses."
-        if not self.settings.secret_key:
-            why = f"ROUNDSMAN_SECRET_KEY is not set, and the key in {self.settings.home} is "
+        if not settings.secret_key:
+            why = f"ROUNDSMAN_SECRET_KEY is not set, and the key in {settings.home} is "
             why += "not the one that this fleet uses."
         raise SetupError(
             f"{why} Set it to the fleet's key: if none was ever set, that is in secret.key in the "
             "first worker's home. To replace an old or lost key, run `roundsman vault change-key`."
         )
 
-    async def change(self, old_key: str | None) -> list[StoredCredential]:
+    async def change(self, settings: Settings, old_key: str | None) -> list[StoredCredential]:
         """Make this process's key the fleet's. Return the credentials that it does not open.
 
         The check value changes last, so a change that was cut short can be run again.
         """
-        key, stored = fleet_key(self.settings), await self._stored()
+        key, stored = fleet_key(settings), await self._stored()
         known = await self._keys(key, stored) if stored else None
         if old_key is not None and not known:
             known = await self._keys(old_key, stored)
             if not known:
                 raise SetupError("The old key is not the fleet's. If that is lost, pass --lost.")
         earlier = [each for each in known or () if each != key]
-        unreadable = await self._encrypt_vault_again(earlier)
+        unreadable = await self._encrypt_vault_again(key, earlier)
         new = CheckValue.of(key, earlier)
         if await self._swap(stored, new) != dump(new):
             raise Rejected("conflict", "Another process has just set the fleet's key: try again.")
@@ -80,12 +79,14 @@ class KeyCheck:
         if stored:
             return parse(CheckValue, stored).open(key)
         # A store may be older than its check value. Then its credentials show which key is right.
-        entries, cipher = await Vault(self.db).all(), self._cipher(key)
+        entries, cipher = await Vault(self.db).all(), Cipher(key)
         return [key] if not entries or any(map(cipher.opens, entries)) else None
 
-    async def _encrypt_vault_again(self, earlier: Sequence[str]) -> list[StoredCredential]:
-        vault, new, unreadable = Vault(self.db), Cipher(self.settings), []
-        ciphers = [new, *map(self._cipher, earlier)]
+    async def _encrypt_vault_again(
+        self, key: str, earlier: Sequence[str]
+    ) -> list[StoredCredential]:
+        vault, new, unreadable = Vault(self.db), Cipher(key), []
+        ciphers = [new, *map(Cipher, earlier)]
         for entry in await vault.all():
             if not (cipher := next((each for each in ciphers if each.opens(entry)), None)):
                 unreadable.append(entry)
@@ -95,15 +96,12 @@ class KeyCheck:
             await vault.put(entry.model_copy(update={"sealed": sealed}), replacing=entry)
         return unreadable
 
-    def _cipher(self, key: str) -> Cipher:
-        return Cipher(self.settings.model_copy(update={"secret_key": key}))
-
     async def _stored(self) -> str:
-        return await self.db.connection.call("GET", self.db.key("key_check")) or ""
+        return await self.db.call("GET", self.db.key("key_check")) or ""
 
     async def _swap(self, stored: str, new: CheckValue) -> str:
-        (standing,) = await self.db.run("key_check", dump(new), stored, durable=True)
-        return standing or ""
+        """Replace the check value if it is still `stored`. Return the one that then stands."""
+        return await self.db.run("access/swap_key_check", str, stored, dump(new), durable=True)
 
 
 def _stretched(key: str, salt: str) -> bytes:

@@ -10,8 +10,7 @@ from pydantic import Field, ValidationError
 
 from roundsman.core.errors import Rejected, in_one_line
 from roundsman.core.tenants import checked_tenant
-from roundsman.core.values import FORMAT, Data
-from roundsman.core.views.run_view import as_datetime
+from roundsman.core.values import FORMAT, Data, as_datetime
 from roundsman.store.formats import dump, parse
 from roundsman.store.redis.database import Database
 
@@ -61,21 +60,19 @@ class Tokens:
             token = Token.model_validate(fields | made)
         except ValidationError as error:
             raise Rejected("invalid_token", f"Bad token: {in_one_line(error)}.") from None
-        (created,) = await self.db.run(
-            "token_create", dump(token), durable=True, name=name, hash=token.hash
-        )
-        if not created:
+        if not await self.db.run(
+            "access/create_token", bool, dump(token), durable=True, name=name, hash=token.hash
+        ):
             raise Rejected("name_taken", f"A token is already named {name}.")
         return secret
 
     async def all(self) -> list[Token]:
-        stored = await self.db.connection.call("HVALS", self.db.key("tokens"))
+        stored = await self.db.call("HVALS", self.db.key("tokens"))
         return sorted((parse(Token, json) for json in stored), key=lambda token: token.name)
 
     async def revoke(self, name: str) -> None:
         """Its sessions and links end with it."""
-        (revoked,) = await self.db.run("token_revoke", durable=True, name=ascii(name)[1:-1])
-        if not revoked:
+        if not await self.db.run("access/revoke_token", bool, durable=True, name=ascii(name)[1:-1]):
             raise Rejected("no_such_token", f"No token is named {name!r}.")
 
     async def check(self, secret: str) -> Token | None:
@@ -83,19 +80,19 @@ class Tokens:
 
     async def by_hash(self, hash: str) -> Token | None:
         """Lets a long stream notice that its token was revoked."""
-        stored = await self.db.connection.call("HGET", self.db.key("tokens"), hash)
+        stored = await self.db.call("HGET", self.db.key("tokens"), hash)
         return None if stored is None else parse(Token, stored)
 
     async def issue_pass(self, token: Token, kind: PassKind, ttl_s: int) -> str:
         """A secret that stands for the token for a while."""
         secret = secrets.token_urlsafe(32)
         value = f"{FORMAT}:{token.hash}"
-        await self.db.connection.call("SET", self._pass_key(kind, secret), value, "EX", ttl_s)
+        await self.db.call("SET", self._pass_key(kind, secret), value, "EX", ttl_s)
         return secret
 
     async def check_pass(self, kind: PassKind, secret: str, *, spend: bool = False) -> Token | None:
         command = "GETDEL" if spend else "GET"
-        value = await self.db.connection.call(command, self._pass_key(kind, secret))
+        value = await self.db.call(command, self._pass_key(kind, secret))
         return None if value is None else await self.by_hash(value.partition(":")[2])
 
     def _pass_key(self, kind: PassKind, secret: str) -> str:

@@ -6,7 +6,7 @@ import json
 import secrets
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
+from types import NoneType
 from typing import Any, Literal
 
 from cryptography.exceptions import InvalidTag
@@ -15,10 +15,8 @@ from pydantic import Field
 
 from roundsman.core.errors import Rejected, SetupError
 from roundsman.core.tenants import checked_tenant
-from roundsman.core.values import FORMAT, Data, digest
-from roundsman.core.views.run_view import as_datetime
+from roundsman.core.values import FORMAT, Data, as_datetime, digest
 from roundsman.runtime.credentials import Credential, server_id
-from roundsman.runtime.settings import Settings, fleet_key
 from roundsman.store.formats import dump, parse
 from roundsman.store.keys import scope_of
 from roundsman.store.redis.database import Database
@@ -37,13 +35,11 @@ class StoredCredential(Data):
     sealed: str = Field(repr=False)
 
 
-@dataclass
 class Cipher:
-    settings: Settings
+    """Encrypts and decrypts credentials under the fleet's key."""
 
-    @cached_property
-    def _key(self) -> bytes:
-        return hmac.digest(fleet_key(self.settings).encode(), b"vault", "sha256")
+    def __init__(self, fleet_key: str) -> None:
+        self._key = hmac.digest(fleet_key.encode(), b"vault", "sha256")
 
     def seal(
         self, tenant: str, server: str, credential: Credential, now_ms: int
@@ -93,7 +89,7 @@ class Vault:
     db: Database
 
     async def get(self, tenant: str, server: str) -> StoredCredential | None:
-        stored = await self.db.connection.call("HGET", self._key(tenant), server_id(server))
+        stored = await self.db.call("HGET", self._key(tenant), server_id(server))
         return None if stored is None else parse(StoredCredential, stored)
 
     async def put(
@@ -101,38 +97,35 @@ class Vault:
     ) -> None:
         """With `replacing`, it is stored only if that entry still stands."""
         payloads = [dump(each) for each in (entry, replacing) if each]
-        await self.db.run(
-            "vault_put", *payloads, durable=True, **_place(entry.tenant, entry.server)
-        )
+        where = _where(entry.tenant, entry.server)
+        await self.db.run("access/put_credential", NoneType, *payloads, durable=True, **where)
 
     async def all(self, tenant: str | None = None) -> list[StoredCredential]:
-        call = self.db.connection.call
+        call = self.db.call
         tenants = [tenant] if tenant else await call("SMEMBERS", self.db.key("vaults"))
         stored = [json for each in tenants for json in await call("HVALS", self._key(each))]
         return sorted(
             (parse(StoredCredential, json) for json in stored), key=lambda e: (e.tenant, e.server)
         )
 
-    async def remove(self, tenant: str, server: str) -> None:
-        tenant, server = checked_tenant(tenant), _checked_server(server)
-        if await self.get(tenant, server) is None:
+    async def remove(self, tenant: str, server: str | None) -> None:
+        """Remove one credential, or with no `server` all. A refresh under way brings none back."""
+        tenant, server = checked_tenant(tenant), None if server is None else _checked_server(server)
+        if server and await self.get(tenant, server) is None:
             raise Rejected("no_such_credential", f"{tenant} has no credential for {server}.")
-        await self.db.run("vault_remove", durable=True, **_place(tenant, server))
+        where = _where(tenant, server)
+        await self.db.run("access/remove_credential", NoneType, durable=True, **where)
 
-    async def erase(self, tenant: str) -> None:
-        """Remove all of a tenant's credentials. A refresh under way brings none back."""
-        await self.db.run("vault_remove", durable=True, **_place(checked_tenant(tenant), None))
-
-    async def claim_refresh(self, entry: StoredCredential, claim: str, for_ms: int) -> bool:
-        """False if another is refreshing that entry, or has already."""
-        place = _place(entry.tenant, entry.server)
-        (claimed,) = await self.db.run(
-            "vault_claim", dump(entry), lock=_lock(entry), claim=claim, for_ms=for_ms, **place
+    async def lock(self, entry: StoredCredential, holder: str, for_ms: int) -> bool:
+        """Take the right to refresh it. False if another has that, or has refreshed it already."""
+        args = {**_where(entry.tenant, entry.server), "lock": digest(entry.sealed)}
+        return await self.db.run(
+            "access/lock_credential", bool, dump(entry), holder=holder, for_ms=for_ms, **args
         )
-        return bool(claimed)
 
-    async def release_refresh(self, entry: StoredCredential, claim: str) -> None:
-        await self.db.run("vault_release", lock=_lock(entry), claim=claim)
+    async def unlock(self, entry: StoredCredential, holder: str) -> None:
+        lock = digest(entry.sealed)
+        await self.db.run("access/unlock_credential", NoneType, lock=lock, holder=holder)
 
     def _key(self, tenant: str) -> str:
         return self.db.key("vault", scope_of(tenant))
@@ -149,9 +142,5 @@ def _binding(tenant: str, server: str) -> bytes:
     return json.dumps([tenant, server]).encode()
 
 
-def _place(tenant: str, server: str | None) -> dict[str, Any]:
+def _where(tenant: str, server: str | None) -> dict[str, Any]:
     return {"tenant": tenant, "scope": scope_of(tenant), "server": server}
-
-
-def _lock(entry: StoredCredential) -> str:
-    return digest(entry.sealed)

@@ -1,58 +1,126 @@
-"""The workers, the agents that they offer, and the fleet's counters."""
+"""The workers, the agents that they serve, and the fleet's statistics."""
 
-import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from types import NoneType
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import BeforeValidator, field_validator
 
 from roundsman.core.manifest import Manifest, Release
 from roundsman.core.rules.capacity import StoreMemory
+from roundsman.core.views.metrics import Series
 from roundsman.store.formats import dump, parse
 from roundsman.store.keys import SERIES_SEPARATOR
-from roundsman.store.redis.database import Database, pairs
+from roundsman.store.redis.database import Database
+from roundsman.store.redis.scripts import Reply
 from roundsman.store.redis.server import Server
-from roundsman.store.runs.header import FleetStats, Heartbeat, Offer, QueueLoad, Renewal, SinkHealth
+from roundsman.store.redis.wire import pairs
+
+
+class Renewal(Reply):
+    lost: list[str]
+    """The tokens of leases that the worker no longer holds."""
+    cancelled: list[tuple[str, str]]
+    """The token of each run that is cancelled, and who asked."""
+    is_registered: bool = False
+    memory: StoreMemory
+
+
+class RoomTaken(Reply):
+    taken: bool = False
+    memory: StoreMemory
+
+
+class QueueLoad(NamedTuple):
+    queue: str
+    queued: int
+    slots: int
+    busy: int
+
+
+class SinkHealth(NamedTuple):
+    label: str
+    id: str
+    waiting: int
+    failing_since_ms: int | None
+    error: str | None
+
+
+class Heartbeat(NamedTuple):
+    worker: str
+    queues: list[str]
+    agents: list[str]
+    slots: int
+    """0 while it is not consuming."""
+    busy: int
+
+
+class FleetStats(Reply):
+    counters: dict[Series, int]
+    agents: list[str]
+    queues: list[QueueLoad]
+    workers: list[Heartbeat]
+    sinks: list[SinkHealth]
+    breakers: Annotated[dict[str, bool], BeforeValidator(pairs)]
+    """For each model whose breaker has ever opened, whether it is open now."""
+    has_dispatcher: bool = False
+    oldest_handoff_ms: int = 0
+    memory: StoreMemory
+
+    @field_validator("counters", mode="before")
+    @classmethod
+    def _split_series(cls, flat: list[str]) -> dict[Series, str]:
+        return {tuple(name.split(SERIES_SEPARATOR)): n for name, n in pairs(flat).items()}
+
+    @field_validator("agents", "queues", "workers", "sinks")
+    @classmethod
+    def _in_order(cls, items: list[Any]) -> list[Any]:
+        return sorted(items)
 
 
 @dataclass(frozen=True)
 class Fleet:
     db: Database
 
-    async def offer(
+    async def register(
         self,
         manifests: Sequence[Manifest],
         only_if_new: Collection[str] = (),
         release: Release | None = None,
     ) -> None:
-        payloads = [dump(each) for manifest in manifests for each in (manifest, *manifest.on_end)]
+        records = [each for manifest in manifests for each in (manifest, *manifest.on_end)]
         agents = [
             {
                 "name": each.name,
-                "weak": each.name in only_if_new,
-                "sinks": [{"id": s.id, "label": s.label} for s in each.on_end],
+                "only_if_new": each.name in only_if_new,
+                "sinks": [{"id": sink.id, "label": sink.label} for sink in each.on_end],
             }
             for each in manifests
         ]
-        payloads += [dump(release)] if release else []
-        await self.db.run("offer", *payloads, agents=agents, release=release and release.queue)
-
-    async def releases(self) -> list[tuple[Release, int]]:
-        """Those that live workers run, each with the slots that they offer."""
-        (found,) = await self.db.run("releases")
-        return [(parse(Release, json), slots) for json, slots in sorted(found)]
-
-    async def offered(self, agent: str) -> Offer | None:
-        if not agent.isprintable():
-            return None
-        found = await self.db.run("manifest", agent=agent)
-        return Offer(parse(Manifest, found[0]), found[1]) if found else None
+        payloads = map(dump, [*records, release] if release else records)
+        queue = release and release.queue
+        await self.db.run("fleet/register", NoneType, *payloads, agents=agents, release=queue)
 
     async def manifest(self, agent: str) -> Manifest | None:
-        return offer.manifest if (offer := await self.offered(agent)) else None
+        if not agent.isprintable():
+            return None
+        found = await self.db.run("fleet/read_manifest", str, agent=agent)
+        return parse(Manifest, found) if found else None
 
     async def agents(self) -> list[str]:
-        return sorted(await self.db.connection.call("HKEYS", self.db.key("manifests")))
+        return sorted(await self.db.call("HKEYS", self.db.key("manifests")))
 
-    async def renew(
+    def command_to_retire(self, agent: str) -> str:
+        """The Redis command with which an operator removes an agent that no worker serves."""
+        return f"HDEL {self.db.key('manifests')} {agent}"
+
+    async def releases(self) -> list[tuple[Release, int]]:
+        """The releases that live workers run, each with the number of slots that they offer."""
+        found = await self.db.run("fleet/read_releases", list[tuple[str, int]])
+        return [(parse(Release, json), slots) for json, slots in sorted(found)]
+
+    async def heartbeat(
         self,
         worker: str,
         *,
@@ -62,68 +130,55 @@ class Fleet:
         agents: Sequence[str],
         slots: int,
         tools_only: Collection[str] = (),
-        is_broker: bool = False,
         release: Release | None = None,
     ) -> Renewal:
         """`leases` maps each token to its run."""
-        lost, cancelled, known, room = await self.db.run(
-            "renew",
+        return await self.db.run(
+            "fleet/heartbeat",
+            Renewal,
             worker=worker,
             leases=leases,
             lease_ms=lease_ms,
             queues=queues,
             agents=agents,
-            whole={agent: True for agent in agents if agent not in tools_only},
+            whole_agents=[agent for agent in agents if agent not in tools_only],
             slots=slots,
-            is_broker=is_broker,
             busy=len(leases),
             release=release and release.queue,
-            memory=await self._memory(),
+            measured=await self._measure_memory(),
         )
-        return Renewal(lost, dict(cancelled), bool(known), StoreMemory(*room))
 
-    async def measure_room(self) -> StoreMemory:
-        _, room = await self.db.run("room", memory=await self._memory())
-        return StoreMemory(*room)
-
-    async def take_room(self, size_bytes: int, ceiling: int) -> tuple[bool, StoreMemory]:
-        """Count a result as stored, unless that would put more than `ceiling` bytes in use."""
-        taken, room = await self.db.run("room", take=size_bytes, ceiling=ceiling)
-        return bool(taken), StoreMemory(*room)
-
-    async def _memory(self) -> dict[str, int]:
-        used, limit = await Server(self.db).memory()
-        return {"used": used if limit else 0, "limit": limit}
+    async def take_room(self, size: int, ceiling: int, *, measure: bool = False) -> RoomTaken:
+        """Count `size` bytes as used, unless that would put more than `ceiling` in use."""
+        measured = await self._measure_memory() if measure else None
+        return await self.db.run(
+            "fleet/take_room", RoomTaken, bytes=size, ceiling=ceiling, measured=measured
+        )
 
     async def vouch(self, worker: str, for_ms: int, *, is_running: bool) -> None:
         """Say that a worker's process exists. While it also runs, it loses no lease by silence."""
-        await self.db.run("vouch", worker=worker, for_ms=for_ms, is_running=is_running)
+        await self.db.run(
+            "fleet/vouch", NoneType, worker=worker, for_ms=for_ms, is_running=is_running
+        )
 
     async def report_exit(self, worker: str) -> None:
         """Say that a worker's process is gone, and so can no longer act."""
-        await self.db.connection.call("DEL", self.db.key("process", worker))
+        await self.db.call("DEL", self.db.key("process", worker))
 
-    async def await_nudge(self, worker: str, seconds: float) -> bool:
-        return await self.db.await_signal(self.db.key("nudge", worker), seconds)
+    async def await_cancel(self, worker: str, seconds: float) -> bool:
+        return await self.db.await_signal(self.db.key("cancel_signal", worker), seconds)
 
     async def leave(self, worker: str) -> None:
-        await self.db.connection.call("HDEL", self.db.key("workers"), worker)
+        await self.db.call("HDEL", self.db.key("workers"), worker)
 
-    async def claim_reporting(self, dispatcher: str, term_ms: int) -> bool:
-        (elected,) = await self.db.run("reporter", name=dispatcher, term_ms=term_ms)
-        return bool(elected)
+    async def elect_reporter(self, dispatcher: str, term_ms: int) -> bool:
+        """Return whether this dispatcher is the one that reports the fleet's metrics."""
+        return await self.db.run("fleet/elect_reporter", bool, name=dispatcher, term_ms=term_ms)
 
     async def stats(self) -> FleetStats:
-        *found, held = await self.db.run("census")
-        counters, agents, queues, workers, breakers, has_dispatcher, sinks, oldest_ms = found
-        return FleetStats(
-            {tuple(s.split(SERIES_SEPARATOR)): int(n) for s, n in pairs(counters).items()},
-            sorted(agents),
-            sorted(QueueLoad(*queue) for queue in queues),
-            [Heartbeat(worker=w, **json.loads(beat)) for w, beat in sorted(workers)],
-            {model: bool(is_open) for model, is_open in sorted(breakers)},
-            bool(has_dispatcher),
-            sorted(SinkHealth(*sink) for sink in sinks),
-            oldest_ms,
-            StoreMemory(*await Server(self.db).memory(), held),
-        )
+        stats, memory = await self.db.run("fleet/stats", FleetStats), await Server(self.db).memory()
+        return stats.model_copy(update={"memory": memory._replace(held=stats.memory.held)})
+
+    async def _measure_memory(self) -> dict[str, int]:
+        used, limit, _ = await Server(self.db).memory()
+        return {"used": used if limit else 0, "limit": limit}

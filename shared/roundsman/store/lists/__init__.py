@@ -1,17 +1,19 @@
 """Runs and handoffs, a page at a time. A page costs the same however many are stored."""
 
 import re
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from roundsman.core.errors import Rejected
 from roundsman.core.log.states import REASONS
 from roundsman.core.views.summary import HandoffSummary
 from roundsman.store.formats import parse
+from roundsman.store.header import RunHeader
 from roundsman.store.keys import scope_of
 from roundsman.store.redis.database import Database
+from roundsman.store.redis.scripts import Reply
 from roundsman.store.runs import PAGE, Runs
-from roundsman.store.runs.header import RunHeader
 
 T = TypeVar("T")
 
@@ -26,10 +28,32 @@ class Page(Generic[T]):
     next_cursor: str | None
 
 
-@dataclass(frozen=True)
-class Group:
+class Group(NamedTuple):
+    """Open handoffs that have one cause."""
+
     oldest: HandoffSummary
     size: int
+
+
+class _Row(Reply):
+    oldest: str
+    size: int
+    cursor: str
+
+    @property
+    def group(self) -> Group:
+        return Group(parse(HandoffSummary, self.oldest), self.size)
+
+
+async def every_item(read_page: Callable[..., Awaitable[Page[T]]]) -> AsyncIterator[T]:
+    """Follow a list's cursor to its end."""
+    cursor = None
+    while True:
+        page = await read_page(cursor=cursor, limit=PAGE)
+        for item in page.items:
+            yield item
+        if (cursor := page.next_cursor) is None:
+            return
 
 
 @dataclass(frozen=True)
@@ -56,9 +80,7 @@ class Lists:
         for _ in range(MAX_LOOKED_AT // PAGE):
             below = _beyond(cursor) if cursor else "+inf"
             most = PAGE if any(wanted.values()) else min(PAGE, limit + 1)
-            page = await self.db.connection.call(
-                "ZREVRANGEBYSCORE", index, below, "-inf", "LIMIT", 0, most
-            )
+            page = await self.db.call("ZREVRANGEBYSCORE", index, below, "-inf", "LIMIT", 0, most)
             for header in await Runs(self.db).headers(page):
                 if len(found) == limit:
                     return Page(found, cursor)
@@ -87,13 +109,13 @@ class Lists:
         facet = next((f"{name}:{_plain(value)}" for name, value in facets.items() if value), "all")
         found: list[HandoffSummary] = []
         for _ in range(MAX_LOOKED_AT // PAGE):
-            rows = await self._cards(tenant, facet, cursor, PAGE)
-            for age, member in rows:
+            rows = await self._read_handoffs(tenant, facet, cursor, PAGE)
+            for row in rows:
                 if len(found) == limit:
                     return Page(found, cursor)
-                cursor = age
-                if _matches(member.oldest, {"reason": reason, "agent": agent}):
-                    found.append(member.oldest)
+                cursor = row.cursor
+                if _matches(summary := row.group.oldest, {"reason": reason, "agent": agent}):
+                    found.append(summary)
             if len(rows) < PAGE:
                 return Page(found, None)
         return Page(found, cursor)
@@ -102,18 +124,18 @@ class Lists:
         self, *, tenant: str | None = None, cursor: str | None = None, limit: int = 50
     ) -> Page[Group]:
         """Every open handoff, oldest first, with those of one cause as one row."""
-        rows = await self._cards(tenant, "groups", cursor, limit + 1)
-        next_cursor = rows[limit - 1][0] if len(rows) > limit else None
-        return Page([group for _, group in rows[:limit]], next_cursor)
+        rows = await self._read_handoffs(tenant, "groups", cursor, limit + 1)
+        next_cursor = rows[limit - 1].cursor if len(rows) > limit else None
+        return Page([row.group for row in rows[:limit]], next_cursor)
 
     async def count_handoffs(self, *, tenant: str | None = None, group: str | None = None) -> int:
         facet = f"group:{_plain(group)}" if group else "all"
         index = self.db.key("handoffs", f"{scope_of(tenant)}:{facet}")
-        return int(await self.db.connection.call("ZCARD", index))
+        return int(await self.db.call("ZCARD", index))
 
     async def handoffs_below(self, run_id: str) -> list[RunHeader]:
         """The descendants that keep a run waiting until a person decides."""
-        call, found, parents = self.db.connection.call, [], [run_id]
+        call, found, parents = self.db.call, [], [run_id]
         for parent in parents:
             if children := await call("SMEMBERS", self.db.key("children", parent)):
                 headers = await Runs(self.db).headers(children)
@@ -121,14 +143,13 @@ class Lists:
                 parents += [header.id for header in headers if header.state == "waiting"]
         return sorted(found, key=lambda header: header.serial)
 
-    async def _cards(
+    async def _read_handoffs(
         self, tenant: str | None, facet: str, cursor: str | None, most: int
-    ) -> list[tuple[str, Group]]:
-        after = _beyond(cursor) if cursor else "-inf"
-        (rows,) = await self.db.run(
-            "cards", scope=scope_of(tenant), facet=facet, after=after, most=most
+    ) -> list[_Row]:
+        scope, after = scope_of(tenant), _beyond(cursor) if cursor else "-inf"
+        return await self.db.run(
+            "lists/read_handoffs", list[_Row], scope=scope, facet=facet, after=after, most=most
         )
-        return [(age, Group(parse(HandoffSummary, card), size)) for age, card, size in rows]
 
 
 def _beyond(cursor: str) -> str:

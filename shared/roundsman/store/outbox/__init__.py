@@ -1,22 +1,21 @@
-"""Packets on their way to sinks. Each stays until its sink has taken it."""
+"""Packets on their way to sinks. Each stays in the outbox until its sink has taken it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from types import NoneType
 
-from pydantic import TypeAdapter
+from pydantic import Json as JsonText
 
 from roundsman.core.sinks import Sink
 from roundsman.store.redis.database import Database
+from roundsman.store.redis.scripts import Reply
 
-_SINK: TypeAdapter[Sink] = TypeAdapter(Sink)
 
-
-@dataclass(frozen=True)
-class Delivery:
-    sink_id: str
-    sink: Sink
+class Delivery(Reply):
     id: str
-    """The same in every attempt: the packet's id, and `-closed` once its handoff has closed."""
+    """The same in every attempt: the packet's id, with `-closed` once its handoff has closed."""
+    sink_id: str
+    sink: JsonText[Sink]
     packet_json: str
 
 
@@ -26,21 +25,23 @@ class Outbox:
 
     async def take(self, *, most: int, hold_ms: int, skip: Iterable[str] = ()) -> list[Delivery]:
         """Up to `most` for each sink that is not in `skip`. Report on each within `hold_ms`."""
-        (taken,) = await self.db.run("outbox_take", most=most, hold_ms=hold_ms, skip=list(skip))
-        return [Delivery(id, _SINK.validate_json(sink), *parcel) for id, sink, *parcel in taken]
+        return await self.db.run(
+            "outbox/take", list[Delivery], most=most, hold_ms=hold_ms, skip=list(skip)
+        )
 
-    async def report(self, parcel: Delivery, failure: str | None = None) -> None:
+    async def report(self, delivery: Delivery, failure: str | None = None) -> None:
         await self.db.run(
-            "outbox_report",
-            *([] if failure is None else [failure]),
-            sink=parcel.sink_id,
-            parcel=parcel.id,
+            "outbox/report",
+            NoneType,
+            sink=delivery.sink_id,
+            delivery=delivery.id,
+            failure=failure,
             jitter=self.db.random_fraction(),
         )
 
     async def discard(self, sink_id: str) -> int:
-        (dropped,) = await self.db.run("outbox_discard", sink=sink_id)
-        return int(dropped)
+        """Give up on all that waits for a sink. Return how many deliveries that was."""
+        return await self.db.run("outbox/discard", int, sink=sink_id)
 
-    async def await_post(self, seconds: float) -> None:
-        await self.db.await_signal(self.db.key("post"), seconds)
+    async def await_delivery(self, seconds: float) -> None:
+        await self.db.await_signal(self.db.key("delivery_signal"), seconds)

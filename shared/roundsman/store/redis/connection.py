@@ -13,7 +13,7 @@ from redis.exceptions import AskError
 from roundsman.core.errors import SetupError, StoreFull, StoreUnavailable
 from roundsman.runtime.logs import get_logger
 from roundsman.store.redis.batching import Batcher
-from roundsman.store.redis.durability import DurabilitySettings, NotDurable
+from roundsman.store.redis.durability import DurabilitySettings, NotDurable, is_denial
 from roundsman.store.redis.endpoint import RedisEndpoint, address
 from roundsman.store.redis.route import LOST, Batch, Route
 from roundsman.store.redis.wire import AsyncWire, BlockingWire, Command, pack
@@ -28,6 +28,10 @@ _NO_SOCKET = " Start a fleet with `roundsman up APP`, or set ROUNDSMAN_REDIS_URL
 _DENIALS_IN_SCRIPTS = ("The user executing the script", "ACL failure in script")
 
 logger = get_logger(__name__)
+
+
+class CommandDenied(SetupError):
+    """The Redis user may not run a command, or the server has removed it."""
 
 
 class Connection(Protocol):
@@ -182,8 +186,8 @@ async def _alone(route: Route, url: str, command: Command, *, durable: bool = Fa
 def _plain(error: redis.RedisError, url: str) -> Exception:
     if isinstance(error, redis.exceptions.OutOfMemoryError):
         return StoreFull(f"Redis at {address(url)} is out of memory.")
-    if isinstance(error, redis.exceptions.NoPermissionError) or _says(error, _DENIALS_IN_SCRIPTS):
-        return SetupError(f"The Redis user lacks a permission: {error}")
+    if is_denial(error) or _says(error, _DENIALS_IN_SCRIPTS):
+        return CommandDenied(f"The Redis user lacks a permission: {error}")
     if isinstance(error, AskError):
         return StoreUnavailable(f"The cluster at {address(url)} is moving this fleet's slot.")
     if isinstance(error, LOST) or _says(error, _PASSING_ERRORS):

@@ -12,6 +12,7 @@ from typing import Any
 import redis
 
 from roundsman.core.errors import StoreUnavailable
+from roundsman.store.keys import key
 from roundsman.store.redis.discovery import Finder, Layout
 from roundsman.store.redis.wire import Wire, pairs
 
@@ -64,7 +65,8 @@ class NotDurable(StoreUnavailable):
 class Confirmer:
     def __init__(self, terms: DurabilitySettings, key_prefix: str, finder: Finder | None) -> None:
         self._terms, self._finder = terms, finder
-        self._history_key = history_key(key_prefix)
+        # It is in the store, so that a new process knows of a replica that has left.
+        self._history_key = key(key_prefix, "replicas_seen")
         self._file_was_off = False
 
     async def confirm(self, wire: Wire) -> None:
@@ -100,7 +102,7 @@ class Confirmer:
             raise NotDurable(refusal)
         if failure := file_failure(info):
             raise NotDurable(failure)
-        if is_first_file(info) or (self._file_was_off and _is_rewriting(info)):
+        if is_first_file(info) or (self._file_was_off and is_rewriting(info)):
             return FIRST_FILE
         self._file_was_off = False
         # With `appendfsync everysec`, Redis replies without writing while an fsync is under way.
@@ -170,15 +172,7 @@ def file_failure(info: Info) -> str | None:
 
 def is_first_file(info: Info) -> bool:
     """Redis reports appendonly as on from the moment it is set, before there is any file."""
-    return _is_rewriting(info) and info.get("aof_base_size", "0") == "0"
-
-
-def history_key(key_prefix: str) -> str:
-    """A hash: SERVER:COUNT -> when that server last had so many replicas in step.
-
-    It is in the store, so that a process which has just started knows of a replica that has left.
-    """
-    return f"{key_prefix}:replicated:history"
+    return is_rewriting(info) and info.get("aof_base_size", "0") == "0"
 
 
 def replica_lags(info: Info) -> list[int]:
@@ -208,7 +202,7 @@ def _seconds(info: Info) -> int:
     return int(info.get("server_time_usec", time.time() * 1e6)) // 1_000_000
 
 
-def _is_rewriting(info: Info) -> bool:
+def is_rewriting(info: Info) -> bool:
     return "1" in (info.get("aof_rewrite_in_progress"), info.get("aof_rewrite_scheduled"))
 
 

@@ -1,32 +1,67 @@
-"""Loads the Lua files, each with the key table and the shared functions before it."""
+"""Loads a Lua script with the modules that it requires, and gives its reply a type."""
 
 import hashlib
 import re
-from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
+from typing import Annotated, Any, NamedTuple, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, TypeAdapter, model_validator
 
 from roundsman.core.values import FORMAT
 from roundsman.store.keys import lua_table
+from roundsman.store.redis.wire import pairs
 
-_USES = re.compile(r"^-- Uses (\w+)\.lua\.$", re.MULTILINE)
-_KEY = re.compile(r"\bkey\.(\w+)")
+T = TypeVar("T")
+
+_readers: dict[Any, TypeAdapter[Any]] = {}
+_REQUIRE = re.compile(r"^local (\w+) = require\('([\w/]+)'\)$", re.MULTILINE)
+_KEY = re.compile(r"(?<![\w.])key\.(\w+)")
 
 
-@dataclass(frozen=True)
-class Script:
+class Script(NamedTuple):
     source: str
     sha: str
 
 
+class Reply(BaseModel):
+    """A reply with named fields, which a script makes with `reply{...}`."""
+
+    model_config = ConfigDict(frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_pairs(cls, value: Any) -> Any:
+        return pairs(value) if isinstance(value, list) else value
+
+
+def lua_source(name: str) -> str:
+    return (files("roundsman.store") / f"{name}.lua").read_text("utf-8")
+
+
 @cache
-def script(name: str, *, with_flags: bool) -> Script:
-    """A file's first line holds its flags, which fakeredis cannot read."""
-    folder = files(__package__) / "lua"
-    flags, _, body = (folder / f"{name}.lua").read_text("utf-8").partition("\n")
-    used = ["_shared", *_USES.findall(body)]
-    shared = "\n".join((folder / f"{part}.lua").read_text("utf-8") for part in used)
-    keys = sorted(set(_KEY.findall(shared + body)))  # the table is built anew in every call
-    constants = f"{lua_table(keys)} local FORMAT = {FORMAT}"
-    source = "\n".join([flags if with_flags else "", constants, shared, body])
+def load_script(name: str, *, with_flags: bool) -> Script:
+    """Redis has no `require`, so modules are inlined. fakeredis cannot read a script's flags."""
+    modules: dict[str, str] = {}
+
+    def as_expression(source: str) -> str:
+        for local, module in _REQUIRE.findall(source):
+            if module not in modules:
+                modules[module] = f"local {local} = {as_expression(lua_source(module))}"
+        return f"(function()\n{_REQUIRE.sub('', source)}\nend)()"
+
+    flags, _, body = lua_source(name).partition("\n")
+    main = f"return {{now, {as_expression(body)}}}"
+    code = "\n".join([lua_source("prelude"), *modules.values(), main])
+    keys = lua_table(sorted(set(_KEY.findall(code))))  # the table is built anew in every call
+    source = "\n".join([flags if with_flags else "", keys, f"local FORMAT = {FORMAT}", code])
     return Script(source, hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest())
+
+
+def read_reply(reply: type[T], value: Any) -> T:
+    if reply not in _readers:
+        # Lua's false arrives as None.
+        flag = Annotated[bool, BeforeValidator(bool)]
+        _readers[reply] = TypeAdapter(flag if reply is bool else reply)
+    typed: T = _readers[reply].validate_python(value)
+    return typed

@@ -1,81 +1,78 @@
-"""Takes a snapshot of a run, wherever it is kept."""
+"""Takes a snapshot of a run, from Redis or from the archive."""
 
 from roundsman.core.errors import Rejected
 from roundsman.core.log import Deltas, InboxMessage, LateResult, Record
 from roundsman.core.state.run import Run
 from roundsman.core.views.snapshot import IdempotencyKey, LogLine, RunCopy, Snapshot
 from roundsman.store.formats import parse
-from roundsman.store.redis.database import pairs
-from roundsman.store.retention.importing import read_archived
-from roundsman.store.runs import Runs, not_a_root
-from roundsman.store.runs.header import LogItem, RunHeader
+from roundsman.store.header import RunHeader
+from roundsman.store.redis.wire import pairs
+from roundsman.store.runs import LogItem
+from roundsman.store.runs.journal import MAX_RACES, read_run
 from roundsman.store.store import Store
 
-MAX_RACES = 20
 
-
-async def take_snapshot(runs: Runs, run_id: str) -> Snapshot:
+async def take_snapshot(store: Store, run_id: str) -> Snapshot:
+    runs = store.runs
     for _ in range(MAX_RACES):
         root = await runs.header(run_id)
-        if root.parent_id:
-            raise not_a_root(root)
+        root.check_is_root()
         tree = await runs.tree(run_id)
-        # A result that came after the run had left is only in Redis.
-        late = (runs.db.key("late", id) for id in tree)
-        if root.archived and root.at_rest and not await runs.db.connection.call("EXISTS", *late):
-            return await read_archived(runs.db, root)
-        copies = [await _copy(runs, header) for header in await runs.headers(tree)]
+        # A result that came after the run was archived is only in Redis.
+        late = (store.db.key("late", id) for id in tree)
+        if root.archived and root.at_rest and not await store.db.call("EXISTS", *late):
+            return await store.retention.read_archived(root)
+        copies = [await _copy(store, header) for header in await runs.headers(tree)]
         whole = [copy for copy in copies if copy]
         if len(whole) == len(tree) and tree == await runs.tree(run_id):
-            return Snapshot(run_id=run_id, taken_at_ms=runs.db.clock.now_ms(), runs=whole)
+            return Snapshot(run_id=run_id, taken_at_ms=store.clock.now_ms(), runs=whole)
     raise Rejected("conflict", f"Run {run_id} keeps changing: try again.")
 
 
 async def export_snapshot(store: Store, run_id: str) -> Snapshot:
-    """Unlike a worker's own snapshot, nothing brings this one up to date before the next write."""
-    snapshot, stats = await take_snapshot(store.runs, run_id), await store.fleet.stats()
+    """A snapshot for a person. Unlike a worker's, nothing updates it before the next write."""
+    snapshot, stats = await take_snapshot(store, run_id), await store.fleet.stats()
     return snapshot.model_copy(update={"source_went_on": bool(stats.workers)})
 
 
-async def _copy(runs: Runs, header: RunHeader) -> RunCopy | None:
-    """As of the header's version. None if a message was heard, or the run left, meanwhile."""
-    call, key = runs.db.connection.call, runs.db.key
-    inbox = pairs(await call("HGETALL", key("inbox", header.id)))
-    letters = [inbox.get(str(number)) for number in range(header.heard + 1, header.sent + 1)]
-    lines = [line async for line in runs.lines(header.id) if line.version <= header.version]
-    files, late = await runs.files(header.id), await call("HVALS", key("late", header.id))
-    if None in letters or not await call("EXISTS", key("log", header.id)):
+async def runs_below(store: Store, run: Run) -> dict[str, Run]:
+    """Every run that worked for this one. For the rounds that a fork kept, its source's."""
+    found = {}
+    for child_id in (action.child_id for action in run.ledger.actions if action.delegated):
+        if await store.runs.headers([child_id]):
+            found[child_id] = child = (await read_run(store, child_id)).run
+            found |= await runs_below(store, child)
+    return found
+
+
+async def _copy(store: Store, header: RunHeader) -> RunCopy | None:
+    """The run as of its header. None if it read a message, or left Redis, meanwhile."""
+    call, key, id = store.db.call, store.db.key, header.id
+    inbox = pairs(await call("HGETALL", key("inbox", id)))
+    unread = [inbox.get(str(n + 1)) for n in range(header.messages_read, header.messages_sent)]
+    items = [item async for item in store.runs.read_log(id) if item.version <= header.version]
+    files, late = await store.runs.files(id), await call("HVALS", key("late", id))
+    if None in unread or not await call("EXISTS", key("log", id)):
         return None
-    claim = await call("HGET", key("run", header.id), "claim")
-    job = claim and await call("HGET", key("idempotency", claim), "job")
+    its_key = await call("HGET", key("run", id), "claim")
+    job = its_key and await call("HGET", key("idempotency", its_key), "job")
     return RunCopy(
-        lines=list(map(_parsed, lines)),
+        lines=list(map(_parsed, items)),
         files=files,
         late=[parse(LateResult, json) for json in sorted(late)],
-        unheard=[parse(InboxMessage, letter).message for letter in letters if letter],
+        unheard=[parse(InboxMessage, json).message for json in unread if json],
         cancelled_by=header.cancelled_by,
-        unheard_before_cancel=max(0, header.sent_before_cancel - header.heard),
-        claim=IdempotencyKey(key=claim, job=job) if job else None,
+        unheard_before_cancel=max(0, header.sent_before_cancel - header.messages_read),
+        claim=IdempotencyKey(key=its_key, job=job) if job else None,
         sends={name[3:]: said for name, said in inbox.items() if name.startswith("op:")},
     )
 
 
-def _parsed(line: LogItem) -> LogLine:
+def _parsed(item: LogItem) -> LogLine:
     return LogLine(
-        version=line.version,
-        position=line.position,
-        record=parse(Record, line.text) if line.kind == "record" else None,
-        deltas=parse(Deltas, line.text) if line.kind == "deltas" else None,
-        child=line.text if line.kind == "child" else None,
+        version=item.version,
+        position=item.position,
+        record=parse(Record, item.text) if item.kind == "record" else None,
+        deltas=parse(Deltas, item.text) if item.kind == "deltas" else None,
+        child=item.text if item.kind == "child" else None,
     )
-
-
-async def runs_below(runs: Runs, run: Run) -> dict[str, Run]:
-    """All that worked for it. In the rounds that a fork kept, those are its source's."""
-    found = {}
-    for child_id in (action.child_id for action in run.ledger if action.delegated):
-        if records := [parse(Record, line.text) async for line in runs.records(child_id)]:
-            found[child_id] = child = Run.begin(records[0])
-            child.replay(records)
-            found |= await runs_below(runs, child)
-    return found

@@ -5,11 +5,9 @@ from dataclasses import dataclass, field
 from roundsman.core import log
 from roundsman.core.errors import Rejected
 from roundsman.core.rules import endings
-from roundsman.store.journal import Fenced, Journal, rejoin_children
-from roundsman.store.runs import PAGE
+from roundsman.store.lists import every_item
+from roundsman.store.runs.journal import MAX_RACES, Fenced, Journal
 from roundsman.store.store import Store
-
-MAX_RACES = 20
 
 
 @dataclass
@@ -26,20 +24,11 @@ async def hold_restored_runs(store: Store) -> Recovered:
         message = f"Stop every worker first. {workers[0].worker} has a live heartbeat."
         raise Rejected("workers_live", message)
     recovered = Recovered()
-    for run_id in dict.fromkeys([*await store.schedule.due_runs(), *await _in_handoffs(store)]):
+    in_handoffs = [summary.run_id async for summary in every_item(store.lists.handoffs)]
+    for run_id in dict.fromkeys([*await store.schedule.due_runs(), *in_handoffs]):
         was_live = await hold_run(store, run_id)
         (recovered.held if was_live else recovered.marked).append(run_id)
     return recovered
-
-
-async def _in_handoffs(store: Store) -> list[str]:
-    found: list[str] = []
-    cursor = None
-    while True:
-        page = await store.lists.handoffs(cursor=cursor, limit=PAGE)
-        found += [card.run_id for card in page.items]
-        if (cursor := page.next_cursor) is None:
-            return found
 
 
 async def hold_run(store: Store, run_id: str) -> bool:
@@ -48,12 +37,12 @@ async def hold_run(store: Store, run_id: str) -> bool:
         await store.schedule.revoke(run_id)
         journal = await Journal.open(store, run_id)
         run, was_live = journal.run, journal.run.ending is None
-        if run.restored and not was_live:
+        if run.ledger.restored and not was_live:
             return False
         journal.add(log.Restored())
-        if was_live and (not run.delegations or await rejoin_children(store, journal)):
+        if was_live and (not run.ledger.delegations or await journal.join_children()):
             # A message that was left unread would reopen the run at once.
-            journal.extend((await store.runs.inbox(run_id, len(run.messages))).before_cancel)
+            journal.extend((await journal.read_inbox()).messages)
             journal.extend(endings.end(run, endings.RESTORED, store.clock.now_ms()))
         try:
             await journal.commit("ended" if run.ending else "waiting")

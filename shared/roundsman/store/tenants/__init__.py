@@ -1,21 +1,32 @@
 """Caps for each tenant, and the money that runs share with it and with their ancestors."""
 
 from dataclasses import dataclass
+from types import NoneType
 from typing import Literal
 
 from roundsman.core.errors import Rejected
 from roundsman.core.money import cap_in_micros, in_usd
 from roundsman.core.tenants import checked_tenant
 from roundsman.core.values import Data
+from roundsman.store.header import RunHeader
 from roundsman.store.keys import scope_of
-from roundsman.store.redis.database import Database, pairs
-from roundsman.store.runs.header import Grant, RunHeader
+from roundsman.store.redis.database import Database
+from roundsman.store.redis.scripts import Reply
+from roundsman.store.redis.wire import pairs
 
 EVERY_TENANT = "*"
 MAX_CAP = 10**9
 
 Cap = float | Literal["none", "default"] | None
 """A number; "none" for no cap; "default" to follow `*`; or None to leave it as it is."""
+
+
+class Grant(Reply):
+    outcome: Literal["ok", "spent", "held", "fenced"]
+    """`held` means that other runs hold the money, and may yet give it back."""
+    micros: int = 0
+    cap_of: str | None = None
+    """Whose cap made it less than was asked for: an ancestor's id, or `tenant`."""
 
 
 class TenantInfo(Data):
@@ -48,13 +59,14 @@ class Tenants:
             "max_queued": _stored("max_queued", max_queued, whole=True),
         }
         given = {name: value for name, value in caps.items() if value is not None}
+        scope = _scope(checked_tenant(tenant))
         await self.db.run(
-            "tenant_set", checked_tenant(tenant), durable=True, scope=_scope(tenant), caps=given
+            "tenants/set_caps", NoneType, durable=True, tenant=tenant, scope=scope, caps=given
         )
 
     async def info(self, tenant: str) -> TenantInfo:
         """With the caps that apply to it, its own or the defaults."""
-        call, key, scope = self.db.connection.call, self.db.key, _scope(checked_tenant(tenant))
+        call, key, scope = self.db.call, self.db.key, _scope(checked_tenant(tenant))
         defaults = pairs(await call("HGETALL", key("tenant", EVERY_TENANT)))
         fields = defaults | pairs(await call("HGETALL", key("tenant", scope)))
         number = {name: int(value) for name, value in fields.items() if value != "none"}
@@ -73,18 +85,26 @@ class Tenants:
     async def all(self) -> list[TenantInfo]:
         """Those that were given caps, or have usage this month."""
         sets = self.db.key("capped"), self.db.key("spenders", self.db.month())
-        names = await self.db.connection.call("SUNION", *sets)
+        names = await self.db.call("SUNION", *sets)
         return [await self.info(name) for name in sorted(names)]
 
     async def reserve(self, lease: RunHeader, *, committed: int, least: int, most: int) -> Grant:
-        asked = {"committed": committed, "least": least, "most": most}
-        month = self.db.month()
-        # Durable, since the commit that follows takes the hold without a look at shared caps.
-        found = await self.db.run(
-            "reserve", durable=True, id=lease.id, token=lease.token, month=month, **asked
-        )
-        # If the month ended on the way, the answer was about the wrong month's cap.
-        return Grant(*found) if month == self.db.month() else await self.reserve(lease, **asked)
+        """Hold from `least` to `most` micros more, under the ancestors' and the tenant's caps."""
+        while True:
+            month = self.db.month()
+            grant = await self.db.run(
+                "tenants/reserve",
+                Grant,
+                durable=True,  # or the commit of its hold could outlive it, and pass a shared cap
+                id=lease.id,
+                token=lease.token,
+                month=month,
+                committed=committed,
+                least=least,
+                most=most,
+            )
+            if month == self.db.month():  # or else the answer was about the wrong month's cap
+                return grant
 
 
 def _scope(tenant: str) -> str:

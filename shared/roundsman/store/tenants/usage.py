@@ -10,7 +10,8 @@ from roundsman.core.money import in_usd
 from roundsman.core.values import Data
 from roundsman.core.views.metrics import Series
 from roundsman.store.keys import SERIES_SEPARATOR, scope_of
-from roundsman.store.redis.database import Database, pairs
+from roundsman.store.redis.database import Database
+from roundsman.store.redis.wire import pairs
 from roundsman.store.runs import PAGE
 
 MONTH = re.compile(r"[0-9]{4}-(0[1-9]|1[0-2])")
@@ -53,7 +54,7 @@ class UsageTotals:
         return [_row(*whose, totals[whose]) for whose in sorted(totals)]
 
     async def _accounts(self, tenant: str | None, month: str | None) -> list[Account]:
-        call, key = self.db.connection.call, self.db.key
+        call, key = self.db.call, self.db.key
         months = [month] if month else await call("SMEMBERS", key("months"))
         if tenant is not None:
             return [(each, tenant) for each in months]
@@ -64,7 +65,7 @@ class UsageTotals:
         for start in range(0, len(accounts), PAGE):
             page = accounts[start : start + PAGE]
             names = [f"{month}:{scope_of(tenant)}" for month, tenant in page]
-            (hashes,) = await self.db.run("usage", names=names)
+            hashes = await self.db.run("tenants/read_usage", list[list[str]], names=names)
             for (_, tenant), flat in zip(page, hashes, strict=True):
                 yield tenant, pairs(flat)
 

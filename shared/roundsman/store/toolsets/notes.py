@@ -1,47 +1,50 @@
-"""The notes of one tenant in one memory."""
+"""The notes of `Memory()`. Each tenant has its own in each memory."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from roundsman.core.values import FORMAT, Data
 from roundsman.store.formats import dump, parse
 from roundsman.store.keys import scope_of
-from roundsman.store.redis.database import Database, pairs
+from roundsman.store.redis.database import Database
+from roundsman.store.redis.wire import pairs
 
 
 class Note(Data):
     format: int = FORMAT
     text: str
     run_id: str
-    """Its writer, so that erasing that run erases the note."""
+    """The run that wrote it, so that erasing that run erases the note."""
     at_ms: int
 
 
 @dataclass(frozen=True)
 class Notes:
     db: Database
-    tenant: str
-    memory: str
 
-    async def write(self, title: str, note: Note, *, max_notes: int, max_bytes: int) -> bool:
-        """False if there is no room."""
-        return await self._change(title, dump(note), max_notes=max_notes, max_bytes=max_bytes)
+    async def write(
+        self, tenant: str, memory: str, title: str, note: Note | None, **limits: int
+    ) -> bool:
+        """Store a note, or with None delete it. False if it would pass one of the two limits."""
+        return await self.db.run(
+            "toolsets/write_note",
+            bool,
+            *((title, dump(note)) if note else (title,)),
+            durable=True,
+            scope=scope_of(tenant),
+            memory=memory,
+            **limits,
+        )
 
-    async def delete(self, title: str) -> None:
-        await self._change(title)
+    async def read(self, tenant: str, memory: str) -> dict[str, Note]:
+        """Every note, by its title."""
+        stored = await self.db.call(
+            "HGETALL", self.db.key("memory", f"{scope_of(tenant)}:{memory}")
+        )
+        return {title: parse(Note, json) for title, json in pairs(stored).items()}
 
-    async def read(self, title: str) -> Note | None:
-        json = await self.db.connection.call("HGET", self._key, title)
-        return None if json is None else parse(Note, json)
-
-    async def all(self) -> dict[str, Note]:
-        stored = pairs(await self.db.connection.call("HGETALL", self._key))
-        return {title: parse(Note, json) for title, json in stored.items()}
-
-    @property
-    def _key(self) -> str:
-        return self.db.key("memory", f"{scope_of(self.tenant)}:{self.memory}")
-
-    async def _change(self, *payloads: str, **bounds: int) -> bool:
-        where = {"scope": scope_of(self.tenant), "memory": self.memory}
-        (done,) = await self.db.run("note", *payloads, durable=True, **where, **bounds)
-        return bool(done)
+    async def erase(self, tenant: str, written_by: Collection[str] | None = None) -> None:
+        for memory in await self.db.call("SMEMBERS", self.db.key("memories", scope_of(tenant))):
+            for title, note in (await self.read(tenant, memory)).items():
+                if written_by is None or note.run_id in written_by:
+                    await self.write(tenant, memory, title, None)

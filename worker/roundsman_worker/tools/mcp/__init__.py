@@ -40,7 +40,7 @@ class LoadedMcp(LoadedToolset):
         self.secrets = list(_secrets_of(declared))
 
     @asynccontextmanager
-    async def alive(self, store: Store) -> AsyncIterator[None]:
+    async def running(self, store: Store) -> AsyncIterator[None]:
         self._check_command()
         self._server = Server(self._declared, Credentials(store, self._settings), self.secrets)
         try:

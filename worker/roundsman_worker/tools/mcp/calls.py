@@ -45,7 +45,7 @@ async def call(
 
 def _has_just_failed(ctx: InternalToolContext) -> bool:
     """Whether the run's last write was this same call, and may have been done in part."""
-    writes = (a for a in reversed(ctx.run.actions.values()) if a.effect not in (None, "read"))
+    writes = (a for a in reversed(ctx.run.ledger.by_id.values()) if a.effect not in (None, "read"))
     this, last = next(writes), next(writes, None)
     if last is None or last.fingerprint != this.fingerprint:
         return False

@@ -12,7 +12,7 @@ from roundsman.runtime.logs import get_logger
 from roundsman.runtime.secret_detection import secrets_in_setting
 from roundsman.runtime.settings import Settings
 from roundsman.store.store import Store
-from roundsman.store.toolsets.workspaces import host_queue
+from roundsman.store.toolsets.sandboxes import host_queue
 from roundsman.toolsets.sandbox import Sandbox, SandboxUnavailable
 from roundsman_worker.tools.sandbox.manager import SandboxManager
 from roundsman_worker.tools.sandbox.tools import sandbox_tools
@@ -42,12 +42,12 @@ class LoadedSandbox(LoadedToolset):
             raise SetupError(f"Sandboxes need a ROUNDSMAN_HOME to write in: {error}.") from None
 
     @asynccontextmanager
-    async def alive(self, store: Store) -> AsyncIterator[None]:
+    async def running(self, store: Store) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
             try:
                 await self._check_driver()
                 if self._custody.remotes:
-                    await stack.enter_async_context(self._custody.remotes.alive(store))
+                    await stack.enter_async_context(self._custody.remotes.running(store))
             except (SetupError, SandboxUnavailable) as error:
                 raise SetupError(f"Agent {self._agent}: {error}") from None
             closing = asyncio.Event()

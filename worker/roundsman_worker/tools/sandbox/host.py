@@ -14,8 +14,8 @@ from urllib.parse import urlsplit
 from roundsman.core.values import digest
 from roundsman.runtime.logs import get_logger
 from roundsman.runtime.settings import Settings
+from roundsman.store.header import RunHeader
 from roundsman.store.runs import PAGE
-from roundsman.store.runs.header import RunHeader
 from roundsman.store.store import Store
 from roundsman_worker.tools.sandbox.processes import locked, remove_tree
 from roundsman_worker.tools.sandbox.watch import DISK_RESERVE_MB, MB

@@ -7,10 +7,9 @@ from pathlib import Path
 
 from roundsman.authoring.tools import ToolError, TransientError
 from roundsman.core.errors import StoreUnavailable
-from roundsman.core.state.ledger import ActionState
 from roundsman.core.state.run import Run
 from roundsman.runtime.settings import Settings
-from roundsman.store.toolsets.workspaces import Placement, SandboxPlacements, host_queue
+from roundsman.store.toolsets.sandboxes import Placement, SandboxRef, host_queue
 from roundsman.toolsets.sandbox import Driver, Sandbox, SandboxLost, SandboxUnavailable
 from roundsman_worker.tools.sandbox.bubblewrap import Bubblewrap
 from roundsman_worker.tools.sandbox.checkout import Checkout
@@ -19,7 +18,7 @@ from roundsman_worker.tools.sandbox.mounts import private_folders
 from roundsman_worker.tools.sandbox.processes import locked
 from roundsman_worker.tools.sandbox.remote import Remotes
 from roundsman_worker.tools.sandbox.workspace import Label, Workspace
-from roundsman_worker.tools.toolset import InternalToolContext
+from roundsman_worker.tools.toolset import InternalToolContext, SandboxWasLost
 
 LOST = (
     "The sandbox was lost, with its files and any commits that were not pushed. "
@@ -56,21 +55,21 @@ class SandboxManager:
                     await workspace.clear()
                 raise
         except SandboxLost:
-            raise ToolError(LOST) from None
+            raise SandboxWasLost(LOST) from None
         except SandboxUnavailable as error:
             raise ToolError(f"The sandbox is not available: {error}") from None
 
     async def _make_ready(self, ctx: InternalToolContext) -> Workspace:
-        whereabouts = self._whereabouts(ctx)
+        sandbox = self._sandbox_of(ctx)
         try:
             placement = await self._place(ctx)
             if placement.host != self.host.id:
                 raise TransientError("The sandbox has just moved to another host.")
-            workspace = self.workspace_in(self.host.folder_for(whereabouts.owner, placement.id))
+            workspace = self.workspace_in(self.host.folder_for(sandbox["owner"], placement.id))
             if self._must_tell_of_loss(ctx.run, placement.seen, workspace.id):
                 raise SandboxLost
             id = workspace.id or await self._provision(ctx, workspace)
-            await whereabouts.note_use(id)
+            await ctx.store.sandboxes.note_use(sandbox, id)
         except StoreUnavailable:
             raise TransientError("The store did not say where the sandbox is.") from None
         workspace.label_path.touch()
@@ -87,7 +86,7 @@ class SandboxManager:
             await workspace.driver.provision(workspace.resources)
             if self.remotes:
                 await Checkout(workspace, await self.remotes.of(ctx.tenant)).clone()
-            id = ctx.store.db.random_hex(8)
+            id = ctx.store.random_hex(8)
             workspace.write_label(label.model_copy(update={"id": id}))
             return id
 
@@ -95,8 +94,10 @@ class SandboxManager:
         """Whether it was told is read from the ledger, so that no crash can lose the news."""
         if found is not None and seen == found:
             return False
-        for action in (each for each in reversed(run.ledger) if each.tool in self.tool_names):
-            if _tells_of_loss(action):
+        for action in (
+            each for each in reversed(run.ledger.actions) if each.tool in self.tool_names
+        ):
+            if action.sandbox_lost and action.status == "failed":
                 return False
             if action.status == "succeeded":
                 return True  # even with nothing seen, as in a fork or a run back from the archive
@@ -104,13 +105,11 @@ class SandboxManager:
 
     async def _place(self, ctx: InternalToolContext) -> Placement:
         grace_ms = round(self.declared.host_grace_s * 1000)
-        return await self._whereabouts(ctx).place(self.host.id, self._agent, grace_ms)
+        return await ctx.store.sandboxes.place(
+            self._sandbox_of(ctx), self.host.id, self._agent, grace_ms
+        )
 
-    def _whereabouts(self, ctx: InternalToolContext) -> SandboxPlacements:
+    def _sandbox_of(self, ctx: InternalToolContext) -> SandboxRef:
         lenders = (a.run_id for a in ctx.run.job.ancestors if a.agent == self.declared.lender)
         owner = next(lenders, ctx.run_id)
-        return SandboxPlacements(ctx.store.db, owner, self.declared.name or "", ctx.run_id)
-
-
-def _tells_of_loss(action: ActionState) -> bool:
-    return action.status == "failed" and (action.error or "").startswith(LOST)
+        return SandboxRef(owner=owner, name=self.declared.name or "", user=ctx.run_id)

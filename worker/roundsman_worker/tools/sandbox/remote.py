@@ -111,7 +111,7 @@ class Remotes:
         self._keyring: Credentials | None = None
 
     @asynccontextmanager
-    async def alive(self, store: Store) -> AsyncIterator[None]:
+    async def running(self, store: Store) -> AsyncIterator[None]:
         if self.repository.token_env and not self.token:
             variable, url = self.repository.token_env, self.repository.url
             raise SetupError(f"set {variable} to the token for {url}.")

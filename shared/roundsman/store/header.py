@@ -1,0 +1,156 @@
+"""A run's header: the hash beside its log that holds what scripts need to know of it.
+
+runs/headers.lua describes the fields.
+"""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from pydantic import Field
+
+from roundsman.core.errors import Rejected
+from roundsman.core.log import InboxMessage
+from roundsman.core.money import cap_in_micros
+from roundsman.core.rules.handoffs import blocks_messages
+from roundsman.core.state.run import Run
+from roundsman.core.values import Json, one_line
+from roundsman.core.views.snapshot import LogLine, RunCopy
+from roundsman.core.views.summary import TITLE_CHARS, HandoffSummary
+from roundsman.store.formats import dump, dump_outline
+from roundsman.store.keys import scope_of
+from roundsman.store.redis.scripts import Reply
+
+Place = Literal["queued", "sent", "leased", "waiting", "ended"]
+
+
+class RunHeader(Reply):
+    id: str
+    format: int
+    agent: str
+    tenant: str
+    title: str
+    queue: str
+    serial: int
+    created_ms: int = Field(alias="created")
+    version: int
+    op: str
+    state: str
+    rounds: int
+    spent_micros: int = Field(alias="spent")
+    spent_below_micros: int = Field(0, alias="spent_below")
+    ancestors: str = ""
+    shares_money: bool = False
+    """Set with a lease, if an ancestor's or a tenant's cap also bounds the run."""
+    packet_id: str | None = Field(None, alias="packet")
+    place: Place
+    token: str | None = None
+    lost_by: str | None = None
+    crashes: int = 0
+    waited_ms: int = Field(0, alias="waited")
+    cancelled_by: str | None = Field(None, alias="cancel")
+    handoff: bool = False
+    messages_sent: int = Field(0, alias="sent")
+    messages_read: int = Field(0, alias="heard")
+    sent_before_cancel: int = 0
+    blocks_messages: bool = Field(False, alias="deaf")
+    archived: bool = False
+
+    @property
+    def parent_id(self) -> str | None:
+        return self.ancestors.partition(" ")[0] or None
+
+    @property
+    def root_id(self) -> str:
+        return self.ancestors.rpartition(" ")[2] or self.id
+
+    @property
+    def is_over(self) -> bool:
+        """It has ended, and no decision by a person will send it on."""
+        return self.place == "ended" and (not self.handoff or self.state == "user_cancel")
+
+    @property
+    def at_rest(self) -> bool:
+        """It has ended, and no cancel or message is about to change that."""
+        will_reopen = self.messages_sent > self.messages_read and not self.blocks_messages
+        return self.place == "ended" and self.cancelled_by is None and not will_reopen
+
+    def check_is_root(self) -> None:
+        if self.parent_id:
+            raise Rejected("not_a_root", f"Run {self.id} is a sub-agent's: use {self.root_id}.")
+
+
+def state_fields(run: Run) -> dict[str, Json]:
+    """The fields of the header that are copied from the run's state. One that is false is unset."""
+    return {
+        "state": run.state,
+        "rounds": run.rounds,
+        "spent": run.budget.own_micros,
+        "held": run.budget.held_micros,
+        "cap": cap_in_micros(run.limits.max_cost_usd),
+        "deadline": run.budget.deadline_ms or False,
+        "heard": run.conversation.inbox_read,
+        "packet": run.ending.packet_id if run.ending else False,
+        "handoff": run.handoff_open and 1,
+        "deaf": blocks_messages(run) and 1,
+    }
+
+
+class NewRun:
+    """A run on its way into Redis, as the arguments and payloads of a script."""
+
+    def __init__(self, copy: RunCopy) -> None:
+        run, packets = copy.rebuild()
+        job, read = run.job, run.conversation.inbox_read
+        inbox = [
+            (str(n), dump(InboxMessage(message=m))) for n, m in enumerate(copy.unheard, read + 1)
+        ]
+        inbox += [(f"op:{op}", digest) for op, digest in copy.sends.items()]
+        content: dict[str, Sequence[tuple[str, ...]]] = {
+            "log": [_as_stored(line) for line in copy.lines],
+            "files": list(copy.files.items()),
+            "late": [(f"{late.action_id}/{late.attempt}", dump(late)) for late in copy.late],
+            "packets": [(packet.id, dump(packet)) for packet in packets],
+        }
+        self.content = [text for items in content.values() for item in items for text in item]
+        self.inbox = [text for item in inbox for text in item]
+        self.summary = None
+        if run.ending and run.handoff_open:
+            self.summary = HandoffSummary.of(packets[-1], run.ending.source)
+        self.args: dict[str, Json] = {
+            "id": run.id,
+            "version": run.version,
+            "priority": job.priority,
+            "key": copy.claim or False,
+            "handoff": filing(self.summary, is_open=True) if self.summary else False,
+            "sizes": {"inbox": len(inbox), **{name: len(each) for name, each in content.items()}},
+            "state": state_fields(run),
+            "fields": {
+                "agent": job.agent,
+                "tenant": job.tenant,
+                "scope": scope_of(job.tenant),
+                "title": one_line(job.prompt, TITLE_CHARS),
+                "home": job.queue,
+                "queue": job.queue,
+                "created": copy.records[0].entries[0][0],
+                "ancestors": " ".join(ancestor.run_id for ancestor in job.ancestors) or False,
+                "sent": read + len(copy.unheard),
+                "cancel": copy.cancelled_by or False,
+                "sent_before_cancel": bool(copy.cancelled_by) and read + copy.unheard_before_cancel,
+            },
+        }
+
+
+def filing(summary: HandoffSummary, *, is_open: bool) -> dict[str, Json]:
+    """What a script needs to list or unlist a handoff."""
+    return {"id": summary.id, "reason": summary.reason, "group": summary.group, "open": is_open}
+
+
+def _as_stored(line: LogLine) -> tuple[str, ...]:
+    """Its id in the stream, its kind, its text and its outline."""
+    item_id = f"{line.version}-{line.position}"
+    if line.record:
+        text = dump(line.record)
+        return item_id, "record", text, dump_outline(line.record.entries, text)
+    if line.deltas:
+        return item_id, "deltas", dump(line.deltas), ""
+    return item_id, "child", str(line.child), ""

@@ -1,0 +1,32 @@
+-- The lists of runs. Each is kept twice: for all tenants, and for the run's own.
+
+local indexes = {}
+
+function indexes.in_both_scopes(index, scope, facet, command, ...)
+  redis.call(command, index('*:' .. facet), ...)
+  redis.call(command, index(scope .. ':' .. facet), ...)
+end
+
+-- The state that a run is listed under: the reason for which it ended, or `live`.
+function indexes.state_of(run)
+  return run.packet and run.state or 'live'
+end
+
+local function in_every_list(run, ...)
+  for _, facet in ipairs({'all', 'agent:' .. run.agent, 'state:' .. indexes.state_of(run)}) do
+    indexes.in_both_scopes(key.runs, run.scope, facet, ...)
+  end
+end
+
+function indexes.list(run) in_every_list(run, 'ZADD', run.serial, run.id) end
+
+function indexes.unlist(run) in_every_list(run, 'ZREM', run.id) end
+
+function indexes.relist(run, old_state)
+  local state = indexes.state_of(run)
+  if state == old_state then return end
+  indexes.in_both_scopes(key.runs, run.scope, 'state:' .. old_state, 'ZREM', run.id)
+  indexes.in_both_scopes(key.runs, run.scope, 'state:' .. state, 'ZADD', run.serial, run.id)
+end
+
+return indexes

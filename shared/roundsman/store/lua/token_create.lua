@@ -1,7 +1,0 @@
-#!lua flags=allow-oom
--- Stores a token under a name that is free. Payload: the token.
-
-redis.call('HSETNX', key.token_names, args.name, args.hash)
-if redis.call('HGET', key.token_names, args.name) ~= args.hash then return {now, false} end
-redis.call('HSET', key.tokens, args.hash, ARGV[4])
-return {now, true}

@@ -1,0 +1,102 @@
+-- A run's header: the hash that holds what scripts need to know of it.
+--
+-- Set once:
+--   agent tenant scope title home ancestors created   from the job; `home` is the agent's queue
+--   serial rank    its number among all runs, and its position in its tenant's line
+--   claim          its idempotency key
+-- Copied from the run's state by each commit:
+--   state rounds spent held cap deadline
+--   heard          how many messages it has read from its inbox
+--   packet         the id of its packet, while it has ended
+--   handoff        set while that packet waits for a person
+--   deaf           set while a message cannot reopen it
+-- Kept by the scripts:
+--   format version op     of the log's last record; `op` names the commit that wrote it
+--   spent_below held_below   its sub-agents' part of its budget
+--   place          one of five, each with its own meaning for the run's time in the due set:
+--                    queued   check on it         sent     its message counts as lost
+--                    leased   its lease expires   waiting  its timer fires
+--                    ended    its review expires
+--   queue          whose workers it needs next: `home`, unless a tool is bound to another
+--   token owner    the lease
+--   lost_by        the worker whose lease expired, until the log says so
+--   crashes        leases lost since a worker last gave one up
+--   sends          round messages sent since the last commit
+--   ready          since when it has waited for a worker
+--   room           the bytes that are held for the result of a write in flight
+--   sent           how many messages were put in its inbox
+--   cancel sent_before_cancel   who has cancelled it, and `sent` at that time
+--   stopped_by     who cancelled it, from its ending until it is reopened
+--   archived       set while its log, packets and files are only in an archive
+
+local headers = {}
+
+local STATE_FIELDS = {
+  'state', 'rounds', 'spent', 'held', 'cap', 'deadline', 'heard', 'packet', 'handoff', 'deaf',
+}
+
+-- Returns nil if there is no such run.
+function headers.read(id)
+  local run = read_hash(key.run(id))
+  run.id = id
+  return run.place and run or nil
+end
+
+-- Sets fields, in Redis and in `run`. A field that is false is deleted.
+function headers.set(run, fields)
+  local changed, deleted = {}, {}
+  for name, value in pairs(fields) do
+    if not value then
+      if run[name] then deleted[#deleted + 1] = name end
+    elseif value ~= run[name] and value ~= tonumber(run[name] or '') then
+      changed[#changed + 1], changed[#changed + 2] = name, value
+    end
+    run[name] = value or nil
+  end
+  if #changed > 0 then redis.call('HSET', key.run(run.id), unpack(changed)) end
+  if #deleted > 0 then redis.call('HDEL', key.run(run.id), unpack(deleted)) end
+end
+
+-- Copies the run's state into its header, as of a new version of its log.
+function headers.set_state(run, state, version)
+  local fields = {format = FORMAT, version = version, op = args.op, lost_by = false, sends = false}
+  for _, name in ipairs(STATE_FIELDS) do fields[name] = state[name] or false end
+  headers.set(run, fields)
+end
+
+-- `new` is a `NewRun` in Python.
+function headers.create(new)
+  local run, serial = {id = new.id}, redis.call('INCR', key.serial)
+  headers.set(run, new.fields)
+  headers.set(run, {serial = serial, rank = serial - new.priority * 1e13})
+  headers.set_state(run, new.state, new.version)
+  if run.ancestors then redis.call('RPUSH', key.tree(string.match(run.ancestors, '%S+$')), run.id) end
+  if new.key and redis.call('EXISTS', key.idempotency(new.key.key)) == 0 then
+    redis.call('HSET', key.idempotency(new.key.key), 'format', FORMAT, 'run', run.id, 'job', new.key.job)
+    headers.set(run, {claim = new.key.key})
+  end
+  return run
+end
+
+-- The ids of the runs above it, nearest first.
+function headers.ancestors(run)
+  local ids = {}
+  for id in string.gmatch(run.ancestors or '', '%S+') do ids[#ids + 1] = id end
+  return ids
+end
+
+function headers.unread_messages(run)
+  return (run.sent or 0) - (run.heard or 0)
+end
+
+-- It has ended, and no decision by a person will send it on.
+function headers.is_over(run)
+  return run.place == 'ended' and (not run.handoff or run.state == 'user_cancel')
+end
+
+-- It has ended, and no cancel or message is about to change that.
+function headers.is_at_rest(run)
+  return run.place == 'ended' and not run.cancel and (run.deaf or headers.unread_messages(run) == 0)
+end
+
+return headers

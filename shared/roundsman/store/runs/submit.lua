@@ -1,0 +1,42 @@
+#!lua flags=allow-oom
+-- Accepts a job, and queues its run.
+-- Payloads: the run's content.
+
+local caps = require('tenants/caps')
+local headers = require('runs/headers')
+local indexes = require('lists/indexes')
+local logs = require('runs/logs')
+local queues = require('schedule/queues')
+
+local new = args.run
+
+if redis.call('EXISTS', key.run(new.id)) == 1 then return reply{run_id = new.id} end
+
+local earlier = new.key and read_hash(key.idempotency(new.key.key)) or {}
+if earlier.run then
+  return reply{run_id = earlier.run, refusal = earlier.job ~= new.key.job and 'key_reused'}
+end
+
+-- A child is part of a job that was accepted, so only its parent's state can refuse it.
+local parent_id = headers.ancestors(new.fields)[1]
+local parent = parent_id and headers.read(parent_id)
+if parent_id then
+  if not parent or parent.token ~= args.parent_token or parent.cancel then return reply{refusal = 'orphan'} end
+elseif args.is_full then
+  return reply{refusal = 'store_full'}
+else
+  local cap = caps.get(new.fields.scope, 'max_queued')
+  local queued = tonumber(redis.call('HGET', key.tenant(new.fields.scope), 'queued') or 0)
+  if cap and queued >= cap then return reply{refusal = 'queue_full', max_queued = cap} end
+end
+
+local run = headers.create(new)
+logs.write_content(run.id, new.sizes, args.op)
+indexes.list(run)
+if parent then
+  redis.call('SADD', key.children(parent.id), run.id)
+  headers.set(run, {rank = parent.rank})  -- the job has waited its turn once already
+end
+queues.enqueue(run)
+signal(key.wake)
+return reply{run_id = run.id}

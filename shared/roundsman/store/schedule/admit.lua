@@ -1,0 +1,50 @@
+#!lua
+-- Gives queued runs the fleet's free slots: one run of each tenant in turn, best rank first.
+
+local headers = require('runs/headers')
+local queues = require('schedule/queues')
+local workers = require('fleet/workers')
+
+local messages, free_slots, next_turn = {}, {}, {}
+
+local function admit_one(queue, scope, turn)
+  if queues.slots_left(scope) <= 0 then
+    redis.call('ZADD', key.parked(scope), turn, queue)
+    redis.call('SADD', key.ever_parked, scope)
+    return
+  end
+  local line = queues.line_of(queue, scope)
+  local id = redis.call('ZPOPMIN', line)[1]
+  if not id then return end
+  local run = headers.read(id)
+  queues.take_slot(run)
+  free_slots[queue] = free_slots[queue] - 1
+  messages[#messages + 1] = {id, run.version, queue}
+  if redis.call('EXISTS', line) == 1 then queues.take_a_turn(queue, scope) end
+end
+
+local function find_next_turn(queue)
+  local first = free_slots[queue] > 0 and redis.call('ZRANGE', key.turns(queue), 0, 0, 'WITHSCORES')[2]
+  next_turn[queue] = first and tonumber(first) or nil
+end
+
+-- The oldest turn of any queue goes first, or a capped tenant would use all its slots in one queue.
+local function next_queue()
+  local best
+  for queue, turn in pairs(next_turn) do
+    if not best or turn < next_turn[best] then best = queue end
+  end
+  return best
+end
+
+for queue, total in pairs((workers.slots())) do
+  free_slots[queue] = math.min(total - redis.call('SCARD', key.admitted(queue)), args.most)
+  find_next_turn(queue)
+end
+for queue in next_queue do
+  admit_one(queue, unpack(redis.call('ZPOPMIN', key.turns(queue))))
+  find_next_turn(queue)
+end
+
+local first_due = redis.call('ZRANGE', key.due, 0, 0, 'WITHSCORES')[2]
+return reply{messages = messages, next_due_ms = first_due and tonumber(first_due)}

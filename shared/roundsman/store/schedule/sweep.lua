@@ -1,0 +1,62 @@
+#!lua flags=allow-oom
+-- Moves on every run that is due: takes over expired leases, fires timers, and queues a run again
+-- if its message was lost. Returns the runs that only a new record can move on, each with the cause.
+
+local headers = require('runs/headers')
+local queues = require('schedule/queues')
+local workers = require('fleet/workers')
+
+local SPARED_CHECK_MS = 500
+
+local function cause_to_end(run)
+  if run.cancel then return 'cancel' end
+  if run.place == 'ended' then return 'ended' end
+  if run.deadline and tonumber(run.deadline) <= now then return 'deadline' end
+  if tonumber(run.crashes or 0) >= args.max_crashes then return 'crashes' end
+  local seen = redis.call('ZSCORE', key.agents_seen, run.agent) or run.created
+  if not workers.still_counts(seen + args.grace_ms) then return 'gone' end
+end
+
+local function take_over(run)
+  -- A later worker that never committed had nothing in flight, so `lost_by` keeps the first.
+  headers.set(run, {crashes = (run.crashes or 0) + 1, lost_by = run.lost_by or run.owner})
+  count('takeovers|' .. run.agent, 1)
+end
+
+if args.next_within_ms then workers.expect_sweep(args.next_within_ms) end
+local due = redis.call('ZRANGE', key.due, '-inf', now, 'BYSCORE', 'LIMIT', 0, args.most)
+if #due == 0 then return {} end
+
+local slots, busy = workers.slots()
+local to_end = {}
+
+local function move_on(run)
+  local cause, queue_slots = cause_to_end(run), slots[run.queue]
+  if (cause or run.place == 'waiting') and redis.call('EXISTS', key.children(run.id)) == 1 then
+    -- A run outlives its children, and the last of them wakes it.
+    queues.vacate(run, 'waiting')
+    redis.call('ZADD', key.due, now + queues.CHECK_MS, run.id)
+  elseif cause then
+    -- It falls due again, in case this dispatcher dies before it has ended the run.
+    if run.place ~= 'ended' then queues.vacate(run, 'waiting') end
+    redis.call('ZADD', key.due, now + queues.RESEND_MS, run.id)
+    to_end[#to_end + 1] = {run.id, cause}
+  elseif run.place == 'sent' and (queue_slots or 0) > 0 and busy[run.queue] == queue_slots then
+    queues.set_due(run, now + queues.RESEND_MS)  -- its message is not lost: it waits for a slot
+  else
+    queues.enqueue(run, queues.is_temporary(run.queue) and not queue_slots and run.home or nil)
+  end
+end
+
+for _, id in ipairs(due) do
+  local run = headers.read(id)
+  if not run then
+    redis.call('ZREM', key.due, id)
+  elseif run.place == 'leased' and workers.is_spared(run.owner) then
+    redis.call('ZADD', key.due, now + SPARED_CHECK_MS, id)
+  else
+    if run.place == 'leased' then take_over(run) end
+    move_on(run)
+  end
+end
+return to_end

@@ -1,8 +1,0 @@
-import pytest
-
-from tests.deploy.certificates import Certificates
-
-
-@pytest.fixture(scope="session")
-def certificates(tmp_path_factory):
-    return Certificates(tmp_path_factory.mktemp("certificates"))

@@ -1,0 +1,124 @@
+"""Who gets in, and what each token may see and do."""
+
+import pytest
+
+from roundsman.store.redis.connection import finish
+from tests.e2e.console.desk import APPROVE, REFUND, unique
+
+
+def test_every_page_asks_a_stranger_to_sign_in(desk):
+    packet, stranger = desk.stopped(REFUND), desk.stranger()
+    run, handoff = f"/runs/{packet.run_id}", f"/packets/{packet.id}"
+    pages = ["/", "/runs", "/overview", run, f"{run}/news", handoff, f"{handoff}/json"]
+    pages.append(f"{run}/files/any")
+    forms = ["/handoffs", handoff, f"{run}/stop", f"{run}/messages", "/receivers/any/discard"]
+    for reply in [*map(stranger.get, pages), *map(stranger.post, forms)]:
+        assert reply.headers["location"].startswith("/console/sign-in")
+    assert stranger.get(desk.url.removesuffix("console")).headers["location"] == "/console/"
+
+
+def test_a_link_works_once(desk):
+    link = desk.link(desk.token()[1])
+    assert desk.stranger().get(link, follow_redirects=True).url == f"{desk.url}/"
+    assert desk.stranger().get(link).status_code == 403
+
+
+def test_a_link_on_another_site_needs_a_press(desk):
+    link, stranger = desk.link(desk.token()[1]), desk.stranger()
+    assert not stranger.get(link, headers={"sec-fetch-site": "cross-site"}).cookies
+    assert stranger.post("/sign-in", data={"code": link.partition("=")[2]}).cookies
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_the_cookie_is_kept_from_scripts_and_other_sites(desk, scheme):
+    form = {"token": desk.token()[1], "then": "/../healthz"}
+    reply = desk.stranger().post("/sign-in", data=form, headers={"x-forwarded-proto": scheme})
+    flags = reply.headers["set-cookie"].split("; ")
+    assert {"HttpOnly", "SameSite=lax"} <= set(flags)
+    assert ("Secure" in flags) == (scheme == "https")
+    assert reply.headers["location"] == "/console/"
+    assert "frame-ancestors 'none'" in reply.headers["content-security-policy"]
+
+
+@pytest.mark.parametrize(("token", "status"), [("", 403), ("rm_wrong", 403), ("x" * 5000, 413)])
+def test_a_bad_token_gets_no_session(desk, token, status):
+    reply = desk.stranger().post("/sign-in", data={"token": token})
+    assert (reply.status_code, dict(reply.cookies)) == (status, {})
+
+
+def test_signing_out_ends_the_session_in_the_store(desk):
+    visitor, copy = desk.visitor(), desk.stranger()
+    copy.cookies.update(visitor.cookies)
+    assert copy.get("/").status_code == 200
+    visitor.send_form("/sign-out")
+    assert copy.get("/").status_code == 303
+
+
+def test_a_form_must_come_from_this_session_and_this_site(desk):
+    packet, visitor = desk.stopped(REFUND), desk.visitor()
+    for csrf, headers in [
+        ("", {}),
+        ("é", {}),
+        (desk.visitor().csrf, {}),
+        (visitor.csrf, {"origin": "null"}),
+        (visitor.csrf, {"sec-fetch-site": "same-site"}),
+    ]:
+        form = {"csrf": csrf, **APPROVE}
+        assert visitor.post(f"/packets/{packet.id}", data=form, headers=headers).status_code == 403
+    assert not desk.client.packet(packet.id).final
+
+
+def test_a_tenant_finds_nothing_of_another(desk):
+    other = unique("rival")
+    packet, visitor = (
+        desk.stopped(REFUND, tenant=other, prompt="their secret"),
+        desk.visitor("admin"),
+    )
+    run, handoff = f"/runs/{packet.run_id}", f"/packets/{packet.id}"
+    for path in [run, f"{run}/news?version=1&position=0", handoff, f"{handoff}/json"]:
+        assert visitor.get(path).status_code == 404
+    for path in [handoff, f"{run}/stop"]:
+        assert visitor.send_form(path, verb="close").status_code == 404
+    for path in ["/", "/runs"]:
+        assert "their secret" not in visitor.get(path, params={"tenant": other}).text
+        assert "their secret" in desk.visitor(fleet_wide=True).get(f"{path}?tenant={other}").text
+    for path in ["/handoffs", f"/handoffs?tenant={other}"]:
+        visitor.send_form(path, verb="close", ids=packet.id)
+    assert not desk.client.packet(packet.id).final
+
+    overview = visitor.get("/overview").text
+    assert other not in overview
+    assert "Workers" not in overview
+
+
+def test_a_submit_token_reads_a_packet_but_cannot_resolve_it(desk):
+    packet, visitor = desk.stopped(REFUND), desk.visitor("submit")
+    page = visitor.get(f"/packets/{packet.id}")
+    assert page.status_code == 200
+    assert 'name="verb"' not in page.text
+    assert visitor.get("/").headers["location"] == "/console/runs"
+    assert visitor.send_form(f"/packets/{packet.id}", **APPROVE).status_code == 403
+    assert visitor.send_form("/handoffs", verb="close", ids=packet.id).status_code == 403
+    visitor.send_form(f"/runs/{packet.run_id}/stop")
+    assert finish(desk.store.runs.header(packet.run_id)).cancelled_by is None
+    assert not desk.client.packet(packet.id).final
+
+
+@pytest.mark.parametrize(("role", "fleet_wide"), [("oncall", True), ("admin", False)])
+def test_only_an_admin_of_the_whole_fleet_discards(desk, role, fleet_wide):
+    (sink,) = finish(desk.store.fleet.stats()).sinks
+    reply = desk.visitor(role, fleet_wide=fleet_wide).send_form(f"/receivers/{sink.id}/discard")
+    assert reply.status_code == 403
+
+
+def test_a_claim_holds_until_it_is_released_or_taken_over(desk):
+    path, first, second = f"/packets/{desk.stopped(REFUND).id}", desk.visitor(), desk.visitor()
+    first.send_form(path, verb="claim")
+    assert 'value="approve"' not in second.get(path).text
+    refused = second.send_form(path, **APPROVE)
+    assert refused.status_code == 409
+    assert f"{first.name} has claimed" in refused.text
+    second.send_form(path, verb="take_over")
+    assert first.send_form(path, **APPROVE).status_code == 409
+    second.send_form(path, verb="release")
+    assert first.send_form(path, **APPROVE).status_code == 303

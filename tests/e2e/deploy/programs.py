@@ -1,0 +1,32 @@
+"""Finds the programs of these tests. `python -m tests.e2e.deploy.programs` installs two of them."""
+
+import asyncio
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+FROM_CONDA_FORGE = ["docker-compose", "kustomize"]
+PREFIX = Path(sys.prefix, "conda-forge")
+# The `rabbitmq-server` on Debian's PATH would switch to the system's user and folders.
+FOLDERS = ["/usr/lib/rabbitmq/bin", str(PREFIX / "bin"), os.environ["PATH"]]
+
+
+def program(name):
+    if found := shutil.which(name, path=os.pathsep.join(FOLDERS)):
+        return found
+    return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+
+
+async def install():
+    import rattler
+
+    machine = rattler.VirtualPackage.detect()
+    records = await rattler.solve(["conda-forge"], FROM_CONDA_FORGE, virtual_packages=machine)
+    await rattler.install(records, PREFIX, show_progress=False)
+
+
+if __name__ == "__main__":
+    asyncio.run(install())

@@ -1,0 +1,135 @@
+"""A cluster of three primaries as store and broker, with TLS and the manual's ACL."""
+
+import re
+import signal
+
+import pytest
+from redis.crc import key_slot
+
+from roundsman import CeleryTask, Client
+from roundsman.core.errors import SetupError, StoreUnavailable
+from roundsman.runtime.messages import Sender
+from roundsman.runtime.settings import Settings
+from roundsman.store.redis.connection import BlockingConnection, finish
+from roundsman.store.redis.durability import DurabilitySettings
+from roundsman.store.schedule import RoundMessage
+from roundsman_kit.doctor import examine
+from tests.e2e.deploy.failovers import patiently
+from tests.e2e.deploy.servers import Cluster
+from tests.integration.delivery.conftest import Depot
+from tests.support.processes import Fleet, until
+from tests.support.world import World
+
+pytestmark = pytest.mark.xdist_group("cluster")
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory, certificates):
+    with Cluster(tmp_path_factory.mktemp("cluster"), certificates) as cluster:
+        yield cluster.start()
+
+
+@pytest.fixture(scope="module")
+def fleet(cluster, tmp_path_factory):
+    with Fleet(cluster, tmp_path_factory.mktemp("fleet"), lease_s=30) as fleet:
+        fleet.start()
+        yield fleet
+
+
+@pytest.fixture
+def world(fleet):
+    return World(fleet.folder)
+
+
+def problems(url, fleet):
+    findings = examine(Settings(redis_url=url, prefix=fleet.prefix))
+    return {f.check: f.detail for f in findings if f.status == "problem"}
+
+
+def test_a_fleet_runs_in_one_slot_and_is_denied_nothing(cluster, fleet):
+    run = fleet.submit(["flaky", {}], ["pay_reviewed", {}], tenant="acme")
+    packet = run.wait(timeout=30)
+    fleet.client.resolve(packet.id, "approve", by="on-call", action_id=packet.actions[-1].id)
+    assert run.wait(timeout=30, final=True).ok
+    denied = {entry["object"] for node in cluster.nodes for entry in node.redis.acl_log()}
+    assert denied <= {"client|setinfo"}  # redis-py offers its version, and needs no answer
+    keys = [key.decode() for node in cluster.nodes for key in node.redis.scan_iter()]
+    assert {key[: key.find("}") + 1] for key in keys} == {f"{{{fleet.prefix}}}"}
+    until(lambda: not problems(cluster.url, fleet), "the doctor to be content")
+
+
+def test_the_plain_url_of_any_node_is_answered_with_the_one_to_write(cluster, fleet):
+    for node in cluster.nodes:
+        told = f"rediss+cluster://USER:PASSWORD@127.0.0.1:{node.tls_port}"
+        assert told in problems(node.url, fleet)["store"]
+        client = Client(node.url, prefix=fleet.prefix)
+        with client, pytest.raises(SetupError, match=re.escape(told)):
+            client.submit("doer", "go")
+
+
+def test_packets_reach_celery_queues_on_every_node(cluster):
+    queues = {cluster.primary_of(queue): queue for queue in "abc"}
+    for node in queues:
+        node.redis.execute_command("ACL SETUSER roundsman ~a ~b ~c")
+    depot = Depot(cluster)
+    depot.subscribe(*(CeleryTask("note", queue) for queue in queues.values()))
+    depot.post()
+    with depot.client, depot.courier():
+        until(lambda: [node.redis.llen(queue) for node, queue in queues.items()] == [1, 1, 1])
+
+
+def test_rounds_are_sent_to_the_node_of_their_queue(cluster):
+    prefixes = {cluster.primary_of(f"test-{n}"): f"test-{n}" for n in range(9)}
+    for prefix in prefixes.values():
+        sender = Sender(Settings(redis_url=cluster.url, prefix=prefix))
+        sender.send(RoundMessage(run_id="r", version=1, queue="default"))
+        sender.close()
+    queues = {node: f"{{{prefix}}}.rounds.default" for node, prefix in prefixes.items()}
+    until(lambda: [node.redis.llen(queue) for node, queue in queues.items()] == [1, 1, 1])
+
+
+def test_while_its_slot_moves_a_fleet_waits_and_no_script_is_cut_in_two(cluster, fleet, world):
+    run = fleet.submit(["pay", {"before": "moving"}], ["pay", {"n": 2}])
+    until(lambda: world.seen("began", run.id))
+    tag = f"{{{fleet.prefix}}}"
+    slot, source = key_slot(tag.encode()), cluster.primary_of(tag)
+    target = next(node for node in cluster.nodes if node is not source)
+    target.ask("SETSLOT", slot, "IMPORTING", source.id)
+    source.ask("SETSLOT", slot, "MIGRATING", target.id)
+
+    def move(most):
+        keys = source.ask("GETKEYSINSLOT", slot, most)
+        source.redis.execute_command(
+            "MIGRATE", "127.0.0.1", target.tls_port, "", 0, 9000, "KEYS", *keys
+        )
+
+    move(5)
+    world.open("moving")
+    until(lambda: world.seen("effect", run.id))
+    with pytest.raises(StoreUnavailable, match="moving"):
+        fleet.submit()
+    move(10_000)
+    for node in (target, source):
+        node.ask("SETSLOT", slot, "NODE", target.id)
+
+    packet = patiently(run.wait, timeout=60)
+    assert [(action.result, action.attempts) for action in packet.actions] == [("done", 1)] * 2
+    assert (packet.reason, len(world.seen("effect", run.id))) == ("end_turn", 2)
+
+
+def test_a_fleet_follows_its_slot_from_a_frozen_primary_to_its_replica(cluster, fleet, world):
+    primary = cluster.primary_of(f"{{{fleet.prefix}}}")
+    cluster.add_replica(primary)
+    run = fleet.submit(["pay", {"before": "frozen"}], ["pay", {"n": 2}])
+    until(lambda: world.seen("began", run.id))
+    patient = BlockingConnection.to(
+        f"{cluster.url}&socket_timeout=9999", DurabilitySettings(fleet.prefix)
+    )
+    finish(patient.call("PING"))
+    primary.signal(signal.SIGSTOP)
+    world.open("frozen")
+    assert finish(patient.call("PING")) == "PONG"
+    finish(patient.close())
+    assert patiently(run.wait, timeout=60).reason == "end_turn"
+    assert len(world.seen("effect", run.id)) == 2
+    assert all(process.alive for process in fleet.processes)

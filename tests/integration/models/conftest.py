@@ -1,0 +1,33 @@
+import asyncio
+
+import pytest
+
+from roundsman_worker.models.providers import Providers
+from tests.integration.models.asking import Asker
+from tests.support.provider import PROTOCOLS, Provider
+
+
+@pytest.fixture(autouse=True)
+def no_ambient_keys(monkeypatch):
+    for maker in ("OPENAI", "ANTHROPIC"):
+        monkeypatch.delenv(f"{maker}_API_KEY", raising=False)
+        monkeypatch.delenv(f"{maker}_BASE_URL", raising=False)
+
+
+@pytest.fixture(params=PROTOCOLS)
+def protocol(request):
+    return request.param
+
+
+@pytest.fixture
+def provider():
+    with Provider() as provider:
+        yield provider
+
+
+@pytest.fixture
+def ask():
+    with asyncio.Runner() as runner:
+        asker = Asker(runner, Providers())
+        yield asker
+        runner.run(asker.providers.close())
