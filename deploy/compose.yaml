@@ -1,4 +1,4 @@
-# A fleet on one machine. docs/deploying.md says how to start it.
+# A fleet on one machine. docs/how-to/deploying.md says how to start it.
 name: roundsman
 
 x-fleet: &fleet

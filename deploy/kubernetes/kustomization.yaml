@@ -1,4 +1,4 @@
-# Needs a Redis, the Secret `roundsman` and KEDA: see docs/deploying.md.
+# Needs a Redis, the Secret `roundsman` and KEDA: see docs/how-to/deploying.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 

@@ -11,7 +11,7 @@ import redis
 from tests.e2e.deploy.programs import program
 from tests.support.processes import ROOT, Process, RedisServer, free_port, until
 
-MANUAL = ROOT / "docs/deploying.md"
+MANUAL = ROOT / "docs/how-to/deploying.md"
 PASSWORD = "p@ss;w/rd:+ %7e"
 LOGIN = f"roundsman:{quote(PASSWORD, safe='')}"
 SERVICE, SENTINEL_PASSWORD = "fleet", "watchword-1"

@@ -82,6 +82,6 @@ def test_promtool_finds_no_fault_in_a_scrape(prometheus_installed, fleet):
 
 def test_every_metric_is_documented(fleet):
     names = re.findall(r"^# TYPE roundsman_(\w+)", scrape(fleet), re.M)
-    manual = (ROOT / "docs/monitoring.md").read_text()
+    manual = (ROOT / "docs/reference/monitoring.md").read_text()
     assert names
     assert [name for name in names if f"`{name}`" not in manual] == []

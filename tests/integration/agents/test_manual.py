@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.processes import ROOT
 
-DOCS = ROOT / "docs"
+DOCS = ROOT / "docs" / "reference"
 
 
 @pytest.mark.parametrize("page", ["agents.md", "endings.md"])

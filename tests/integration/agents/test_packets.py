@@ -81,5 +81,5 @@ def test_versions_change_with_the_agent(play):
 
 
 def test_the_published_schema_is_current():
-    """To renew it, run the command in docs/endings.md."""
+    """To renew it, run the command in docs/reference/endings.md."""
     assert json.loads(SCHEMA.read_text()) == Packet.model_json_schema(mode="serialization")

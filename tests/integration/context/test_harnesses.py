@@ -76,7 +76,7 @@ def test_a_broken_harness_ends_its_run_and_says_why(fleet_of, propose, words):
 
 
 def test_the_manuals_example():
-    manual = (ROOT / "docs" / "conversations.md").read_text()
+    manual = (ROOT / "docs/how-to/conversations.md").read_text()
     [source] = [c for c in re.findall(r"```python\n(.*?)```", manual, re.S) if "def propose" in c]
     exec(source, example := {})
     with TestFleet(example["writer"], model=Scripted([Say("Rough"), Say("Polished")])) as fleet:
