@@ -12,7 +12,7 @@ from roundsman.runtime.scrubbing import Scrubber
 from roundsman.store.formats import parse
 from roundsman.store.header import RunHeader
 from roundsman.store.redis.connection import finish
-from roundsman.store.redis.wire import pairs
+from roundsman.store.redis.sockets import pairs
 from roundsman.store.runs.journal import read_run
 
 SCHEDULED = ("queued", "turns", "parked", "admitted", "children")

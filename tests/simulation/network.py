@@ -11,7 +11,7 @@ from redis.exceptions import NoScriptError
 from roundsman import StoreUnavailable
 from roundsman.core.values import digest
 from roundsman.store.redis import database
-from roundsman.store.redis.wire import pairs
+from roundsman.store.redis.sockets import pairs
 from tests.simulation.outages import Outages
 from tests.simulation.timeline import here
 from tests.support.scripts import SCRIPTS

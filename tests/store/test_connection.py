@@ -9,7 +9,7 @@ import pytest
 
 from roundsman import Client, StoreUnavailable
 from roundsman.store.redis.connection import AsyncConnection, BlockingConnection, finish
-from roundsman.store.redis.route import RETRIES
+from roundsman.store.redis.routing import RETRIES
 from tests.store.slow_link import SlowLink
 from tests.support.processes import until
 

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Response
 
-from roundsman.client.since import read_since
+from roundsman.client.reading import read_since
 from roundsman.core.errors import Rejected
 from roundsman.core.values import digest
 from roundsman.core.views.display import suggested_limits, usable_options

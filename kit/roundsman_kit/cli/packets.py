@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from roundsman import Action, Packet
-from roundsman.client.since import Since
+from roundsman.client.reading import Since
 from roundsman.core.log import MessageReceived
 from roundsman.core.views.display import (
     RESTORED,

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from roundsman import RunInfo
-from roundsman.client.since import read_since
+from roundsman.client.reading import read_since
 from roundsman.core.log.states import MOVES, REASONS
 from roundsman.core.tenants import DEFAULT_TENANT
 from roundsman.store.redis.connection import finish

@@ -22,7 +22,7 @@ from roundsman.toolsets import Toolset
 
 @dataclass(frozen=True, kw_only=True)
 class Progress:
-    """From `done_when`. The run is complete when nothing is missing."""
+    """What `done_when` returns. The run is complete when nothing is missing."""
 
     covered: Mapping[str, Any] = field(default_factory=dict)
     """Each item that is covered, with its evidence as JSON."""
@@ -32,19 +32,19 @@ class Progress:
 
 @dataclass(frozen=True)
 class Allow:
-    """From a policy: the call may run."""
+    """A policy's decision that the call may run."""
 
 
 @dataclass(frozen=True)
 class Deny:
-    """From a policy: the call may not run."""
+    """A policy's decision that the call may not run."""
 
     why: str
 
 
 @dataclass(frozen=True)
 class Review:
-    """From a policy: a person must decide."""
+    """A policy's decision that a person must approve the call."""
 
     why: str
 
@@ -55,7 +55,7 @@ Lifespan = AbstractAsyncContextManager[Any] | Callable[[], AbstractAsyncContextM
 
 @dataclass(frozen=True, eq=False)
 class Agent:
-    """A declaration, and only data: workers serve it, and backends submit to it by name."""
+    """The declaration of an agent. Workers serve it, and backends submit jobs to it by name."""
 
     name: str
     _: KW_ONLY
@@ -71,15 +71,15 @@ class Agent:
     """A pydantic type for the final answer."""
     fallback: Sequence[str | Model] = ()
     lifespan: Lifespan | None = None
-    """Entered once per worker. What it yields is `ctx.deps`."""
+    """An async context manager that each worker enters once. What it yields is `ctx.deps`."""
     on_end: Sequence[Sink] = ()
-    """Each receives every packet, at least once."""
+    """Where every packet is delivered, at least once."""
     harness: Harness = field(default_factory=Loop)
     queue: str = "default"
 
     def __post_init__(self) -> None:
-        if mistake := self._mistake():
-            raise SetupError(f"Agent {self.name}: {mistake}.")
+        if problem := self._problem():
+            raise SetupError(f"Agent {self.name}: {problem}.")
 
     @property
     def models(self) -> list[Model]:
@@ -88,7 +88,7 @@ class Agent:
             return []
         return [m if isinstance(m, Model) else Model(m) for m in (self.model, *self.fallback)]
 
-    def _mistake(self) -> str | None:
+    def _problem(self) -> str | None:
         for label, text in (("its name", self.name), ("queue", self.queue)):
             if not isinstance(text, str) or not NAME.fullmatch(text):
                 return f"{label} must be 1 to 64 letters, digits, dots, dashes or underscores"

@@ -1,4 +1,4 @@
-"""A harness proposes each round's step. Limits, verdicts, the ledger and packets stay ours."""
+"""Harnesses, which propose each round's turn. Limits and verdicts apply to every one."""
 
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
@@ -12,10 +12,10 @@ from roundsman.core.views.run_view import RunView
 
 @dataclass(frozen=True, kw_only=True)
 class Ask:
-    """Have the model take the turn."""
+    """A proposal to have the model take the turn."""
 
     say: str | None = None
-    """Added to the conversation first."""
+    """An instruction to add to the conversation first."""
     tools: Sequence[str] | None = None
     """The only tools that may run. The model is told if it calls another."""
     final: bool = True
@@ -33,16 +33,16 @@ Proposal = Ask | Step
 
 @runtime_checkable
 class Harness(Protocol):
-    """It must keep no state of its own, since the next round may be on another worker.
+    """Proposes each turn of a run. It must keep no state: the next round may run elsewhere.
 
-    One that has `tools` adds them to the agent's. The agent's policy is not asked about those.
+    If it has `tools`, they are added to the agent's, and the agent's policy does not judge them.
     """
 
     def propose(self, run: RunView) -> Proposal | Awaitable[Proposal]: ...
 
 
 class Loop:
-    """The default: the model takes every turn."""
+    """The default harness: the model takes every turn."""
 
     async def propose(self, run: RunView) -> Ask:
         return Ask()

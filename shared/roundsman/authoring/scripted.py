@@ -32,7 +32,7 @@ Step = Call | Say | Sequence[Call | Say]
 
 
 class Scripted:
-    """Takes one step a round: from a list, or from a function (sync or async) of the run.
+    """A model that takes one step a round, from a list or a function (sync or async) of the run.
 
     It costs nothing. Past the end of a list, it gives empty answers.
     """

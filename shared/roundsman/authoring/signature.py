@@ -44,6 +44,8 @@ class _ToolSchema(GenerateJsonSchema):
 
 @dataclass(slots=True)
 class Arguments:
+    """A call's validated arguments."""
+
     values: dict[str, Any]
     """As the function takes them, defaults included."""
     canonical: Json
@@ -51,10 +53,12 @@ class Arguments:
 
 
 class BadArguments(ValueError):
-    """Says, for the model, why arguments do not fit."""
+    """Arguments that do not fit the tool. The message is for the model."""
 
 
 class Signature:
+    """A tool's parameters: their schema, and the validation of arguments against it."""
+
     def __init__(self, function: Callable[..., Any], name: str, context_type: type) -> None:
         self._tool = name
         self._names: list[str] = []
@@ -62,9 +66,9 @@ class Signature:
         self.context_type = context_type
         doc = docstring_parser.parse(inspect.getdoc(function) or "")
         self.description = (doc.description or "").strip()
-        notes = {param.arg_name: param.description for param in doc.params}
+        descriptions = {param.arg_name: param.description for param in doc.params}
         try:
-            self._model = self._build_model(function, context_type, notes)
+            self._model = self._build_model(function, context_type, descriptions)
             self.schema = self._model.model_json_schema(schema_generator=_ToolSchema)
         except (NameError, TypeError, PydanticUserError) as error:
             why = str(error).splitlines()[0].partition(". ")[0]
@@ -85,7 +89,7 @@ class Signature:
         return dict(_omitted(arguments, self._model.model_validate_json(to_json(arguments)), ()))
 
     def defaults(self, arguments: dict[str, Json]) -> dict[JsonPath, Json]:
-        """Those of them that can be written out as arguments, and then mean the same."""
+        """The omitted defaults that can be written as JSON and read back unchanged."""
         found = {}
         for path, value in self.omitted(arguments).items():
             with suppress(Exception):  # a validator of the user's may raise anything
@@ -98,7 +102,7 @@ class Signature:
     def check_fits(
         self, hook: Callable[..., Any], role: str, *leading: str, some: bool = False
     ) -> None:
-        """A hook that cannot take the tool's arguments should fail now, not in mid-run."""
+        """Raise if a hook cannot take the tool's arguments, so that it does not fail mid-run."""
         names = dict.fromkeys(self._names)
         try:
             inspect.signature(hook).bind(*leading, **(wanted_by(hook, names) if some else names))
@@ -108,7 +112,7 @@ class Signature:
             raise SetupError(message) from None
 
     def _build_model(
-        self, function: Callable[..., Any], context_type: type, notes: dict[str, str | None]
+        self, function: Callable[..., Any], context_type: type, descriptions: dict[str, str | None]
     ) -> type[BaseModel]:
         hints = _parameter_types(function)
         declared: dict[str, Any] = {}
@@ -124,8 +128,8 @@ class Signature:
                 continue
             # The alias frees the parameter from pydantic's rules for the names of fields.
             hint = Annotated[hint, Field(alias=name)]
-            if notes.get(name):
-                hint = Annotated[hint, Field(description=notes[name])]
+            if descriptions.get(name):
+                hint = Annotated[hint, Field(description=descriptions[name])]
             default = ... if parameter.default is parameter.empty else parameter.default
             declared[f"field_{name}"] = (hint, default)
             self._names.append(name)
@@ -145,7 +149,7 @@ def _at(value: Json, path: JsonPath) -> Json:
 
 
 def _omitted(given: Json, parsed: Any, path: JsonPath) -> Iterator[tuple[JsonPath, Any]]:
-    """Walks the arguments as they were written beside the values that they became."""
+    """Compare the arguments as given with their parsed values, to find the defaults."""
     if isinstance(given, list) and isinstance(parsed, list | tuple):
         for index, (item, value) in enumerate(zip(given, parsed, strict=False)):
             yield from _omitted(item, value, (*path, index))
@@ -158,7 +162,7 @@ def _omitted(given: Json, parsed: Any, path: JsonPath) -> Iterator[tuple[JsonPat
 
 
 def _fields_of(parsed: Any) -> Mapping[str, Any]:
-    """By the names that arguments give them."""
+    """An object's fields, under the names that they have in JSON."""
     if isinstance(parsed, BaseModel):
         declared = type(parsed).model_fields.items()
         return {field.alias or name: getattr(parsed, name) for name, field in declared}
@@ -172,7 +176,7 @@ def _subclass_in(hints: tuple[Any, ...], base: type) -> type | None:
 
 
 def _parameter_types(function: Callable[..., Any]) -> dict[str, Any]:
-    """The return type is left alone, since it may exist only for a type checker."""
+    """The parameters' types. The return type is skipped: it may exist only for a type checker."""
     parameters = inspect.signature(function).parameters.values()
     written = {p.name: p.annotation for p in parameters if p.annotation is not p.empty}
     namespace = getattr(inspect.unwrap(function), "__globals__", {})
@@ -180,7 +184,7 @@ def _parameter_types(function: Callable[..., Any]) -> dict[str, Any]:
 
 
 def meaning(value: Any) -> Json:
-    """Unlike a dump, this masks and excludes nothing, and gives a set no order."""
+    """A value as JSON for comparing. Unlike a dump, it masks nothing, and it sorts sets."""
     if type(value) in (str, int, bool, NoneType):
         return value
     match value:

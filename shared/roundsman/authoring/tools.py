@@ -31,7 +31,7 @@ class TransientError(Exception):
 
 @dataclass(frozen=True, kw_only=True)
 class ToolContext:
-    """Given to the parameter of a tool that is annotated with it. The model never sees it."""
+    """Facts about the call, for a tool with a parameter of this type. The model never sees it."""
 
     idempotency_key: str
     """The same in every attempt of one call."""
@@ -53,24 +53,24 @@ class ToolContext:
 
 @dataclass(frozen=True)
 class Happened:
-    """From `reconcile`: the call took effect, with this result."""
+    """What `reconcile` returns if the call took effect, with its result."""
 
     result: Any = None
 
 
 @dataclass(frozen=True)
 class NotHappened:
-    """From `reconcile`: the call has had no effect."""
+    """What `reconcile` returns if the call had no effect."""
 
 
 @dataclass(frozen=True)
 class Unknown:
-    """From `reconcile`: there is no telling."""
+    """What `reconcile` returns if it cannot tell."""
 
 
 @checked_dataclass(frozen=True, kw_only=True, config=ConfigDict(allow_inf_nan=False))
 class Rules:
-    """The terms on which a tool runs."""
+    """The options given to `@tool`."""
 
     name: Name
     effect: Effect
@@ -90,13 +90,13 @@ class Tool(Generic[P, R]):
 
     # Roundsman's own tools may set these four.
     delegates = False
-    """A call starts a child run of the agent of this name."""
+    """Whether a call starts a child run of the agent that has the tool's name."""
     contained = False
-    """Its effects stay where the model can look at them, so a call in doubt needs no person."""
+    """Whether the model can inspect its effects, so that a call in doubt needs no person."""
     where: Callable[[Any], Awaitable[str | None]] | None = None
     """Finds the queue for each call, in place of `rules.queue`."""
     preview: Callable[..., Awaitable[str]] | None = None
-    """Tells a reviewer what a call would do. It takes what the tool takes, where the tool runs."""
+    """Describes a call for a reviewer. It takes the tool's arguments, on the tool's queue."""
 
     def __init__(
         self, function: Callable[P, R], rules: Rules, signature: Signature | None = None

@@ -3,6 +3,6 @@
 from roundsman.client.asynchronous import AsyncClient
 from roundsman.client.blocking import Client, RunHandle
 from roundsman.client.handle import AsyncRunHandle
-from roundsman.client.info import RunInfo
+from roundsman.client.reading import RunInfo
 
 __all__ = ["AsyncClient", "AsyncRunHandle", "Client", "RunHandle", "RunInfo"]

@@ -1,4 +1,4 @@
-"""The client's work. The blocking client runs this same code."""
+"""The async client. The blocking client runs this same code."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Self
 
 from roundsman.client.attachments import AttachmentLike, read_attachments
+from roundsman.client.checks import check_room, checked_job, prompt_chars, scrubbed
 from roundsman.client.handle import AsyncRunHandle
 from roundsman.client.handoffs import HandoffClient
-from roundsman.client.info import RunInfo
-from roundsman.client.jobs import check_room, checked_job, pinned_chars, scrubbed
+from roundsman.client.reading import RunInfo
 from roundsman.core.errors import Rejected
 from roundsman.core.manifest import Manifest
 from roundsman.core.tenants import DEFAULT_TENANT
@@ -23,7 +23,7 @@ from roundsman.store.tenants.usage import UsageRow
 
 
 class AsyncClient(HandoffClient):
-    """Needs only the Redis URL: by default `ROUNDSMAN_REDIS_URL`, or else the embedded store."""
+    """An async client of the fleet at `url`, `ROUNDSMAN_REDIS_URL`, or the embedded store."""
 
     def __init__(
         self, url: str | None = None, *, prefix: str | None = None, store: Store | None = None
@@ -65,7 +65,7 @@ class AsyncClient(HandoffClient):
         attached, files = await self._store.offload(read) if attachments else ((), {})
         prompt = scrubbed(job.prompt, self._scrubber, manifest)
         job = job.model_copy(update={"prompt": prompt, "attachments": attached})
-        check_room(pinned_chars(job), "prompt, with its attachments,", manifest)
+        check_room(prompt_chars(job), "prompt, with its attachments,", manifest)
         return self.run(await runs.submit(job, idempotency_key, files))
 
     async def _manifest(self, agent: str) -> Manifest:
@@ -79,7 +79,7 @@ class AsyncClient(HandoffClient):
         return AsyncRunHandle(self._store, id, self._scrubber)
 
     async def import_run(self, path: str | os.PathLike[str]) -> AsyncRunHandle:
-        """Take in a snapshot from another store. A live run goes on, under the effect rules."""
+        """Import a snapshot from another store. A live run goes on, under the effect rules."""
         snapshot = await self._store.offload(partial(load, Path(path)))
         await self._store.retention.import_snapshot(snapshot)
         return self.run(snapshot.run_id)
@@ -103,7 +103,7 @@ class AsyncClient(HandoffClient):
         state: str | None = None,
         limit: int = 50,
     ) -> list[RunInfo]:
-        """Newest first."""
+        """The runs that match, newest first."""
         found: list[RunInfo] = []
         cursor = None
         while len(found) < limit:

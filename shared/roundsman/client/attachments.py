@@ -22,7 +22,7 @@ IMAGE_FORMATS = ("PNG", "JPEG", "GIF", "WEBP")
 
 @dataclass(frozen=True)
 class Attachment:
-    """An image or a PDF. A path, or bare bytes, may stand for one."""
+    """An image or a PDF for a job. `submit` also takes a path, or bytes."""
 
     data: bytes = field(repr=False)
     name: str = "attachment"
@@ -34,7 +34,7 @@ AttachmentLike = Attachment | bytes | str | os.PathLike[str]
 def read_attachments(
     given: Sequence[AttachmentLike], max_bytes: int
 ) -> tuple[tuple[AttachmentInfo, ...], dict[str, str]]:
-    """What the log is to know of each, and their bytes in base64, by digest."""
+    """A description of each file for the log, and their contents in base64, by digest."""
     if not isinstance(given, list | tuple) or len(given) > MAX_FILES:
         raise Rejected("invalid_attachment", f"Attachments must be a list of {MAX_FILES} at most.")
     files = [_load(each, max_bytes) for each in given]
@@ -71,7 +71,7 @@ def _measure(file: Attachment) -> AttachmentInfo:
     except Exception as error:  # parsers raise all kinds on a damaged file
         raise Rejected(
             "invalid_attachment",
-            f"{file.name!r} is no readable PNG, JPEG, GIF, WebP or PDF ({type(error).__name__}).",
+            f"{file.name!r} is not a valid PNG, JPEG, GIF, WebP or PDF ({type(error).__name__}).",
         ) from None
     if measures.get("pages", 1) not in range(1, MAX_PAGES + 1):
         raise Rejected("invalid_attachment", f"{file.name!r} must have 1 to {MAX_PAGES} pages.")
@@ -105,7 +105,7 @@ def _image(data: bytes) -> dict[str, Any]:
             raise too_large
         kind = str(image.format).lower().replace("mpo", "jpeg")  # as phones save them
         measures = {"media_type": f"image/{kind}", "width": image.width, "height": image.height}
-        # A file that was cut short has a sound header, so all of it is read, as cheaply as can be.
+        # A file that was cut short has a valid header, so decode all of it, at the lowest cost.
         image.draft(None, (1, 1))
         image.verify() if kind == "png" else image.load()
     return measures

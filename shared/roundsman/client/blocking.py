@@ -7,7 +7,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from roundsman.client.asynchronous import AsyncClient
 from roundsman.client.attachments import AttachmentLike
-from roundsman.client.handle import AsyncRunHandle
+from roundsman.client.handle import ANONYMOUS, AsyncRunHandle
 from roundsman.core.values import Json
 from roundsman.core.views.events import Event
 from roundsman.runtime.settings import Settings
@@ -21,22 +21,24 @@ T = TypeVar("T")
 def _blocking(
     method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]],
 ) -> Callable[Concatenate[Any, P], T]:
-    """The twin's method, with the same signature and docstring."""
+    """The blocking form of an async method, with the same signature and docstring."""
 
     @wraps(method)
     def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return finish(method(self._twin, *args, **kwargs))
+        return finish(method(self._async, *args, **kwargs))
 
     return call
 
 
 class RunHandle:
-    def __init__(self, twin: AsyncRunHandle) -> None:
-        self.id = twin.id
-        self._twin = twin
+    """One run: follow it, steer it, or wait for its ending."""
+
+    def __init__(self, handle: AsyncRunHandle) -> None:
+        self.id = handle.id
+        self._async = handle
 
     def __repr__(self) -> str:
-        return repr(self._twin)
+        return repr(self._async)
 
     info = _blocking(AsyncRunHandle.info)
     cancel = _blocking(AsyncRunHandle.cancel)
@@ -48,14 +50,14 @@ class RunHandle:
     export = _blocking(AsyncRunHandle.export)
 
     def fork(
-        self, *, round: int | None = None, message: str | None = None, by: str = "a client"
+        self, *, round: int | None = None, message: str | None = None, by: str = ANONYMOUS
     ) -> "RunHandle":
         """Start a new run from the end of a round. No write of this run is made again."""
-        return RunHandle(finish(self._twin.fork(round=round, message=message, by=by)))
+        return RunHandle(finish(self._async.fork(round=round, message=message, by=by)))
 
     def events(self, *, after: str | None = None) -> Iterator[Event]:
         """Replay the run's events, or those after a cursor, then follow it to its ending."""
-        events = self._twin.events(after=after)
+        events = self._async.events(after=after)
         try:
             while True:
                 yield finish(events.asend(None))
@@ -66,13 +68,13 @@ class RunHandle:
 
 
 class Client:
-    """Needs only the Redis URL: by default `ROUNDSMAN_REDIS_URL`, or else the embedded store."""
+    """A client of the fleet at `url`, `ROUNDSMAN_REDIS_URL`, or the embedded store."""
 
     def __init__(
         self, url: str | None = None, *, prefix: str | None = None, store: Store | None = None
     ) -> None:
         store = store or Store.open(Settings.load(redis_url=url, prefix=prefix), blocking=True)
-        self._twin = AsyncClient(url, store=store)
+        self._async = AsyncClient(url, store=store)
 
     def __enter__(self) -> Self:
         return self
@@ -105,7 +107,7 @@ class Client:
         attachments: Sequence[AttachmentLike] = (),
     ) -> RunHandle:
         """Store a job. The same key and job, from the same tenant, give the same run."""
-        submitted = self._twin.submit(
+        submitted = self._async.submit(
             agent,
             prompt,
             tenant=tenant,
@@ -118,8 +120,8 @@ class Client:
         return RunHandle(finish(submitted))
 
     def import_run(self, path: str | os.PathLike[str]) -> RunHandle:
-        """Take in a snapshot from another store. A live run goes on, under the effect rules."""
-        return RunHandle(finish(self._twin.import_run(path)))
+        """Import a snapshot from another store. A live run goes on, under the effect rules."""
+        return RunHandle(finish(self._async.import_run(path)))
 
     def run(self, id: str) -> RunHandle:
-        return RunHandle(self._twin.run(id))
+        return RunHandle(self._async.run(id))

@@ -1,4 +1,4 @@
-"""One run, as a backend holds it."""
+"""The async handle of one run."""
 
 import math
 import os
@@ -10,9 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from roundsman.client.info import RunInfo
-from roundsman.client.jobs import checked_message
-from roundsman.client.reading import LogEntry, entries_after, last_entries
+from roundsman.client.checks import checked_message
+from roundsman.client.reading import LogEntry, RunInfo, entries_after, last_entries
 from roundsman.core.errors import Rejected, StoreUnavailable
 from roundsman.core.log import Deltas, Record
 from roundsman.core.rules import forks
@@ -33,12 +32,14 @@ T = TypeVar("T")
 
 ANONYMOUS = "a client"
 MAX_NOTE_CHARS = 300
-OUTAGE_PATIENCE_S = 60
-"""How long a follower rides out a store that went away while it was following."""
+MAX_OUTAGE_S = 60
+"""How long `wait` and `events` retry while the store is unavailable."""
 CURSOR = re.compile(r"([0-9]{1,15})-([0-9]{1,15})-([0-9]{1,15})")
 
 
 class AsyncRunHandle:
+    """One run: follow it, steer it, or wait for its ending."""
+
     def __init__(self, store: Store, id: str, scrubber: Scrubber) -> None:
         self.id = id
         self._store = store
@@ -84,7 +85,7 @@ class AsyncRunHandle:
         message = checked_message(
             text, by, await self._store.runs.job(self.id), manifest, self._scrubber
         )
-        # A handle's own cancel is known to an unnamed sender, and a named one knows its own.
+        # A sender knows of their own cancel. An unnamed one is whoever cancelled by this handle.
         own_name = self._cancelled_as if by == ANONYMOUS and self._cancelled_as else by
         await self._store.runs.send(
             self.id,
@@ -107,8 +108,8 @@ class AsyncRunHandle:
             raise refusal_while_running(action)
         if (manifest := await store.fleet.manifest(job.agent)) is None:
             raise Rejected("no_such_agent", f"No worker has registered the agent {job.agent}.")
-        today = {"queue": manifest.queue, "versions": manifest.versions, "traceparent": None}
-        job = job.model_copy(update={"run_id": runs.new_id(), **today})
+        current = {"queue": manifest.queue, "versions": manifest.versions, "traceparent": None}
+        job = job.model_copy(update={"run_id": runs.new_id(), **current})
         below = await runs_below(store, run)
         history = forks.history(source.records, below, round, job.run_id, now_ms)
         if message is not None:
@@ -149,13 +150,13 @@ class AsyncRunHandle:
         """Wait for an ending; with `final`, for one with no open handoff."""
         deadline = math.inf if timeout is None else time.monotonic() + timeout
         runs = self._store.runs
-        look = partial(runs.outcome, self.id, final)
-        header, packet = await look()
+        read = partial(runs.outcome, self.id, final)
+        header, packet = await read()
         while not (packet and (packet.final or not final)):
             if time.monotonic() >= deadline:
                 raise TimeoutError(f"Run {self.id} is still {header.state} after {timeout:g} s.")
             ending = partial(runs.await_ending, self.id, header.version)
-            header, packet = await self._after(ending, look, deadline)
+            header, packet = await self._read_after(ending, read, deadline)
         self._seen_version = header.version
         return packet
 
@@ -181,8 +182,8 @@ class AsyncRunHandle:
             if header.at_rest and header.version <= version:
                 self._seen_version = header.version
                 return
-            news = partial(runs.await_item, self.id, version, max(0, position - 1))
-            header = await self._after(news, self._header, math.inf)
+            next_item = partial(runs.await_item, self.id, version, max(0, position - 1))
+            header = await self._read_after(next_item, self._header, math.inf)
 
     async def trace(self) -> list[TraceRow]:
         """A row for each step so far."""
@@ -214,20 +215,20 @@ class AsyncRunHandle:
     async def _header(self) -> RunHeader:
         return await self._store.runs.header(self.id)
 
-    async def _after(
+    async def _read_after(
         self,
         waiting: Callable[[float], Awaitable[None]],
-        look: Callable[[], Awaitable[T]],
+        read: Callable[[], Awaitable[T]],
         deadline: float,
     ) -> T:
-        async def wait_and_look() -> T:
+        async def wait_and_read() -> T:
             await waiting(deadline - time.monotonic())
-            return await look()
+            return await read()
 
-        return await self._retrying(wait_and_look, deadline)
+        return await self._retrying(wait_and_read, deadline)
 
     async def _retrying(self, read: Callable[[], Awaitable[T]], deadline: float = math.inf) -> T:
-        deadline = min(deadline, time.monotonic() + OUTAGE_PATIENCE_S)
+        deadline = min(deadline, time.monotonic() + MAX_OUTAGE_S)
         while True:
             try:
                 return await read()

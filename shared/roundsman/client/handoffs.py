@@ -1,4 +1,4 @@
-"""The part of a client that on-call staff use."""
+"""The client's methods for handoffs: list, claim and resolve them."""
 
 from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from roundsman.client.jobs import check_edit, checked_message, scrubbed
+from roundsman.client.checks import check_edit, checked_message, scrubbed
 from roundsman.core.errors import Rejected
 from roundsman.core.log import CallApproved, Entry, MessageReceived
 from roundsman.core.rules import handoffs
@@ -24,6 +24,8 @@ from roundsman.store.store import Store
 
 @dataclass
 class BulkResult:
+    """What `resolve_all` did."""
+
     resolved: list[str] = field(default_factory=list)
     """Packet ids. In a dry run, those that would be resolved."""
     skipped: dict[str, str] = field(default_factory=dict)
@@ -53,7 +55,7 @@ class HandoffClient:
         raise Rejected("no_such_packet", f"There is no packet {id!r}.")
 
     async def claim(self, packet_id: str, *, by: str, take_over: bool = False) -> Packet:
-        """Nobody else can resolve the handoff, until it is released or taken over."""
+        """Claim a handoff, so that nobody else resolves it until it is released or taken over."""
         return await self._change(
             packet_id, lambda run: handoffs.claim(run, packet_id, by, take_over)
         )
@@ -90,7 +92,7 @@ class HandoffClient:
     ) -> BulkResult:
         """Resume or close every matching handoff that is open now. Admission paces the runs.
 
-        `ids` and `ended_by` keep to what a person was shown, while more may be coming in.
+        `ids` and `ended_by` limit it to those that a person was shown.
         """
         if resolution not in ("resume", "close"):
             raise Rejected("not_an_option", "Only resume and close can be done in bulk.")
@@ -110,7 +112,7 @@ class HandoffClient:
                 if id not in summaries:
                     raise Rejected("handoff_closed", "It is no longer open, or does not match.")
                 if "settle" in summaries[id].options:
-                    raise Rejected("not_an_option", "An effect is unknown, and needs its own look.")
+                    raise Rejected("not_an_option", "An effect is unknown, so settle it by itself.")
                 await self._decide(id, decision, dry_run)
                 result.resolved.append(id)
             except Rejected as refusal:

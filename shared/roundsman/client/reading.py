@@ -1,21 +1,65 @@
-"""Reads a run's log by position."""
+"""What a client reads of a run: a summary, its log, and what it has done since a packet."""
 
 import math
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import datetime
 
 from roundsman.core.errors import Rejected
 from roundsman.core.log import ModelResponded, Record
+from roundsman.core.money import in_usd
 from roundsman.core.state.ledger import action_id
-from roundsman.core.values import Data, Json, as_datetime
+from roundsman.core.values import Data, Json, as_datetime, cut
+from roundsman.core.views.packet import BRIEF_BYTES, Packet
+from roundsman.core.views.run_view import Action
 from roundsman.store.formats import parse
+from roundsman.store.header import RunHeader
 from roundsman.store.runs import LogItem, Runs
+from roundsman.store.runs.journal import Journal
+from roundsman.store.store import Store
+
+
+class RunInfo(Data):
+    """A run in brief, as lists show it."""
+
+    id: str
+    parent_id: str | None
+    agent: str
+    tenant: str
+    title: str
+    """The start of the prompt."""
+    queue: str
+    state: str
+    """`ready`, `deciding`, `executing`, `waiting`, or the reason for which it ended."""
+    version: int
+    rounds: int
+    spend_usd: float
+    created_at: datetime
+    packet_id: str | None
+    handoff_open: bool
+    archived: bool
+    stopping_by: str | None = None
+    """Who has cancelled it, until it has stopped."""
+
+    @classmethod
+    def of(cls, header: RunHeader) -> "RunInfo":
+        return cls(
+            **header.model_dump(include=set(cls.model_fields)),
+            parent_id=header.parent_id,
+            spend_usd=in_usd(header.spent_micros + header.spent_below_micros),
+            created_at=as_datetime(header.created_ms),
+            handoff_open=header.handoff,
+            stopping_by=header.cancelled_by,
+        )
+
 
 _CURSOR = re.compile(r"([0-9]{1,15})\.([0-9]{1,15})")
 
 
 class LogEntry(Data):
+    """One entry of a run's log, with the cursor to read on from."""
+
     cursor: str
     at: datetime
     kind: str
@@ -25,7 +69,7 @@ class LogEntry(Data):
 async def entries_after(
     runs: Runs, run_id: str, cursor: str | None, most: int, max_chars: float = math.inf
 ) -> tuple[list[LogEntry], bool]:
-    """The entries, and whether more follow. It stops early once it has read `max_chars`."""
+    """The entries after a cursor, and whether more follow. It stops early at `max_chars`."""
     if not (match := _CURSOR.fullmatch(str(cursor or "0.0"))):
         raise Rejected("invalid_cursor", f"{cursor!r} is not the cursor of a log entry.")
     version, index = int(match[1]), int(match[2])
@@ -43,7 +87,7 @@ async def entries_after(
 async def last_entries(
     runs: Runs, run_id: str, most: int, before: str | None, max_chars: float = math.inf
 ) -> list[LogEntry]:
-    """`before` is an action, which enters the log with the turn that proposed it."""
+    """The last entries, or those before the turn that proposed the action `before`."""
     found: list[LogEntry] = []
     async for item in runs.read_log(run_id, "+", records=True, backwards=True):
         for entry in reversed(_entries_of(item)):
@@ -77,3 +121,29 @@ def _proposed_in(entry: LogEntry) -> Iterator[str]:
         replied = ModelResponded.model_validate(entry.data)
         for position, _ in enumerate(replied.turn.calls, 1):
             yield action_id(replied.round, position)
+
+
+@dataclass(frozen=True)
+class Since:
+    """What a run has done since one of its packets was written."""
+
+    header: RunHeader
+    actions: list[Action]
+    """Every call of the run, as it stands now."""
+    changed: list[Action]
+    """Those that were not finished when the packet was written."""
+
+
+async def read_since(store: Store, packet: Packet) -> Since | None:
+    """None while the packet still says how the run stands."""
+    header = await store.runs.header(packet.run_id)
+    if not packet.final or (header.place == "ended" and header.packet_id == packet.id):
+        return None
+    run = (await Journal.open(store, packet.run_id)).run
+    if left := list(run.ledger.left_running.values()):  # the log may not show yet that one ended
+        running = await store.runs.still_running(run.id, [Action.of(a, None) for a in left])
+        for action in left:
+            action.running_on = action.running_on if action.id in running else None
+    actions = [Action.of(action, cut(action.result, BRIEF_BYTES)) for action in run.ledger.actions]
+    then = {(a.id, a.status, a.attempts) for a in packet.actions if a.status != "planned"}
+    return Since(header, actions, [a for a in actions if (a.id, a.status, a.attempts) not in then])

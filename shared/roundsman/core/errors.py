@@ -14,7 +14,7 @@ class SetupError(RoundsmanError, ValueError):
 
 
 class StoreUnavailable(RoundsmanError, ConnectionError):
-    """Redis did not answer."""
+    """Redis did not answer, or cannot take the request now."""
 
 
 class StoreFull(StoreUnavailable):
@@ -41,7 +41,7 @@ def in_one_line(error: ValidationError) -> str:
     """Say which fields are wrong and why, without quoting their values."""
     problems = []
     for problem in error.errors()[:MAX_PROBLEMS_TOLD]:
-        place = ".".join(map(str, problem["loc"]))
+        field = ".".join(map(str, problem["loc"]))
         why = problem["msg"].removeprefix("Value error, ")
-        problems.append(f"{place}: {why}" if place else why)
+        problems.append(f"{field}: {why}" if field else why)
     return "; ".join(problems)

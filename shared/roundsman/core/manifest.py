@@ -1,4 +1,4 @@
-"""All that clients, dispatchers and other workers know of an agent."""
+"""What workers publish about their agents, for clients, dispatchers and other workers."""
 
 import re
 from collections.abc import Sequence
@@ -9,18 +9,22 @@ from roundsman.core.sinks import Sink
 from roundsman.core.values import FORMAT, Data, Json, digest
 
 NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
-"""An agent's, or a queue's."""
+"""The pattern for the name of an agent or a queue."""
 HOST_QUEUE = "host."
-"""Begins the name of a queue that lasts only as long as certain workers do."""
+"""The prefix of a queue that lasts only as long as certain workers do."""
 
 
 class Versions(Data):
+    """Digests of an agent's code, and the name of its model."""
+
     agent: str
     tools: dict[str, str]
     model: str
 
 
 class Manifest(Data):
+    """An agent as other processes know it, without importing its code."""
+
     format: int = FORMAT
     name: str
     queue: str
@@ -28,15 +32,15 @@ class Manifest(Data):
     versions: Versions
     tool_schemas: dict[str, dict[str, Json]]
     tool_servers: tuple[str, ...] = ()
-    """Those that list their own tools."""
+    """The MCP servers, which list their own tools."""
     max_prompt_chars: int | None = None
     on_end: list[Sink]
     key_digests: list[str]
-    """Of the agent's API keys, so that a client can mask one that it is handed by mistake."""
+    """Digests of the agent's API keys, so that a client can mask one that it is given."""
 
 
 class Build(Data):
-    """One agent, as a release has it."""
+    """The version of one agent in a release."""
 
     version: str
     tools: list[str]

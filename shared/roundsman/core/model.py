@@ -1,4 +1,4 @@
-"""Which model to call, and on what terms."""
+"""A hosted model: its endpoint, price and limits."""
 
 from typing import Annotated, Any, Literal, Self, cast, get_args
 from urllib.parse import urlsplit
@@ -12,7 +12,7 @@ Rate = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Seconds = Annotated[float, Field(gt=0, le=1e9)]
 
 SCRIPTED = "scripted"
-"""Stands for a script, wherever a model is named."""
+"""The name of a `Scripted` agent's model."""
 
 
 class Price(Data):
@@ -43,8 +43,8 @@ class Model(Data):
     idle_timeout_s: Seconds = 180
     timeout_s: Seconds = 600
 
-    def __init__(self, spec: str, **terms: Any) -> None:
-        super().__init__(spec=spec, **terms)
+    def __init__(self, spec: str, **fields: Any) -> None:
+        super().__init__(spec=spec, **fields)
 
     @field_validator("options", mode="before")
     @classmethod
@@ -55,7 +55,7 @@ class Model(Data):
     def _check(self) -> Self:
         if self.protocol not in get_args(Protocol) or not self.name:
             raise ValueError(
-                f"{self.spec!r} is no model: write openai:NAME, openai-chat:NAME or anthropic:NAME"
+                f"{self.spec!r} is invalid: write openai:NAME, openai-chat:NAME or anthropic:NAME"
             )
         if self.base_url is not None:
             url = urlsplit(self.base_url)
@@ -78,7 +78,7 @@ class Model(Data):
 
     @property
     def origin(self) -> str:
-        """Names the endpoint and model, which share a breaker and can read the same thinking."""
+        """The endpoint and model. Calls to one origin share a breaker and can reuse thinking."""
         return f"{self.spec}@{self.base_url}" if self.base_url else self.spec
 
 

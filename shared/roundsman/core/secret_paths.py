@@ -1,4 +1,4 @@
-"""Where there are secrets in a call's arguments: by its tool's schema, or by their masks."""
+"""Finds the secrets in a call's arguments, by the tool's schema or by their masks."""
 
 from collections.abc import Iterator
 
@@ -18,7 +18,7 @@ def has_secrets(schema: Json) -> bool:
 
 
 def secrets_in(arguments: Json, schema: Json) -> dict[JsonPath, Json]:
-    """The arguments need not be valid: a secret under a wrong name is a secret still."""
+    """The secret values, by path. Arguments may be invalid, so an unknown field counts too."""
     if not has_secrets(schema):
         return {}
     return dict(_walk(arguments, [schema], schema, ()))
@@ -43,7 +43,7 @@ def replaced(value: Json, changes: dict[JsonPath, Json], path: JsonPath = ()) ->
 
 
 def value_at(value: Json, path: JsonPath) -> Json:
-    """None if there is no such place."""
+    """The value at a path, or None if there is none."""
     for step in path:
         items = dict(enumerate(value)) if isinstance(value, list) else value
         value = items.get(step) if isinstance(items, dict) else None
@@ -120,7 +120,7 @@ def _options(schemas: list[Json], root: Json, followed: tuple[str, ...] = ()) ->
 
 
 def _pointed_at(ref: str, schema: Json) -> Json:
-    """False for what cannot be followed, so that the value counts as a secret."""
+    """The schema that a `$ref` names, or False, so that the value counts as a secret."""
     for step in ref.split("/")[1:]:
         schema = schema.get(step, False) if isinstance(schema, dict) else False
     return schema

@@ -36,12 +36,12 @@ class Webhook(_Sink):
         if parts.scheme not in ("http", "https") or not parts.hostname or not url.isprintable():
             raise ValueError("it must start with http:// or https:// and name a host")
         if parts.username or parts.password:
-            raise ValueError("it is stored, so it may hold no login: the signature vouches for us")
+            raise ValueError("it is stored, so it may hold no login: verify the signature instead")
         return url
 
     @property
     def label(self) -> str:
-        """A path may be a secret in itself, so only the host is shown."""
+        """Its name in logs and metrics. It has only the host, since a path may be a secret."""
         return f"webhook:{urlsplit(self.url).netloc}:{self.id[:4]}"
 
 
@@ -56,8 +56,8 @@ class CeleryTask(_Sink):
     queue: _Name = "celery"
     broker_url_env: _Variable | None = None
 
-    def __init__(self, name: str, queue: str = "celery", **terms: Any) -> None:
-        super().__init__(**dict(terms, name=name, queue=queue))
+    def __init__(self, name: str, queue: str = "celery", **fields: Any) -> None:
+        super().__init__(**dict(fields, name=name, queue=queue))
 
     @property
     def label(self) -> str:
@@ -71,8 +71,8 @@ class Exchange(_Sink):
     name: _Name
     broker_url_env: _Variable | None = None
 
-    def __init__(self, name: str, **terms: Any) -> None:
-        super().__init__(**dict(terms, name=name))
+    def __init__(self, name: str, **fields: Any) -> None:
+        super().__init__(**dict(fields, name=name))
 
     @property
     def label(self) -> str:

@@ -1,11 +1,11 @@
-"""Whom a run is for."""
+"""Tenants: the customers or teams that runs are for."""
 
 from roundsman.core.errors import Rejected
 
 DEFAULT_TENANT = "default"
 MAX_TENANT_CHARS = 200
 MAX_PRIORITY = 100
-"""Among one tenant's runs, up or down."""
+"""The largest priority, up or down. It orders only one tenant's runs."""
 
 
 def checked_tenant(tenant: object) -> str:

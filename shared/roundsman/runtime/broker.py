@@ -1,4 +1,4 @@
-"""What a broker's URL means to kombu, which by itself would check no certificate."""
+"""Turns a broker's URL into kombu's settings. By itself, kombu would check no certificate."""
 
 import ssl
 from dataclasses import dataclass
@@ -22,14 +22,16 @@ TRANSPORT_OPTIONS: dict[str, Any] = {
     "socket_connect_timeout": 5,
     "health_check_interval": 3,  # how soon a consumer leaves a primary that has gone silent
 }
-QUICK_TO_LEAVE = {"socket_timeout": 2, "socket_connect_timeout": 2, "health_check_interval": 0.5}
-"""For a primary that Sentinels or a cluster replace when it goes silent."""
+FAILOVER_OPTIONS = {"socket_timeout": 2, "socket_connect_timeout": 2, "health_check_interval": 0.5}
+"""Shorter time-outs, for a primary that Sentinels or a cluster replace when it is silent."""
 
 TRANSPORT_ALIASES["redis-in-cluster"] = "roundsman.runtime.cluster_transport:ClusterTransport"
 
 
 @dataclass(frozen=True, repr=False)
 class Broker:
+    """A broker's URL, TLS settings and transport options, as kombu takes them."""
+
     url: str
     tls: dict[str, Any]
     options: dict[str, Any]
@@ -50,7 +52,7 @@ class Broker:
         return self.url.startswith(("redis", "sentinel"))
 
     def connection(self, **options: Any) -> Any:
-        """Not opened yet. It tries once, since every caller has its own way to try again."""
+        """A connection that is not yet open. It does not retry, because every caller does."""
         options = {**self.options, "max_retries": 0, **options}
         return Connection(self.url, ssl=self.tls or False, transport_options=options)
 
@@ -61,16 +63,18 @@ class Broker:
         login, database = f"{user}:{password}@" if user or password else "", given.get("db", 0)
         if path := given.get("path"):
             return cls(f"redis+socket://{login}{path}?virtual_host={database}", {}, options)
-        scheme, places = "redis", [(given.get("host", "localhost"), given.get("port", 6379))]
+        scheme, addresses = "redis", [(given.get("host", "localhost"), given.get("port", 6379))]
         if endpoint.service:
-            scheme, places = "sentinel", list(endpoint.sentinels)
+            scheme, addresses = "sentinel", list(endpoint.sentinels)
             options.update(master_name=endpoint.service, sentinel_kwargs=endpoint.sentinel_options)
         if endpoint.nodes:
-            scheme, places = "redis-in-cluster", [endpoint.nodes[0]]
+            scheme, addresses = "redis-in-cluster", [endpoint.nodes[0]]
             options.update(cluster=endpoint)
         if endpoint.service or endpoint.nodes:
-            options.update(QUICK_TO_LEAVE)
-        hosts = (f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host, port in places)
+            options.update(FAILOVER_OPTIONS)
+        hosts = (
+            f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host, port in addresses
+        )
         url = ";".join(f"{scheme}://{login}{host}/{database}" for host in hosts)
         return cls(url, endpoint.tls, options)
 

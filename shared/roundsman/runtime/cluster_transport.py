@@ -9,40 +9,40 @@ from typing import Any
 from kombu.transport import redis
 
 from roundsman.store.redis.connection import finish
-from roundsman.store.redis.discovery import ClusterFinder
-from roundsman.store.redis.wire import Address, BlockingWire
+from roundsman.store.redis.discovery import ClusterDiscovery
+from roundsman.store.redis.sockets import Address, BlockingSocket
 
 
 class ClusterChannel(redis.Channel):  # type: ignore[misc]
     def __init__(self, transport: Any, **options: Any) -> None:
-        self._finder: ClusterFinder = transport.finder
-        self._node: Address = finish(self._finder.any_node())  # kombu pings a server at once
+        self._discovery: ClusterDiscovery = transport.discovery
+        self._node: Address = finish(self._discovery.any_node())  # kombu pings a server at once
         super().__init__(transport, **options)
 
     def basic_consume(self, queue: str, *arguments: Any, **options: Any) -> Any:
-        self._turn_to(queue)  # a worker's queues share a slot
+        self._switch_node(queue)  # a worker's queues share a slot
         return super().basic_consume(queue, *arguments, **options)
 
     def get_table(self, exchange: str) -> Any:
-        self._turn_to(self.keyprefix_queue % exchange)
+        self._switch_node(self.keyprefix_queue % exchange)
         return super().get_table(exchange)
 
     def _put(self, queue: str, message: Any, **options: Any) -> None:
-        self._turn_to(queue)
+        self._switch_node(queue)
         if batch := options.get("_publish_batch"):  # it was begun before its queues were known
             batch.pipeline.connection_pool = self.pool
         super()._put(queue, message, **options)
 
     def _size(self, queue: str) -> Any:
-        self._turn_to(queue)
+        self._switch_node(queue)
         return super()._size(queue)
 
     def _connparams(self, asynchronous: bool = False) -> dict[str, Any]:
         host, port = self._node
         return {**super()._connparams(asynchronous), "host": host, "port": port}
 
-    def _turn_to(self, key: str) -> None:
-        if (node := finish(self._finder.primary_of(key))) != self._node:
+    def _switch_node(self, key: str) -> None:
+        if (node := finish(self._discovery.primary_of(key))) != self._node:
             self._node = node
             self._disconnect_pools()
             self.__dict__.pop("client", None)
@@ -53,8 +53,8 @@ class ClusterTransport(redis.Transport):  # type: ignore[misc]
 
     def __init__(self, client: Any, **options: Any) -> None:
         super().__init__(client, **options)
-        self.finder = ClusterFinder(BlockingWire, client.transport_options["cluster"], "")
+        self.discovery = ClusterDiscovery(BlockingSocket, client.transport_options["cluster"], "")
 
     def close_connection(self, connection: Any) -> None:
         super().close_connection(connection)
-        self.finder.close()
+        self.discovery.close()

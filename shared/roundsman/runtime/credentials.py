@@ -1,4 +1,4 @@
-"""What a tenant shows to a server, and how a server is named."""
+"""A tenant's credential for an MCP server, and the id of that server."""
 
 import ipaddress
 import re
@@ -16,7 +16,7 @@ _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
 def parsed_url(url: str) -> AnyHttpUrl:
-    """Raises a `ValueError` that does not quote the URL, which may hold a secret."""
+    """Parse a URL. An error does not quote it, since it may hold a secret."""
     try:
         parsed = AnyHttpUrl(url)
     except ValidationError:
@@ -27,7 +27,7 @@ def parsed_url(url: str) -> AnyHttpUrl:
 
 
 def server_id(server: str) -> str:
-    """One spelling for each URL. A server that is run as a command goes by its name."""
+    """A server's normalised URL, or its name if it is run as a command."""
     if _NAME.fullmatch(server):
         return server
     path, mark, query = str(parsed_url(server)).partition("#")[0].partition("?")
@@ -45,7 +45,7 @@ def is_exposed(server: str) -> bool:
 
 
 def refresh_at_ms(now_ms: int, expires_in_s: float | None) -> int | None:
-    """A little before the token expires, so that it does not on its way."""
+    """When to refresh a token: a little before it expires."""
     if not expires_in_s:
         return None
     return now_ms + round(1000 * max(expires_in_s - REFRESH_EARLY_S, expires_in_s / 2))
@@ -63,7 +63,7 @@ Url = Annotated[str, AfterValidator(lambda url: str(parsed_url(url)))]
 
 
 class OAuthClient(Data):
-    """Where, and as whom, a refresh token is redeemed."""
+    """The endpoint and client for redeeming a refresh token."""
 
     model_config = ConfigDict(hide_input_in_errors=True)
 
@@ -77,6 +77,8 @@ class OAuthClient(Data):
 
 
 class Credential(Data):
+    """A bearer token, or OAuth tokens with the client that refreshes them."""
+
     model_config = ConfigDict(hide_input_in_errors=True)
 
     access_token: Secret | None = Field(None, repr=False)

@@ -9,7 +9,7 @@ DEFAULT_PORT = 8484
 
 
 def listen(host: str, port: int) -> socket.socket:
-    """Port 0 takes any free port."""
+    """A listening socket. Port 0 takes any free port."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family)

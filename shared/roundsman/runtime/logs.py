@@ -12,7 +12,7 @@ _QUIET = ("celery", "kombu", "httpx2", "httpcore2", "openai", "anthropic", "uvic
 
 
 def get_logger(name: str) -> structlog.stdlib.BoundLogger:
-    """Goes through `logging`, and leaves structlog's global set-up to the user's own code."""
+    """A logger that writes through `logging`, whatever structlog's global set-up is."""
     return structlog.stdlib.BoundLogger(
         logging.getLogger(name),
         [structlog.stdlib.filter_by_level, structlog.stdlib.render_to_log_kwargs],
@@ -21,7 +21,7 @@ def get_logger(name: str) -> structlog.stdlib.BoundLogger:
 
 
 def configure_logs(scrubber: Scrubber, level: str = "info") -> None:
-    """JSON lines, or plain ones on a terminal. Libraries' and tools' records go the same way."""
+    """Log JSON lines, or plain ones on a terminal. It covers libraries' and tools' logs too."""
 
     def scrub(_logger: object, _method: str, event: EventDict) -> EventDict:
         return {

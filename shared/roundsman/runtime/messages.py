@@ -1,4 +1,4 @@
-"""The task's message, and its way to the broker.
+"""Publishes the Celery message for each round.
 
 A message says only "look at this run, at this version". The store is the truth, so one that is
 lost, late or doubled does no harm.
@@ -9,7 +9,6 @@ import uuid
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
-from urllib.parse import parse_qs, unquote, urlsplit
 
 from kombu import Producer, Queue
 
@@ -28,20 +27,14 @@ logger = get_logger(__name__)
 
 
 def broker_queue(settings: Settings, queue: str, **options: Any) -> Any:
-    """Hosts come and go, so the broker drops the queue of one that has long had no worker."""
+    """A queue as kombu names it. A host's queue expires, because hosts come and go."""
     expires = HOST_QUEUE_EXPIRES_S if queue.startswith(HOST_QUEUE) else None
     prefix = hash_tag(settings.prefix) if is_cluster(broker_url(settings)) else settings.prefix
     return Queue(f"{prefix}.rounds.{queue}", expires=expires, **options)
 
 
 def broker_url(settings: Settings) -> str:
-    url = settings.broker_url or settings.store_url
-    parts = urlsplit(url)
-    if parts.scheme != "unix":
-        return url
-    # kombu spells a socket's URL differently from redis-py.
-    database = parse_qs(parts.query).get("db", ["0"])[0]
-    return f"redis+socket://{parts.netloc}{unquote(parts.path)}?virtual_host={database}"
+    return settings.broker_url or settings.store_url
 
 
 class Sender:
@@ -49,32 +42,32 @@ class Sender:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._outbox: SimpleQueue[RoundMessage | None] = SimpleQueue()
+        self._pending: SimpleQueue[RoundMessage | None] = SimpleQueue()
         self._broker = Broker.at(broker_url(settings))
         self._connection = self._broker.connection()
-        self._thread = threading.Thread(target=self._pump, name="roundsman-sender", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="roundsman-sender", daemon=True)
         self._thread.start()
 
     def send(self, message: RoundMessage) -> None:
-        self._outbox.put(message)
+        self._pending.put(message)
 
     def close(self) -> None:
-        self._outbox.put(None)
+        self._pending.put(None)
         self._thread.join(timeout=5)
 
-    def _pump(self) -> None:
+    def _run(self) -> None:
         while True:
-            batch = [self._outbox.get()]
-            while len(batch) < MAX_BATCH and not self._outbox.empty():
-                batch.append(self._outbox.get())
+            batch = [self._pending.get()]
+            while len(batch) < MAX_BATCH and not self._pending.empty():
+                batch.append(self._pending.get())
             if messages := [message for message in batch if message]:
-                self._deliver(messages)
+                self._publish_or_log(messages)
             if None in batch:
                 self._connection.collect()
                 return
 
-    def _deliver(self, messages: list[RoundMessage]) -> None:
-        """Twice, since a connection may have died while it was idle."""
+    def _publish_or_log(self, messages: list[RoundMessage]) -> None:
+        """Publish, and retry once, since a connection may have died while it was idle."""
         for _ in range(2):
             try:
                 return self._publish(messages)
@@ -92,7 +85,7 @@ class Sender:
         names = {message.queue for message in messages}
         queues = {name: broker_queue(self._settings, name) for name in names}
         for queue in queues.values():
-            # AMQP drops a message for a missing queue, or on a dead connection, without a word.
+            # AMQP silently drops a message for a missing queue, or on a dead connection.
             if queue.expires or not self._broker.is_redis:
                 queue.declare(channel=channel)
         producer = Producer(channel, auto_declare=False)

@@ -17,7 +17,7 @@ from roundsman.runtime.secret_detection import passwords_in as passwords_in
 from roundsman.runtime.secret_detection import secrets_in_setting
 
 SHORTEST_DECLARED_SECRET = 4
-"""For one that needs no guess: a secret argument, or a variable in `ROUNDSMAN_SECRET_ENV`."""
+"""The minimum for a declared secret: a secret argument, or a variable in `ROUNDSMAN_SECRET_ENV`."""
 SHORTEST_ENCODED_SECRET = 6
 """The base64 or hex of anything shorter would turn up in other data by chance."""
 
@@ -96,7 +96,7 @@ def in_environment(named: str = "") -> Iterator[str]:
 
 
 def key_digests(keys: Iterable[str]) -> list[str]:
-    """Only of keys that are too long to guess."""
+    """The digests of those API keys that are too long to guess."""
     return sorted({digest(key) for key in keys if _KEY_SHAPED.fullmatch(key)})
 
 
@@ -105,14 +105,14 @@ def keys_in(text: str, digests: Sequence[str]) -> list[str]:
 
 
 def texts_of(secret: Json) -> list[str]:
-    """What to look for, given the value of a secret argument."""
+    """The strings to mask for the value of a secret argument."""
     texts = [as_text(value) for _, value in leaves(secret) if not isinstance(value, bool | None)]
     return [text for text in texts if len(text) >= SHORTEST_DECLARED_SECRET]
 
 
 @lru_cache(maxsize=1024)
 def _spellings(secret: str) -> list[list[str]]:
-    """In groups. All of a group begin with its first, the stem, so one search rules them out."""
+    """A secret's encodings, grouped by a common prefix so that one search rules out a group."""
     raw = secret.encode(errors="replace")
     in_urls = {quote(raw), quote(raw, safe=""), quote_plus(raw)}
     whole = {secret, *in_urls, *(re.sub("%..", lambda m: m[0].lower(), each) for each in in_urls)}
@@ -132,7 +132,7 @@ def _spellings(secret: str) -> list[list[str]]:
 
 
 def _in_base64(raw: bytes, offset: int) -> list[str]:
-    """As it reads `offset` bytes into a group of three: in mid-text, at the end, and padded."""
+    """A secret's base64 at one of the three alignments: in mid-text, at the end, and padded."""
     padded = base64.b64encode(bytes(offset) + raw).decode()
     # A character holds six bits, so those at either edge also depend on the neighbouring bytes.
     start, end = (offset * 8 + 5) // 6, (offset + len(raw)) * 8 // 6

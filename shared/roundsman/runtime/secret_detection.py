@@ -84,7 +84,7 @@ def is_secret_name(name: str) -> bool:
 
 
 def passwords_in(url: str) -> list[str]:
-    """Each as it is written there, and as it is meant."""
+    """The passwords in a URL, both percent-encoded and decoded."""
     written = [login or query for login, query in _URL_PASSWORD.findall(url)]
     return list(dict.fromkeys([*map(unquote, written), *written]))
 

@@ -61,7 +61,7 @@ class Settings(BaseSettings):
 
     @property
     def scrubber(self) -> Scrubber:
-        """Knows the secrets in these settings and in the environment."""
+        """A scrubber for the secrets in these settings and in the environment."""
         passwords = passwords_in(f"{self.redis_url} {self.broker_url}")
         known = [password for password in passwords if len(password) >= SHORTEST_SECRET]
         return Scrubber([*known, self.secret_key or "", *in_environment(self.secret_env)])
@@ -80,7 +80,7 @@ class Settings(BaseSettings):
 
 
 def fleet_key(settings: Settings) -> str:
-    """With no key set, the processes that share a home share one that is kept there."""
+    """The key that encrypts secrets: the setting, or else one that is generated in `home`."""
     if settings.secret_key:
         return settings.secret_key
     path = settings.home.expanduser() / "secret.key"

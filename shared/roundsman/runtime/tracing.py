@@ -14,7 +14,7 @@ _W3C = TraceContextTextMapPropagator()
 
 
 def traceparent() -> str | None:
-    """The current span, in a form that another process can go on from."""
+    """The current span as a W3C header, for another process to continue."""
     carrier: dict[str, str] = {}
     _W3C.inject(carrier)
     return carrier.get("traceparent")

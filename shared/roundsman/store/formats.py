@@ -31,7 +31,7 @@ def dump(record: Data) -> str:
 
 
 def dump_record(entries: Sequence[tuple[int, Entry]]) -> str:
-    """A log leaves out defaults, which makes those of its entries part of the stored format."""
+    """A log record as JSON. It leaves out defaults, so they are part of the stored format."""
     return _ANY.to_json({"format": FORMAT, "entries": entries}, exclude_defaults=True).decode()
 
 

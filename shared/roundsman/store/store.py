@@ -26,7 +26,7 @@ from roundsman.store.toolsets.sandboxes import Sandboxes
 class Store:
     def __init__(self, db: Database) -> None:
         self.db = db
-        """For this package only."""
+        """Only `roundsman.store` may use this."""
         self.clock, self.random_hex, self.offload = db.clock, db.random_hex, db.offload
         self.server = Server(db)
         self.runs = Runs(db)
@@ -46,10 +46,12 @@ class Store:
 
     @classmethod
     def open(cls, settings: Settings, *, blocking: bool = False) -> "Store":
-        """With `blocking`, its coroutines never suspend, so that `finish` can run them."""
+        """Connect. With `blocking`, its coroutines never suspend, so `finish` can run them."""
         url = settings.store_url
-        terms = DurabilitySettings(settings.prefix, settings.assume_durable, settings.replicas)
-        connection = BlockingConnection.to(url, terms) if blocking else AsyncConnection(url, terms)
+        durability = DurabilitySettings(settings.prefix, settings.assume_durable, settings.replicas)
+        connection = (
+            BlockingConnection.to(url, durability) if blocking else AsyncConnection(url, durability)
+        )
         db = Database(connection, settings.prefix, Clock())
         db.in_cluster, db.checks_durability = is_cluster(url), not settings.assume_durable
         return cls(db)

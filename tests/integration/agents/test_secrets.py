@@ -2,7 +2,7 @@ import pytest
 from pydantic import SecretStr
 
 from roundsman import Agent, Rejected, Say, Scripted, ToolError, tool
-from roundsman.client.jobs import check_edit
+from roundsman.client.checks import check_edit
 from roundsman.runtime.settings import Settings
 from roundsman_worker.agents import LoadedAgent
 from roundsman_worker.sealing import Sealer

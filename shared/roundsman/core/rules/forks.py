@@ -28,7 +28,7 @@ def history(
     fork_id: str,
     now_ms: int,
 ) -> list[log.TimedEntry]:
-    """What a fork's log holds after its own job. By default, every whole round."""
+    """The entries that a fork copies from its source. By default, every whole round."""
     source, entries = Run.begin(records[0]), [each for r in records for each in r.entries]
     ends = {0: 0}
     for position, (at_ms, entry) in enumerate(entries, 1):

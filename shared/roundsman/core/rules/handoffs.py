@@ -124,7 +124,7 @@ def resolve(run: Run, packet_id: str, decision: Decision, now_ms: int) -> Iterat
 
 
 def check_stopped(packet: Packet, decision: Decision) -> None:
-    """Nobody can say that a call had no effect while it is still running, or once it returned."""
+    """Refuse to settle a call as having had no effect if it is still running, or has returned."""
     if not isinstance(decision, Settle) or decision.happened or packet.final:
         return
     returned = {late.action_id for late in packet.late_results if late.error is None}
@@ -262,7 +262,7 @@ def blocks_messages(run: Run) -> bool:
 
 
 def reopen(run: Run, messages: Sequence[MessageReceived]) -> Iterator[Entry]:
-    """Send a run that has ended on again, with fresh rounds and time, and the same money."""
+    """Restart a run that has ended, with fresh rounds and time, and the money that it had left."""
     if run.handoff_open:
         yield from drop_open_actions(run)
         yield HandoffResolved(resolution="message", by=messages[0].by, closes_handoff=True)

@@ -26,7 +26,7 @@ RIGHTS: dict[Role, set[Right]] = {
 
 
 class Token(Data):
-    """Who is asking, and what they may do."""
+    """An access token: its holder's name, role and tenant."""
 
     format: int = FORMAT
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.@+-]{0,63}$")]
@@ -48,7 +48,7 @@ class Tokens:
     db: Database
 
     async def create(self, name: str, role: str, tenant: str | None = None) -> str:
-        """Return the secret, which cannot be had again."""
+        """Create a token, and return its secret. Only the hash is stored."""
         secret = f"rm_{secrets.token_urlsafe(32)}"
         fields = {
             "name": name,
@@ -71,7 +71,7 @@ class Tokens:
         return sorted((parse(Token, json) for json in stored), key=lambda token: token.name)
 
     async def revoke(self, name: str) -> None:
-        """Its sessions and links end with it."""
+        """Revoke a token, with its sessions and sign-in links."""
         if not await self.db.run("access/revoke_token", bool, durable=True, name=ascii(name)[1:-1]):
             raise Rejected("no_such_token", f"No token is named {name!r}.")
 
@@ -79,12 +79,12 @@ class Tokens:
         return await self.by_hash(_hash(secret))
 
     async def by_hash(self, hash: str) -> Token | None:
-        """Lets a long stream notice that its token was revoked."""
+        """The token, unless it was revoked. A long stream checks this from time to time."""
         stored = await self.db.call("HGET", self.db.key("tokens"), hash)
         return None if stored is None else parse(Token, stored)
 
     async def issue_pass(self, token: Token, kind: PassKind, ttl_s: int) -> str:
-        """A secret that stands for the token for a while."""
+        """A short-lived secret for the token: a sign-in link or a session."""
         secret = secrets.token_urlsafe(32)
         value = f"{FORMAT}:{token.hash}"
         await self.db.call("SET", self._pass_key(kind, secret), value, "EX", ttl_s)

@@ -55,7 +55,7 @@ class Cipher:
         )
 
     def open(self, tenant: str, server: str, entry: StoredCredential) -> Credential:
-        """The tenant and the server are those that the caller wants, not those the entry names."""
+        """Decrypt a credential, if it was encrypted for this tenant and server."""
         binding = _binding(tenant, server_id(server))
         plain = decrypt(self._key, entry.sealed, binding)
         # A refresh would be stored under the names in the entry, so those must agree too.
@@ -76,7 +76,7 @@ def encrypt(key: bytes, plain: bytes, binding: bytes) -> str:
 
 
 def decrypt(key: bytes, encrypted: str, binding: bytes) -> bytes | None:
-    """None if it was altered, or the key or the binding is another."""
+    """The plain text, or None if it was altered, or the key or the binding differs."""
     try:
         sealed = base64.b64decode(encrypted)
         return AESGCM(key).decrypt(sealed[:NONCE_BYTES], sealed[NONCE_BYTES:], binding)
@@ -95,7 +95,7 @@ class Vault:
     async def put(
         self, entry: StoredCredential, *, replacing: StoredCredential | None = None
     ) -> None:
-        """With `replacing`, it is stored only if that entry still stands."""
+        """Store a credential. With `replacing`, only if that one is still stored."""
         payloads = [dump(each) for each in (entry, replacing) if each]
         where = _where(entry.tenant, entry.server)
         await self.db.run("access/put_credential", NoneType, *payloads, durable=True, **where)
@@ -135,7 +135,9 @@ def _checked_server(server: str) -> str:
     try:
         return server_id(server)
     except ValueError as error:
-        raise Rejected("invalid_server", f"The server is no plain name, so it {error}.") from None
+        raise Rejected(
+            "invalid_server", f"The server is not a plain name, so it {error}."
+        ) from None
 
 
 def _binding(tenant: str, server: str) -> bytes:

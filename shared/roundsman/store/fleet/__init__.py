@@ -15,7 +15,7 @@ from roundsman.store.keys import SERIES_SEPARATOR
 from roundsman.store.redis.database import Database
 from roundsman.store.redis.scripts import Reply
 from roundsman.store.redis.server import Server
-from roundsman.store.redis.wire import pairs
+from roundsman.store.redis.sockets import pairs
 
 
 class Renewal(Reply):

@@ -4,10 +4,10 @@ import asyncio
 from collections import deque
 from typing import Any
 
-from roundsman.store.redis.route import LOST, Batch, Route
+from roundsman.store.redis.routing import CONNECTION_ERRORS, Batch, Router
 
 CONNECTIONS = 4
-"""Redis reads only so much from each before it syncs."""
+"""More than one, because Redis reads only so much from each before it syncs."""
 MAX_COMMANDS = 64
 MAX_BYTES = 1_000_000
 LARGE_BYTES = 250_000
@@ -16,10 +16,10 @@ _Request = tuple[bytes, asyncio.Future[Any]]
 
 
 class Batcher:
-    """A large command, or a reply that is long in arriving, gets a connection to itself."""
+    """Batches commands over a few connections. A large command or slow reply gets its own."""
 
-    def __init__(self, route: Route, *, durable: bool) -> None:
-        self._route, self._durable = route, durable
+    def __init__(self, router: Router, *, durable: bool) -> None:
+        self._router, self._durable = router, durable
         self._loop = asyncio.get_running_loop()
         self._waiting: deque[_Request] = deque()
         self._tasks: set[asyncio.Task[None]] = set()
@@ -42,7 +42,7 @@ class Batcher:
             self._senders.add(self._start(None))
 
     def _start(self, requests: list[_Request] | None) -> asyncio.Task[None]:
-        task = self._loop.create_task(self._carry(requests))
+        task = self._loop.create_task(self._execute(requests))
         task.add_done_callback(self._on_done)
         self._tasks.add(task)
         return task
@@ -55,16 +55,18 @@ class Batcher:
             self._is_starting = False
         self._start_sender()
 
-    async def _carry(self, given: list[_Request] | None) -> None:
-        """It starts once the tasks that are ready have had their turn, and takes what they left."""
+    async def _execute(self, given: list[_Request] | None) -> None:
+        """Send one batch: by default, the commands that are waiting when this task starts."""
         if not (requests := given or self._take()):
             return
         batch = Batch([command for command, _ in requests], self._durable)
-        batch.on_slow = lambda: self._make_way(batch, requests)
+        batch.on_slow = lambda: self._on_slow_reply(batch, requests)
         try:
-            replies = await self._route.carry(batch)
+            replies = await self._router.execute(batch)
         except Exception as error:
-            if isinstance(error, LOST):  # those that waited would only time out in their turn
+            if isinstance(
+                error, CONNECTION_ERRORS
+            ):  # those that waited would only time out in their turn
                 requests += self._waiting
                 self._waiting.clear()
             replies = [error] * len(requests)
@@ -82,7 +84,7 @@ class Batcher:
         self._start_sender()
         return requests
 
-    def _make_way(self, batch: Batch, requests: list[_Request]) -> None:
+    def _on_slow_reply(self, batch: Batch, requests: list[_Request]) -> None:
         """Answer those before a slow reply, and send those behind it again, each by itself."""
         self._senders.discard(asyncio.current_task())
         self._start_sender()

@@ -1,4 +1,4 @@
-"""Time is the store's, so that machines whose own clocks disagree still agree."""
+"""The fleet's clock. It is Redis's, so that machines agree even if their own clocks do not."""
 
 import time
 
@@ -25,7 +25,7 @@ class Clock:
 
 
 class SetClock(Clock):
-    """Stands still until a test moves it, in Python and in Lua alike."""
+    """A clock that stands still until a test moves it, for both Python and Lua."""
 
     def __init__(self, now_ms: int | None = None) -> None:
         self._now_ms = int(time.time() * 1000) if now_ms is None else now_ms

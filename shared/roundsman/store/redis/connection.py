@@ -1,4 +1,4 @@
-"""One command to Redis, awaited or blocking. Everything above this file is written once."""
+"""An async and a blocking connection with one interface, so that the store is written once."""
 
 import asyncio
 import errno
@@ -15,15 +15,15 @@ from roundsman.runtime.logs import get_logger
 from roundsman.store.redis.batching import Batcher
 from roundsman.store.redis.durability import DurabilitySettings, NotDurable, is_denial
 from roundsman.store.redis.endpoint import RedisEndpoint, address
-from roundsman.store.redis.route import LOST, Batch, Route
-from roundsman.store.redis.wire import AsyncWire, BlockingWire, Command, pack
+from roundsman.store.redis.routing import CONNECTION_ERRORS, Batch, Router
+from roundsman.store.redis.sockets import AsyncSocket, BlockingSocket, Command, pack
 
 T = TypeVar("T")
 
 MAX_BLOCK_S = 1.0
 """A command that waits must come back well before its silence is taken for an outage."""
 
-_PASSING_ERRORS = ("BUSY", "MISCONF", "READONLY", "MASTERDOWN", "NOREPLICAS", "UNBLOCKED")
+_TRANSIENT_ERRORS = ("BUSY", "MISCONF", "READONLY", "MASTERDOWN", "NOREPLICAS", "UNBLOCKED")
 _NO_SOCKET = " Start a fleet with `roundsman up APP`, or set ROUNDSMAN_REDIS_URL."
 _DENIALS_IN_SCRIPTS = ("The user executing the script", "ACL failure in script")
 
@@ -39,10 +39,10 @@ class Connection(Protocol):
         """Send a command, and return Redis's reply as it is."""
 
     async def wait(self, *command: str | float) -> Any:
-        """The same, for a command that may block."""
+        """Send a command that may block, on a socket of its own."""
 
     async def call_durably(self, *command: str | float) -> Any:
-        """The same as `call`, for a write that neither a crash of Redis nor a failover may lose.
+        """Send a write, and return once neither a crash of Redis nor a failover can lose it.
 
         If that cannot be confirmed it raises `StoreUnavailable`, and the write may have been made.
         """
@@ -52,43 +52,46 @@ class Connection(Protocol):
     async def close(self) -> None: ...
 
 
-class _Sockets:
-    """One event loop's, which no other loop can use."""
+class _LoopState:
+    """The sockets and batchers of one event loop."""
 
-    def __init__(self, endpoint: RedisEndpoint, terms: DurabilitySettings) -> None:
-        self.route = Route(AsyncWire, endpoint, terms)
+    def __init__(self, endpoint: RedisEndpoint, durability: DurabilitySettings) -> None:
+        self.router = Router(AsyncSocket, endpoint, durability)
         # Two, so that no plain command waits for a disk or a replica.
-        self.plain = Batcher(self.route, durable=False)
-        self.durable = Batcher(self.route, durable=True)
+        self.plain = Batcher(self.router, durable=False)
+        self.durable = Batcher(self.router, durable=True)
 
 
 class AsyncConnection:
-    """Serves any event loop: a Django view or a Celery task may start a new one for each call."""
+    """A connection for any event loop: a Django view or Celery task may start one per call."""
 
-    def __init__(self, url: str, terms: DurabilitySettings | None = None) -> None:
-        self._endpoint, self.terms = RedisEndpoint.parse(url), terms or DurabilitySettings()
-        self._by_loop: dict[object, _Sockets] = {}
+    def __init__(self, url: str, durability: DurabilitySettings | None = None) -> None:
+        self._endpoint, self.durability = (
+            RedisEndpoint.parse(url),
+            durability or DurabilitySettings(),
+        )
+        self._by_loop: dict[object, _LoopState] = {}
         self._closers: dict[object, AsyncGenerator[None, None]] = {}
         self._not_durable: str | None = None
 
     async def call(self, *command: str | float) -> Any:
-        sockets = self._by_loop.get(asyncio.get_running_loop()) or await self._sockets()
+        state = self._by_loop.get(asyncio.get_running_loop()) or await self._state()
         try:
-            return await sockets.plain.send(pack(command))
+            return await state.plain.send(pack(command))
         except redis.RedisError as error:
-            raise _plain(error, self._endpoint.url) from None
+            raise _translated(error, self._endpoint.url) from None
 
     async def wait(self, *command: str | float) -> Any:
-        return await _alone((await self._sockets()).route, self._endpoint.url, command)
+        return await _send_one((await self._state()).router, self._endpoint.url, command)
 
     async def call_durably(self, *command: str | float) -> Any:
-        sockets = self._by_loop.get(asyncio.get_running_loop()) or await self._sockets()
+        state = self._by_loop.get(asyncio.get_running_loop()) or await self._state()
         try:
-            reply = await sockets.durable.send(pack(command))
+            reply = await state.durable.send(pack(command))
         except redis.RedisError as error:
-            raise _plain(error, self._endpoint.url) from None
+            raise _translated(error, self._endpoint.url) from None
         except NotDurable as error:
-            if str(error) != self._not_durable:  # workers try again without a word
+            if str(error) != self._not_durable:  # logged once, since workers retry silently
                 self._not_durable = str(error)
                 logger.error("the store could lose writes, so work waits", error=str(error))
             raise
@@ -102,40 +105,40 @@ class AsyncConnection:
         if closer := self._closers.get(asyncio.get_running_loop()):
             await closer.aclose()
 
-    async def _sockets(self) -> _Sockets:
+    async def _state(self) -> _LoopState:
         loop = asyncio.get_running_loop()
         if loop not in self._by_loop:
-            self._by_loop[loop] = _Sockets(self._endpoint, self.terms)
+            self._by_loop[loop] = _LoopState(self._endpoint, self.durability)
             self._closers[loop] = self._close_with(loop)
             await anext(self._closers[loop])
         return self._by_loop[loop]
 
     async def _close_with(self, loop: object) -> AsyncGenerator[None, None]:
-        """A generator, because a loop that shuts down closes those."""
+        """Close a loop's sockets. It is a generator, because a loop closes those as it ends."""
         try:
             yield
         finally:
             del self._closers[loop]
-            self._by_loop.pop(loop).route.close()
+            self._by_loop.pop(loop).router.close()
             await asyncio.sleep(0)  # the loop closes the sockets in its next turn
 
 
 class BlockingConnection:
-    """Its coroutines block instead of suspending, so `finish` can run them with no event loop."""
+    """A connection whose coroutines block, so that `finish` can run them with no event loop."""
 
     def __init__(
-        self, server: redis.Redis | RedisEndpoint, terms: DurabilitySettings | None = None
+        self, server: redis.Redis | RedisEndpoint, durability: DurabilitySettings | None = None
     ) -> None:
-        """A client is for fakeredis, which has no sockets and no disk."""
-        self._server, self.terms = server, terms or DurabilitySettings()
-        self._by_process: dict[int, Route] = {}
-        """A forked child must not share its parent's sockets."""
+        """`server` is a client only for fakeredis, which has no sockets and no disk."""
+        self._server, self.durability = server, durability or DurabilitySettings()
+        self._by_process: dict[int, Router] = {}
+        """By process id, because a forked child must not share its parent's sockets."""
         if not isinstance(server, RedisEndpoint):
             server.response_callbacks = {}  # type: ignore[assignment]
 
     @classmethod
-    def to(cls, url: str, terms: DurabilitySettings | None = None) -> Self:
-        return cls(RedisEndpoint.parse(url), terms)
+    def to(cls, url: str, durability: DurabilitySettings | None = None) -> Self:
+        return cls(RedisEndpoint.parse(url), durability)
 
     async def call(self, *command: str | float) -> Any:
         return await self._send(command, durable=False)
@@ -149,17 +152,17 @@ class BlockingConnection:
         time.sleep(seconds)
 
     async def close(self) -> None:
-        if route := self._by_process.pop(os.getpid(), None):
-            route.close()
+        if router := self._by_process.pop(os.getpid(), None):
+            router.close()
 
     async def _send(self, command: Command, *, durable: bool) -> Any:
         server, process = self._server, os.getpid()
         if not isinstance(server, RedisEndpoint):
             return server.execute_command(*command)  # type: ignore[no-untyped-call]
-        route = self._by_process.get(process) or self._by_process.setdefault(
-            process, Route(BlockingWire, server, self.terms)
+        router = self._by_process.get(process) or self._by_process.setdefault(
+            process, Router(BlockingSocket, server, self.durability)
         )
-        return await _alone(route, server.url, command, durable=durable)
+        return await _send_one(router, server.url, command, durable=durable)
 
 
 def finish(work: Coroutine[Any, Any, T]) -> T:
@@ -173,24 +176,24 @@ def finish(work: Coroutine[Any, Any, T]) -> T:
     raise RuntimeError("a blocking call tried to suspend")
 
 
-async def _alone(route: Route, url: str, command: Command, *, durable: bool = False) -> Any:
+async def _send_one(router: Router, url: str, command: Command, *, durable: bool = False) -> Any:
     try:
-        (reply,) = await route.carry(Batch([pack(command)], durable))
+        (reply,) = await router.execute(Batch([pack(command)], durable))
         if isinstance(reply, Exception):
             raise reply
     except redis.RedisError as error:
-        raise _plain(error, url) from None
+        raise _translated(error, url) from None
     return reply
 
 
-def _plain(error: redis.RedisError, url: str) -> Exception:
+def _translated(error: redis.RedisError, url: str) -> Exception:
     if isinstance(error, redis.exceptions.OutOfMemoryError):
         return StoreFull(f"Redis at {address(url)} is out of memory.")
     if is_denial(error) or _says(error, _DENIALS_IN_SCRIPTS):
         return CommandDenied(f"The Redis user lacks a permission: {error}")
     if isinstance(error, AskError):
         return StoreUnavailable(f"The cluster at {address(url)} is moving this fleet's slot.")
-    if isinstance(error, LOST) or _says(error, _PASSING_ERRORS):
+    if isinstance(error, CONNECTION_ERRORS) or _says(error, _TRANSIENT_ERRORS):
         advice = _NO_SOCKET if os.strerror(errno.ENOENT) in str(error) and "unix:" in url else ""
         return StoreUnavailable(f"Cannot use Redis at {address(url)}: {error}{advice}")
     return error

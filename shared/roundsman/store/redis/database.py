@@ -29,7 +29,7 @@ class Database:
     prefix: str
     clock: Clock
     random_hex: Callable[[int], str] = secrets.token_hex
-    """Makes ids. The caller makes them, so that a script which is sent twice can tell."""
+    """Makes ids. They come from the caller, so that a script can tell that it was sent twice."""
     real_server: bool = True
     """False for fakeredis."""
     in_cluster: bool = False
@@ -46,7 +46,7 @@ class Database:
         return _month_of_day(self.clock.now_ms() // DAY_MS)
 
     def random_fraction(self) -> float:
-        """For jitter. Lua's own random numbers are the same in every script."""
+        """A number for jitter. Lua's own random numbers are the same in every script."""
         return int(self.random_hex(1), 16) / 255
 
     async def call(self, *command: str | float) -> Any:

@@ -8,129 +8,133 @@ import redis
 from redis.crc import key_slot
 
 from roundsman.store.redis.endpoint import RedisEndpoint
-from roundsman.store.redis.wire import Address, Command, Wire, Wires, pairs
+from roundsman.store.redis.sockets import Address, Command, Socket, SocketPool, pairs
 
 FRESH_S = 0.5
-PATIENCE_S = 1
-"""One that is slower gives way to the next."""
+TIMEOUT_S = 1
+"""A Sentinel or node that takes longer is skipped."""
 
-_whom_to_ask: dict[tuple[Address, ...], list[Address]] = {}
-"""For the hosts of each URL. It outlives connections, since those hosts may be the ones to fail."""
+_known_addresses: dict[tuple[Address, ...], list[Address]] = {}
+"""The servers found from each URL's hosts. It outlives connections, since those hosts may fail."""
 
 
-class Layout(NamedTuple):
+class Topology(NamedTuple):
+    """A primary and its replicas."""
+
     primary: Address
     successors: int
     """How many replicas could be promoted now."""
     has_replicas: bool
-    """Those that are down count too."""
+    """Whether it has any, counting those that are down."""
     doubt: str | None = None
     """Why this may be out of date, if it may."""
 
 
-class Finder(ABC):
+class Discovery(ABC):
+    """Looks up the primary, and caches the answer briefly."""
+
     def __init__(
-        self, kind: type[Wire], options: dict[str, Any], named: tuple[Address, ...]
+        self, kind: type[Socket], options: dict[str, Any], named: tuple[Address, ...]
     ) -> None:
-        timeouts = {"socket_timeout": PATIENCE_S, "socket_connect_timeout": PATIENCE_S}
-        self._wires = Wires(kind, {**options, **timeouts}, PATIENCE_S)
+        timeouts = {"socket_timeout": TIMEOUT_S, "socket_connect_timeout": TIMEOUT_S}
+        self._pool = SocketPool(kind, {**options, **timeouts}, TIMEOUT_S)
         self._named = named
-        self._layout: Layout | None = None
+        self._topology: Topology | None = None
         self._asked_at = self._ask_again_at = -float("inf")
 
     async def primary(self) -> Address:
-        """The last answer will do while nobody answers, and is kept longer if they are slow."""
-        if self._layout is None:
-            return (await self.layout()).primary
+        """The primary's address. If the lookup fails or is slow, the last answer is used."""
+        if self._topology is None:
+            return (await self.topology()).primary
         if time.monotonic() > self._ask_again_at:
-            self._ask_again_at = time.monotonic() + PATIENCE_S  # one caller asks for all
+            self._ask_again_at = time.monotonic() + TIMEOUT_S  # one caller asks for all
             try:
-                return (await self.layout()).primary
+                return (await self.topology()).primary
             except redis.RedisError:
                 pass
-        return self._layout.primary
+        return self._topology.primary
 
-    async def layout(self) -> Layout:
+    async def topology(self) -> Topology:
         began = time.monotonic()
-        if self._layout and not self._layout.doubt and began - self._asked_at < FRESH_S:
-            return self._layout
+        if self._topology and not self._topology.doubt and began - self._asked_at < FRESH_S:
+            return self._topology
         try:
-            self._layout = layout = await self._look()
+            self._topology = topology = await self._query()
             self._asked_at = began
-            return layout
+            return topology
         finally:
             now = time.monotonic()
-            self._ask_again_at = now + max(FRESH_S, 5 * (now - began - PATIENCE_S))
+            self._ask_again_at = now + max(FRESH_S, 5 * (now - began - TIMEOUT_S))
 
-    def suspect(self) -> None:
+    def invalidate(self) -> None:
         """Ask again next time."""
         self._asked_at = self._ask_again_at = -float("inf")
 
     def close(self) -> None:
-        self._wires.close()
+        self._pool.close()
 
     @property
-    def _places(self) -> list[Address]:
-        return _whom_to_ask.get(self._named) or [*self._named]
+    def _addresses(self) -> list[Address]:
+        return _known_addresses.get(self._named) or [*self._named]
 
-    @_places.setter
-    def _places(self, places: list[Address]) -> None:
-        _whom_to_ask[self._named] = places
+    @_addresses.setter
+    def _addresses(self, addresses: list[Address]) -> None:
+        _known_addresses[self._named] = addresses
 
-    async def _ask(self, place: Address, *commands: Command) -> list[Any]:
+    async def _request(self, address: Address, *commands: Command) -> list[Any]:
         try:
             try:
-                return await self._ask_once(place, commands)
-            except redis.ConnectionError:  # the wire may have died while it was idle
-                self._wires.hang_up(place)
-                return await self._ask_once(place, commands)
+                return await self._request_once(address, commands)
+            except redis.ConnectionError:  # the socket may have died while it was idle
+                self._pool.close_idle(address)
+                return await self._request_once(address, commands)
         except redis.RedisError:
-            self._places = sorted(self._places, key=lambda each: each == place)
+            self._addresses = sorted(self._addresses, key=lambda each: each == address)
             raise
 
-    async def _ask_once(self, place: Address, commands: tuple[Command, ...]) -> list[Any]:
-        wire = await self._wires.take(place)
+    async def _request_once(self, address: Address, commands: tuple[Command, ...]) -> list[Any]:
+        socket = await self._pool.take(address)
         try:
-            replies = await wire.ask(*commands)
+            replies = await socket.request(*commands)
         except BaseException:
-            wire.close()
+            socket.close()
             raise
-        self._wires.put_back(wire)
+        self._pool.put_back(socket)
         for reply in replies:
             if isinstance(reply, Exception):
                 raise reply
         return replies
 
     @abstractmethod
-    async def _look(self) -> Layout: ...
+    async def _query(self) -> Topology: ...
 
 
-class SentinelFinder(Finder):
+class SentinelDiscovery(Discovery):
     """Asks a majority, since a Sentinel that is cut off with the old primary still names it."""
 
-    def __init__(self, kind: type[Wire], endpoint: RedisEndpoint) -> None:
+    def __init__(self, kind: type[Socket], endpoint: RedisEndpoint) -> None:
         super().__init__(kind, {**endpoint.sentinel_login, **endpoint.tls}, endpoint.sentinels)
         self._service = str(endpoint.service)
 
-    async def _look(self) -> Layout:
-        views, trouble, majority = [], "", len(self._places) // 2 + 1
+    async def _query(self) -> Topology:
+        views, problem, majority = [], "", len(self._addresses) // 2 + 1
         questions = [("SENTINEL", about, self._service) for about in ("MASTER", "REPLICAS")]
-        for place in self._places:
+        for address in self._addresses:
             try:
-                primary, replicas = await self._ask(place, *questions)
+                primary, replicas = await self._request(address, *questions)
                 views.append((pairs(primary), [pairs(replica) for replica in replicas]))
             except redis.RedisError as error:
-                trouble = str(error)
+                problem = str(error)
             if len(views) == majority:
                 break
         if not views:
             raise redis.ConnectionError(
-                f"No Sentinel names a primary of {self._service}: {trouble}"
+                f"No Sentinel names a primary of {self._service}: {problem}"
             )
         newest = max((primary for primary, _ in views), key=lambda it: int(it["config-epoch"]))
         known = [[each for each in replicas if each["port"] != "0"] for _, replicas in views]
-        doubt = f"only {len(views)} of the {len(self._places)} Sentinels in the URL answer"
-        return Layout(
+        doubt = f"only {len(views)} of the {len(self._addresses)} Sentinels in the URL answer"
+        return Topology(
             (newest["ip"], int(newest["port"])),
             successors=max(sum(map(_can_be_promoted, replicas)) for replicas in known),
             has_replicas=any(known),
@@ -138,10 +142,10 @@ class SentinelFinder(Finder):
         )
 
 
-class ClusterFinder(Finder):
-    """Its layout is that of one key's slot."""
+class ClusterDiscovery(Discovery):
+    """Asks a cluster's nodes for the primary of one key's slot."""
 
-    def __init__(self, kind: type[Wire], endpoint: RedisEndpoint, key: str) -> None:
+    def __init__(self, kind: type[Socket], endpoint: RedisEndpoint, key: str) -> None:
         super().__init__(kind, endpoint.server_options, endpoint.nodes)
         self._slot = key_slot(key.encode())
         self._primaries: list[tuple[range, Address]] = []
@@ -155,43 +159,46 @@ class ClusterFinder(Finder):
         raise redis.ConnectionError(f"Slot {slot} of the cluster is not assigned.")
 
     async def any_node(self) -> Address:
-        """One that has just answered."""
-        await self.layout()
-        return self._places[0]
+        """A node that has just answered."""
+        await self.topology()
+        return self._addresses[0]
 
-    def suspect(self) -> None:
-        super().suspect()
-        self._places = [*self._places[1:], self._places[0]]  # the last one asked may be behind
+    def invalidate(self) -> None:
+        super().invalidate()
+        self._addresses = [
+            *self._addresses[1:],
+            self._addresses[0],
+        ]  # the last one asked may be behind
 
-    async def _look(self) -> Layout:
-        trouble = ""
-        for place in self._places:
+    async def _query(self) -> Topology:
+        problem = ""
+        for address in self._addresses:
             try:
-                (ranges,) = await self._ask(place, ("CLUSTER", "SLOTS"))
+                (ranges,) = await self._request(address, ("CLUSTER", "SLOTS"))
             except redis.exceptions.NoPermissionError:
                 raise
             except redis.RedisError as error:
-                trouble = str(error)
+                problem = str(error)
                 continue
             # A node leaves out a host that is the one by which it was reached.
-            shards = [[(node[0] or place[0], node[1]) for node in each[2:]] for each in ranges]
+            shards = [[(node[0] or address[0], node[1]) for node in each[2:]] for each in ranges]
             nodes = [node for shard in shards for node in shard]
-            current = [each for each in self._places if each in nodes or each in self._named]
-            self._places = list(dict.fromkeys([place, *current, *nodes]))
+            current = [each for each in self._addresses if each in nodes or each in self._named]
+            self._addresses = list(dict.fromkeys([address, *current, *nodes]))
             spans = [range(first, last + 1) for first, last, *_ in ranges]
             self._primaries = [(span, shard[0]) for span, shard in zip(spans, shards, strict=True)]
             for span, (primary, *replicas) in zip(spans, shards, strict=True):
                 if self._slot in span:
-                    return Layout(primary, len(replicas), bool(replicas))
-            trouble = "it is not assigned"
-        raise redis.ConnectionError(f"No node names a primary of slot {self._slot}: {trouble}")
+                    return Topology(primary, len(replicas), bool(replicas))
+            problem = "it is not assigned"
+        raise redis.ConnectionError(f"No node names a primary of slot {self._slot}: {problem}")
 
 
-def finder_for(kind: type[Wire], endpoint: RedisEndpoint, key: str) -> Finder | None:
-    """None if the URL is the primary's own."""
+def discovery_for(kind: type[Socket], endpoint: RedisEndpoint, key: str) -> Discovery | None:
+    """The discovery that a URL needs, or None if it names the primary itself."""
     if endpoint.service:
-        return SentinelFinder(kind, endpoint)
-    return ClusterFinder(kind, endpoint, key) if endpoint.nodes else None
+        return SentinelDiscovery(kind, endpoint)
+    return ClusterDiscovery(kind, endpoint, key) if endpoint.nodes else None
 
 
 def _can_be_promoted(replica: dict[str, str]) -> bool:

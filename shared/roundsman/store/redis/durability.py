@@ -1,4 +1,4 @@
-"""When a write counts: once it would survive both the loss of the Redis process and a failover.
+"""Confirms that a write is durable: that it would survive a crash of Redis, and a failover.
 
 Redis replies before either is so. After the reply, and on the same connection, the server is
 asked about its append-only file and its replicas, and the write is confirmed or it is not.
@@ -13,12 +13,12 @@ import redis
 
 from roundsman.core.errors import StoreUnavailable
 from roundsman.store.keys import key
-from roundsman.store.redis.discovery import Finder, Layout
-from roundsman.store.redis.wire import Wire, pairs
+from roundsman.store.redis.discovery import Discovery, Topology
+from roundsman.store.redis.sockets import Socket, pairs
 
 Info = dict[str, str]
 
-PATIENCE_S = 5
+TIMEOUT_S = 5
 POLL_S = 0.01
 REPLICA_WAIT_MS = 500
 MAX_LAG_S = 2
@@ -51,7 +51,7 @@ return redis.call('HSET', KEYS[1], ARGV[1] .. ':' .. ARGV[2], ARGV[3])"""
 
 @dataclass(frozen=True)
 class DurabilitySettings:
-    """The settings that say when a fleet's write counts."""
+    """The settings that say when a write is durable enough."""
 
     prefix: str = "roundsman"
     assume_durable: bool = False
@@ -62,40 +62,42 @@ class NotDurable(StoreUnavailable):
     """Redis took a write, but could still lose it. Sending it again is safe."""
 
 
-class Confirmer:
-    def __init__(self, terms: DurabilitySettings, key_prefix: str, finder: Finder | None) -> None:
-        self._terms, self._finder = terms, finder
+class DurabilityCheck:
+    def __init__(
+        self, durability: DurabilitySettings, key_prefix: str, discovery: Discovery | None
+    ) -> None:
+        self._settings, self._discovery = durability, discovery
         # It is in the store, so that a new process knows of a replica that has left.
         self._history_key = key(key_prefix, "replicas_seen")
         self._file_was_off = False
 
-    async def confirm(self, wire: Wire) -> None:
-        """Return once all that was sent on this wire counts, or raise `NotDurable`."""
-        if self._terms.assume_durable and self._terms.replicas == 0 and not self._finder:
+    async def confirm(self, socket: Socket) -> None:
+        """Return once all that was sent on this socket is durable, or raise `NotDurable`."""
+        if self._settings.assume_durable and self._settings.replicas == 0 and not self._discovery:
             return
-        deadline = time.monotonic() + PATIENCE_S
-        info, history = first, _ = await self._look(wire)
-        while trouble := self._file_trouble(first, info):
+        deadline = time.monotonic() + TIMEOUT_S
+        info, history = first, _ = await self._query(socket)
+        while problem := self._file_problem(first, info):
             if time.monotonic() > deadline:
-                raise NotDurable(trouble)
-            await wire.pause(POLL_S)
-            info, history = await self._look(wire)
-        while trouble := await self._replica_trouble(wire, info, history):
+                raise NotDurable(problem)
+            await socket.pause(POLL_S)
+            info, history = await self._query(socket)
+        while problem := await self._replica_problem(socket, info, history):
             if time.monotonic() > deadline:
-                raise NotDurable(trouble)
-            info, history = await self._look(wire)
+                raise NotDurable(problem)
+            info, history = await self._query(socket)
 
-    async def _look(self, wire: Wire) -> tuple[Info, dict[str, str]]:
-        text, history = await wire.ask(
+    async def _query(self, socket: Socket) -> tuple[Info, dict[str, str]]:
+        text, history = await socket.request(
             ("INFO", "server", "persistence", "replication"), ("HGETALL", self._history_key)
         )
         if isinstance(text, Exception) and not is_denial(text):
             raise text
         return parse_info(text if isinstance(text, str) else ""), pairs(_checked(history))
 
-    def _file_trouble(self, first: Info, info: Info) -> str | None:
+    def _file_problem(self, first: Info, info: Info) -> str | None:
         """Why the write is not in the append-only file yet. Raises if waiting would not help."""
-        if self._terms.assume_durable:
+        if self._settings.assume_durable:
             return None
         if refusal := file_refusal(info):
             self._file_was_off = True
@@ -114,20 +116,24 @@ class Confirmer:
             return "Redis has not written to its append-only file: its disk is too slow."
         return None
 
-    async def _replica_trouble(self, wire: Wire, info: Info, history: dict[str, str]) -> str | None:
-        layout = await self._finder.layout() if self._finder else None
-        if info.get("role", "master") != "master" or (layout and layout.primary != wire.address):
+    async def _replica_problem(
+        self, socket: Socket, info: Info, history: dict[str, str]
+    ) -> str | None:
+        topology = await self._discovery.topology() if self._discovery else None
+        if info.get("role", "master") != "master" or (
+            topology and topology.primary != socket.address
+        ):
             raise redis.ConnectionError("It is no longer the primary.")
-        if layout and layout.doubt:
-            await wire.pause(REPLICA_WAIT_MS / 1000)
-            return f"Redis may have been replaced as the primary: {layout.doubt}."
-        wanted = self._terms.replicas
+        if topology and topology.doubt:
+            await socket.pause(REPLICA_WAIT_MS / 1000)
+            return f"Redis may have been replaced as the primary: {topology.doubt}."
+        wanted = self._settings.replicas
         if wanted is None:
-            wanted = replicas_needed(info, history, layout)
+            wanted = replicas_needed(info, history, topology)
         if not wanted:
             return None
         seen = (info.get("run_id", ""), max(1, _in_step(info)), _seconds(info))
-        noted, confirmed = await wire.ask(
+        noted, confirmed = await socket.request(
             ("EVAL", _NOTE_REPLICAS, 1, self._history_key, *seen), ("WAIT", wanted, REPLICA_WAIT_MS)
         )
         _checked(noted)
@@ -157,7 +163,7 @@ def is_denial(reply: object) -> bool:
 
 
 def file_refusal(info: Info) -> str | None:
-    """What in the server's setup keeps a write from outliving its process."""
+    """Why the server's configuration would lose writes in a crash, if it would."""
     if info.get("aof_enabled") == "0":
         return APPENDONLY_OFF
     is_reported = info.get("aof_enabled") == "1" and all(fact in info for fact in _FILE_FACTS)
@@ -171,25 +177,25 @@ def file_failure(info: Info) -> str | None:
 
 
 def is_first_file(info: Info) -> bool:
-    """Redis reports appendonly as on from the moment it is set, before there is any file."""
+    """Whether Redis is still writing its first file. It reports appendonly as on meanwhile."""
     return is_rewriting(info) and info.get("aof_base_size", "0") == "0"
 
 
 def replica_lags(info: Info) -> list[int]:
-    """Of the replicas that are online, in seconds. A backup by redis-cli has no port."""
+    """Each online replica's lag in seconds. A backup by redis-cli has no port, and is skipped."""
     lines = (info.get(f"slave{n}", "") for n in range(int(info.get("connected_slaves", 0))))
     found = filter(None, map(_REPLICA.search, lines))
     return [int(replica["lag"]) for replica in found if replica["port"] != "0"]
 
 
-def replicas_needed(info: Info, history: dict[str, str], layout: Layout | None) -> int:
-    """All that could be promoted: one that lacks a write may be the very one that was."""
+def replicas_needed(info: Info, history: dict[str, str], topology: Topology | None) -> int:
+    """How many replicas must confirm a write: all that a failover could promote."""
     server = f"{info.get('run_id', '')}:"
     had = {int(k.removeprefix(server)): int(v) for k, v in history.items() if k.startswith(server)}
     online = len(replica_lags(info))
-    if layout:
-        at_least_one = bool(had or online or layout.has_replicas)
-        return max(layout.successors, _in_step(info), int(at_least_one))
+    if topology:
+        at_least_one = bool(had or online or topology.has_replicas)
+        return max(topology.successors, _in_step(info), int(at_least_one))
     lately = [count for count, at in had.items() if _seconds(info) - at <= REMEMBER_REPLICA_S]
     return max(online, int(bool(had)), *lately)
 

@@ -1,4 +1,4 @@
-"""What a Redis URL means: one server, the primary that some Sentinels name, or a cluster."""
+"""Parses a Redis URL, which names one server, a primary behind Sentinels, or a cluster."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,23 +30,27 @@ _POOL_OPTIONS = ("max_connections", "timeout")
 
 @dataclass(frozen=True)
 class RedisEndpoint:
+    """A parsed Redis URL."""
+
     url: str = field(repr=False)
     options: dict[str, Any] = field(repr=False)
-    """redis-py's own, for the server."""
+    """redis-py's options for the server."""
     tls: dict[str, Any] = field(repr=False)
     """Empty without TLS."""
     service: str | None = None
     sentinels: tuple[tuple[str, int], ...] = ()
     sentinel_login: dict[str, str] = field(default_factory=dict, repr=False)
     nodes: tuple[tuple[str, int], ...] = ()
-    """Some of a cluster's."""
+    """The cluster nodes that the URL names."""
 
     @classmethod
     def parse(cls, url: str) -> Self:
         kind = _kind(url)
         try:
             parts = urlsplit(url)
-            service, places, parts = _split_off_hosts(parts, kind) if kind else (None, (), parts)
+            service, hosts_and_ports, parts = (
+                _split_off_hosts(parts, kind) if kind else (None, (), parts)
+            )
             options = parse_url(parts.geturl() if kind else url)  # type: ignore[no-untyped-call]
             if parts.scheme != "unix":
                 int(parts.path.strip("/") or 0)  # redis-py takes a mistyped database for 0
@@ -61,21 +65,21 @@ class RedisEndpoint:
         tls = tls_options(parts.scheme == "rediss", _take(options, "ssl_"))
         login = {k.removeprefix("sentinel_"): v for k, v in _take(options, "sentinel_").items()}
         if service:
-            return cls(url, options, tls, service, places, login)
-        return cls(url, options, tls, nodes=places)
+            return cls(url, options, tls, service, hosts_and_ports, login)
+        return cls(url, options, tls, nodes=hosts_and_ports)
 
     @property
     def server_options(self) -> dict[str, Any]:
-        """For one connection to a server."""
+        """The options for one connection to a server."""
         options = {k: v for k, v in self.options.items() if k not in _POOL_OPTIONS}
         return {**options, **self.tls}
 
     @property
     def sentinel_options(self) -> dict[str, Any]:
-        """For the connections to the Sentinels. One that is slow gives way to the next."""
+        """The options for connections to Sentinels. Time-outs are short, to try the next soon."""
         tls = {"ssl": True, **self.tls} if self.tls else {}
-        patience = {"socket_timeout": 1, "socket_connect_timeout": 1, "max_connections": 10_000}
-        return {**self.sentinel_login, **tls, **patience, "protocol": 2}
+        timeouts = {"socket_timeout": 1, "socket_connect_timeout": 1, "max_connections": 10_000}
+        return {**self.sentinel_login, **tls, **timeouts, "protocol": 2}
 
 
 def is_cluster(url: str) -> bool:
@@ -83,12 +87,12 @@ def is_cluster(url: str) -> bool:
 
 
 def hash_tag(prefix: str) -> str:
-    """A cluster keeps all the keys that begin with this in one slot, as scripts need."""
+    """The key prefix on a cluster. It puts all of a fleet's keys in one slot, as scripts need."""
     return f"{{{prefix}}}"
 
 
 def cluster_advice(url: str) -> str:
-    """For a URL that names a node of a cluster as if it stood alone."""
+    """The error for a URL that names a cluster's node as if it were a single server."""
     scheme = "rediss" if url.startswith("rediss") else "redis"
     login = "USER:PASSWORD@" if "@" in urlsplit(url).netloc else ""
     return (
@@ -131,10 +135,10 @@ def _split_off_hosts(
     service, database, port = "", parts.path.removeprefix("/"), REDIS_PORT
     if kind == "sentinel":
         (service, _, database), port = database.partition("/"), SENTINEL_PORT
-    places = [urlsplit(f"//{host}") for host in hosts.split(",")]
-    if not (service or kind == "cluster") or not all(place.hostname for place in places):
+    hosts_and_ports = [urlsplit(f"//{host}") for host in hosts.split(",")]
+    if not (service or kind == "cluster") or not all(each.hostname for each in hosts_and_ports):
         raise ValueError
-    addresses = tuple((str(place.hostname), place.port or port) for place in places)
+    addresses = tuple((str(each.hostname), each.port or port) for each in hosts_and_ports)
     scheme = parts.scheme.partition("+")[0]
     rest = parts._replace(scheme=scheme, netloc=f"{login}@", path=f"/{database}")
     return unquote(service) or None, addresses, rest

@@ -10,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, TypeAdapter, model_
 
 from roundsman.core.values import FORMAT
 from roundsman.store.keys import lua_table
-from roundsman.store.redis.wire import pairs
+from roundsman.store.redis.sockets import pairs
 
 T = TypeVar("T")
 

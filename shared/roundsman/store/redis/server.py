@@ -1,4 +1,4 @@
-"""What the Redis server says of itself, and whether the promises can hold on it."""
+"""Reads Redis's INFO and CONFIG, and refuses a server that could lose runs."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -26,14 +26,14 @@ class Server:
     db: Database
 
     async def check(self) -> None:
-        """Refuse a server on which the promises cannot hold, as a process starts."""
+        """Raise `SetupError` if the server could lose runs. Processes call it as they start."""
         try:
             await self._checked_info()
         except Rejected as refusal:
             raise SetupError(refusal.message) from None
 
     async def check_for_submit(self) -> StoreMemory:
-        """The same check before a job is stored, which raises `Rejected`."""
+        """Raise `Rejected` if the server could lose a job, or else return its memory use."""
         info = await self._checked_info()
         if self.db.checks_durability:
             if failure := durability.file_failure(info):
@@ -67,7 +67,7 @@ class Server:
         return (await self._after_any_rewrite())["aof_last_bgrewrite_status"] == "ok"
 
     async def _if_allowed(self, *command: str) -> Any:
-        """None if the command is denied or removed, as on hosted servers."""
+        """The command's reply, or None if it is denied or removed, as on hosted servers."""
         try:
             return await self.db.call(*command) if self.db.real_server else None
         except CommandDenied:
@@ -87,7 +87,7 @@ class Server:
         return info
 
     async def _await_first_file(self, info: Info) -> None:
-        for _ in range(round(durability.PATIENCE_S / POLL_S)):
+        for _ in range(round(durability.TIMEOUT_S / POLL_S)):
             if not durability.is_first_file(info):
                 return
             await self.db.connection.pause(POLL_S)

@@ -61,7 +61,7 @@ class Retention:
         await self.db.run("retention/unarchive", NoneType, *payloads, runs=[r.args for r in runs])
 
     async def import_snapshot(self, snapshot: Snapshot) -> None:
-        """Take in a tree from another store. Its live runs go on."""
+        """Import a tree from another store. Its live runs go on."""
         times, payloads = (snapshot.taken_at_ms, self.db.clock.now_ms()), []
         runs = [NewRun(copy.resumable(*times, snapshot.source_went_on)) for copy in snapshot.runs]
         for run in runs:

@@ -6,7 +6,7 @@ from roundsman.core.state.run import Run
 from roundsman.core.views.snapshot import IdempotencyKey, LogLine, RunCopy, Snapshot
 from roundsman.store.formats import parse
 from roundsman.store.header import RunHeader
-from roundsman.store.redis.wire import pairs
+from roundsman.store.redis.sockets import pairs
 from roundsman.store.runs import LogItem
 from roundsman.store.runs.journal import MAX_RACES, read_run
 from roundsman.store.store import Store
@@ -30,13 +30,13 @@ async def take_snapshot(store: Store, run_id: str) -> Snapshot:
 
 
 async def export_snapshot(store: Store, run_id: str) -> Snapshot:
-    """A snapshot for a person. Unlike a worker's, nothing updates it before the next write."""
+    """A snapshot to export. It says whether workers are live, since the run may then move on."""
     snapshot, stats = await take_snapshot(store, run_id), await store.fleet.stats()
     return snapshot.model_copy(update={"source_went_on": bool(stats.workers)})
 
 
 async def runs_below(store: Store, run: Run) -> dict[str, Run]:
-    """Every run that worked for this one. For the rounds that a fork kept, its source's."""
+    """Every descendant of a run, including its source's for the rounds that a fork copied."""
     found = {}
     for child_id in (action.child_id for action in run.ledger.actions if action.delegated):
         if await store.runs.headers([child_id]):

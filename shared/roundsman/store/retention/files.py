@@ -34,7 +34,7 @@ def decode(data: bytes) -> Snapshot:
         snapshot = Snapshot.model_validate(storable(document, depth=-16))
     except (ValueError, TypeError, OverflowError, RecursionError) as error:
         why = in_one_line(error) if isinstance(error, ValidationError) else error
-        raise Rejected("invalid_snapshot", f"That is no snapshot of a run: {why}.") from None
+        raise Rejected("invalid_snapshot", f"That is not a snapshot of a run: {why}.") from None
     snapshot.check()
     return snapshot
 
@@ -48,9 +48,9 @@ def load(path: Path) -> Snapshot:
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    """A reader, or a crash, finds the old file or the new one. Only its owner may read it."""
+    """Replace a file in one step, durably. Only its owner may read it."""
     if path.exists() and not path.is_file():  # a rename would replace a pipe or a device
-        raise OSError(errno.EINVAL, "It is no plain file", str(path))
+        raise OSError(errno.EINVAL, "It is not a regular file", str(path))
     try:
         descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     except OSError as error:
@@ -91,7 +91,7 @@ class SnapshotFolder:
             yield self.path / f"{run_id}.json"
 
     def drop(self, run_ids: Collection[str]) -> None:
-        """Also what a worker is just writing, and the drafts of one that was killed."""
+        """Delete the runs' files, including those being written or left by a killed worker."""
         for run_id in run_ids:
             # A lock that another user made would shut the workers out.
             with self.locked(run_id) if self._lock_of(run_id).exists() else nullcontext():
@@ -106,7 +106,7 @@ class SnapshotFolder:
 
 @dataclass(frozen=True)
 class Archive:
-    """A folder for each run. A file's name is its version, so a slow writer spoils nothing."""
+    """The archive: a folder for each run, and a file for each version, so writers never clash."""
 
     url: str
     prefix: str

@@ -19,7 +19,7 @@ class Recovered:
 
 
 async def hold_restored_runs(store: Store) -> Recovered:
-    """From here on, each write of these runs needs approval. It is safe to do this twice."""
+    """Stop every live run, so that each of its writes needs approval. It is safe to repeat."""
     if workers := (await store.fleet.stats()).workers:
         message = f"Stop every worker first. {workers[0].worker} has a live heartbeat."
         raise Rejected("workers_live", message)
@@ -32,7 +32,7 @@ async def hold_restored_runs(store: Store) -> Recovered:
 
 
 async def hold_run(store: Store, run_id: str) -> bool:
-    """Return whether the run was live."""
+    """Hold one run, and return whether it was live."""
     for _ in range(MAX_RACES):
         await store.schedule.revoke(run_id)
         journal = await Journal.open(store, run_id)

@@ -27,7 +27,7 @@ from roundsman.store.redis.connection import MAX_BLOCK_S
 from roundsman.store.redis.database import Database
 from roundsman.store.redis.scripts import Reply
 from roundsman.store.redis.server import Server
-from roundsman.store.redis.wire import pairs
+from roundsman.store.redis.sockets import pairs
 from roundsman.store.retention import Retention
 
 PAGE = 200

@@ -12,7 +12,7 @@ from roundsman.store.header import RunHeader
 from roundsman.store.keys import scope_of
 from roundsman.store.redis.database import Database
 from roundsman.store.redis.scripts import Reply
-from roundsman.store.redis.wire import pairs
+from roundsman.store.redis.sockets import pairs
 
 EVERY_TENANT = "*"
 MAX_CAP = 10**9

@@ -11,7 +11,7 @@ from roundsman.core.values import Data
 from roundsman.core.views.metrics import Series
 from roundsman.store.keys import SERIES_SEPARATOR, scope_of
 from roundsman.store.redis.database import Database
-from roundsman.store.redis.wire import pairs
+from roundsman.store.redis.sockets import pairs
 from roundsman.store.runs import PAGE
 
 MONTH = re.compile(r"[0-9]{4}-(0[1-9]|1[0-2])")

@@ -7,7 +7,7 @@ from roundsman.core.values import FORMAT, Data
 from roundsman.store.formats import dump, parse
 from roundsman.store.keys import scope_of
 from roundsman.store.redis.database import Database
-from roundsman.store.redis.wire import pairs
+from roundsman.store.redis.sockets import pairs
 
 
 class Note(Data):

@@ -1,4 +1,4 @@
-"""Checks a job, or a reviewer's edit, before anything of it is stored."""
+"""Checks a job, a message or a reviewer's edit before any of it is stored."""
 
 from collections.abc import Iterator, Mapping
 
@@ -14,7 +14,7 @@ from roundsman.core.values import Json, as_text, encodable, one_line, size_bytes
 from roundsman.runtime.scrubbing import MASK, Scrubber, keys_in
 from roundsman.runtime.tracing import traceparent
 
-WITH_A_MESSAGE = 1.25
+PROMPT_AND_MESSAGE_SHARE = 1.25
 """A prompt and a message together may take this much of the room for a prompt."""
 
 
@@ -74,8 +74,8 @@ def checked_text(text: object, label: str, manifest: Manifest | None, limits: Li
     return text
 
 
-def pinned_chars(job: JobSubmitted) -> int:
-    """What every request of the run must hold."""
+def prompt_chars(job: JobSubmitted) -> int:
+    """The size of the prompt and attachments, which are in every request of the run."""
     in_files = sum(file.token_estimate for file in job.attachments) * FIRST_CHARS_PER_TOKEN
     return len(job.prompt) + int(in_files)
 
@@ -86,7 +86,7 @@ def checked_message(
     """A person's message, whether it is sent to a run or given with a resolution."""
     text = checked_text(text, "message", manifest, manifest.limits if manifest else Limits())
     if manifest and manifest.max_prompt_chars:
-        room = int(manifest.max_prompt_chars * WITH_A_MESSAGE) - pinned_chars(job)
+        room = int(manifest.max_prompt_chars * PROMPT_AND_MESSAGE_SHARE) - prompt_chars(job)
         if len(text) > room:
             why = f"Beside the prompt, the model's window has room for {max(0, room)} characters."
             raise Rejected("prompt_too_long", why)
@@ -102,14 +102,14 @@ def check_room(chars: int, label: str, manifest: Manifest | None) -> None:
         raise Rejected("prompt_too_long", message)
 
 
-def scrubbed(said: Json, scrubber: Scrubber, manifest: Manifest | None) -> Json:
-    """People's words, without this process's secrets or the agent's keys.
+def scrubbed(written: Json, scrubber: Scrubber, manifest: Manifest | None) -> Json:
+    """What a person wrote, with this process's secrets and the agent's API keys masked.
 
-    A decision's `arguments` go to a tool, which a mask would mislead, so those are refused instead.
+    A decision's `arguments` go to a tool and must not change, so a secret in them is refused.
     """
-    keys = keys_in(as_text(said), manifest.key_digests) if manifest else []
-    masked = scrubber.knowing(keys).json(said)
-    if isinstance(said, dict) and masked.get("arguments") != said.get("arguments"):
+    keys = keys_in(as_text(written), manifest.key_digests) if manifest else []
+    masked = scrubber.knowing(keys).json(written)
+    if isinstance(written, dict) and masked.get("arguments") != written.get("arguments"):
         message = "The edit holds a secret, and an edit is stored as it is: take the secret out."
         raise Rejected("invalid_arguments", message)
     return masked

@@ -35,17 +35,17 @@ def pairs(flat: Sequence[str]) -> dict[str, str]:
     return dict(zip(flat[::2], flat[1::2], strict=True))
 
 
-class Wire(ABC):
-    """After any exception it must be closed. An error that Redis replies with is returned."""
+class Socket(ABC):
+    """A socket to Redis. Close it after any exception. An error reply is returned, not raised."""
 
-    def __init__(self, address: Address | None, options: dict[str, Any], patience_s: float) -> None:
+    def __init__(self, address: Address | None, options: dict[str, Any], timeout_s: float) -> None:
         self.address = address
-        self.on_silence: Callable[[Wire], Awaitable[None]] | None = None
+        self.on_silence: Callable[[Socket], Awaitable[None]] | None = None
         """Called after each second in which nothing moved. It may raise, to give up early."""
         self._options = {**options, "protocol": 2}
         if address:
             self._options.update(host=address[0], port=address[1])
-        self._patience_s = patience_s
+        self._timeout_s = timeout_s
         self._grace_s = 0.0
         self._replies = hiredis.Reader(
             protocolError=redis.ConnectionError,
@@ -54,7 +54,7 @@ class Wire(ABC):
             notEnoughData=_INCOMPLETE,
         )
 
-    async def ask(self, *commands: Command) -> list[Any]:
+    async def request(self, *commands: Command) -> list[Any]:
         await self.send(pack(*commands))
         return [await self.read() for _ in commands]
 
@@ -63,7 +63,7 @@ class Wire(ABC):
         self._grace_s = min(len(data), MAX_BUFFERED_BYTES) // SLOWEST_BYTES_PER_S
         rest = memoryview(data)
         while rest:
-            rest = rest[await self._patiently(self._write, rest[:CHUNK_BYTES]) :]
+            rest = rest[await self._until_silent(self._write, rest[:CHUNK_BYTES]) :]
 
     async def read(self, on_slow: Callable[[], None] | None = None) -> Any:
         """The next reply. `on_slow` is called once if it has begun to arrive, and takes long."""
@@ -72,13 +72,13 @@ class Wire(ABC):
             if on_slow and began and time.monotonic() - began > SLOW_REPLY_S:
                 on_slow()
                 on_slow = None
-            if not (data := await self._patiently(self._read)):
+            if not (data := await self._until_silent(self._read)):
                 raise redis.ConnectionError("Connection closed by server.")
             self._replies.feed(data)
             began = began or time.monotonic()
         return reply
 
-    async def _patiently(self, step: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
+    async def _until_silent(self, step: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
         # Ticks are counted, and not time, so that a pause of this process is not blamed on Redis.
         silent_s = 0
         while True:
@@ -88,7 +88,7 @@ class Wire(ABC):
                 silent_s += TICK_S
             except OSError as error:
                 raise redis.ConnectionError(str(error)) from None
-            if silent_s >= self._patience_s + self._grace_s:
+            if silent_s >= self._timeout_s + self._grace_s:
                 raise redis.TimeoutError(f"Timeout: it was silent for {silent_s} s.")
             if self.on_silence:
                 await self.on_silence(self)
@@ -118,7 +118,7 @@ class Wire(ABC):
         """Return what has arrived, or raise `TimeoutError` after a tick."""
 
 
-class AsyncWire(Wire):
+class AsyncSocket(Socket):
     _reader: asyncio.StreamReader
     _writer: asyncio.StreamWriter
 
@@ -158,8 +158,8 @@ class AsyncWire(Wire):
             return await self._reader.read(4 * CHUNK_BYTES)
 
 
-class BlockingWire(Wire):
-    """Its coroutines block instead of suspending."""
+class BlockingSocket(Socket):
+    """A socket whose coroutines block instead of suspending."""
 
     async def open(self) -> None:
         self._connection = self._unopened(redis)
@@ -181,30 +181,30 @@ class BlockingWire(Wire):
         return bytes(self._socket.recv(CHUNK_BYTES))
 
 
-class Wires:
-    """Keeps open wires for their next use. Threads may share it."""
+class SocketPool:
+    """Keeps open sockets for their next use. Threads may share it."""
 
-    def __init__(self, kind: type[Wire], options: dict[str, Any], patience_s: float) -> None:
-        self._kind, self._options, self._patience_s = kind, options, patience_s
-        self._idle: dict[Address | None, list[Wire]] = {}
+    def __init__(self, kind: type[Socket], options: dict[str, Any], timeout_s: float) -> None:
+        self._kind, self._options, self._timeout_s = kind, options, timeout_s
+        self._idle: dict[Address | None, list[Socket]] = {}
         self._is_closed = False
 
-    async def take(self, address: Address | None) -> Wire:
+    async def take(self, address: Address | None) -> Socket:
         try:
             return self._idle[address].pop()
         except LookupError:
-            wire = self._kind(address, self._options, self._patience_s)
-        await wire.open()
-        return wire
+            socket = self._kind(address, self._options, self._timeout_s)
+        await socket.open()
+        return socket
 
-    def put_back(self, wire: Wire) -> None:
+    def put_back(self, socket: Socket) -> None:
         if self._is_closed:
-            wire.close()
+            socket.close()
         else:
-            self._idle.setdefault(wire.address, []).append(wire)
+            self._idle.setdefault(socket.address, []).append(socket)
 
-    def hang_up(self, address: Address | None) -> None:
-        """Close those that are idle: when one wire to a server has died, the rest have too."""
+    def close_idle(self, address: Address | None) -> None:
+        """Close the idle sockets to a server: when one has died, the rest have too."""
         idle = self._idle.pop(address, [])
         while idle:
             idle.pop().close()
@@ -212,4 +212,4 @@ class Wires:
     def close(self) -> None:
         self._is_closed = True
         for address in list(self._idle):
-            self.hang_up(address)
+            self.close_idle(address)
