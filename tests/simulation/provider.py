@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 
 from roundsman.core.log.transcript import Text, ToolCall, ToolResult, Turn, Usage
-from roundsman_worker.models.contract import ModelError, Reply
+from roundsman_worker.models.interface import ModelError, Reply
 from tests.simulation.agents import NEW_TOOL
 from tests.simulation.timeline import here
 from tests.simulation.world import SECRET

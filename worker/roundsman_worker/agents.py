@@ -23,7 +23,7 @@ from roundsman.store.store import Store
 from roundsman_worker.context.answers import AnswerForm
 from roundsman_worker.context.recall import recall
 from roundsman_worker.models import pricing
-from roundsman_worker.models.secrets import UNSTORED_OPTIONS, as_stored, secrets_of
+from roundsman_worker.models.config import UNSTORED_OPTIONS, as_stored, secrets_of
 from roundsman_worker.tools.loading import load_toolset
 from roundsman_worker.tools.results import describe
 from roundsman_worker.tools.toolset import Toolbox

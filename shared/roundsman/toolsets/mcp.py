@@ -23,14 +23,14 @@ from roundsman.runtime.credentials import Url
 from roundsman.toolsets.checks import CHECKED, Variable, path_as_text
 
 
-def _words(command: Any) -> Any:
+def _split_command(command: Any) -> Any:
     if isinstance(command, str):
         return shlex.split(command)
     words = [command] if isinstance(command, Path) else command
     return list(map(path_as_text, words)) if isinstance(words, list | tuple) else words
 
 
-_Command = Annotated[Sequence[str], Field(min_length=1), BeforeValidator(_words)]
+_Command = Annotated[Sequence[str], Field(min_length=1), BeforeValidator(_split_command)]
 _HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]
 _HeaderValue = Annotated[str, Field(pattern=r"^[!-~]([ -~]*[!-~])?$")]
 
@@ -78,7 +78,7 @@ class MCP:
     idle_s: PositiveFloat = 120
 
     @model_validator(mode="after")
-    def _is_coherent(self) -> Self:
+    def _check_options(self) -> Self:
         if (self.url is None) == (self.command is None):
             raise ValueError("pass either url= or command=")
         if self.url and (self.env or self.cwd or self.credential_env):
@@ -87,6 +87,6 @@ class MCP:
             raise ValueError("headers go with url=")
         if self.trust_hints and self.effect:
             raise ValueError("pass either effect= or trust_hints=")
-        if self.allow and (strays := sorted(self.rules.keys() - set(self.allow))):
-            raise ValueError(f"rules names {strays[0]}, which allow does not")
+        if self.allow and (unknown := sorted(self.rules.keys() - set(self.allow))):
+            raise ValueError(f"rules names {unknown[0]}, which allow does not")
         return self

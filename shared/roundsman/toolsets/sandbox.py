@@ -29,8 +29,10 @@ def _remote(url: str) -> str:
 
 
 def _branch(name: str) -> str:
-    odd_part = any(p in ("", "HEAD") or p[0] == "." or p.endswith(".lock") for p in name.split("/"))
-    if odd_part or ".." in name or name.endswith(".") or name.startswith(("-", "refs/")):
+    has_bad_part = any(
+        p in ("", "HEAD") or p[0] == "." or p.endswith(".lock") for p in name.split("/")
+    )
+    if has_bad_part or ".." in name or name.endswith(".") or name.startswith(("-", "refs/")):
         raise ValueError("that is not the name of a branch")
     return name
 

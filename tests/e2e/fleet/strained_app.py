@@ -12,7 +12,7 @@ from roundsman import Agent, Ask, Model, Price, Scripted, ToolContext, tool
 from roundsman_worker.process import service, watchdog
 from tests.support.fleet_app import block_the_loop, effect, follow_data, held_at, pay, world
 
-service.RECOVERY_S = service.EXIT_PATIENCE_S = 2
+service.RECOVERY_S = service.EXIT_GRACE_S = 2
 if most := int(os.environ.get("OPEN_FILES", 0)):
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 if seconds := os.environ.get("LOOP_DEAD_S"):

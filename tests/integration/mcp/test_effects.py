@@ -110,7 +110,7 @@ def test_a_connection_that_is_not_ready_in_time_leaves_no_doubt(fleet_of, site):
 @pytest.mark.parametrize("trouble", ["exit", "hang"])
 @pytest.mark.parametrize(("effect", "status"), [("read", "succeeded"), ("unsafe", "unknown")])
 def test_a_command_that_dies_or_hangs(play, plain, monkeypatch, trouble, effect, status):
-    monkeypatch.setattr("roundsman_worker.tools.mcp.stdio.GRACE_S", 0.1)
+    monkeypatch.setattr("roundsman_worker.tools.mcp.transports.GRACE_S", 0.1)
     declared = plain(effect=effect, timeout_s=1 if trouble == "hang" else 60, retries=5)
     (action,) = play([Call("plain_do", first=trouble)], declared).actions
     assert action.status == status

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from roundsman import MCP, Call, Deny, Limits, SetupError, tool
 from roundsman.store.redis.connection import finish
-from roundsman_worker.tools.mcp.catalogue import portable_name
+from roundsman_worker.tools.mcp.listing import portable_name
 from tests.integration.mcp.http_server import Raw, raising
 from tests.integration.mcp.plain_server import text
 from tests.support.processes import free_port

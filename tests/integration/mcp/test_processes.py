@@ -11,7 +11,7 @@ from roundsman import MCP, Call
 from roundsman.runtime.settings import Settings
 from roundsman.store.store import Store
 from roundsman_worker.tools.credentials import Credentials
-from roundsman_worker.tools.mcp.catalogue import read_pages
+from roundsman_worker.tools.mcp.listing import list_all_tools
 from roundsman_worker.tools.mcp.server import Server
 from tests.integration.mcp.credentials import ACME
 from tests.integration.mcp.plain_server import text
@@ -71,7 +71,9 @@ def test_more_tenants_than_connections_take_turns(site, server):
         store = Store.open(settings)
         shop = Server(MCP("s", url=site.url, max_connections=3), Credentials(store, settings), ())
         try:
-            return await asyncio.gather(*(shop.ask(t, read_pages, reach_s=60) for t in tenants))
+            return await asyncio.gather(
+                *(shop.ask(t, list_all_tools, connect_s=60) for t in tenants)
+            )
         finally:
             await shop.close()
             await store.close()

@@ -87,12 +87,12 @@ class Workers:
 
     async def token(self):
         store = Store.open(self.settings)
-        keyring = Credentials(store, self.settings)
+        credentials = Credentials(store, self.settings)
         try:
-            credential = await keyring.credential("acme", self.site.url)
+            credential = await credentials.credential("acme", self.site.url)
             return credential and credential.access_token
         finally:
-            await keyring.close()
+            await credentials.close()
             await store.close()
 
     def race(self, count, meanwhile):

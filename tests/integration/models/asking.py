@@ -3,7 +3,7 @@
 import pytest
 
 from roundsman.core.log.transcript import ToolDefinition, ToolResult, UserText
-from roundsman_worker.models.contract import ModelError, Request
+from roundsman_worker.models.interface import ModelError, Request
 
 QUESTION = UserText(text="Where is order 7?")
 FIND = ToolDefinition(

@@ -8,7 +8,7 @@ import pytest
 
 from roundsman.core.log.transcript import ModelErrorKind
 from roundsman.core.model import Model
-from roundsman_worker.models.errors import MAX_RETRY_AFTER_S, Complaint
+from roundsman_worker.models.errors import MAX_RETRY_AFTER_S, ProviderError
 from tests.support.provider import Answer, Failure, Raw
 
 
@@ -16,7 +16,7 @@ def test_each_http_error_is_classified_free_and_not_retried(ask, provider, proto
     troubles = get_args(ModelErrorKind)
     provider.play([Failure(trouble, headers={"Retry-After": "7"}) for trouble in troubles])
     errors = [ask.failing(provider.model(protocol)) for _ in troubles]
-    assert [(e.trouble, e.billed, e.retry_after_s) for e in errors] == [
+    assert [(e.kind, e.billed, e.retry_after_s) for e in errors] == [
         (trouble, False, 7) for trouble in troubles
     ]
 
@@ -25,7 +25,7 @@ def test_an_error_after_200_is_classified_and_billed(ask, provider, protocol):
     for trouble in ("rate_limit", "unavailable", "overflow", "billing"):
         provider.play([Answer("Half an ans", breaks=Failure(trouble))])
         error = ask.failing(provider.model(protocol))
-        assert (error.trouble, error.billed, error.usage) == (trouble, True, None)
+        assert (error.kind, error.billed, error.usage) == (trouble, True, None)
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,7 @@ def test_an_error_after_200_is_classified_and_billed(ask, provider, protocol):
 def test_a_broken_stream_is_billed(ask, provider, protocol, step):
     provider.play([step])
     error = ask.failing(provider.model(protocol))
-    assert (error.trouble, error.billed, error.usage) == ("unavailable", True, None)
+    assert (error.kind, error.billed, error.usage) == ("unavailable", True, None)
 
 
 def test_a_failed_connect_is_free(ask, protocol):
@@ -49,7 +49,7 @@ def test_a_failed_connect_is_free(ask, protocol):
         deaf.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
         error = ask.failing(Model(f"{protocol}:any", base_url=url))
-    assert (error.trouble, error.billed) == ("unavailable", False)
+    assert (error.kind, error.billed) == ("unavailable", False)
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_deadlines_end_the_request(ask, provider, protocol, step, limit, words):
     provider.play([Answer("Warm"), step])
     ask(provider.model(protocol))
     error = ask.failing(provider.model(protocol, **{limit: 0.25}))
-    assert (error.trouble, error.billed) == ("unavailable", True)
+    assert (error.kind, error.billed) == ("unavailable", True)
     assert words in str(error)
     assert provider.requests[1].hung_up.wait(5)
 
@@ -125,12 +125,12 @@ def test_a_message_is_one_short_line_without_secrets(ask, provider, protocol, mo
 )
 def test_other_servers_wording(status, error, trouble):
     for body in (error, {"error": error}, [{"error": error}]):
-        assert Complaint(body, status).trouble == trouble
+        assert ProviderError(body, status).kind == trouble
 
 
 @pytest.mark.parametrize(("status", "trouble"), [(429, "refused"), (500, "refused"), (401, "auth")])
 def test_a_provider_may_forbid_a_retry(status, trouble):
-    assert Complaint(None, status, {"x-should-retry": "false"}).trouble == trouble
+    assert ProviderError(None, status, {"x-should-retry": "false"}).kind == trouble
 
 
 @pytest.mark.parametrize(
@@ -147,4 +147,4 @@ def test_a_provider_may_forbid_a_retry(status, trouble):
 )
 def test_retry_after_is_bounded(headers, seconds, monkeypatch):
     monkeypatch.setattr(time, "time", lambda: 1000)
-    assert Complaint(None, 429, headers).retry_after_s == seconds
+    assert ProviderError(None, 429, headers).retry_after_s == seconds

@@ -5,8 +5,8 @@ import pytest
 
 from roundsman.core.errors import SetupError
 from roundsman.core.model import Model
-from roundsman_worker.models.endpoint import Endpoint
-from roundsman_worker.models.keys import api_key
+from roundsman_worker.models.config import api_key
+from roundsman_worker.models.providers import Endpoint
 from tests.support.provider import Answer, Failure, Provider
 
 
@@ -43,10 +43,10 @@ def test_the_key_is_read_for_each_request(ask, provider, protocol, monkeypatch):
     provider.key = "right-key"
     provider.play([Answer("Hi")])
     model = provider.model(protocol, api_key_env="TEST_KEY")
-    assert ask.failing(model).trouble == "auth"
+    assert ask.failing(model).kind == "auth"
     assert provider.requests == []
     monkeypatch.setenv("TEST_KEY", "wrong-key")
-    assert ask.failing(model).trouble == "auth"
+    assert ask.failing(model).kind == "auth"
     monkeypatch.setenv("TEST_KEY", "right-key")
     assert ask(model).turn.answer == "Hi"
 
@@ -100,7 +100,7 @@ def test_a_redirect_is_not_followed(ask, provider, protocol):
     with Provider([Answer("Hi")]) as other:
         provider.play([Redirect(headers={"location": f"{other.url}/v1/{paths[protocol]}"})])
         error = ask.failing(provider.model(protocol))
-    assert (error.trouble, other.requests) == ("refused", [])
+    assert (error.kind, other.requests) == ("refused", [])
     assert "redirect" in str(error)
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from roundsman.core.errors import SetupError
 from roundsman.core.log.transcript import Usage
 from roundsman.core.model import Model, Price
-from roundsman_worker.models.pricing import complete, cost_micros, dearest_rates
+from roundsman_worker.models.pricing import complete, cost_micros, highest_rates
 from roundsman_worker.models.usage import anthropic_usage, openai_usage
 
 OWN = Model("openai:own", price=Price(input=0.1, output=3, cache_read=0.01), context_window=4096)
@@ -49,7 +49,7 @@ def test_a_given_price_is_exact_and_rounds_up():
     assert cost_micros(OWN, Usage(input_tokens=31)) == 4
     cached = Usage(input_tokens=1000, cache_read_tokens=800, cache_write_tokens=100)
     assert cost_micros(OWN, cached + Usage(output_tokens=5)) == 8 + 10 + 10 + 15
-    assert dearest_rates(OWN, 1000) == (Decimal("0.1"), 3)
+    assert highest_rates(OWN, 1000) == (Decimal("0.1"), 3)
 
 
 @pytest.mark.parametrize(
@@ -72,10 +72,10 @@ def test_listed_prices_agree_with_genai_prices(model, tier, provider, terms):
 
 
 def test_dearer_rates_are_held_only_where_they_can_apply():
-    assert dearest_rates(Model(GPT), 1000).input < dearest_rates(Model(GPT), 900_000).input
+    assert highest_rates(Model(GPT), 1000).input < highest_rates(Model(GPT), 900_000).input
     for options in (FOR_AN_HOUR, {"speed": "fast"}):
-        dearer = dearest_rates(Model(CLAUDE, options=options), 1000)
-        assert dearest_rates(Model(CLAUDE), 1000).input < dearer.input
+        dearer = highest_rates(Model(CLAUDE, options=options), 1000)
+        assert highest_rates(Model(CLAUDE), 1000).input < dearer.input
 
 
 MODELS = [
@@ -103,7 +103,7 @@ def test_no_usage_within_the_bounds_costs_more_than_is_held(model, usage, slack,
     if model.options != FOR_AN_HOUR:
         usage = usage.model_copy(update={"cache_write_1h_tokens": 0})
     bound, cap = max(1, usage.input_tokens) + slack, max(1, usage.output_tokens)
-    rates = dearest_rates(model, bound)
+    rates = highest_rates(model, bound)
     held = math.ceil(bound * rates.input + cap * rates.output)
     assert 0 <= cost_micros(model, usage, tier) <= held
 

@@ -3,7 +3,7 @@
 import os
 
 from roundsman import Agent, Call, Repository, Sandbox, Say, Scripted, tool
-from tests.integration.sandbox.props import push_to
+from tests.integration.sandbox.helpers import push_to
 
 
 @tool(effect="read", approval=True)

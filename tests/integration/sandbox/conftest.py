@@ -8,7 +8,7 @@ import pytest
 
 from roundsman import Agent, Limits, Say, Scripted
 from roundsman_kit.testing import TestFleet
-from tests.integration.sandbox.props import TOKEN, script_of
+from tests.integration.sandbox.helpers import TOKEN, script_of
 from tests.support.git_server import GitServer
 
 

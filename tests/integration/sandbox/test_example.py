@@ -5,7 +5,7 @@ import pytest
 
 from roundsman import Call, Scripted
 from roundsman_kit.testing import TestFleet
-from tests.integration.sandbox.props import COMMIT, TOKEN, push_to, script_of
+from tests.integration.sandbox.helpers import COMMIT, TOKEN, push_to, script_of
 from tests.support.git_server import GitServer
 from tests.support.processes import ROOT
 

@@ -9,7 +9,7 @@ from roundsman.runtime.credentials import Credential
 from roundsman.runtime.settings import Settings, fleet_key
 from roundsman.store.access.vault import Cipher
 from roundsman.store.redis.connection import finish
-from tests.integration.sandbox.props import COMMIT, TOKEN, after, printed, push_to
+from tests.integration.sandbox.helpers import COMMIT, TOKEN, after, printed, push_to
 from tests.support.git_server import GitServer, git
 
 CHANGE = f"echo two >> notes.txt && {COMMIT}"

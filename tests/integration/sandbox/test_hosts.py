@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from roundsman_worker.tools.sandbox.manager import LOST
-from tests.integration.sandbox.props import COMMIT, TOKEN, is_running, printed, workspaces_in
+from tests.integration.sandbox.helpers import COMMIT, TOKEN, is_running, printed, workspaces_in
 from tests.support.processes import PATIENCE_S, Fleet, until
 
 

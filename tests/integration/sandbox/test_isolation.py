@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from roundsman import Call, Resources, Sandbox, SetupError
-from roundsman_worker.tools.sandbox import mounts, watch
-from tests.integration.sandbox.props import after, is_running, printed
+from roundsman_worker.tools.sandbox import bubblewrap
+from tests.integration.sandbox.helpers import after, is_running, printed
 from tests.support.processes import until
 
 
@@ -65,7 +65,7 @@ def test_the_workers_own_folders_stay_hidden_within_one_that_is_shown(
     monkeypatch.setattr(sys, "prefix", str(open_folder / "venv"))
     monkeypatch.chdir(open_folder / "app")
     if how == "system folder":
-        monkeypatch.setattr(mounts, "SYSTEM", (*mounts.SYSTEM, str(open_folder)))
+        monkeypatch.setattr(bubblewrap, "SYSTEM", (*bubblewrap.SYSTEM, str(open_folder)))
     shown = sandbox(read_only=[open_folder] if how == "read_only" else [])
     assert play(shown, f"cd {open_folder} && find . -type f") == [printed("./other/file\n")]
 
@@ -111,8 +111,8 @@ def test_processes_are_bounded_even_under_a_root_worker(play):
 
 def test_a_file_is_bounded_and_the_disk_is_left_some_room(play, monkeypatch):
     def fill_the_disk():
-        monkeypatch.setattr(watch, "DISK_RESERVE_MB", 10**9)
-        monkeypatch.setattr(watch, "DISK_SLACK_MB", -(10**6))
+        monkeypatch.setattr(bubblewrap, "DISK_RESERVE_MB", 10**9)
+        monkeypatch.setattr(bubblewrap, "DISK_SLACK_MB", -(10**6))
 
     big, full = play(
         sandbox(file_mb=1),

@@ -10,10 +10,10 @@ from roundsman import Agent, Call, Sandbox, Say, Scripted, tool
 from roundsman.store.redis.connection import finish
 from roundsman.toolsets.sandbox import Driver, SandboxLost
 from roundsman_worker.tools import sandbox
-from roundsman_worker.tools.sandbox import host
+from roundsman_worker.tools.sandbox import manager
 from roundsman_worker.tools.sandbox.manager import LOST
-from roundsman_worker.tools.sandbox.processes import remove_tree
-from tests.integration.sandbox.props import after, printed, script_of
+from roundsman_worker.tools.sandbox.workspace import remove_tree
+from tests.integration.sandbox.helpers import after, printed, script_of
 from tests.support.processes import until
 
 
@@ -26,7 +26,7 @@ def ask() -> str:
 @pytest.fixture(autouse=True)
 def _sweep_often(monkeypatch):
     monkeypatch.setattr(sandbox, "SWEEP_EVERY_S", 0.02)
-    monkeypatch.setattr(host, "KEEPING_NEEDS_MB", 0)
+    monkeypatch.setattr(manager, "MIN_FREE_TO_KEEP_MB", 0)
 
 
 @pytest.fixture
@@ -100,7 +100,7 @@ def test_none_is_kept_for_a_child_or_when_the_disk_is_short(play, noted, monkeyp
     roots, childs = noted.had("provision")
     until(lambda: not childs.exists(), "the sweep")
     assert roots.exists()
-    monkeypatch.setattr(host, "KEEPING_NEEDS_MB", 10**12)
+    monkeypatch.setattr(manager, "MIN_FREE_TO_KEEP_MB", 10**12)
     until(lambda: not roots.exists(), "the sweep")
 
 

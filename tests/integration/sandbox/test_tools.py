@@ -4,7 +4,7 @@ import pytest
 
 from roundsman import Agent, Call, Repository, Resources, Sandbox, Scripted, SetupError
 from roundsman_worker.agents import LoadedAgent
-from tests.integration.sandbox.props import printed, script_of
+from tests.integration.sandbox.helpers import printed, script_of
 
 
 def test_each_sandbox_has_its_own_tools_and_shell_takes_one_argument():

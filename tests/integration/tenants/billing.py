@@ -4,7 +4,7 @@ import asyncio
 
 from roundsman import Agent, Model, Price
 from roundsman.core.log.transcript import Text, ToolCall, Turn, Usage
-from roundsman_worker.models.contract import Reply
+from roundsman_worker.models.interface import Reply
 from tests.simulation.timeline import here
 
 USD_A_TOKEN = 0.001

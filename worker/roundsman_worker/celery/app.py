@@ -17,12 +17,11 @@ from roundsman.runtime.logs import configure_logs, get_logger
 from roundsman.runtime.messages import TASK_NAME, broker_queue, broker_url
 from roundsman.runtime.settings import DEFAULT_CONCURRENCY, Settings
 from roundsman_worker.agents import AgentRegistry
-from roundsman_worker.celery.consumer import PromptConsumer
+from roundsman_worker.celery.consumer import RoundConsumer
 from roundsman_worker.celery.pool import AsyncioPool
-from roundsman_worker.process.health import serve_health
 from roundsman_worker.process.lifetime import Lifetime, restart_in_place
-from roundsman_worker.process.open_files import make_room
-from roundsman_worker.process.service import Service
+from roundsman_worker.process.open_files import reserve_open_files
+from roundsman_worker.process.service import Service, serve_health
 from roundsman_worker.round import run_round
 from roundsman_worker.tools.threads import default_threads
 
@@ -50,7 +49,7 @@ def run_worker(
     """
     registry = AgentRegistry(agents, settings, queues)
     configure_logs(registry.scrubber, settings.log_level)
-    slots, lifetime = make_room(concurrency), Lifetime(restart or restart_in_place())
+    slots, lifetime = reserve_open_files(concurrency), Lifetime(restart or restart_in_place())
     service = Service(
         settings,
         registry,
@@ -62,9 +61,9 @@ def run_worker(
     app = _celery_app(settings, service, registry.queues)
 
     def on_signal(number: int, _frame: object) -> None:
-        if number == signal.SIGINT and lifetime.is_told_to_stop:
+        if number == signal.SIGINT and lifetime.stop_requested:
             os._exit(128 + number)  # a second Ctrl-C
-        lifetime.is_told_to_stop = True
+        lifetime.stop_requested = True
         service.begin_drain()
 
     gc.set_threshold(GC_ALLOCATIONS)  # each round in flight holds many objects that are no garbage
@@ -77,7 +76,7 @@ def run_worker(
         signal.signal(signal.SIGINT, on_signal)
         worker = app.WorkController(
             pool_cls=AsyncioPool,
-            consumer_cls=PromptConsumer,
+            consumer_cls=RoundConsumer,
             ready_callback=lambda consumer: signals.worker_ready.send(sender=consumer),
             concurrency=slots,
             without_gossip=True,

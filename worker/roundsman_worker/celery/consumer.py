@@ -15,17 +15,19 @@ from roundsman.runtime.logs import get_logger
 
 MAX_MESSAGES = 64
 
+RECONNECT_S = 0.5
+
 logger = get_logger(__name__)
 
 
-class _TakesMany(redis.Channel):  # type: ignore[misc]
+class _BatchChannel(redis.Channel):  # type: ignore[misc]
     def _brpop_start(self, timeout: float | None = None) -> None:
         if not self.connection.keeps_up():  # what it took now would be kept from other workers
             return
         if queues := self._queue_cycle.consume(len(self.active_queues)):
             self._in_poll, self._brpop_sent_at = self.client.connection, monotonic()
-            most = min(MAX_MESSAGES, self.qos.can_consume_max_estimate() or 1)
-            lists = (len(queues), *queues, "RIGHT", "COUNT", most)
+            count = min(MAX_MESSAGES, self.qos.can_consume_max_estimate() or 1)
+            lists = (len(queues), *queues, "RIGHT", "COUNT", count)
             self._in_poll.send_command("BLMPOP", timeout or self.brpop_timeout, *lists)
 
     def _brpop_read(self, **options: Any) -> bool:
@@ -41,44 +43,41 @@ class _TakesMany(redis.Channel):  # type: ignore[misc]
         queue = popped[0].decode()
         self._queue_cycle.rotate(queue)
         for message in popped[1]:
-            self._hand_over(message, queue)
+            self._deliver_one(message, queue)
         return True
 
-    def _hand_over(self, message: bytes, queue: str) -> None:
+    def _deliver_one(self, message: bytes, queue: str) -> None:
         try:
             self.connection._deliver(from_json(message, cache_strings="keys"), queue)
         except (ValueError, LookupError, TypeError) as error:
             logger.warning("dropped what is no message", queue=queue, error=type(error).__name__)
 
 
-class _SentinelTakesMany(_TakesMany, redis.SentinelChannel):  # type: ignore[misc]
+class _SentinelBatchChannel(_BatchChannel, redis.SentinelChannel):  # type: ignore[misc]
     pass
 
 
-class _ClusterTakesMany(_TakesMany, ClusterChannel):
+class _ClusterBatchChannel(_BatchChannel, ClusterChannel):
     pass
 
 
-_CHANNELS = {redis.SentinelTransport: _SentinelTakesMany, ClusterTransport: _ClusterTakesMany}
+_CHANNELS = {redis.SentinelTransport: _SentinelBatchChannel, ClusterTransport: _ClusterBatchChannel}
 
 
-def take_many(connection: Any, keeps_up: Callable[[], bool]) -> None:
+def _use_batch_channel(connection: Any, keeps_up: Callable[[], bool]) -> None:
     transport = connection.transport
     if isinstance(transport, redis.Transport):
         transport.keeps_up = keeps_up
-        transport.Channel = _CHANNELS.get(type(transport), _TakesMany)
+        transport.Channel = _CHANNELS.get(type(transport), _BatchChannel)
         connection.channel().close()  # the one that it opened to connect
 
 
-RECONNECT_S = 0.5
-
-
-class PromptConsumer(Consumer):  # type: ignore[misc]
+class RoundConsumer(Consumer):  # type: ignore[misc]
     """Celery's own pauses grow to 30 s, which every run would sit out after the broker is back."""
 
     def connect(self) -> Any:
         connection = super().connect()
-        take_many(connection, self.app.service.keeps_up)
+        _use_batch_channel(connection, self.app.service.keeps_up)
         return connection
 
     def on_connection_error_after_connected(self, error: Exception) -> None:
@@ -88,18 +87,18 @@ class PromptConsumer(Consumer):  # type: ignore[misc]
 
     def ensure_connected(self, connection: Any) -> Any:
         self.app.service.note_disconnected()
-        told = False
+        logged = False
 
-        def tell_once(error: Exception, _pause_s: float) -> None:
-            nonlocal told
-            if not told:
+        def log_once(error: Exception, _pause_s: float) -> None:
+            nonlocal logged
+            if not logged:
                 logger.error(
                     "cannot reach the broker", broker=connection.as_uri(), error=str(error)
                 )
-            told = True
+            logged = True
 
         connection.ensure_connection(
-            tell_once,
+            log_once,
             interval_start=RECONNECT_S,
             interval_step=0,
             interval_max=RECONNECT_S,

@@ -32,7 +32,7 @@ class AsyncioPool(BasePool):  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._service: Service = self.app.service
-        self._over: deque[tuple[Any, tuple[type[Exception], ...]]] = deque()
+        self._finished: deque[tuple[Any, tuple[type[Exception], ...]]] = deque()
         self._unacknowledged = 0
         self._is_woken = False
 
@@ -51,7 +51,7 @@ class AsyncioPool(BasePool):  # type: ignore[misc]
             except Exception:
                 logger.exception("round failed")
             finally:
-                self._over.append((message, errors))
+                self._finished.append((message, errors))
                 if 2 * self._unacknowledged > self.limit and not self._is_woken:
                     self._is_woken = True
                     self._hub.call_soon(self._acknowledge)
@@ -70,8 +70,8 @@ class AsyncioPool(BasePool):  # type: ignore[misc]
 
     def _acknowledge(self) -> None:
         self._is_woken = False
-        while self._over:
-            message, errors = self._over.popleft()
+        while self._finished:
+            message, errors = self._finished.popleft()
             self._unacknowledged -= 1
             message.ack_log_error(ACK_LOGGER, errors)
 

@@ -14,6 +14,8 @@ from roundsman.core.values import storable
 
 _FENCED = re.compile(r"```(?:json)?\s(.*)```", re.DOTALL)
 
+MAX_MISSING_SHOWN = 20
+
 
 class AnswerForm:
     """Plain text, or JSON of the agent's `output` type."""
@@ -53,9 +55,6 @@ class AnswerForm:
             return AnswerChecked(fault=f"the answer does not fit the schema ({why})")
 
 
-MAX_MISSING_TOLD = 20
-
-
 def reminder(run: Run) -> InstructionAdded | None:
     """Needed when the model had the last word, and the run goes on all the same."""
     if (
@@ -70,7 +69,7 @@ def reminder(run: Run) -> InstructionAdded | None:
     if run.progress.missing:
         lines += [
             "Still missing:",
-            *(f"- {item}" for item in run.progress.missing[:MAX_MISSING_TOLD]),
+            *(f"- {item}" for item in run.progress.missing[:MAX_MISSING_SHOWN]),
         ]
     lines.append("Go on: call a tool, or give a whole final answer.")
     return InstructionAdded(text="\n".join(lines), by="code")

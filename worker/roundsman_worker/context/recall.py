@@ -39,10 +39,12 @@ def round_as_text(run: Run, round: int, max_chars_each: int | None = None) -> st
     """A turn, its results, and what was said after it. Round 0 is what came before any turn."""
     lines, after = [], run.conversation.turns[round - 1].index + 1 if round else 1
     if round:
-        step = run.conversation.turns[round - 1]
+        turn_state = run.conversation.turns[round - 1]
         # Not its thinking, which is for its origin alone.
-        lines += [f"You said: {part.text}" for part in step.turn.parts if isinstance(part, Text)]
-        for action in step.actions:
+        lines += [
+            f"You said: {part.text}" for part in turn_state.turn.parts if isinstance(part, Text)
+        ]
+        for action in turn_state.actions:
             lines.append(f"You called {action.tool}({as_text(action.arguments)}).")
             lines.append(
                 f"Result {action.id}: "
@@ -51,7 +53,7 @@ def round_as_text(run: Run, round: int, max_chars_each: int | None = None) -> st
     later = (
         run.conversation.timeline[index] for index in range(after, len(run.conversation.timeline))
     )
-    for said in takewhile(lambda item: not isinstance(item, TurnState), later):
-        assert isinstance(said, UserText)
-        lines.append(f"You were told: {said.text}")
+    for message in takewhile(lambda item: not isinstance(item, TurnState), later):
+        assert isinstance(message, UserText)
+        lines.append(f"You were told: {message.text}")
     return "\n".join([f"Round {round}:", *(line[:max_chars_each] for line in lines)])

@@ -5,9 +5,13 @@ from dataclasses import dataclass
 from roundsman.core import log
 from roundsman.core.log.transcript import ToolDefinition, UserText
 from roundsman.core.model import Model
-from roundsman_worker.context.compaction import Compactor, Summarise
-from roundsman_worker.context.summaries import SUMMARY_INSTRUCTIONS, summary_request
-from roundsman_worker.context.window import WHOLE, RenderedTurns, Window, WindowRenderer
+from roundsman_worker.context.compaction import (
+    SUMMARY_INSTRUCTIONS,
+    Compactor,
+    Summarise,
+    summary_request,
+)
+from roundsman_worker.context.window import UNCOMPACTED, RenderedTurns, Window, WindowRenderer
 from roundsman_worker.scope import RunScope
 
 FULL_SHARE = 0.9
@@ -55,7 +59,7 @@ class PromptBuilder:
         toolbox = self._scope.toolbox(with_recall=run.conversation.layout is not None)
         same_tools = run.conversation.tools_digest in (None, toolbox.digest)
         edited_through = run.conversation.edited_through if same_tools else run.rounds
-        window = self._renderer.render(run.conversation.layout or WHOLE, edited_through)
+        window = self._renderer.render(run.conversation.layout or UNCOMPACTED, edited_through)
         size = log.RequestSize(
             chars=len(self._instructions) + toolbox.chars + window.chars,
             bytes=len(self._instructions.encode()) + toolbox.bytes + window.bytes,

@@ -23,9 +23,9 @@ from roundsman.core.state.ledger import ActionState
 from roundsman.core.state.run import Run
 from roundsman.core.values import as_text
 from roundsman.runtime.scrubbing import Scrubber
-from roundsman_worker.models.history import without_thinking
+from roundsman_worker.models.adapters.history import without_thinking
 
-WHOLE = Compacted(level=0, page_chars=0)
+UNCOMPACTED = Compacted(level=0, page_chars=0)
 MESSAGE_CHARS = 12
 """Roles and separators, as the tokens that they take."""
 NOT_WORTH_CLEARING_CHARS = 120
@@ -75,31 +75,35 @@ class WindowRenderer:
         """`edited_through` is the last round whose request no longer begins this one."""
         run, window = self.run, Window()
         start = run.conversation.turns[layout.kept_from - 1].index if layout.kept_from else 1
-        self._add_said(window, run.conversation.timeline[0])
+        self._add_user_text(window, run.conversation.timeline[0])
         if layout.note:
             notes = f"\nYour notes on them:\n{layout.summary}" if layout.summary else ""
-            self._add_said(window, UserText(text=layout.note + notes))
+            self._add_user_text(window, UserText(text=layout.note + notes))
         if 0 < run.conversation.last_message_index < start:
-            self._add_said(window, run.conversation.timeline[run.conversation.last_message_index])
+            self._add_user_text(
+                window, run.conversation.timeline[run.conversation.last_message_index]
+            )
         for item in run.conversation.timeline[start:]:
             if isinstance(item, TurnState):
-                self._add_step(window, item, layout, stale=item.round <= edited_through)
+                self._add_turn(window, item, layout, stale=item.round <= edited_through)
             else:
-                self._add_said(window, item)
+                self._add_user_text(window, item)
         return window
 
-    def _add_said(self, window: Window, said: UserText | TurnState) -> None:
-        assert isinstance(said, UserText)
-        window.add_text(said, self.scrubber.text(said.text))
+    def _add_user_text(self, window: Window, message: UserText | TurnState) -> None:
+        assert isinstance(message, UserText)
+        window.add_text(message, self.scrubber.text(message.text))
 
-    def _add_step(self, window: Window, step: TurnState, layout: Compacted, stale: bool) -> None:
-        forget = step.round < layout.thinking_from or (stale and self.binds_thinking)
-        if (key := (step.round, stale, forget)) not in self.rendered:
-            turn = without_thinking(step.turn) if forget else step.turn
+    def _add_turn(
+        self, window: Window, turn_state: TurnState, layout: Compacted, stale: bool
+    ) -> None:
+        drop_thinking = turn_state.round < layout.thinking_from or (stale and self.binds_thinking)
+        if (key := (turn_state.round, stale, drop_thinking)) not in self.rendered:
+            turn = without_thinking(turn_state.turn) if drop_thinking else turn_state.turn
             turn = turn.model_copy(update={"response_id": None}) if stale else turn
             self.rendered[key] = turn, *_size_of(turn)
         window.add(*self.rendered[key])
-        for action in step.actions:
+        for action in turn_state.actions:
             assert action.tool_result is not None
             window.add_text(
                 action.tool_result, self._result(action, action.tool_result.text, layout)
@@ -117,13 +121,13 @@ class WindowRenderer:
 
 def _size_of(turn: Turn) -> tuple[int, int]:
     """In characters, and in bytes."""
-    written = "".join(map(_written, turn.parts))
+    written = "".join(map(_part_as_text, turn.parts))
     opaque = sum(len(as_text(part.native)) for part in turn.parts if isinstance(part, Thinking))
     # Encrypted thinking is about twice as long as the text that it stands for.
     return len(written) + opaque // 2, len(written.encode()) + opaque
 
 
-def _written(part: Text | Thinking | ToolCall) -> str:
+def _part_as_text(part: Text | Thinking | ToolCall) -> str:
     if isinstance(part, ToolCall):
         return as_text({"id": part.id, "name": part.name, "arguments": part.arguments})
     return part.text

@@ -14,7 +14,7 @@ MAX_RETRY_AFTER_S = 600.0
 
 # Trouble, its codes, its wording. The first match wins: a spent quota also calls itself a rate
 # limit, and nearly everything calls itself an invalid request.
-_SIGNS: list[tuple[ModelErrorKind, str, str | None]] = [
+_PATTERNS: list[tuple[ModelErrorKind, str, str | None]] = [
     (
         "billing",
         r"insufficient_quota|credit_balance_exhausted|billing_\w+"
@@ -49,7 +49,7 @@ _BY_STATUS: dict[int, ModelErrorKind] = {
 _REFUSED_IN_STREAM = r"invalid_\w+|\w+_policy(_violation)?|data_residency_mismatch"
 
 
-class Complaint(Exception):
+class ProviderError(Exception):
     """An error that a provider sent, as an HTTP status or inside a stream."""
 
     def __init__(
@@ -77,10 +77,10 @@ class Complaint(Exception):
         return bool(re.search(pattern, " ".join([*self.codes, self.param, self.message]), re.I))
 
     @property
-    def trouble(self) -> ModelErrorKind:
-        trouble = self._by_signs() or self._by_status()
+    def kind(self) -> ModelErrorKind:
+        kind = self._by_pattern() or self._by_status()
         final = self.status is not None and self.headers.get("x-should-retry") == "false"
-        return "refused" if final and trouble in ("rate_limit", "unavailable") else trouble
+        return "refused" if final and kind in ("rate_limit", "unavailable") else kind
 
     @property
     def retry_after_s(self) -> float | None:
@@ -91,10 +91,10 @@ class Complaint(Exception):
                 return max(0.0, min(seconds, MAX_RETRY_AFTER_S))
         return None
 
-    def _by_signs(self) -> ModelErrorKind | None:
-        for trouble, codes, wording in _SIGNS:
+    def _by_pattern(self) -> ModelErrorKind | None:
+        for kind, codes, wording in _PATTERNS:
             if self._has_code(codes) or (wording and re.search(wording, self.message, re.I)):
-                return trouble
+                return kind
         return None
 
     def _by_status(self) -> ModelErrorKind:

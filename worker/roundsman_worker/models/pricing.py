@@ -14,7 +14,7 @@ from roundsman.core.errors import SetupError
 from roundsman.core.log.transcript import Usage
 from roundsman.core.model import Model, Price
 from roundsman.core.money import MICROS_PER_USD
-from roundsman_worker.models.options import body_options, check_options
+from roundsman_worker.models.config import body_options, check_options
 from roundsman_worker.models.usage import consistent
 
 DEFAULT_MAX_OUTPUT_TOKENS = 8192
@@ -33,13 +33,13 @@ def complete(model: Model) -> Model:
     """Fill in the window and the output cap, or say what must be passed."""
     check_options(model)
     window = model.context_window
-    if window is None and (listing := _listing(model.spec, model.base_url)):
-        window = listing.context_window
+    if window is None and (known := _find_model(model.spec, model.base_url)):
+        window = known.context_window
     unknown = {} if _has_price(model) else {"price": _PASS_PRICE}
     if not window:
         unknown["context window"] = _PASS_WINDOW
     if unknown or not window:
-        raise _unknown(model.spec, unknown)
+        raise _unknown_error(model.spec, unknown)
     cap = model.max_output_tokens or max(1, min(DEFAULT_MAX_OUTPUT_TOKENS, window // 4))
     if cap >= window:
         raise SetupError(
@@ -52,50 +52,54 @@ def complete(model: Model) -> Model:
 def cost_micros(model: Model, usage: Usage, service_tier: str | None = None) -> int:
     """Price one call, on the tier that the provider says it used, else the one asked for."""
     if model.price:
-        prices = _given(model.price)
+        prices = _custom_price(model.price)
     else:
-        asked_tier, speed = _terms(model)
-        terms = {"service_tier": service_tier or asked_tier, "speed": speed}
-        prices = _listed(model.spec, model.base_url).get_prices(datetime.now(UTC), terms)
+        asked_tier, speed = _tier_and_speed(model)
+        conditions = {"service_tier": service_tier or asked_tier, "speed": speed}
+        prices = _require_model(model.spec, model.base_url).get_prices(
+            datetime.now(UTC), conditions
+        )
     counts = consistent(usage).model_dump()
     counts["output_reasoning_tokens"] = counts.pop("reasoning_tokens")
     usd = prices.calc_price(genai_prices.Usage(**counts))["total_price"]
     return math.ceil(usd * MICROS_PER_USD)
 
 
-def dearest_rates(model: Model, input_bound: int) -> Rates:
+def highest_rates(model: Model, input_bound: int) -> Rates:
     """The dearest rates that can apply to a request of at most that many input tokens."""
     if model.price:
-        candidates = [_given(model.price)]
+        candidates = [_custom_price(model.price)]
     else:
         today = datetime.now(UTC).date()
-        candidates = _prices_ahead(model.spec, model.base_url, *_terms(model), today)
+        candidates = _possible_prices(model.spec, model.base_url, *_tier_and_speed(model), today)
 
-    def dearest(*kinds: str) -> Decimal:
-        return max(_up_to(getattr(p, kind), input_bound) for p in candidates for kind in kinds)
+    def highest(*kinds: str) -> Decimal:
+        return max(
+            _highest_rate(getattr(p, kind), input_bound) for p in candidates for kind in kinds
+        )
 
-    input_rate = dearest("input_mtok", "cache_read_mtok", "cache_write_mtok")
-    if _asks_for_an_hour(model):
-        input_rate = max(input_rate, dearest("cache_write_1h_mtok"))
-    if fee_micros := dearest("requests_kcount") * MICROS_PER_USD / 1000:
+    input_rate = highest("input_mtok", "cache_read_mtok", "cache_write_mtok")
+    if _caches_for_an_hour(model):
+        input_rate = max(input_rate, highest("cache_write_1h_mtok"))
+    if fee_micros := highest("requests_kcount") * MICROS_PER_USD / 1000:
         # A fee per request is spread over the input, which is held in full.
         upwards = Context(prec=12, rounding=ROUND_CEILING)
         input_rate += upwards.divide(fee_micros, max(1, input_bound))
-    return Rates(input_rate, dearest("output_mtok", "output_reasoning_mtok"))
+    return Rates(input_rate, highest("output_mtok", "output_reasoning_mtok"))
 
 
-def _up_to(price: Decimal | TieredPrices | None, input_bound: int) -> Decimal:
+def _highest_rate(price: Decimal | TieredPrices | None, input_bound: int) -> Decimal:
     if isinstance(price, TieredPrices):
         return max([price.base, *(tier.price for tier in price.tiers if input_bound > tier.start)])
     return price or Decimal(0)
 
 
-def _terms(model: Model) -> tuple[str, str]:
+def _tier_and_speed(model: Model) -> tuple[str, str]:
     options = body_options(model)
     return str(options.get("service_tier", "")), str(options.get("speed", ""))
 
 
-def _asks_for_an_hour(model: Model) -> bool:
+def _caches_for_an_hour(model: Model) -> bool:
     cache_control = body_options(model).get("cache_control")
     return isinstance(cache_control, dict) and cache_control.get("ttl") == "1h"
 
@@ -103,44 +107,44 @@ def _asks_for_an_hour(model: Model) -> bool:
 def _has_price(model: Model) -> bool:
     if model.price:
         return True
-    listing = _listing(model.spec, model.base_url)
-    prices = listing.get_prices(datetime.now(UTC)) if listing else ModelPrice()
+    known = _find_model(model.spec, model.base_url)
+    prices = known.get_prices(datetime.now(UTC)) if known else ModelPrice()
     return prices.input_mtok is not None and prices.output_mtok is not None
 
 
 @lru_cache(maxsize=256)
-def _given(price: Price) -> ModelPrice:
+def _custom_price(price: Price) -> ModelPrice:
     rates = {f"{kind}_mtok": Decimal(str(rate)) for kind, rate in price if rate is not None}
     return ModelPrice(**rates)
 
 
 @lru_cache(maxsize=256)
-def _prices_ahead(
+def _possible_prices(
     spec: str, base_url: str | None, tier: str, speed: str, day: date
 ) -> list[ModelPrice]:
     """Every price list that a call begun on this day may meet.
 
     Some prices follow the clock, and a provider may serve a call on its standard tier instead.
     """
-    listing, midnight = _listed(spec, base_url), datetime.combine(day, time(), UTC)
+    known, midnight = _require_model(spec, base_url), datetime.combine(day, time(), UTC)
     found: list[ModelPrice] = []
     for half_hours in range(96):
         moment = midnight + timedelta(minutes=30 * half_hours)
         for served_on in (tier, ""):
-            prices = listing.get_prices(moment, {"service_tier": served_on, "speed": speed})
+            prices = known.get_prices(moment, {"service_tier": served_on, "speed": speed})
             if prices not in found:
                 found.append(prices)
     return found
 
 
-def _listed(spec: str, base_url: str | None) -> ModelInfo:
-    if listing := _listing(spec, base_url):
-        return listing
-    raise _unknown(spec, {"price": _PASS_PRICE})
+def _require_model(spec: str, base_url: str | None) -> ModelInfo:
+    if known := _find_model(spec, base_url):
+        return known
+    raise _unknown_error(spec, {"price": _PASS_PRICE})
 
 
 @lru_cache(maxsize=256)
-def _listing(spec: str, base_url: str | None) -> ModelInfo | None:
+def _find_model(spec: str, base_url: str | None) -> ModelInfo | None:
     protocol, _, name = spec.partition(":")
     snapshot = get_snapshot()
     try:
@@ -150,7 +154,7 @@ def _listing(spec: str, base_url: str | None) -> ModelInfo | None:
     return provider.find_model(name, all_providers=snapshot.providers)
 
 
-def _unknown(spec: str, advice: dict[str, str]) -> SetupError:
+def _unknown_error(spec: str, advice: dict[str, str]) -> SetupError:
     return SetupError(
         f"No {' or '.join(advice)} is known for {spec}: "
         f"use Model({spec!r}, ...) and pass {', and '.join(advice.values())}."

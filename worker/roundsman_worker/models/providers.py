@@ -1,22 +1,31 @@
-"""Asks any model: one attempt, within its deadlines, with any failure classified."""
+"""Calls hosted models through their SDKs: one attempt, with deadlines and classified errors."""
 
 import asyncio
+import json
 import threading
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+import httpx2
 
 from roundsman.core.errors import SetupError
 from roundsman.core.log.transcript import Usage
-from roundsman.core.model import Model, Protocol
+from roundsman.core.model import Model
 from roundsman.core.values import encodable, one_line
 from roundsman.runtime.scrubbing import MASK
-from roundsman_worker.models.adapter import Adapter, Object
-from roundsman_worker.models.chat import Chat
-from roundsman_worker.models.contract import ModelError, OnDelta, Reply, Request
-from roundsman_worker.models.endpoint import Endpoint, sdk_name
-from roundsman_worker.models.errors import BrokenStream, Complaint
-from roundsman_worker.models.keys import api_key
-from roundsman_worker.models.messages import Messages
-from roundsman_worker.models.options import extra
-from roundsman_worker.models.responses import Responses
+from roundsman_worker.models.adapters import ADAPTERS
+from roundsman_worker.models.adapters.base import Adapter, Object
+from roundsman_worker.models.config import api_key, base_url, extra, is_vendor_host
+from roundsman_worker.models.errors import BrokenStream, ProviderError
+from roundsman_worker.models.interface import ModelError, OnDelta, Reply, Request
+
+CONNECT_TIMEOUT_S = 10
+NO_KEY = "no-key"
+"""Given no key at all, an SDK would look for credentials in the environment."""
+
+_REDIRECTED = "The server redirects, which is not followed: set base_url to the final address."
+_NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 
 MAX_MESSAGE_CHARS = 300
 MIN_SECRET_CHARS = 6
@@ -24,11 +33,76 @@ MIN_SECRET_CHARS = 6
 LINGER_S = 5
 """How long a stream may stay open after its terminal event, to send a last count."""
 
-_EXCHANGES: dict[Protocol, type[Adapter]] = {
-    "openai": Responses,
-    "openai-chat": Chat,
-    "anthropic": Messages,
-}
+
+def sdk_name(model: Model) -> str:
+    return model.protocol.removesuffix("-chat")
+
+
+class Endpoint:
+    """Slow to make, since it imports its SDK. Both SDKs have the same plumbing."""
+
+    def __init__(self, model: Model, key: str | None) -> None:
+        self.quirks: set[str] = set()
+        self._sdk = sdk = import_module(sdk_name(model))
+        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=100)
+        arguments = {
+            "api_key": key or NO_KEY,
+            "base_url": base_url(model),
+            "max_retries": 0,
+            "timeout": httpx2.Timeout(None, connect=CONNECT_TIMEOUT_S),
+            # A redirect would take the prompt, and a key in any header but one, to any host.
+            "http_client": sdk.DefaultAsyncHttpxClient(limits=limits, follow_redirects=False),
+        }
+        self._keeps_alive = False
+        self._client: Any
+        self._auth: Object = {}
+        if model.protocol == "anthropic":
+            self._client = sdk.AsyncAnthropic(**arguments, open_telemetry=False)
+        else:
+            self._client = sdk.AsyncOpenAI(**arguments)
+            self._auth = {"security": {"bearer_auth": True}}  # Never the admin key.
+        if not is_vendor_host(model):
+            # The SDKs read these from the environment, and have no argument that says not to.
+            self._client._custom_headers = {}
+            self._client.organization = self._client.project = None
+
+    async def stream(
+        self, model: Model, path: str, body: Object, on_event: Callable[[Object], None]
+    ) -> None:
+        """Send a request and hand over its events, as plain dicts: typed ones cost far more CPU."""
+        sdk = self._sdk
+        content = encodable(json.dumps(body, ensure_ascii=False, separators=(",", ":"))).encode()
+        headers = {} if self._keeps_alive else {"Connection": "close"}
+        headers |= extra(model, "extra_headers")
+        try:
+            async with await self._client.post(
+                path,
+                content=content,
+                options={"headers": headers, "params": extra(model, "extra_query"), **self._auth},
+                cast_to=object,
+                stream=True,
+                stream_cls=sdk.AsyncStream[object],
+            ) as events:
+                # llama.cpp offers to keep the connection, then closes it under the next request.
+                self._keeps_alive = events.response.headers.get("server") != "llama.cpp"
+                async for event in events:
+                    on_event(event)
+        except sdk.APIConnectionError as error:
+            cause = error.__cause__ or error
+            billed = not isinstance(cause, _NEVER_SENT)
+            what = "Lost the connection to" if billed else "Could not connect to"
+            why = str(cause) or type(cause).__name__
+            host = self._client.base_url.netloc.decode()
+            raise BrokenStream(f"{what} {host}: {why}", billed=billed) from None
+        except sdk.APIError as error:
+            response = getattr(error, "response", None)
+            if response is None or response.is_success:
+                raise ProviderError(error.body) from None
+            details = _REDIRECTED if response.is_redirect else error.body
+            raise ProviderError(details, response.status_code, response.headers) from None
+
+    async def close(self) -> None:
+        await self._client.close()
 
 
 class Providers:
@@ -36,7 +110,7 @@ class Providers:
 
     def __init__(self) -> None:
         self._endpoints: dict[tuple[str, str | None, str | None], Endpoint] = {}
-        self._making = threading.Lock()
+        self._lock = threading.Lock()
 
     def prepare(self, model: Model) -> None:
         """Import the model's SDK and make its client. Raises `SetupError` if its key is missing."""
@@ -52,88 +126,90 @@ class Providers:
         secrets = [key, *extra(model, "extra_headers").values()]
         secrets += extra(model, "extra_query").values()
         try:
-            endpoint = self._endpoints.get(_address(model, key))
+            endpoint = self._endpoints.get(_endpoint_key(model, key))
             endpoint = endpoint or await asyncio.to_thread(self._make, model, key)
-            exchange = _EXCHANGES[model.protocol](request, on_delta, endpoint.quirks)
+            adapter = ADAPTERS[model.protocol](request, on_delta, endpoint.quirks)
         except Exception as error:
-            message = _told(f"Could not make the request: {error!r}", secrets)
+            message = _safe_message(f"Could not make the request: {error!r}", secrets)
             raise ModelError("refused", message) from None
         try:
-            return await _converse(endpoint, exchange)
+            return await _get_reply(endpoint, adapter)
         except Exception as error:
             # The cause stays behind: its text and its request may hold the key.
-            raise _classified(error, exchange.usage, secrets) from None
+            raise _as_model_error(error, adapter.usage, secrets) from None
 
     async def close(self) -> None:
         while self._endpoints:
             await self._endpoints.popitem()[1].close()
 
     def _make(self, model: Model, key: str | None) -> Endpoint:
-        address = _address(model, key)
-        with self._making:
-            if address not in self._endpoints:
-                self._endpoints[address] = Endpoint(model, key)
-            return self._endpoints[address]
+        endpoint_key = _endpoint_key(model, key)
+        with self._lock:
+            if endpoint_key not in self._endpoints:
+                self._endpoints[endpoint_key] = Endpoint(model, key)
+            return self._endpoints[endpoint_key]
 
 
-def _address(model: Model, key: str | None) -> tuple[str, str | None, str | None]:
+def _endpoint_key(model: Model, key: str | None) -> tuple[str, str | None, str | None]:
     return sdk_name(model), model.base_url, key
 
 
-async def _converse(endpoint: Endpoint, exchange: Adapter) -> Reply:
-    deadline = asyncio.get_running_loop().time() + exchange.request.model.timeout_s
-    while not exchange.ended:
+async def _get_reply(endpoint: Endpoint, adapter: Adapter) -> Reply:
+    deadline = asyncio.get_running_loop().time() + adapter.request.model.timeout_s
+    while not adapter.ended:
         try:
-            await _stream(endpoint, exchange, deadline)
-        except Complaint as complaint:
+            await _stream(endpoint, adapter, deadline)
+        except ProviderError as error:
             # Only an HTTP error is free, so only that is worth a second request here.
-            mendable = complaint.status and complaint.trouble == "refused"
-            if not (mendable and exchange.mend(complaint)):
+            repairable = error.status and error.kind == "refused"
+            if not (repairable and adapter.repair(error)):
                 raise
         except BrokenStream:
-            if not exchange.ended:
+            if not adapter.ended:
                 raise
-    return exchange.reply()
+    return adapter.reply()
 
 
-async def _stream(endpoint: Endpoint, exchange: Adapter, deadline: float) -> None:
-    model, now = exchange.request.model, asyncio.get_running_loop().time
+async def _stream(endpoint: Endpoint, adapter: Adapter, deadline: float) -> None:
+    model, now = adapter.request.model, asyncio.get_running_loop().time
 
     def next_event_due() -> float:
-        patience_s = min(model.idle_timeout_s, LINGER_S) if exchange.ended else model.idle_timeout_s
-        return min(now() + patience_s, deadline)
+        wait_s = min(model.idle_timeout_s, LINGER_S) if adapter.ended else model.idle_timeout_s
+        return min(now() + wait_s, deadline)
 
     def on_event(event: Object) -> None:
-        exchange.read(event)
-        if not (exchange.is_ping(event) or timer.expired()):
+        adapter.read(event)
+        if not (adapter.is_ping(event) or timer.expired()):
             timer.reschedule(next_event_due())
 
     try:
         async with asyncio.timeout_at(next_event_due()) as timer:
-            await endpoint.stream(model, exchange.path, exchange.body(), on_event)
+            await endpoint.stream(model, adapter.path, adapter.body(), on_event)
     except TimeoutError:
         if timer.when() == deadline:
             raise BrokenStream(f"The reply took more than {model.timeout_s:g} s.") from None
         raise BrokenStream(f"The model sent nothing for {model.idle_timeout_s:g} s.") from None
-    if not exchange.ended:
+    if not adapter.ended:
         raise BrokenStream("The stream ended before the reply did.")
 
 
-def _classified(error: Exception, usage: Usage | None, secrets: list[object]) -> ModelError:
-    if isinstance(error, Complaint):
+def _as_model_error(error: Exception, usage: Usage | None, secrets: list[object]) -> ModelError:
+    if isinstance(error, ProviderError):
         return ModelError(
-            error.trouble,
-            _told(str(error), secrets),
+            error.kind,
+            _safe_message(str(error), secrets),
             billed=error.status is None,
             usage=usage,
             retry_after_s=error.retry_after_s,
         )
     if not isinstance(error, BrokenStream):
         error = BrokenStream(f"Could not read the stream: {type(error).__name__}: {error}")
-    return ModelError("unavailable", _told(str(error), secrets), billed=error.billed, usage=usage)
+    return ModelError(
+        "unavailable", _safe_message(str(error), secrets), billed=error.billed, usage=usage
+    )
 
 
-def _told(message: str, secrets: list[object]) -> str:
+def _safe_message(message: str, secrets: list[object]) -> str:
     # Word by word, since a header such as "Bearer KEY" may be quoted without its scheme.
     for word in (word for secret in secrets if secret for word in str(secret).split()):
         if len(word) >= MIN_SECRET_CHARS:

@@ -11,7 +11,7 @@ from roundsman.authoring.scripted import Say, Scripted, parts_of
 from roundsman.core.log.transcript import Text, ToolCall, Turn, Usage
 from roundsman.core.model import SCRIPT, SCRIPTED
 from roundsman.core.values import encodable
-from roundsman_worker.models.contract import ModelError, OnDelta, Reply, Request
+from roundsman_worker.models.interface import ModelError, OnDelta, Reply, Request
 from roundsman_worker.scope import RunScope
 from roundsman_worker.tools.calling import Raised, UserCall
 from roundsman_worker.tools.results import describe

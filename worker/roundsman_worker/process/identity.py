@@ -11,15 +11,15 @@ _own_names: set[str] = set()
 
 
 def new_worker_name() -> str:
-    name = f"{socket.gethostname()}:{os.getpid()}:{_process_space()}:{secrets.token_hex(3)}"
+    name = f"{socket.gethostname()}:{os.getpid()}:{_pid_namespace()}:{secrets.token_hex(3)}"
     _own_names.add(name)
     return name
 
 
 def is_known_dead(worker: str) -> bool:
     """False if there is no telling: a worker that is only paused may still act."""
-    host, pid, space, _ = [*worker.rsplit(":", 3), "", "", ""][:4]
-    if not space or (host, space) != (socket.gethostname(), _process_space()):
+    host, pid, namespace, _ = [*worker.rsplit(":", 3), "", "", ""][:4]
+    if not namespace or (host, namespace) != (socket.gethostname(), _pid_namespace()):
         return False
     if pid == str(os.getpid()):  # a worker that replaces itself keeps its process id
         return worker not in _own_names
@@ -31,7 +31,7 @@ def is_known_dead(worker: str) -> bool:
         return isinstance(error, ProcessLookupError)
 
 
-def _process_space() -> str:
+def _pid_namespace() -> str:
     """Equal only for processes to which a process id means the same. Linux alone says."""
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text()

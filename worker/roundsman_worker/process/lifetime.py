@@ -28,12 +28,12 @@ class Lifetime:
         """`restart` ends this process, in such a way that a new worker takes its place."""
         self._restart = restart
         self._end_at, self._code = float("inf"), 0
-        self.is_told_to_stop = False
-        self.is_unfit = False
+        self.stop_requested = False
+        self.needs_restart = False
 
     @property
     def will_restart(self) -> bool:
-        return self.is_unfit and not self.is_told_to_stop
+        return self.needs_restart and not self.stop_requested
 
     def end_within(self, seconds: float, code: int) -> None:
         self._end_at, self._code = time.monotonic() + seconds, code

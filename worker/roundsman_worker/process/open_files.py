@@ -26,7 +26,7 @@ from kombu.utils import eventio
 
 from roundsman.core.errors import SetupError
 from roundsman.runtime.logs import get_logger
-from roundsman_worker.models.contract import ModelError, OnDelta, Provider, Reply, Request
+from roundsman_worker.models.interface import ModelError, OnDelta, Provider, Reply, Request
 from roundsman_worker.tools.threads import current_call
 
 P = ParamSpec("P")
@@ -34,9 +34,9 @@ T = TypeVar("T")
 
 MAX_OPEN_FILES = 65_536
 RESERVE = 48
-FOR_THE_WORKER = 32
+WORKER_FILES = 32
 """Its connections to the store and the broker, and what a lifespan may open."""
-PER_ROUND = 2
+FILES_PER_ROUND = 2
 """A model's connection, which stays open, and a tool's."""
 LOW_WATER = 4
 MODEL_CALLS_ON_RESERVE = 8
@@ -46,7 +46,7 @@ _STORE_CLIENTS = ("redis", "kombu", "amqp")
 
 
 @dataclass
-class _Attempt:
+class _ModelCall:
     """One try at a model call."""
 
     may_use_reserve: bool
@@ -54,13 +54,13 @@ class _Attempt:
     """Noted where it happens, since the SDKs' errors do not say why a connection failed."""
 
 
-_attempt: ContextVar[_Attempt | None] = ContextVar("attempt", default=None)
-_lifting = threading.RLock()
+_model_call: ContextVar[_ModelCall | None] = ContextVar("attempt", default=None)
+_limit_lock = threading.RLock()
 
 logger = get_logger(__name__)
 
 
-def make_room(slots: int) -> int:
+def reserve_open_files(slots: int) -> int:
     """Raise the limit and set the reserve aside. Return how many of the slots there is room for."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     most = MAX_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, MAX_OPEN_FILES)
@@ -69,18 +69,18 @@ def make_room(slots: int) -> int:
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     if limit == resource.RLIM_INFINITY:
         return slots
-    spoken_for = RESERVE + FOR_THE_WORKER + int(psutil.Process().num_fds())
-    room, wanted = (limit - spoken_for) // PER_ROUND, spoken_for + slots * PER_ROUND
+    taken = RESERVE + WORKER_FILES + int(psutil.Process().num_fds())
+    room, wanted = (limit - taken) // FILES_PER_ROUND, taken + slots * FILES_PER_ROUND
     if room < 1:
         raise SetupError(f"The limit on open files is {limit}. Raise it (ulimit -n) to {wanted}.")
     if room < slots:
         logger.warning("too few open files for all slots", slots=room, limit=limit, wanted=wanted)
     resource.setrlimit(resource.RLIMIT_NOFILE, (limit - RESERVE, hard))
-    _lend_reserve()
+    _patch_to_use_reserve()
     return min(slots, room)
 
 
-def _lend_reserve() -> None:
+def _patch_to_use_reserve() -> None:
     """Patches the standard library, since no client of the store or of a model has such a hook."""
     new_socket = with_reserve(socket.socket.__init__, _is_for_the_worker)
     socket.socket.__init__ = new_socket  # type: ignore[method-assign]
@@ -98,7 +98,7 @@ def _lend_reserve() -> None:
         setattr(owner, name, with_reserve(getattr(owner, name)))
 
 
-def are_short() -> bool:
+def are_exhausted() -> bool:
     """Whether the process has next to no descriptors left, apart from the reserve."""
     with ExitStack() as opened:
         try:
@@ -110,7 +110,7 @@ def are_short() -> bool:
 
 
 def with_reserve(
-    open_one: Callable[P, T], is_entitled: Callable[[], bool] = lambda: True
+    open_one: Callable[P, T], is_allowed: Callable[[], bool] = lambda: True
 ) -> Callable[P, T]:
     """Make a function try again with the reserve, if it fails for want of a descriptor."""
 
@@ -121,21 +121,21 @@ def with_reserve(
         except OSError as error:
             # A look-up that cannot open its files says that the name is unknown.
             is_short = error.errno == errno.EMFILE or (
-                isinstance(error, socket.gaierror) and are_short()
+                isinstance(error, socket.gaierror) and are_exhausted()
             )
             if not is_short:
                 raise
-            if not is_entitled():
-                _note(error)
+            if not is_allowed():
+                _note_ran_out(error)
                 raise
-        with _lifting:
+        with _limit_lock:
             soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
             with suppress(ValueError, OSError):  # a tool has raised the limit itself
                 resource.setrlimit(resource.RLIMIT_NOFILE, (soft + RESERVE, hard))
             try:
                 return open_one(*args, **kwargs)
             except OSError as error:
-                _note(error)
+                _note_ran_out(error)
                 raise
             finally:
                 resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
@@ -143,42 +143,44 @@ def with_reserve(
     return opener
 
 
-def _note(error: OSError) -> None:
-    if error.errno == errno.EMFILE and (attempt := _attempt.get()):
-        attempt.ran_out = True
+def _note_ran_out(error: OSError) -> None:
+    if error.errno == errno.EMFILE and (call := _model_call.get()):
+        call.ran_out = True
 
 
 def _is_for_the_worker() -> bool:
-    if (attempt := _attempt.get()) and attempt.may_use_reserve:
+    if (call := _model_call.get()) and call.may_use_reserve:
         return True
-    frames = traceback.walk_stack(sys._getframe())
-    packages = (frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames)
+    stack = traceback.walk_stack(sys._getframe())
+    packages = (frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in stack)
     return current_call.get() is None and any(each in _STORE_CLIENTS for each in packages)
 
 
 class ProviderWithReserve:
     """Tries a model call again if it found no descriptor, which says nothing of the provider."""
 
-    def __init__(self, asker: Provider) -> None:
-        self._asker = asker
-        self._turns = asyncio.Semaphore(MODEL_CALLS_ON_RESERVE)
+    def __init__(self, provider: Provider) -> None:
+        self._provider = provider
+        self._reserve_slots = asyncio.Semaphore(MODEL_CALLS_ON_RESERVE)
 
     async def ask(self, request: Request, on_delta: OnDelta) -> Reply:
-        if reply := await self._try(request, on_delta, _Attempt(may_use_reserve=False)):
+        if reply := await self._try(request, on_delta, _ModelCall(may_use_reserve=False)):
             return reply
-        async with self._turns:
-            while not (reply := await self._try(request, on_delta, _Attempt(may_use_reserve=True))):
+        async with self._reserve_slots:
+            while not (
+                reply := await self._try(request, on_delta, _ModelCall(may_use_reserve=True))
+            ):
                 await asyncio.sleep(RETRY_S)
             return reply
 
-    async def _try(self, request: Request, on_delta: OnDelta, attempt: _Attempt) -> Reply | None:
+    async def _try(self, request: Request, on_delta: OnDelta, call: _ModelCall) -> Reply | None:
         """None if the request was not sent, for want of a descriptor."""
-        token = _attempt.set(attempt)
+        token = _model_call.set(call)
         try:
-            return await self._asker.ask(request, on_delta)
+            return await self._provider.ask(request, on_delta)
         except ModelError as error:
-            if attempt.ran_out and error.trouble == "unavailable" and not error.billed:
+            if call.ran_out and error.kind == "unavailable" and not error.billed:
                 return None
             raise
         finally:
-            _attempt.reset(token)
+            _model_call.reset(token)

@@ -1,11 +1,13 @@
 """A worker's moving parts: the event loop, the rounds' context, the heartbeat and the monitor."""
 
 import asyncio
+import socket
 import threading
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 from anyio.from_thread import start_blocking_portal
@@ -21,6 +23,7 @@ from roundsman_worker.models.providers import Providers
 from roundsman_worker.process import open_files
 from roundsman_worker.process.identity import new_worker_name
 from roundsman_worker.process.lifetime import Lifetime
+from roundsman_worker.process.open_files import with_reserve
 from roundsman_worker.process.watchdog import Watchdog
 from roundsman_worker.round.context import STORE_RETRY_S, WorkerContext
 from roundsman_worker.round.heartbeat import Leases
@@ -39,10 +42,10 @@ SILENCE_S = 4
 MONITOR_EVERY_S = 0.2
 RECOVERY_S = 5
 """How long a worker that is clogged, or has leaked its open files, has to get better."""
-EXIT_PATIENCE_S = 5
+EXIT_GRACE_S = 5
 """After the drain, for lifespans to be left and for the interpreter to exit."""
 RENEWALS_PER_LEASE = 4
-MAX_RENEWAL_GAP_S = 1.5
+MAX_RENEWAL_INTERVAL_S = 1.5
 
 logger = get_logger(__name__)
 
@@ -68,14 +71,16 @@ class Service:
         self._slots, self._thread_limit = slots, threads
         self._stop_consuming = stop_consuming
         self._leases = Leases(new_worker_name(), settings.lease_ms, agents.queues, agents.manifests)
-        self._gap_s = min(settings.lease_s / RENEWALS_PER_LEASE, MAX_RENEWAL_GAP_S)
-        self._watchdog = Watchdog(settings, self._leases.worker, self._gap_s)
+        self._interval_s = min(settings.lease_s / RENEWALS_PER_LEASE, MAX_RENEWAL_INTERVAL_S)
+        self._watchdog = Watchdog(settings, self._leases.worker, self._interval_s)
         self.shortage: str | None = None
         """What it lacks to play another round: threads or open files."""
         self._consumer_seen = self._loop_seen = self._store_seen = NEVER
-        self._arrivals: deque[Task] = deque()
+        self._submitted: deque[Task] = deque()
         self._stopped = threading.Event()
-        self._heartbeat = threading.Thread(target=self._beat, name="roundsman-leases", daemon=True)
+        self._heartbeat = threading.Thread(
+            target=self._renew_leases, name="roundsman-leases", daemon=True
+        )
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -122,20 +127,20 @@ class Service:
             )
 
     def submit(self, task: Task) -> None:
-        self._arrivals.append(task)
-        if len(self._arrivals) == 1:  # waking the loop takes a system call, so a batch shares one
-            self._loop.call_soon_threadsafe(self._start_arrivals)
+        self._submitted.append(task)
+        if len(self._submitted) == 1:  # waking the loop takes a system call, so a batch shares one
+            self._loop.call_soon_threadsafe(self._start_submitted)
 
-    def _start_arrivals(self) -> None:
-        while self._arrivals:
-            self.worker.spawn(self._arrivals.popleft()())
+    def _start_submitted(self) -> None:
+        while self._submitted:
+            self.worker.spawn(self._submitted.popleft()())
 
     def begin_drain(self) -> None:
         if self.worker.draining:
             return
         self.worker.draining = True
         # In case the consumer's thread is stuck, and never comes to `drain`.
-        self._lifetime.end_within(self._settings.drain_s + 2 * EXIT_PATIENCE_S, code=1)
+        self._lifetime.end_within(self._settings.drain_s + 2 * EXIT_GRACE_S, code=1)
         with suppress(RuntimeError):  # the loop has closed
             self._loop.call_soon_threadsafe(self._threads.drain)
         self._stop_consuming()
@@ -153,7 +158,7 @@ class Service:
             # Cancelling a tool could tear its work in two and look like its own failure.
             logger.warning("drain ran out of time", rounds=len(self._leases.held))
             self._lifetime.end(1)
-        self._lifetime.end_within(EXIT_PATIENCE_S, code=0)
+        self._lifetime.end_within(EXIT_GRACE_S, code=0)
 
     @asynccontextmanager
     async def _open(self) -> AsyncIterator[None]:
@@ -172,8 +177,10 @@ class Service:
                 await stack.enter_async_context(agent.running(store, scrubber))
             sender = Sender(self._settings)
             stack.callback(sender.close)
-            asker = open_files.ProviderWithReserve(providers)
-            self.worker = WorkerContext(store, agents, asker, self._leases, scrubber, sender.send)
+            provider = open_files.ProviderWithReserve(providers)
+            self.worker = WorkerContext(
+                store, agents, provider, self._leases, scrubber, sender.send
+            )
             self.worker.snapshots = Snapshots.of(self._settings)
             self.worker.sealer = await Sealer.joining(store, self._settings)
             await self._leases.register(store)
@@ -187,7 +194,7 @@ class Service:
             self._watchdog.pulse()
         self._loop.call_later(PULSE_S, self._pulse)
 
-    def _beat(self) -> None:
+    def _renew_leases(self) -> None:
         """A thread of its own, so that a tool which sleeps or blocks loses no lease."""
         store, renew_at = Store.open(self._settings, blocking=True), 0.0
         while not self._stopped.is_set():
@@ -197,7 +204,7 @@ class Service:
                     slots = self._slots if self._has_room() else 0
                     finish(self._leases.renew(store, slots))
                     self._store_seen = now
-                    renew_at = now + self._gap_s
+                    renew_at = now + self._interval_s
                 if finish(store.fleet.await_cancel(self._leases.worker, renew_at - now)):
                     renew_at = 0  # the renewal says which run was cancelled
             except Exception as error:
@@ -208,7 +215,7 @@ class Service:
 
     def _monitor(self) -> None:
         """Looks for what only a new process can cure, and ends this one when its time is up."""
-        fit_at = time.monotonic()
+        healthy_at = time.monotonic()
         while True:
             time.sleep(MONITOR_EVERY_S)
             self._lifetime.end_if_late()
@@ -219,21 +226,21 @@ class Service:
             self.shortage = self._find_shortage()
             # Open files may be in good use for as long as a round is in flight.
             if not self.shortage or (self.shortage == NO_FILES and self._leases.held):
-                fit_at = time.monotonic()
+                healthy_at = time.monotonic()
             if self._watchdog.is_gone:
                 self._replace("its watchdog has died")
-            elif self.shortage and time.monotonic() - fit_at > RECOVERY_S:
+            elif self.shortage and time.monotonic() - healthy_at > RECOVERY_S:
                 self._replace(self.shortage)
 
     def _find_shortage(self) -> str | None:
         if self._threads.are_clogged:
             return CLOGGED
-        return NO_FILES if open_files.are_short() else None
+        return NO_FILES if open_files.are_exhausted() else None
 
     def _replace(self, why: str) -> None:
         if not self.worker.draining:
             logger.error("replacing this worker", why=why)
-            self._lifetime.is_unfit = True
+            self._lifetime.needs_restart = True
             self.begin_drain()
 
     def _has_room(self) -> bool:
@@ -241,3 +248,23 @@ class Service:
             None,
             NO_STORE,
         )  # the renewal itself will tell about the store
+
+
+def serve_health(listener: socket.socket, problem: Callable[[], str | None]) -> None:
+    class Probe(BaseHTTPRequestHandler):
+        timeout = 5
+
+        def do_GET(self) -> None:
+            why = problem()
+            self.send_response_only(503 if why else 200)
+            self.send_header("Content-Type", "text/plain")
+            self.end_headers()
+            self.wfile.write(f"{why or 'ok'}\n".encode())
+
+    class Server(ThreadingHTTPServer):
+        get_request = with_reserve(ThreadingHTTPServer.get_request)
+
+    server = Server(("", 0), Probe, bind_and_activate=False)
+    server.socket.close()
+    server.socket = listener
+    threading.Thread(target=server.serve_forever, name="roundsman-health", daemon=True).start()

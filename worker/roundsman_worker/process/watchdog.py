@@ -34,9 +34,9 @@ logger = get_logger(__name__)
 class Watchdog:
     """The worker's end. Make it before any thread starts, since it forks."""
 
-    def __init__(self, settings: Settings, worker: str, gap_s: float) -> None:
+    def __init__(self, settings: Settings, worker: str, interval_s: float) -> None:
         self._shared = mmap.mmap(-1, 2)
-        self._line, theirs = socket.socketpair()
+        self._socket, theirs = socket.socketpair()
         process = psutil.Process()
         with theirs, warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             if not (middle := os.fork()):
@@ -45,14 +45,16 @@ class Watchdog:
                     if not os.fork():
                         _detach(keep=theirs.fileno())
                         theirs.sendall(str(os.getpid()).encode())
-                        _Watch(settings, worker, process, theirs, self._shared).run(gap_s)
+                        _WatchdogProcess(settings, worker, process, theirs, self._shared).run(
+                            interval_s
+                        )
                 finally:
                     os._exit(0)
         with suppress(ChildProcessError):  # the app ignores SIGCHLD
             os.waitpid(middle, 0)
-        self.pid = int(self._line.recv(32))
-        self._line.setblocking(False)
-        os.register_at_fork(after_in_child=self._line.close)  # or it would outlive the worker
+        self.pid = int(self._socket.recv(32))
+        self._socket.setblocking(False)
+        os.register_at_fork(after_in_child=self._socket.close)  # or it would outlive the worker
 
     def pulse(self) -> None:
         """Say that the event loop runs. The watch begins with the first."""
@@ -61,7 +63,7 @@ class Watchdog:
     @property
     def is_gone(self) -> bool:
         try:
-            return not self._line.recv(1)
+            return not self._socket.recv(1)
         except BlockingIOError:
             return False
         except OSError:
@@ -73,7 +75,7 @@ class Watchdog:
         return bool(self._shared[_KILLED])
 
 
-class _Watch:
+class _WatchdogProcess:
     """The watchdog's end."""
 
     def __init__(
@@ -81,20 +83,23 @@ class _Watch:
         settings: Settings,
         worker: str,
         process: psutil.Process,
-        line: socket.socket,
+        worker_socket: socket.socket,
         shared: mmap.mmap,
     ) -> None:
         self._worker, self._process, self._shared = worker, process, shared
         self._lease_ms = settings.lease_ms
         self._fleet = Store.open(settings, blocking=True).fleet
         self._hang_up = select.poll()
-        self._hang_up.register(line, select.POLLIN)
+        self._hang_up.register(worker_socket, select.POLLIN)
 
-    def run(self, gap_s: float) -> None:
-        pulse, silent_s, looked_at = 0, 0.0, time.monotonic()
-        while not self._hang_up.poll(gap_s * 1000) and (status := self._status()):
+    def run(self, interval_s: float) -> None:
+        pulse, silent_s, checked_at = 0, 0.0, time.monotonic()
+        while not self._hang_up.poll(interval_s * 1000) and (status := self._status()):
             # A longer gap may be a pause of the whole machine, which is not the loop's fault.
-            passed_s, looked_at = min(time.monotonic() - looked_at, 2 * gap_s), time.monotonic()
+            passed_s, checked_at = (
+                min(time.monotonic() - checked_at, 2 * interval_s),
+                time.monotonic(),
+            )
             if pulse != self._shared[_PULSE]:
                 pulse, silent_s = self._shared[_PULSE], 0.0
             elif pulse and status not in _STOPPED:

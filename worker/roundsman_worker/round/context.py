@@ -18,7 +18,7 @@ from roundsman.store.runs.journal import Commit, Committed, Fenced, Journal
 from roundsman.store.schedule import RoundMessage
 from roundsman.store.store import Store
 from roundsman_worker.agents import LoadedAgent
-from roundsman_worker.models.contract import Provider
+from roundsman_worker.models.interface import Provider
 from roundsman_worker.process.identity import is_known_dead
 from roundsman_worker.round.cache import CachedRun, RunCache
 from roundsman_worker.round.heartbeat import Lease, Leases

@@ -6,7 +6,7 @@ from contextlib import suppress
 from roundsman.core.log import Deltas
 from roundsman.core.values import encodable
 from roundsman.core.views.metrics import observed
-from roundsman_worker.models.contract import DeltaKind
+from roundsman_worker.models.interface import DeltaKind
 from roundsman_worker.round.context import Round, retry_store
 
 GAP_S = 0.05

@@ -14,9 +14,9 @@ from roundsman.store.breakers import BreakerState
 from roundsman_worker.context.compaction import Summarise
 from roundsman_worker.context.request import Prompt, PromptBuilder
 from roundsman_worker.models import pricing
-from roundsman_worker.models.contract import ModelError, Reply, Request
+from roundsman_worker.models.config import credential_id
+from roundsman_worker.models.interface import ModelError, Reply, Request
 from roundsman_worker.models.scripted import ScriptedProvider
-from roundsman_worker.models.secrets import credential_id
 from roundsman_worker.round.context import Halt, Round, halt_on, retry_store
 from roundsman_worker.round.live_text import LiveText
 from roundsman_worker.round.reserve import reserve_shared
@@ -68,7 +68,7 @@ class ModelCall:
         round, run = self._round, self._round.run
         bound = run.budget.input_bound(self.model.origin, prompt.size, run.job.attachments)
         bound = 0 if self.model is SCRIPT else bound  # a script reads no tokens
-        quote = holds.Quote(bound, *pricing.dearest_rates(self.model, bound), prompt.output_cap)
+        quote = holds.Quote(bound, *pricing.highest_rates(self.model, bound), prompt.output_cap)
         halt_on(holds.cannot_afford_request(run, quote))
         most = quote.micros(quote.cap_within(run.budget.free_micros))
         grant = await reserve_shared(round, "The next model call", quote.least_micros, most)
@@ -129,7 +129,7 @@ class ModelCall:
 
     async def _record_failure(self, request: log.ModelRequested, error: ModelError) -> int:
         """Return how many milliseconds to wait before the next try."""
-        round, run, kind = self._round, self._round.run, error.trouble
+        round, run, kind = self._round, self._round.run, error.kind
         usage, cost = (request.worst_case, request.hold_micros) if error.billed else (None, 0)
         if error.usage:
             usage, cost = error.usage, pricing.cost_micros(self.model, error.usage)

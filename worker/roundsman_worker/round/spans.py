@@ -8,7 +8,7 @@ from roundsman.core.model import Model
 from roundsman.core.state.ledger import ActionState
 from roundsman.core.state.run import Run
 from roundsman.runtime.tracing import NO_SPAN, is_tracing, mark_failed, span
-from roundsman_worker.models.contract import ModelError, Reply
+from roundsman_worker.models.interface import ModelError, Reply
 
 
 def round_span(run: Run) -> AbstractContextManager[Span]:
@@ -33,7 +33,7 @@ def chat_span(model: Model, max_output_tokens: int) -> AbstractContextManager[Sp
 
 def note_reply(chat: Span, reply: Reply | ModelError | None) -> None:
     if not isinstance(reply, Reply):
-        mark_failed(chat, reply.trouble if reply else "interrupted")
+        mark_failed(chat, reply.kind if reply else "interrupted")
     elif chat.is_recording():
         turn, usage = reply.turn, reply.usage
         finish = {"whole": "stop", "cut": "length", "refused": "content_filter"}[turn.finish]

@@ -38,7 +38,7 @@ class UserCall:
         """Only a tool has a `then`. It is applied to the value, in the thread if there is one."""
         self._threads = CallThreads(is_tool=then is not None, timeout_s=HOOK_TIMEOUT_S)
         self._threads.is_built_in = is_own(call)
-        self._is_given_up = self._is_withdrawn = False
+        self._is_abandoned = self._is_withdrawn = False
         self.task = asyncio.create_task(self._run(call, then or (lambda value: value)))
 
     @property
@@ -51,19 +51,19 @@ class UserCall:
         loop = self.task.get_loop()
         over = loop.create_future()
 
-        def look(_: object = None) -> None:
+        def check(_: object = None) -> None:
             if not self.task.done():
-                self.task.add_done_callback(look)
+                self.task.add_done_callback(check)
             elif jobs := self._threads.jobs:
-                jobs[0].add_done_callback(look_from_thread)
+                jobs[0].add_done_callback(check_from_thread)
             elif not over.done():
                 over.set_result(None)
 
-        def look_from_thread(_: object) -> None:
+        def check_from_thread(_: object) -> None:
             with suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(look)
+                loop.call_soon_threadsafe(check)
 
-        look()
+        check()
         return over
 
     @property
@@ -83,17 +83,17 @@ class UserCall:
         Time spent waiting for a thread does not count.
         """
         threads = self._threads
-        threads.timeout_s, made_up_s = timeout_s, threads.waited_s
+        threads.timeout_s, extended_s = timeout_s, threads.waited_s
         await first_of(self.task, interrupt, timeout_s)
         while timeout_s > 0 and not (self.task.done() or (interrupt and interrupt.done())):
-            owed_s = threads.waited_s - made_up_s
-            if owed_s < MIN_WAIT_S and not threads.is_waiting:
+            extension_s = threads.waited_s - extended_s
+            if extension_s < MIN_WAIT_S and not threads.is_waiting:
                 break
-            made_up_s += owed_s
-            await first_of(self.task, interrupt, max(owed_s, MIN_WAIT_S))
+            extended_s += extension_s
+            await first_of(self.task, interrupt, max(extension_s, MIN_WAIT_S))
         if self.task.done():
             return self.task.result()
-        self._is_given_up = True
+        self._is_abandoned = True
         self.withdraw()
         if not threads.is_sync:
             self.task.cancel()
@@ -108,14 +108,14 @@ class UserCall:
                 return Returned(then(await call()))
             threads.is_sync = True
             work = partial(contextvars.copy_context().run, _guarded, call, then)
-            ending = await loop.run_in_executor(None, work)
+            result = await loop.run_in_executor(None, work)
             threads.is_sync = False
-            if not (isinstance(ending, Returned) and inspect.isawaitable(ending.value)):
-                return ending
-            if self._is_given_up and inspect.iscoroutine(ending.value):
-                ending.value.close()  # nothing would ever cancel it
+            if not (isinstance(result, Returned) and inspect.isawaitable(result.value)):
+                return result
+            if self._is_abandoned and inspect.iscoroutine(result.value):
+                result.value.close()  # nothing would ever cancel it
                 raise asyncio.CancelledError
-            return Returned(then(await ending.value))
+            return Returned(then(await result.value))
         except BaseException as error:  # `sys.exit()` too, which would kill the event loop
             return Raised(NeverStarted() if self._is_withdrawn else error)
         finally:
@@ -141,5 +141,5 @@ async def first_of(
 
 
 async def call_hook(hook: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Returned | Raised:
-    ending = await UserCall(partial(hook, *args, **kwargs)).wait(HOOK_TIMEOUT_S)
-    return ending or Raised(TimeoutError(f"it took over {HOOK_TIMEOUT_S} s"))
+    result = await UserCall(partial(hook, *args, **kwargs)).wait(HOOK_TIMEOUT_S)
+    return result or Raised(TimeoutError(f"it took over {HOOK_TIMEOUT_S} s"))

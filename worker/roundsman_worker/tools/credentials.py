@@ -22,14 +22,18 @@ MAX_REPLY_BYTES = 200_000
 
 _ERROR_CODE = re.compile(r'"error"\s*:\s*"(\w{1,40})"')
 
+LOCK_MS = 2 * TIMEOUT_S * 1000
+POLL_S = 0.1
+CLOSE_WAIT_S = TIMEOUT_S + 5
 
-class _Grant(BaseModel):
+
+class _TokenResponse(BaseModel):
     access_token: Secret
     refresh_token: Annotated[Secret | None, BeforeValidator(lambda token: token or None)] = None
     expires_in: Annotated[float, Field(allow_inf_nan=False)] | None = None
 
 
-async def refreshed(credential: Credential, now_ms: int) -> Credential:
+async def refresh_token(credential: Credential, now_ms: int) -> Credential:
     try:
         async with asyncio.timeout(TIMEOUT_S):
             status, body = await _post(credential)
@@ -39,7 +43,7 @@ async def refreshed(credential: Credential, now_ms: int) -> Credential:
     if status in (408, 429) or status >= 500:
         raise TransientError(f"The OAuth token endpoint answered HTTP {status}.")
     try:
-        grant = _Grant.model_validate_json(body)
+        grant = _TokenResponse.model_validate_json(body)
     except ValidationError:
         code = _ERROR_CODE.search(Scrubber(credential.secrets).text(body.decode(errors="replace")))
         why = code[1] if code else f"HTTP {status}"
@@ -77,11 +81,6 @@ async def _post(credential: Credential) -> tuple[int, bytes]:
     return response.status_code, bytes(body)
 
 
-LOCK_MS = 2 * TIMEOUT_S * 1000
-LOOK_AGAIN_S = 0.1
-CLOSE_WAIT_S = TIMEOUT_S + 5
-
-
 class Credentials:
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store, self._vault, self._settings = store, store.vault, settings
@@ -99,14 +98,14 @@ class Credentials:
         `refused` is one that the server has just turned down, which is refreshed if it can be.
         """
         try:
-            if (entry := await self._vault.get(tenant, server)) is None:
+            if (stored := await self._vault.get(tenant, server)) is None:
                 return None
-            credential = self._cipher.open(tenant, server, entry)
+            credential = self._cipher.open(tenant, server, stored)
             due = credential.is_due(self._store.clock.now_ms())
             if credential.oauth and (due or credential == refused):
-                await self._await_refresh(entry, credential)
-                entry = await self._vault.get(tenant, server)
-                return self._cipher.open(tenant, server, entry) if entry else None
+                await self._await_refresh(stored, credential)
+                stored = await self._vault.get(tenant, server)
+                return self._cipher.open(tenant, server, stored) if stored else None
             return credential
         except StoreUnavailable:
             raise TransientError("The vault did not answer.") from None
@@ -117,37 +116,37 @@ class Credentials:
         if self._refreshes:
             await asyncio.wait(self._refreshes.values(), timeout=CLOSE_WAIT_S)
 
-    async def _await_refresh(self, entry: StoredCredential, credential: Credential) -> None:
+    async def _await_refresh(self, stored: StoredCredential, credential: Credential) -> None:
         """A caller that gives up must not stop a refresh: the old token is spent by then."""
 
         def forget(task: asyncio.Task[None]) -> None:
-            del self._refreshes[entry]
+            del self._refreshes[stored]
             if not task.cancelled():
                 task.exception()  # there may be nobody left to hear of it
 
-        if entry not in self._refreshes:
-            self._refreshes[entry] = asyncio.create_task(self._refresh(entry, credential))
-            self._refreshes[entry].add_done_callback(forget)
-        await asyncio.shield(self._refreshes[entry])
+        if stored not in self._refreshes:
+            self._refreshes[stored] = asyncio.create_task(self._refresh(stored, credential))
+            self._refreshes[stored].add_done_callback(forget)
+        await asyncio.shield(self._refreshes[stored])
 
-    async def _refresh(self, entry: StoredCredential, credential: Credential) -> None:
+    async def _refresh(self, stored: StoredCredential, credential: Credential) -> None:
         """Returns once the entry is replaced, by this worker or by another."""
         vault, clock, holder = self._vault, self._store.clock, self._store.random_hex(8)
-        while not await vault.lock(entry, holder, LOCK_MS):
-            if await vault.get(entry.tenant, entry.server) != entry:
+        while not await vault.lock(stored, holder, LOCK_MS):
+            if await vault.get(stored.tenant, stored.server) != stored:
                 return
-            await asyncio.sleep(LOOK_AGAIN_S)
+            await asyncio.sleep(POLL_S)
         try:
-            fresh = await refreshed(credential, clock.now_ms())
-            sealed = self._cipher.seal(entry.tenant, entry.server, fresh, clock.now_ms())
-            await self._keep(sealed, entry)
+            new = await refresh_token(credential, clock.now_ms())
+            sealed = self._cipher.seal(stored.tenant, stored.server, new, clock.now_ms())
+            await self._save(sealed, stored)
         finally:
-            await vault.unlock(entry, holder)
+            await vault.unlock(stored, holder)
 
-    async def _keep(self, fresh: StoredCredential, spent: StoredCredential) -> None:
+    async def _save(self, new: StoredCredential, old: StoredCredential) -> None:
         """Nothing else has the new refresh token, so this waits out an outage."""
         while True:
             try:
-                return await self._vault.put(fresh, replacing=spent)
+                return await self._vault.put(new, replacing=old)
             except StoreUnavailable:
-                await asyncio.sleep(LOOK_AGAIN_S)
+                await asyncio.sleep(POLL_S)

@@ -16,7 +16,7 @@ from roundsman_worker.tools.toolset import LoadedToolset
 MAX_DESCRIPTION_CHARS = 300
 
 
-class _Plain(LoadedToolset):
+class _FixedTools(LoadedToolset):
     def __init__(self, *tools: Tool[..., Any]) -> None:
         self.tools = tools
 
@@ -26,9 +26,9 @@ def load_toolset(
 ) -> LoadedToolset:
     match declared:
         case Agent():
-            return _Plain(_delegation_to(declared))
+            return _FixedTools(_sub_agent_tool(declared))
         case Memory():
-            return _Plain(*memory_tools(declared, agent.name))
+            return _FixedTools(*memory_tools(declared, agent.name))
         case MCP():
             from roundsman_worker.tools.mcp import LoadedMcp  # the SDK is slow to import
 
@@ -36,10 +36,10 @@ def load_toolset(
         case Sandbox():
             return LoadedSandbox(declared, agent, settings)
         case Tool():
-            return _Plain(declared)
+            return _FixedTools(declared)
 
 
-def _delegation_to(child: Agent) -> Tool[..., Any]:
+def _sub_agent_tool(child: Agent) -> Tool[..., Any]:
     def delegate(task: Annotated[str, StringConstraints(pattern=r"\S")]) -> None:
         """The round starts a child run in place of calling this."""
 

@@ -19,7 +19,7 @@ from roundsman.runtime.scrubbing import Scrubber, with_every_field
 
 MAX_RESULT_DEPTH = 48
 MAX_MESSAGE_BYTES = 4000
-MAX_UNKEPT_ITEMS = 1_000_000
+MAX_DISCARDED_ITEMS = 1_000_000
 
 logger = get_logger(__name__)
 
@@ -57,13 +57,13 @@ def describe(error: BaseException, scrubber: Scrubber) -> str:
 
 def explain(error: BaseException, scrubber: Scrubber) -> str:
     """A tool's own errors were written to be read, and need no type before them."""
-    tell = message_of if isinstance(error, ToolError | TransientError) else describe
-    return tell(error, scrubber)
+    to_text = message_of if isinstance(error, ToolError | TransientError) else describe
+    return to_text(error, scrubber)
 
 
-def log_failure(event: str, error: BaseException, scrubber: Scrubber, **facts: str) -> None:
-    frames = scrubber.text("".join(traceback.format_tb(error.__traceback__, limit=-8)))
-    logger.warning(event, error=describe(error, scrubber), exception=frames, **facts)
+def log_failure(event: str, error: BaseException, scrubber: Scrubber, **fields: str) -> None:
+    stack = scrubber.text("".join(traceback.format_tb(error.__traceback__, limit=-8)))
+    logger.warning(event, error=describe(error, scrubber), exception=stack, **fields)
 
 
 class _Failed(BaseException):
@@ -134,16 +134,16 @@ class _Flattener:
 
     def _lazy_items(self, items: Iterator[Any], depth: int) -> list[Json]:
         try:
-            kept = self._items(items, depth)
+            flattened = self._items(items, depth)
             # What is past the limit is not kept, but may have effects. These two have none.
             if self._to_end and not isinstance(items, count | repeat):
-                for _ in islice(items, MAX_UNKEPT_ITEMS, None):
+                for _ in islice(items, MAX_DISCARDED_ITEMS, None):
                     raise Unfinished("The tool returned an iterator that does not end.")
         except _Failed:
             raise
         except BaseException as error:
             raise _Failed(error) from None
-        return kept
+        return flattened
 
     def _while_room(self, items: Iterator[Any]) -> Iterator[Any]:
         for item in items:

@@ -79,10 +79,10 @@ class CallThreads:
         return time.monotonic() - self._began - self.waited_s > self.timeout_s
 
     def add(self, job: Future[Any], *, waits: bool) -> None:
-        self.note(job, waits=waits)
-        job.add_done_callback(partial(self.note, waits=False))
+        self.update(job, waits=waits)
+        job.add_done_callback(partial(self.update, waits=False))
 
-    def note(self, job: Future[Any], *, waits: bool) -> None:
+    def update(self, job: Future[Any], *, waits: bool) -> None:
         with self._lock:
             now = time.monotonic()
             self._waited_s += self.is_waiting * (now - self._changed)
@@ -114,7 +114,7 @@ class _Job:
         if not self.future.set_running_or_notify_cancel():
             return
         if self.call:
-            self.call.note(self.future, waits=False)
+            self.call.update(self.future, waits=False)
         try:
             self.future.set_result(self.work())
         except BaseException as error:
@@ -163,8 +163,8 @@ class _Pool:
         """Each new thread starts the next, since a start blocks for long if the GIL is busy."""
         with self._changed:
             # What cannot be withdrawn must not wait out the drain behind threads that hang.
-            most = 2 * self._limit if self._is_draining else self._limit
-            wanted = min(most, len(self._running) + len(self._queue))
+            max_threads = 2 * self._limit if self._is_draining else self._limit
+            wanted = min(max_threads, len(self._running) + len(self._queue))
             if self._is_starting or self._threads >= wanted:
                 return
             self._is_starting = True
@@ -280,11 +280,11 @@ async def _follow_subprocess(start: Callable[..., Any], *args: Any, **kwargs: An
         exited: Future[None] = Future()
         exited.set_running_or_notify_cancel()
         call.add(exited, waits=False)
-        tell_protocol = protocol.process_exited
+        notify_protocol = protocol.process_exited
 
         def process_exited() -> None:
             exited.set_result(None)
-            tell_protocol()
+            notify_protocol()
 
         protocol.process_exited = process_exited
     return transport, protocol

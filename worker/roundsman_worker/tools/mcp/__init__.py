@@ -1,32 +1,38 @@
-"""The tools of `MCP()`."""
+"""The `MCP()` toolset: lists a server's tools, and calls them."""
 
+import json
 import os
 import shutil
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from itertools import pairwise
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
+from mcp import ClientSession, types
+
 from roundsman.authoring.agent import Agent
 from roundsman.authoring.tools import Rules, Tool, ToolError, TransientError
 from roundsman.core.errors import SetupError
-from roundsman.core.values import Json
+from roundsman.core.values import Json, as_text, cut
 from roundsman.runtime.secret_detection import secrets_in_setting
 from roundsman.runtime.settings import Settings
 from roundsman.store.store import Store
 from roundsman.toolsets import MCP
 from roundsman_worker.tools.credentials import Credentials
-from roundsman_worker.tools.mcp.calls import call
-from roundsman_worker.tools.mcp.catalogue import Entry, listing_of, portable_name, read_pages
-from roundsman_worker.tools.mcp.errors import BadAnswer, ErrorAnswer, NoAnswer
+from roundsman_worker.tools.mcp.listing import ListedTool, list_all_tools, listing_of, portable_name
 from roundsman_worker.tools.mcp.schemas import CONTEXT, SchemaSignature
 from roundsman_worker.tools.mcp.server import Server
+from roundsman_worker.tools.mcp.session import BadAnswer, ErrorAnswer, NoAnswer
 from roundsman_worker.tools.toolset import InternalToolContext, LoadedToolset
 
-LISTING_REACH_S = 30
+LISTING_CONNECT_S = 30
 
-_PLAIN_RULES = {"max_calls": None, "cost_usd": 0, "polls": False, "repeatable": False}
+_DEFAULT_RULES = {"max_calls": None, "cost_usd": 0, "polls": False, "repeatable": False}
+
+KEY_IN_META = "roundsman/idempotency-key"
+MAX_ERROR_BYTES = 3000
+PARTLY_DONE = "The call failed, but may have been done in part."
 
 
 class LoadedMcp(LoadedToolset):
@@ -50,7 +56,7 @@ class LoadedMcp(LoadedToolset):
 
     async def list_tools(self, ctx: InternalToolContext) -> Json:
         try:
-            tools = await self._server.ask(ctx.tenant, read_pages, reach_s=LISTING_REACH_S)
+            tools = await self._server.ask(ctx.tenant, list_all_tools, connect_s=LISTING_CONNECT_S)
         except ErrorAnswer as error:
             raise ToolError(str(error)) from None
         except (BadAnswer, NoAnswer) as error:
@@ -59,26 +65,28 @@ class LoadedMcp(LoadedToolset):
 
     def tools_from(self, listing: Json) -> Sequence[Tool[..., Any]]:
         """The listing may be older than today's `allow`."""
-        entries, allowed = map(Entry.model_validate, listing), self._declared.allow
-        return [self._tool(entry) for entry in entries if not allowed or entry.name in allowed]
+        listed_tools, allowed = map(ListedTool.model_validate, listing), self._declared.allow
+        return [
+            self._tool(listed) for listed in listed_tools if not allowed or listed.name in allowed
+        ]
 
-    def _tool(self, entry: Entry) -> Tool[..., Any]:
+    def _tool(self, listed: ListedTool) -> Tool[..., Any]:
         async def function(**arguments: Any) -> Json:
             ctx = arguments.pop(CONTEXT)
-            return await call(self._server, entry, rules, ctx, arguments)
+            return await _call_tool(self._server, listed, rules, ctx, arguments)
 
         declared = self._declared
-        terms: dict[str, Any] = {
-            **_PLAIN_RULES,
-            "effect": entry.hinted if declared.trust_hints else declared.effect or "unsafe",
+        options: dict[str, Any] = {
+            **_DEFAULT_RULES,
+            "effect": listed.hinted if declared.trust_hints else declared.effect or "unsafe",
             "approval": declared.approval,
             "timeout_s": declared.timeout_s,
             "retries": declared.retries,
-            **declared.rules.get(entry.name, {}),
+            **declared.rules.get(listed.name, {}),
         }
-        name = portable_name(declared.name, entry.name, self._taken, self._servers)
-        rules = Rules(name=name, reconcile=None, queue=None, **terms)
-        return Tool(function, rules, SchemaSignature(entry.description, entry.parameters))
+        name = portable_name(declared.name, listed.name, self._taken, self._servers)
+        rules = Rules(name=name, reconcile=None, queue=None, **options)
+        return Tool(function, rules, SchemaSignature(listed.description, listed.parameters))
 
     def _check_command(self) -> None:
         declared = self._declared
@@ -99,3 +107,78 @@ def _secrets_of(declared: MCP) -> Iterator[str]:
     flags = [(name if name.startswith("-") else "", value) for name, value in options]
     for name, value in (*declared.headers.items(), *declared.env.items(), *query, *flags):
         yield from secrets_in_setting(name, value)
+
+
+async def _call_tool(
+    server: Server,
+    listed: ListedTool,
+    rules: Rules,
+    ctx: InternalToolContext,
+    arguments: dict[str, Json],
+) -> Json:
+    async def send(client: ClientSession) -> Any:
+        # Not the SDK's `Client.call_tool`, which answers some replies by sending the call again.
+        meta: Any = {KEY_IN_META: ctx.idempotency_key}
+        return await client.call_tool(listed.name, arguments, meta=meta, allow_input_required=True)
+
+    if (
+        rules.effect == "unsafe"
+        and not (rules.repeatable or rules.polls)
+        and _repeats_failed_write(ctx)
+    ):
+        raise ToolError(f"This very call was just made, so it was not made again. {PARTLY_DONE}")
+    try:
+        # The SDK learns from a session's listing which arguments go in headers too.
+        list_first = "x-mcp-header" in as_text(listed.parameters)
+        # Half, so that a call which never left is not taken for one that timed out.
+        connect_s = rules.timeout_s / 2
+        return _read_result(
+            await server.ask(ctx.tenant, send, connect_s=connect_s, list_first=list_first)
+        )
+    except ErrorAnswer as error:
+        message = cut(ctx.scrubber.text(str(error)), MAX_ERROR_BYTES)
+        raise ToolError(
+            message if rules.effect == "read" else f"{message}\n{PARTLY_DONE}"
+        ) from None
+    except (BadAnswer, NoAnswer) as error:
+        if rules.effect != "read":
+            raise
+        raise (TransientError if isinstance(error, NoAnswer) else ToolError)(str(error)) from None
+
+
+def _repeats_failed_write(ctx: InternalToolContext) -> bool:
+    """Whether the run's last write was this same call, and may have been done in part."""
+    writes = (a for a in reversed(ctx.run.ledger.by_id.values()) if a.effect not in (None, "read"))
+    this, last = next(writes), next(writes, None)
+    if last is None or last.fingerprint != this.fingerprint:
+        return False
+    return last.status == "failed" and (last.error or "").endswith(PARTLY_DONE)
+
+
+def _read_result(result: types.Result) -> Json:
+    if not isinstance(result, types.CallToolResult):
+        raise ErrorAnswer("The server asked for a person's input, which a run cannot give.")
+    text, data = "\n".join(map(_text_of, result.content)), result.structured_content
+    if result.is_error:
+        raise ErrorAnswer(text or as_text(data or "The server gave no reason."))
+    if data is None:
+        return text
+    if isinstance(data, dict) and data.keys() == {"result"}:
+        return data["result"]  # how servers wrap a value that is no object
+    with suppress(ValueError, RecursionError):
+        if not text or json.loads(text) == data:
+            return data
+    return {"text": text, "data": data}
+
+
+def _text_of(block: types.ContentBlock) -> str:
+    match block:
+        case types.TextContent():
+            return block.text
+        case types.EmbeddedResource(resource=types.TextResourceContents(text=text)):
+            return text
+        case types.EmbeddedResource():
+            return f"[{block.resource.uri}, not shown]"
+        case types.ResourceLink():
+            return f"[{block.name}: {block.uri}]"
+    return f"[{block.mime_type}, not shown]"

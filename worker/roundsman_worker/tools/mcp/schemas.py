@@ -20,9 +20,9 @@ from roundsman_worker.tools.toolset import InternalToolContext
 
 CONTEXT = "\0context"
 """The name under which the context is passed beside the arguments."""
-MAX_WHY_CHARS = 300
+MAX_ERROR_CHARS = 300
 
-_NOTHING_REMOTE: Registry[Any] = Registry()
+_NO_REMOTE_REFS: Registry[Any] = Registry()
 
 
 class SchemaSignature(Signature):
@@ -30,19 +30,21 @@ class SchemaSignature(Signature):
         self.context_parameter, self.context_type = CONTEXT, InternalToolContext
         self.description = description
         has_patterned_names = "patternProperties" in json.dumps(schema)
-        dialect = _linear(_dialect(schema), has_patterned_names)
+        dialect = _with_safe_patterns(_dialect(schema), has_patterned_names)
         # Some providers refuse an object with no `properties`, and some refuse `$schema`.
         self.schema = {"properties": {}} | {k: v for k, v in schema.items() if k != "$schema"}
         self.has_secrets = has_secrets(self.schema)
-        self._validator = dialect(_in_one_dialect(self.schema), registry=_NOTHING_REMOTE)
+        self._validator = dialect(_in_one_dialect(self.schema), registry=_NO_REMOTE_REFS)
 
     def read(self, arguments: dict[str, Json]) -> Arguments:
         if error := best_match(self._validator.iter_errors(arguments)):
-            place = ".".join(map(str, error.absolute_path))
+            path = ".".join(map(str, error.absolute_path))
             why = error.message
-            if self.has_secrets or len(why) > MAX_WHY_CHARS:  # it quotes the value
-                why = one_line(f"breaks {error.validator}: {error.validator_value}", MAX_WHY_CHARS)
-            raise BadArguments(f"{place}: {why}" if place else why)
+            if self.has_secrets or len(why) > MAX_ERROR_CHARS:  # it quotes the value
+                why = one_line(
+                    f"breaks {error.validator}: {error.validator_value}", MAX_ERROR_CHARS
+                )
+            raise BadArguments(f"{path}: {why}" if path else why)
         return Arguments(dict(arguments), meaning(arguments))
 
     def omitted(self, arguments: dict[str, Json]) -> dict[JsonPath, Any]:
@@ -60,12 +62,12 @@ class SchemaSignature(Signature):
 
 
 @lru_cache(maxsize=1024)
-def flaw_in(written: str) -> str | None:
+def schema_problem(written: str) -> str | None:
     """Why a schema cannot be used. Every run asks, and mostly of the same ones."""
     schema = json.loads(written)
     try:
         _dialect(schema).check_schema(schema, format_checker=None)
-        resolver = _NOTHING_REMOTE.resolver_with_root(DRAFT202012.create_resource(schema))
+        resolver = _NO_REMOTE_REFS.resolver_with_root(DRAFT202012.create_resource(schema))
         for path, value in leaves(schema):
             if path and path[-1] == "$ref" and isinstance(value, str):
                 resolver.lookup(value)
@@ -83,20 +85,22 @@ def _dialect(schema: Json) -> Any:
 def _in_one_dialect(schema: Json) -> Json:
     """A part that names its own would be checked by jsonschema's class for it, and not by ours."""
     if isinstance(schema, dict):
-        kept = (
+        selected = (
             name for name in schema if not (name == "$schema" and isinstance(schema[name], str))
         )
-        return {name: _in_one_dialect(schema[name]) for name in kept}
+        return {name: _in_one_dialect(schema[name]) for name in selected}
     return list(map(_in_one_dialect, schema)) if isinstance(schema, list) else schema
 
 
 @cache
-def _linear(dialect: Any, has_patterned_names: bool) -> Any:
+def _with_safe_patterns(dialect: Any, has_patterned_names: bool) -> Any:
     """A pattern that backtracks would stop the event loop, so they are not given to `re`."""
     checks: dict[str, Callable[..., object]] = {
         "pattern": _match,
         "patternProperties": _check_patterned,
-        "additionalProperties": partial(_check_others, dialect.VALIDATORS["additionalProperties"]),
+        "additionalProperties": partial(
+            _check_additional, dialect.VALIDATORS["additionalProperties"]
+        ),
     }
     if has_patterned_names:  # left for the server to check
         checks["unevaluatedProperties"] = lambda *_: ()
@@ -117,15 +121,15 @@ def _check_patterned(
                 yield from validator.descend(value[name], schema, path=name)
 
 
-def _check_others(
-    usual: Any, validator: Any, allowed: Json, value: Json, schema: dict[str, Json]
+def _check_additional(
+    default_check: Any, validator: Any, allowed: Json, value: Json, schema: dict[str, Json]
 ) -> Iterator[ValidationError]:
     """The usual check, told by name which properties a pattern may cover."""
     if isinstance(value, dict):
         patterns = schema.get("patternProperties", ())
         covered = {name for name in value for pattern in patterns if _may_match(pattern, name)}
         known = covered.union(schema.get("properties", ()))
-        yield from usual(validator, allowed, value, {"properties": known})
+        yield from default_check(validator, allowed, value, {"properties": known})
 
 
 def _may_match(pattern: str, text: str) -> bool:

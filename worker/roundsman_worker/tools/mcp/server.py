@@ -1,7 +1,7 @@
-"""Gets one request to a server, as a tenant. It is sent again only if it surely was not taken."""
+"""Sends requests to one MCP server, over a pool of sessions with each tenant's credential."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import TypeVar
@@ -13,12 +13,16 @@ from roundsman.runtime.credentials import Credential
 from roundsman.runtime.scrubbing import Scrubber
 from roundsman.toolsets import MCP
 from roundsman_worker.tools.credentials import Credentials
-from roundsman_worker.tools.mcp import errors
-from roundsman_worker.tools.mcp.catalogue import read_pages
-from roundsman_worker.tools.mcp.http import over_http
-from roundsman_worker.tools.mcp.pool import Pool
-from roundsman_worker.tools.mcp.session import Session
-from roundsman_worker.tools.mcp.stdio import over_stdio
+from roundsman_worker.tools.mcp.listing import list_all_tools
+from roundsman_worker.tools.mcp.session import (
+    BadAnswer,
+    ErrorAnswer,
+    NoAnswer,
+    Session,
+    SessionLost,
+    Unauthorized,
+)
+from roundsman_worker.tools.mcp.transports import http_transport, stdio_transport
 
 T = TypeVar("T")
 
@@ -27,22 +31,81 @@ MAX_PROCESSES = 16
 NO_CREDENTIAL = "The server wants a credential, and the tenant has none: see `roundsman vault set`."
 
 
+class SessionPool:
+    def __init__(self, size: int, idle_s: float) -> None:
+        self._size, self._idle_s = size, idle_s
+        self._sessions: dict[Session, Hashable] = {}
+        """Each with its owner, the longest unused first. One counts until it has closed."""
+        self._waiting = 0
+        self._changed = asyncio.Event()
+
+    @asynccontextmanager
+    async def session(self, owner: Hashable, open: Callable[[], Session]) -> AsyncIterator[Session]:
+        """Requests of one owner share a session."""
+        while (session := self._find(owner) or self._add(owner, open)) is None:
+            await self._await_room()
+        self._sessions[session] = self._sessions.pop(session)
+        session.users += 1
+        session.keep_open()
+        try:
+            yield session
+        finally:
+            session.users -= 1
+            if not session.users:
+                session.close(after_s=0 if session.retired else self._idle_s)
+                self._notify()
+
+    async def close(self) -> None:
+        for session in self._sessions:
+            session.close()
+        await asyncio.gather(*(session.task for session in self._sessions))
+
+    def _find(self, owner: Hashable) -> Session | None:
+        return next((s for s, of in self._sessions.items() if of == owner and s.is_usable), None)
+
+    def _add(self, owner: Hashable, open: Callable[[], Session]) -> Session | None:
+        def forget(_: object) -> None:
+            del self._sessions[session]
+            self._notify()
+
+        if len(self._sessions) >= self._size:
+            return None
+        session = open()
+        self._sessions[session] = owner
+        session.task.add_done_callback(forget)
+        return session
+
+    async def _await_room(self) -> None:
+        idle = [s for s in self._sessions if not (s.users or s.is_closing)]
+        if idle and sum(s.is_closing for s in self._sessions) <= self._waiting:
+            idle[0].close()
+        self._waiting += 1
+        try:
+            await self._changed.wait()
+        finally:
+            self._waiting -= 1
+
+    def _notify(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+
 class Server:
-    def __init__(self, declared: MCP, keyring: Credentials, secrets: Sequence[str]) -> None:
-        self._declared, self._keyring, self._secrets = declared, keyring, secrets
+    def __init__(self, declared: MCP, credentials: Credentials, secrets: Sequence[str]) -> None:
+        self._declared, self._credentials, self._secrets = declared, credentials, secrets
         size = declared.max_connections or (MAX_SESSIONS if declared.url else MAX_PROCESSES)
-        self._pool = Pool(size, declared.idle_s)
+        self._pool = SessionPool(size, declared.idle_s)
 
     async def ask(
         self,
         tenant: str,
         request: Callable[[ClientSession], Awaitable[T]],
         *,
-        reach_s: float,
+        connect_s: float,
         list_first: bool = False,
     ) -> T:
         """`reach_s` bounds all that comes before the request leaves."""
-        deadline = asyncio.get_running_loop().time() + reach_s
+        deadline = asyncio.get_running_loop().time() + connect_s
         credential = refused = session = None
         for _ in range(2):
             try:
@@ -53,30 +116,30 @@ class Server:
                         session = await stack.enter_async_context(self._pool.session(owner, open))
                         await session.ready()
                         if list_first and not session.has_listed:
-                            await session.ask(read_pages)
+                            await session.ask(list_all_tools)
                             session.has_listed = True
                     return await session.ask(request)
-            except errors.Unauthorized:
+            except Unauthorized:
                 if credential is None:
                     raise ToolError(NO_CREDENTIAL) from None
                 if refused or not credential.oauth:
                     raise ToolError("The server refused the tenant's credential.") from None
                 refused = credential
-            except errors.SessionLost:
+            except SessionLost:
                 pass
             if session:
                 session.retire()
         raise TransientError("The server did not accept the session.")
 
     async def close(self) -> None:
-        await asyncio.gather(self._pool.close(), self._keyring.close())
+        await asyncio.gather(self._pool.close(), self._credentials.close())
 
     async def _credential(self, tenant: str, refused: Credential | None) -> Credential | None:
         declared = self._declared
         if not (declared.url or declared.credential_env):
             return None
         server = declared.url or declared.name
-        credential = await self._keyring.credential(tenant, server, refused=refused)
+        credential = await self._credentials.credential(tenant, server, refused=refused)
         if declared.credential_env and credential is None:
             raise ToolError(NO_CREDENTIAL)
         return credential
@@ -85,9 +148,9 @@ class Server:
         declared, token = self._declared, credential.access_token if credential else None
         scrubber = Scrubber([*self._secrets, *(credential.secrets if credential else ())])
         if declared.url:
-            return Session(over_http(declared.url, declared.headers, token), scrubber)
+            return Session(http_transport(declared.url, declared.headers, token), scrubber)
         given = {declared.credential_env: token} if declared.credential_env and token else {}
-        return Session(over_stdio(declared, declared.env | given, scrubber), scrubber)
+        return Session(stdio_transport(declared, declared.env | given, scrubber), scrubber)
 
 
 @asynccontextmanager
@@ -98,5 +161,5 @@ async def _before_sending(deadline: float) -> AsyncIterator[None]:
             yield
     except TimeoutError:
         raise TransientError("No connection to the server was ready in time.") from None
-    except (errors.NoAnswer, errors.BadAnswer, errors.ErrorAnswer) as error:
+    except (NoAnswer, BadAnswer, ErrorAnswer) as error:
         raise TransientError(f"No connection to the server was made: {error}") from None

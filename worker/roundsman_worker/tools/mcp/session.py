@@ -1,4 +1,4 @@
-"""One connection to a server, for one tenant. A task of its own holds it open."""
+"""One connection to an MCP server, and the ways in which a request on it can fail."""
 
 import asyncio
 import contextvars
@@ -9,13 +9,15 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppres
 from typing import Any, TypeVar
 
 import anyio
+import httpx2
 from mcp import Client, ClientSession, MCPError, types
 from mcp.shared.exceptions import ConnectionClosedError
 from mcp.shared.message import SessionMessage
 
 from roundsman.authoring.tools import ToolError, TransientError
 from roundsman.runtime.scrubbing import Scrubber
-from roundsman_worker.tools.mcp.errors import BadAnswer, Carried, ErrorAnswer, NoAnswer
+
+MAX_MESSAGE_BYTES = 20_000_000
 
 T = TypeVar("T")
 Transport = AbstractAsyncContextManager[Any]
@@ -35,6 +37,39 @@ _INCONCLUSIVE = (
 _WRONG_TYPE = "Unexpected content type"
 _UNREADABLE = "The server's answer could not be read."
 
+
+class Unauthorized(Exception):
+    """Not taken, for its credential."""
+
+
+class SessionLost(Exception):
+    """Not taken, since the server no longer knows the session."""
+
+
+class ErrorAnswer(Exception):
+    """The server finished with the request, and said that it failed."""
+
+
+class BadAnswer(Exception):
+    """What came back does not say what became of the request."""
+
+
+class NoAnswer(Exception):
+    """The request left, and nothing came back."""
+
+
+class WrappedError(httpx2.RequestError):
+    """The SDK hands a request's network error to its caller, so ours travel inside one."""
+
+    def __init__(self, error: Exception) -> None:
+        super().__init__(type(error).__name__)
+        self.error = error
+
+
+def too_large() -> WrappedError:
+    return WrappedError(BadAnswer(f"The server's answer is over {MAX_MESSAGE_BYTES} bytes."))
+
+
 # The SDK's logs quote what servers send, and the worker's log cannot mask tenants' credentials.
 for _name in ("mcp.client", "mcp.shared", "client"):
     logging.getLogger(_name).setLevel(logging.CRITICAL + 1)
@@ -50,13 +85,13 @@ class Session:
         self._client: ClientSession | None = None
         self._failure: BaseException | None = None
         self._started = asyncio.Event()
-        self._life = anyio.CancelScope()
+        self._cancel_scope = anyio.CancelScope()
         # With an empty context, so that what it logs is not put down to the run that opened it.
-        self.task = asyncio.create_task(self._live(transport), context=contextvars.Context())
+        self.task = asyncio.create_task(self._run(transport), context=contextvars.Context())
 
     @property
     def is_closing(self) -> bool:
-        return self._life.cancel_called
+        return self._cancel_scope.cancel_called
 
     @property
     def is_usable(self) -> bool:
@@ -65,12 +100,12 @@ class Session:
     def close(self, *, after_s: float = 0) -> None:
         """Unless it is told otherwise meanwhile."""
         if after_s:
-            self._life.deadline = anyio.current_time() + after_s
+            self._cancel_scope.deadline = anyio.current_time() + after_s
         else:
-            self._life.cancel()
+            self._cancel_scope.cancel()
 
     def keep_open(self) -> None:
-        self._life.deadline = math.inf
+        self._cancel_scope.deadline = math.inf
 
     def retire(self) -> None:
         self.retired = True
@@ -80,7 +115,7 @@ class Session:
     async def ready(self) -> None:
         await self._started.wait()
         if self._client is None:
-            raise self._meaning(self._failure or NoAnswer("The server did not start."))
+            raise self._translate(self._failure or NoAnswer("The server did not start."))
 
     async def ask(self, request: Callable[[ClientSession], Awaitable[T]]) -> T:
         if self._client is None or not self.is_usable:
@@ -91,16 +126,18 @@ class Session:
             self.retire()  # the server may be stuck
             raise
         except Exception as error:
-            raise self._meaning(error) from None
+            raise self._translate(error) from None
 
-    def _meaning(self, error: BaseException) -> BaseException:
+    def _translate(self, error: BaseException) -> BaseException:
         match error:
             case BaseExceptionGroup():
-                return self._meaning(error.exceptions[0])
+                return self._translate(error.exceptions[0])
             case ConnectionClosedError():
-                carried = [e for e in (error.__cause__, self._failure) if isinstance(e, Carried)]
+                wrapped = [
+                    e for e in (error.__cause__, self._failure) if isinstance(e, WrappedError)
+                ]
                 gone = NoAnswer("The connection to the server closed before it answered.")
-                return carried[0].error if carried else gone
+                return wrapped[0].error if wrapped else gone
             case MCPError():
                 kind = BadAnswer if error.code in _INCONCLUSIVE else ErrorAnswer
                 return kind(error.message)
@@ -108,10 +145,10 @@ class Session:
                 return error
         return BadAnswer(_UNREADABLE)
 
-    async def _live(self, transport: Transport) -> None:
+    async def _run(self, transport: Transport) -> None:
         client = Client(self._masked(transport), cache=None, validate_tool_results=False)
         try:
-            with self._life, anyio.move_on_after(START_TIMEOUT_S) as starting:
+            with self._cancel_scope, anyio.move_on_after(START_TIMEOUT_S) as starting:
                 async with client:
                     starting.deadline = math.inf
                     self._client = client.session
@@ -134,7 +171,7 @@ class Session:
                     async for item in incoming:
                         if isinstance(item, SessionMessage):
                             await sender.send(self._mask(item))
-                except Carried as error:
+                except WrappedError as error:
                     self._failure = error
                 self.retire()
 

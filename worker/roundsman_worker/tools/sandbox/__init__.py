@@ -25,11 +25,11 @@ logger = get_logger(__name__)
 
 class LoadedSandbox(LoadedToolset):
     def __init__(self, declared: Sandbox, agent: Agent, settings: Settings) -> None:
-        _check_loans(declared, agent)
+        _check_borrowers(declared, agent)
         self._declared, self._agent = declared, agent.name
-        self._custody = SandboxManager(declared, agent.name, settings)
-        self.tools = sandbox_tools(self._custody)
-        remotes = self._custody.remotes
+        self._manager = SandboxManager(declared, agent.name, settings)
+        self.tools = sandbox_tools(self._manager)
+        remotes = self._manager.remotes
         self.secrets = [remotes.token] if remotes and remotes.token else []
         for name, value in declared.resources.env.items():
             self.secrets += secrets_in_setting(name, value)
@@ -37,7 +37,7 @@ class LoadedSandbox(LoadedToolset):
     @property
     def queues(self) -> Sequence[str]:  # type: ignore[override]
         try:
-            return [host_queue(self._custody.host.id, self._agent)]
+            return [host_queue(self._manager.host.id, self._agent)]
         except OSError as error:
             raise SetupError(f"Sandboxes need a ROUNDSMAN_HOME to write in: {error}.") from None
 
@@ -46,8 +46,8 @@ class LoadedSandbox(LoadedToolset):
         async with AsyncExitStack() as stack:
             try:
                 await self._check_driver()
-                if self._custody.remotes:
-                    await stack.enter_async_context(self._custody.remotes.running(store))
+                if self._manager.remotes:
+                    await stack.enter_async_context(self._manager.remotes.running(store))
             except (SetupError, SandboxUnavailable) as error:
                 raise SetupError(f"Agent {self._agent}: {error}") from None
             closing = asyncio.Event()
@@ -59,25 +59,25 @@ class LoadedSandbox(LoadedToolset):
                 await sweeping
 
     async def _check_driver(self) -> None:
-        with tempfile.TemporaryDirectory(prefix="roundsman-") as scratch:
-            driver = self._custody.workspace_in(Path(scratch)).driver
+        with tempfile.TemporaryDirectory(prefix="roundsman-") as folder:
+            driver = self._manager.workspace_in(Path(folder)).driver
             driver.folder.mkdir()
             await driver.check(self._declared.resources)
 
     async def _sweep_until(self, closing: asyncio.Event, store: Store) -> None:
         """The last sweep comes as the worker stops, since it may be the host's only one."""
-        custody, last = self._custody, False
+        manager, last = self._manager, False
         while not last:
             with suppress(TimeoutError):
                 await asyncio.wait_for(closing.wait(), SWEEP_EVERY_S)
             last = closing.is_set()
             try:
-                await custody.host.sweep(store, custody.driver_name, custody.workspace_in)
+                await manager.host.sweep(store, manager.driver_name, manager.workspace_in)
             except Exception as error:  # nothing else would start it again
                 logger.warning("workspaces not swept", error=repr(error))
 
 
-def _check_loans(own: Sandbox, agent: Agent) -> None:
+def _check_borrowers(own: Sandbox, agent: Agent) -> None:
     """A slip here would give a sub-agent an empty sandbox of its own, without a word."""
     lender = own.lender or agent.name
     for child in (each for each in agent.tools if isinstance(each, Agent)):

@@ -1,19 +1,26 @@
-"""The default driver: each command runs in new namespaces, over folders that last."""
+"""The default sandbox driver, which runs each command under bubblewrap, within its limits."""
 
 import asyncio
 import os
+import re
 import shutil
+import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO
 
 from roundsman.core.values import one_line
-from roundsman.toolsets.sandbox import Driver, Resources, SandboxLost, SandboxUnavailable
-from roundsman_worker.tools.sandbox.mounts import host_mounts
-from roundsman_worker.tools.sandbox.processes import running
-from roundsman_worker.tools.sandbox.watch import MB, Watch, can_watch
+from roundsman.runtime.settings import Settings
+from roundsman.toolsets.sandbox import (
+    Driver,
+    LimitReached,
+    Resources,
+    SandboxLost,
+    SandboxUnavailable,
+)
+from roundsman_worker.tools.sandbox.workspace import MB, running
 
 WRITABLE = {"work": "/workspace", "home": "/home/agent", "tmp": "/tmp"}
 ETC = {
@@ -23,7 +30,7 @@ ETC = {
 }
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
 ENVIRONMENT = {"PATH": SYSTEM_PATH, "HOME": "/home/agent", "USER": "agent", "LANG": "C.UTF-8"}
-CARRIED = "SANDBOX_"
+ENV_PREFIX = "SANDBOX_"
 """The prefix under which a command's variables travel until `env` sets them.
 
 On the command line, `ps` would show their values to every user of the host. Under their own
@@ -32,10 +39,25 @@ names, one such as `LD_PRELOAD` would act on the programs that set the sandbox u
 
 UNPRIVILEGED = 65533
 """The user and group of a root worker's commands. Not `nobody`, whom daemons share."""
-STAGE = Path("/dev/shm")
-WATCH_EVERY_S = 0.1
+STAGING_FOLDER = Path("/dev/shm")
+CHECK_EVERY_S = 0.1
 BACKSTOP_S = 5
 CHUNK_BYTES = 1 << 16
+
+_PROGRAMS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec")
+# Not all of /usr: applications and their settings live in /usr/src and /usr/local/etc.
+SYSTEM = (
+    *(f"/{name}" for name in _PROGRAMS),
+    *(f"{root}/{n}" for root in ("/usr", "/usr/local") for n in (*_PROGRAMS, "include", "share")),
+    "/etc/alternatives",
+    "/etc/ld.so.cache",
+)
+FOR_NETWORK = ("/etc/resolv.conf", "/etc/ssl/certs", "/etc/pki/tls/certs", "/etc/pki/ca-trust")
+
+DISK_RESERVE_MB = 512
+"""Left for the host. The embedded store may be on the same disk."""
+DISK_SLACK_MB = 16
+"""What a command may still write, so that a model can tidy up."""
 
 
 class Bubblewrap(Driver):
@@ -46,21 +68,21 @@ class Bubblewrap(Driver):
 
     async def check(self, resources: Resources) -> None:
         await self.provision(resources)
-        said: list[bytes] = []
+        message: list[bytes] = []
         with Path(os.devnull).open("rb") as nothing:
-            if await self.execute("true", resources, nothing, said.append):
-                raise _unavailable(b"".join(said))
-        if not can_watch():
+            if await self.execute("true", resources, nothing, message.append):
+                raise _unavailable(b"".join(message))
+        if not _can_measure_memory():
             raise SandboxUnavailable("memory cannot be bounded: Linux lacks CONFIG_PROC_CHILDREN.")
 
     async def provision(self, resources: Resources) -> None:
         self.folder.chmod(0o755)  # the folder above keeps other users out
         for name in WRITABLE:
             (self.folder / name).mkdir()
-            self._hand_over(self.folder / name)
+            self._chown(self.folder / name)
         for name, text in ETC.items():
             (self.folder / name).write_text(text)
-            self._hand_over(self.folder / name)
+            self._chown(self.folder / name)
 
     async def execute(
         self,
@@ -71,38 +93,38 @@ class Bubblewrap(Driver):
     ) -> int:
         if not all((self.folder / name).exists() for name in (*WRITABLE, *ETC)):
             raise SandboxLost
-        watch, said = Watch(self.folder, resources.memory_mb), bytearray()
+        monitor, message = LimitMonitor(self.folder, resources.memory_mb), bytearray()
 
-        async def pass_on(reader: asyncio.StreamReader) -> None:
+        async def forward(reader: asyncio.StreamReader) -> None:
             while chunk := await reader.read(CHUNK_BYTES):
-                said.extend(chunk[: max(0, 1000 - len(said))])
+                message.extend(chunk[: max(0, 1000 - len(message))])
                 output(chunk)
 
         with ExitStack() as stack:
             status = stack.enter_context(tempfile.TemporaryFile()).fileno()
             reader, pipe = await self._pipe(stack)
-            passing = asyncio.create_task(pass_on(reader))
-            stack.callback(passing.cancel)
+            forwarding = asyncio.create_task(forward(reader))
+            stack.callback(forwarding.cancel)
             line = self._command_line(command, resources, status)
             env = {"PATH": SYSTEM_PATH} | {
-                CARRIED + name: value for name, value in (ENVIRONMENT | resources.env).items()
+                ENV_PREFIX + name: value for name, value in (ENVIRONMENT | resources.env).items()
             }
             streams = {"stdin": stdin, "stdout": pipe, "stderr": pipe, "pass_fds": [status]}
             async with running(*line, env=env, cwd="/", **streams) as process:
                 pipe.close()
                 # Bubblewrap holds the pipe itself, so the output ends only when the command does.
-                while not (await asyncio.wait([passing], timeout=WATCH_EVERY_S))[0]:
-                    await asyncio.to_thread(watch.look, process.pid)
-                passing.result()
+                while not (await asyncio.wait([forwarding], timeout=CHECK_EVERY_S))[0]:
+                    await asyncio.to_thread(monitor.check, process.pid)
+                forwarding.result()
                 code = await process.wait()
             # It reports one only if the command was started: otherwise the failure is its own.
             if code > 0 and b'"exit-code"' not in os.pread(status, CHUNK_BYTES, 0):
-                raise _unavailable(bytes(said))
+                raise _unavailable(bytes(message))
         return code if code >= 0 else 128 - code
 
     async def _pipe(self, stack: ExitStack) -> tuple[asyncio.StreamReader, IO[bytes]]:
         ours, theirs = os.pipe()
-        self._hand_over(theirs)  # or it could not open /dev/stderr
+        self._chown(theirs)  # or it could not open /dev/stderr
         pipe, reader = stack.enter_context(os.fdopen(theirs, "wb")), asyncio.StreamReader()
         transport, _ = await asyncio.get_running_loop().connect_read_pipe(
             lambda: asyncio.StreamReaderProtocol(reader), os.fdopen(ours, "rb")
@@ -110,7 +132,7 @@ class Bubblewrap(Driver):
         stack.callback(transport.close)
         return reader, pipe
 
-    def _hand_over(self, file: Path | int) -> None:
+    def _chown(self, file: Path | int) -> None:
         if self._as_root:
             os.chown(file, UNPRIVILEGED, UNPRIVILEGED)
 
@@ -119,7 +141,7 @@ class Bubblewrap(Driver):
         if bwrap is None:
             raise SandboxUnavailable("bwrap is not on the PATH: install bubblewrap, on Linux.")
         return [
-            *(self._giving_up_root() if self._as_root else ()),
+            *(self._drop_root() if self._as_root else ()),
             *(bwrap, "--json-status-fd", str(status), "--die-with-parent", "--new-session"),
             *("--unshare-all", "--unshare-user", "--disable-userns"),
             *(["--share-net"] if resources.network else []),
@@ -131,22 +153,22 @@ class Bubblewrap(Driver):
             # Set inside the user namespace, the limit on processes counts this command's alone.
             *("prlimit", f"--nproc={resources.processes}", f"--fsize={resources.file_mb * MB}"),
             *("--core=0", "choom", "-n", "1000", "--", "env", "-S"),
-            " ".join(["-i", *(f"{n}=${{{CARRIED}{n}}}" for n in ENVIRONMENT | resources.env)]),
+            " ".join(["-i", *(f"{n}=${{{ENV_PREFIX}{n}}}" for n in ENVIRONMENT | resources.env)]),
             *("/bin/bash", "-c", "--", command),
         ]
 
     def _mounts(self, resources: Resources) -> Iterator[str | Path]:
-        own = STAGE if self._as_root else self.folder
+        own = STAGING_FOLDER if self._as_root else self.folder
         yield from ("--proc", "/proc", "--dev", "/dev")
         yield from ("--size", str(resources.memory_mb * MB // 4), "--tmpfs", "/dev/shm")
-        for name, place in WRITABLE.items():
-            yield from ("--bind", own / name, place)
+        for name, target in WRITABLE.items():
+            yield from ("--bind", own / name, target)
         for name in ETC:
             yield from ("--ro-bind", own / name, f"/etc/{name}")
-        yield from host_mounts(resources, self._private)
+        yield from _host_mounts(resources, self._private)
         yield from ("--remount-ro", "/dev", "--remount-ro", "/")  # both are memory
 
-    def _giving_up_root(self) -> list[str | Path]:
+    def _drop_root(self) -> list[str | Path]:
         """No limit on processes binds root, and it owns the system's files.
 
         The other user cannot reach the folder where it lies, so it is first mounted where that
@@ -154,14 +176,103 @@ class Bubblewrap(Driver):
         """
         mount = 'mount -n --bind "$1" "$2" && shift 2 && exec "$@"'
         return [
-            *("unshare", "--mount", "sh", "-c", mount, "sh", self.folder, STAGE),
+            *("unshare", "--mount", "sh", "-c", mount, "sh", self.folder, STAGING_FOLDER),
             *("setpriv", f"--reuid={UNPRIVILEGED}", f"--regid={UNPRIVILEGED}", "--clear-groups"),
         ]
 
 
-def _unavailable(said: bytes) -> SandboxUnavailable:
-    why = one_line(said.decode(errors="replace"), 300)
+def _unavailable(message: bytes) -> SandboxUnavailable:
+    why = one_line(message.decode(errors="replace"), 300)
     return SandboxUnavailable(
         f"bubblewrap cannot run here ({why}). It needs version 0.8 or later and user namespaces; "
         "a worker that is root must also be allowed to mount."
     )
+
+
+def private_folders(settings: Settings) -> list[Path]:
+    """The worker's own, which stay hidden wherever they lie."""
+    venv = Path(sys.prefix) if sys.prefix != sys.base_prefix else None
+    folders = ("~", ".", venv, settings.home, settings.snapshot_dir)
+    # Unlike `Path.expanduser`, this does not fail for a user who has no home.
+    return [Path(os.path.expanduser(each)).resolve() for each in folders if each]  # noqa: PTH111
+
+
+def _host_mounts(resources: Resources, private: Iterable[Path]) -> Iterator[str | Path]:
+    """Bubblewrap's arguments."""
+    shown = [Path(path) for path in FOR_NETWORK if resources.network and Path(path).exists()]
+    for path in map(Path, SYSTEM):
+        if path.is_symlink():
+            yield from ("--symlink", path.readlink(), path)
+        elif path.exists():
+            shown.append(path)
+    shown += resources.read_only
+
+    hidden: list[Path] = []
+    folders = sorted(folder for folder in private if folder.is_dir())
+    for path in sorted(shown):
+        yield from ("--ro-bind", path, path)
+        source, covered = path.resolve(), len(hidden)
+        for target in (path / f.relative_to(source) for f in folders if source in f.parents):
+            if not any(target.is_relative_to(other) for other in hidden[covered:]):
+                hidden.append(target)
+                yield from ("--tmpfs", target)
+    # Last, so that a folder which was asked for by name can be mounted within a hidden one.
+    for target in hidden:
+        yield from ("--remount-ro", target)
+
+
+class LimitMonitor:
+    def __init__(self, folder: Path, memory_mb: int) -> None:
+        self._folder, self._memory_mb = folder, memory_mb
+        free = shutil.disk_usage(folder).free
+        self._disk_floor = min(DISK_RESERVE_MB * MB, free - DISK_SLACK_MB * MB)
+
+    def check(self, first_pid: int) -> None:
+        if shutil.disk_usage(self._folder).free < self._disk_floor:
+            raise LimitReached("the host's disk is nearly full")
+        processes, max_kb = list(_process_tree(first_pid)), self._memory_mb * 1024
+        # The first sum is cheap, but counts a page once for each process that shares it.
+        if all(
+            sum(map(measure, processes)) > max_kb for measure in (_resident_kb, _proportional_kb)
+        ):
+            raise LimitReached(f"it used over {self._memory_mb} MB of memory")
+
+
+def _can_measure_memory() -> bool:
+    return Path("/proc/thread-self/children").exists()
+
+
+def _process_tree(first_pid: int) -> Iterator[list[Path]]:
+    """Each process's threads. An orphan goes to the sandbox's own init, so none is missed."""
+    waiting = [str(first_pid)]
+    while waiting:
+        threads: list[Path] = []
+        with suppress(OSError):  # it has ended
+            threads += Path("/proc", waiting.pop(), "task").iterdir()
+        waiting += [
+            pid.decode() for each in threads for pid in _read_or_empty(each / "children").split()
+        ]
+        yield threads
+
+
+def _resident_kb(threads: list[Path]) -> int:
+    return _first_sum(threads, "status", rb"(?m)^Rss(?:Anon|Shmem):\s+(\d+)")
+
+
+def _proportional_kb(threads: list[Path]) -> int:
+    """A process can hide this figure, and then counts in full."""
+    share = _first_sum(threads, "smaps_rollup", rb"(?m)^Pss_(?:Anon|Shmem):\s+(\d+)")
+    return share or _resident_kb(threads)
+
+
+def _first_sum(threads: list[Path], file: str, pattern: bytes) -> int:
+    """Any thread speaks for its process, unless it has ended."""
+    sums = (sum(map(int, re.findall(pattern, _read_or_empty(thread / file)))) for thread in threads)
+    return next(filter(None, sums), 0)
+
+
+def _read_or_empty(file: Path) -> bytes:
+    try:
+        return file.read_bytes()
+    except OSError:
+        return b""

@@ -1,29 +1,41 @@
-"""Finds a run's sandbox, makes it on first use, and tells the model when it is lost."""
+"""A sandbox's life cycle: it is created on first use, may be lost, and is removed at the end."""
 
+import os
+import secrets
+import shutil
+import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
-from functools import partial
+from contextlib import asynccontextmanager, suppress
+from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from roundsman.authoring.tools import ToolError, TransientError
 from roundsman.core.errors import StoreUnavailable
 from roundsman.core.state.run import Run
+from roundsman.core.values import digest
+from roundsman.runtime.logs import get_logger
 from roundsman.runtime.settings import Settings
+from roundsman.store.header import RunHeader
+from roundsman.store.runs import PAGE
+from roundsman.store.store import Store
 from roundsman.store.toolsets.sandboxes import Placement, SandboxRef, host_queue
 from roundsman.toolsets.sandbox import Driver, Sandbox, SandboxLost, SandboxUnavailable
-from roundsman_worker.tools.sandbox.bubblewrap import Bubblewrap
-from roundsman_worker.tools.sandbox.checkout import Checkout
-from roundsman_worker.tools.sandbox.host import Host
-from roundsman_worker.tools.sandbox.mounts import private_folders
-from roundsman_worker.tools.sandbox.processes import locked
-from roundsman_worker.tools.sandbox.remote import Remotes
-from roundsman_worker.tools.sandbox.workspace import Label, Workspace
+from roundsman_worker.tools.sandbox.bubblewrap import DISK_RESERVE_MB, Bubblewrap, private_folders
+from roundsman_worker.tools.sandbox.git import Checkout, Remotes
+from roundsman_worker.tools.sandbox.workspace import MB, Metadata, Workspace, locked, remove_tree
 from roundsman_worker.tools.toolset import InternalToolContext, SandboxWasLost
 
 LOST = (
     "The sandbox was lost, with its files and any commits that were not pushed. "
     "The next call gets a new one."
 )
+
+MIN_FREE_TO_KEEP_MB = 4 * DISK_RESERVE_MB
+"""With less of the disk free, finished runs make way for live ones."""
+
+logger = get_logger(__name__)
 
 
 class SandboxManager:
@@ -42,12 +54,12 @@ class SandboxManager:
         return Workspace(folder, self._driver, self.declared.resources)
 
     async def where(self, ctx: InternalToolContext) -> str:
-        return host_queue((await self._place(ctx)).host, self._agent)
+        return host_queue((await self._placement(ctx)).host, self._agent)
 
     @asynccontextmanager
     async def open(self, ctx: InternalToolContext) -> AsyncIterator[Workspace]:
         try:
-            workspace = await self._make_ready(ctx)
+            workspace = await self._prepare(ctx)
             try:
                 yield workspace
             except SandboxLost:
@@ -59,20 +71,20 @@ class SandboxManager:
         except SandboxUnavailable as error:
             raise ToolError(f"The sandbox is not available: {error}") from None
 
-    async def _make_ready(self, ctx: InternalToolContext) -> Workspace:
+    async def _prepare(self, ctx: InternalToolContext) -> Workspace:
         sandbox = self._sandbox_of(ctx)
         try:
-            placement = await self._place(ctx)
+            placement = await self._placement(ctx)
             if placement.host != self.host.id:
                 raise TransientError("The sandbox has just moved to another host.")
             workspace = self.workspace_in(self.host.folder_for(sandbox["owner"], placement.id))
-            if self._must_tell_of_loss(ctx.run, placement.seen, workspace.id):
+            if self._must_report_loss(ctx.run, placement.seen, workspace.id):
                 raise SandboxLost
             id = workspace.id or await self._provision(ctx, workspace)
             await ctx.store.sandboxes.note_use(sandbox, id)
         except StoreUnavailable:
             raise TransientError("The store did not say where the sandbox is.") from None
-        workspace.label_path.touch()
+        workspace.metadata_path.touch()
         return workspace
 
     async def _provision(self, ctx: InternalToolContext, workspace: Workspace) -> str:
@@ -80,17 +92,17 @@ class SandboxManager:
             if id := workspace.id:  # a neighbouring call was first
                 return id
             await workspace.clear()
-            label = Label(driver=self.driver_name, keep_s=self.declared.keep_s)
-            workspace.write_label(label)
+            metadata = Metadata(driver=self.driver_name, keep_s=self.declared.keep_s)
+            workspace.write_metadata(metadata)
             workspace.driver.folder.mkdir()
             await workspace.driver.provision(workspace.resources)
             if self.remotes:
                 await Checkout(workspace, await self.remotes.of(ctx.tenant)).clone()
             id = ctx.store.random_hex(8)
-            workspace.write_label(label.model_copy(update={"id": id}))
+            workspace.write_metadata(metadata.model_copy(update={"id": id}))
             return id
 
-    def _must_tell_of_loss(self, run: Run, seen: str | None, found: str | None) -> bool:
+    def _must_report_loss(self, run: Run, seen: str | None, found: str | None) -> bool:
         """Whether it was told is read from the ledger, so that no crash can lose the news."""
         if found is not None and seen == found:
             return False
@@ -103,7 +115,7 @@ class SandboxManager:
                 return True  # even with nothing seen, as in a fork or a run back from the archive
         return seen is not None
 
-    async def _place(self, ctx: InternalToolContext) -> Placement:
+    async def _placement(self, ctx: InternalToolContext) -> Placement:
         grace_ms = round(self.declared.host_grace_s * 1000)
         return await ctx.store.sandboxes.place(
             self._sandbox_of(ctx), self.host.id, self._agent, grace_ms
@@ -113,3 +125,66 @@ class SandboxManager:
         lenders = (a.run_id for a in ctx.run.job.ancestors if a.agent == self.declared.lender)
         owner = next(lenders, ctx.run_id)
         return SandboxRef(owner=owner, name=self.declared.name or "", user=ctx.run_id)
+
+
+class Host:
+    """To Roundsman, a host is a home folder. A fleet sweeps only its own part of it."""
+
+    def __init__(self, settings: Settings) -> None:
+        store = urlsplit(settings.store_url)
+        fleet = digest([store.netloc.rpartition("@")[2], store.path, settings.prefix])
+        self._top = settings.home.expanduser().resolve() / "sandboxes"
+        self._root = self._top / fleet
+
+    @cached_property
+    def id(self) -> str:
+        self._create()
+        # A link is made whole or not at all, so workers that start together agree.
+        with suppress(FileExistsError):
+            (self._root / "host").symlink_to(secrets.token_hex(6))
+        return str((self._root / "host").readlink())
+
+    def folder_for(self, owner: str, placement: str) -> Path:
+        self._create()
+        folder = self._root / f"{owner}.{placement}"
+        folder.mkdir(mode=0o700, exist_ok=True)
+        return folder
+
+    async def sweep(self, store: Store, driver: str, open_: Callable[[Path], Workspace]) -> None:
+        """Remove the driver's workspaces whose runs are over, or have left the store."""
+        folders = iter(list(self._root.glob("*.*")))
+        while page := list(islice(folders, PAGE)):
+            headers = {h.id: h for h in await store.runs.headers([each.stem for each in page])}
+            has_room = shutil.disk_usage(self._root).free > MIN_FREE_TO_KEEP_MB * MB
+            for folder in page:
+                try:
+                    await _remove_if_expired(
+                        open_(folder), driver, headers.get(folder.stem), has_room
+                    )
+                except FileNotFoundError:
+                    pass  # another worker has removed it
+                except Exception as error:  # the others must still go
+                    logger.warning("workspace not removed", folder=folder.name, error=repr(error))
+
+    def _create(self) -> None:
+        self._top.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._root.mkdir(mode=0o700, exist_ok=True)
+        if not os.path.lexists(self._top / ".gitignore"):
+            (self._top / ".gitignore").write_text("*\n")
+
+
+async def _remove_if_expired(
+    workspace: Workspace, driver: str, run: RunHeader | None, has_room: bool
+) -> None:
+    if run and not (run.is_over and run.at_rest):
+        os.utime(workspace.metadata_path)  # `keep_s` counts from the run's end
+        return
+    if metadata := workspace.metadata:
+        may_reopen = run is not None and run.parent_id is None  # a child refuses messages
+        over_s = time.time() - workspace.metadata_path.stat().st_mtime
+        should_keep = may_reopen and has_room and metadata.id and over_s < metadata.keep_s
+        if should_keep or metadata.driver != driver:
+            return
+    async with locked(workspace.lock_path):
+        await workspace.clear()
+        await remove_tree(workspace.folder)

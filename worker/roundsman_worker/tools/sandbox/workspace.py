@@ -1,12 +1,16 @@
-"""One sandbox on this host: its folder, and commands in it, whatever its driver."""
+"""One sandbox's folder on this host, and the commands that run in it, for any driver."""
 
 import asyncio
+import fcntl
+import os
 import shlex
+import signal
 import tempfile
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from pydantic import ValidationError
 
@@ -14,13 +18,15 @@ from roundsman.authoring.tools import ToolError
 from roundsman.core.values import FORMAT, Data
 from roundsman.store.formats import dump, parse
 from roundsman.toolsets.sandbox import Driver, LimitReached, Resources
-from roundsman_worker.tools.sandbox.processes import remove_tree
 
+MB = 1024 * 1024
 MAX_PRINTED_BYTES = 100_000_000
 """A command that prints without end would keep the worker busy for all its time."""
 
+LOCK_POLL_S = 0.02
 
-class Label(Data):
+
+class Metadata(Data):
     """What a sweep must know of a folder. Its file is touched while its run is live."""
 
     format: int = FORMAT
@@ -31,7 +37,7 @@ class Label(Data):
 
 
 @dataclass(frozen=True)
-class Ran:
+class CommandResult:
     exit_code: int | None
     output: str
     stopped: str | None = None
@@ -41,7 +47,7 @@ class Ran:
         return {**ending, "output": self.output}
 
 
-class Excerpt:
+class _Excerpt:
     """Keeps the start and the end of an output."""
 
     def __init__(self, max_bytes: int) -> None:
@@ -67,57 +73,61 @@ class Workspace:
         self, folder: Path, driver: Callable[[Path], Driver], resources: Resources
     ) -> None:
         self.folder, self.resources = folder, resources
-        self.label_path, self.lock_path = folder / "label.json", folder / "lock"
+        self.metadata_path, self.lock_path = folder / "label.json", folder / "lock"
         self.mirror_path = folder / "mirror.git"
         self.driver = driver(folder / "driver")
 
     @property
-    def label(self) -> Label | None:
+    def metadata(self) -> Metadata | None:
         try:
-            return parse(Label, self.label_path.read_text())
+            return parse(Metadata, self.metadata_path.read_text())
         except (FileNotFoundError, ValidationError):  # a host that crashes may leave it empty
             return None
 
     @property
     def id(self) -> str | None:
-        return label.id if (label := self.label) else None
+        return metadata.id if (metadata := self.metadata) else None
 
-    def write_label(self, label: Label) -> None:
+    def write_metadata(self, metadata: Metadata) -> None:
         """Not `write_atomically`, whose waits for the disk would hold up every round."""
-        draft = self.label_path.with_suffix(".draft")
-        draft.write_text(dump(label))
-        draft.replace(self.label_path)
+        draft = self.metadata_path.with_suffix(".draft")
+        draft.write_text(dump(metadata))
+        draft.replace(self.metadata_path)
 
     async def clear(self) -> None:
-        if label := self.label:
-            self.write_label(label.model_copy(update={"id": None}))
+        if metadata := self.metadata:
+            self.write_metadata(metadata.model_copy(update={"id": None}))
         if self.driver.folder.exists():
             await self.driver.destroy()
         await remove_tree(self.driver.folder)
         await remove_tree(self.mirror_path)
 
-    def scratch(self, content: bytes = b"") -> IO[bytes]:
+    def temp_file(self, content: bytes = b"") -> IO[bytes]:
         file = tempfile.TemporaryFile(dir=self.folder)  # noqa: SIM115
         file.write(content)
         return file
 
     async def run(
         self, command: str, stdin: bytes | IO[bytes] = b"", timeout_s: float | None = None
-    ) -> Ran:
-        excerpt = Excerpt(self.resources.output_bytes)
+    ) -> CommandResult:
+        excerpt = _Excerpt(self.resources.output_bytes)
         try:
-            return Ran(await self._execute(command, stdin, excerpt.add, timeout_s), str(excerpt))
+            return CommandResult(
+                await self._execute(command, stdin, excerpt.add, timeout_s), str(excerpt)
+            )
         except LimitReached as limit:
-            return Ran(None, str(excerpt), f"It was stopped, since {limit}.")
+            return CommandResult(None, str(excerpt), f"It was stopped, since {limit}.")
 
-    async def must(
+    async def run_checked(
         self, command: str, stdin: bytes | IO[bytes] = b"", timeout_s: float | None = None
     ) -> None:
-        ran = await self.run(command, stdin, timeout_s)
-        if ran.exit_code != 0:
-            raise ToolError(ran.stopped or ran.output.strip() or f"Exit code {ran.exit_code}.")
+        result = await self.run(command, stdin, timeout_s)
+        if result.exit_code != 0:
+            raise ToolError(
+                result.stopped or result.output.strip() or f"Exit code {result.exit_code}."
+            )
 
-    async def take(
+    async def capture(
         self, command: str, into: IO[bytes], max_bytes: int, timeout_s: float | None = None
     ) -> None:
         """Copy a command's standard output, byte for byte. If it fails, the model is told why."""
@@ -145,7 +155,7 @@ class Workspace:
         timeout_s: float | None,
     ) -> int:
         if isinstance(stdin, bytes):
-            with self.scratch(stdin) as file:
+            with self.temp_file(stdin) as file:
                 return await self._execute(command, file, output, timeout_s)
         stdin.seek(0)
         stdin.flush()
@@ -157,6 +167,44 @@ class Workspace:
             raise LimitReached(f"it took over {resources.timeout_s:g} s") from None
 
 
-def with_values(script: str, **values: str) -> str:
+def with_variables(script: str, **values: str) -> str:
     """A script in which each value is a variable, and so only ever text."""
     return "".join(f"{name}={shlex.quote(value)}\n" for name, value in values.items()) + script
+
+
+@asynccontextmanager
+async def running(
+    *command: str | Path, **options: Any
+) -> AsyncIterator[asyncio.subprocess.Process]:
+    process = await asyncio.create_subprocess_exec(*command, start_new_session=True, **options)
+    try:
+        yield process
+    finally:
+        if process.returncode is None:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            await process.wait()
+
+
+@asynccontextmanager
+async def locked(path: Path) -> AsyncIterator[None]:
+    """Excludes the host's other workers too, and is freed however its holder dies."""
+    with path.open("a") as file:
+        while True:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                await asyncio.sleep(LOCK_POLL_S)
+        yield
+
+
+async def remove_tree(folder: Path) -> None:
+    """A model may leave folders that are read-only, or nested too deeply for `shutil`."""
+    quiet = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.DEVNULL)
+    for command in (("rm", "-rf"), ("chmod", "-R", "u+rwX"), ("rm", "-rf")):
+        if folder.exists():
+            async with running(*command, folder, **quiet) as process:
+                await process.wait()
+    if folder.exists():
+        raise OSError(f"{folder} could not be removed")

@@ -10,10 +10,10 @@ AnyPart = Text | Thinking | ToolCall
 
 BLANK = "(empty)"
 MAX_NAME_CHARS = 64
-_ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
+_INVALID_CHARS = re.compile(r"[^A-Za-z0-9_-]")
 
 
-def portable(messages: Sequence[Message], origin: str, max_id_chars: int) -> list[Message]:
+def portable_history(messages: Sequence[Message], origin: str, max_id_chars: int) -> list[Message]:
     """Give calls legal names and unique ids, fill blanks, and keep only the origin's own extras.
 
     Each message depends only on those before it, so a request's prefix never changes.
@@ -24,8 +24,12 @@ def portable(messages: Sequence[Message], origin: str, max_id_chars: int) -> lis
     for message in messages:
         if isinstance(message, Turn):
             parts = [
-                _legal(part, used_ids, max_id_chars) if isinstance(part, ToolCall) else part
-                for part in (message.parts if message.origin == origin else _neutral(message))
+                _with_valid_names(part, used_ids, max_id_chars)
+                if isinstance(part, ToolCall)
+                else part
+                for part in (
+                    message.parts if message.origin == origin else _without_native(message)
+                )
             ]
             message = message.model_copy(update={"parts": tuple(parts)})
             unanswered = message.calls
@@ -39,10 +43,10 @@ def portable(messages: Sequence[Message], origin: str, max_id_chars: int) -> lis
 
 def without_dangling_thinking(parts: Sequence[AnyPart]) -> list[AnyPart]:
     """Providers refuse thinking that leads to nothing."""
-    kept = list(parts)
-    while kept and isinstance(kept[-1], Thinking):
-        kept.pop()
-    return kept
+    remaining = list(parts)
+    while remaining and isinstance(remaining[-1], Thinking):
+        remaining.pop()
+    return remaining
 
 
 def without_thinking(turn: Turn) -> Turn:
@@ -66,7 +70,7 @@ def flagged_text(result: ToolResult) -> str:
     return f"Error: {result.text}" if needs_flag else result.text
 
 
-def _neutral(turn: Turn) -> list[AnyPart]:
+def _without_native(turn: Turn) -> list[AnyPart]:
     return [
         part.model_copy(update={"native": {}}) if part.native else part
         for part in turn.parts
@@ -74,12 +78,12 @@ def _neutral(turn: Turn) -> list[AnyPart]:
     ]
 
 
-def _legal(call: ToolCall, used_ids: set[str], max_id_chars: int) -> ToolCall:
+def _with_valid_names(call: ToolCall, used_ids: set[str], max_id_chars: int) -> ToolCall:
     id = call.id
-    while id in used_ids or not 0 < len(id) <= max_id_chars or _ILLEGAL.search(id):
+    while id in used_ids or not 0 < len(id) <= max_id_chars or _INVALID_CHARS.search(id):
         id = f"call_{digest([len(used_ids), id])}"
     used_ids.add(id)
-    name = _ILLEGAL.sub("_", call.name[:MAX_NAME_CHARS]) or "unnamed"
+    name = _INVALID_CHARS.sub("_", call.name[:MAX_NAME_CHARS]) or "unnamed"
     if (id, name) == (call.id, call.name):
         return call
     return call.model_copy(update={"id": id, "name": name})

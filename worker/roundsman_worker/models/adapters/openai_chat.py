@@ -1,26 +1,73 @@
-"""OpenAI Chat Completions, and the many servers that imitate it."""
+"""The adapter for OpenAI's Chat Completions API, and for the many compatible servers."""
 
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from operator import itemgetter
+from typing import NamedTuple
 
 from roundsman.core.log.transcript import File, Message, Text, Thinking, ToolCall, ToolResult, Turn
 from roundsman.core.values import Json, as_text, encodable
-from roundsman_worker.models.adapter import Adapter, Finish, Object, picked, string
-from roundsman_worker.models.contract import OnDelta, Reply, Request
-from roundsman_worker.models.errors import BrokenStream, Complaint
-from roundsman_worker.models.files import data_url, inline_pdf, is_image
-from roundsman_worker.models.history import AnyPart, flagged_text
-from roundsman_worker.models.keys import on_own_host
-from roundsman_worker.models.think_tags import CLOSE, OPEN, Piece, ThinkTags
+from roundsman_worker.models.adapters.base import (
+    Adapter,
+    Finish,
+    Object,
+    data_url,
+    inline_pdf,
+    is_image,
+    pick,
+    string,
+)
+from roundsman_worker.models.adapters.history import AnyPart, flagged_text
+from roundsman_worker.models.config import is_vendor_host
+from roundsman_worker.models.errors import BrokenStream, ProviderError
+from roundsman_worker.models.interface import OnDelta, Reply, Request
 from roundsman_worker.models.usage import openai_usage
+
+OPEN, CLOSE = "<think>", "</think>"
 
 _THINKING_FIELDS = ("reasoning_content", "reasoning")
 _ANSWER, _INLINE = "answer", "content"
 _FINISHED = ("stop", "tool_calls", "function_call", "eos", "end_turn")
 _FAILED = ("error", "abort", "aborted", "insufficient_system_resource")
+
+
+class Piece(NamedTuple):
+    thinking: bool
+    text: str
+
+
+class ThinkTags:
+    """The result does not depend on where the chunks were split."""
+
+    def __init__(self) -> None:
+        self.thinking = False
+        self._pending = ""
+        self._last_char = ""
+
+    def feed(self, chunk: str) -> list[Piece]:
+        pieces: list[Piece] = []
+        rest = self._pending + chunk
+        while (tag := CLOSE if self.thinking else OPEN) in rest:
+            before, _, rest = rest.partition(tag)
+            pieces += self._release(before)
+            if not self.thinking and self._last_char == "`":  # The answer quotes the tag.
+                pieces += self._release(tag)
+            else:
+                self.thinking, self._last_char = not self.thinking, ""
+        start = rest.rfind("<")
+        self._pending = rest[start:] if start >= 0 and tag.startswith(rest[start:]) else ""
+        return pieces + self._release(rest.removesuffix(self._pending))
+
+    def flush(self) -> list[Piece]:
+        """Release what looked like the start of a tag, and was not."""
+        held, self._pending = self._pending, ""
+        return self._release(held)
+
+    def _release(self, text: str) -> list[Piece]:
+        self._last_char = text[-1:] or self._last_char
+        return [Piece(self.thinking, text)] if text else []
 
 
 @dataclass
@@ -40,15 +87,15 @@ class _Call:
         return bool(arguments.strip()) and _is_json(self.arguments)
 
 
-class Chat(Adapter):
+class OpenAIChat(Adapter):
     path = "/chat/completions"
     max_id_chars = 40
 
     def __init__(self, request: Request, on_delta: OnDelta, quirks: set[str]) -> None:
         super().__init__(request, on_delta, quirks)
-        self._new_cap_quirk = f"{request.model.name} needs max_completion_tokens"
+        self._cap_field_quirk = f"{request.model.name} needs max_completion_tokens"
         # A server that does not know the newer name ignores it, and would write with no cap.
-        self._new_cap = on_own_host(request.model) or self._new_cap_quirk in quirks
+        self._uses_new_cap_field = is_vendor_host(request.model) or self._cap_field_quirk in quirks
         self._tags = ThinkTags()
         self._pieces: list[tuple[str, str]] = []
         self._calls: list[_Call] = []
@@ -63,16 +110,20 @@ class Chat(Adapter):
         return {
             "messages": system + _write_all(self.history),
             "tools": [{"type": "function", "function": dict(tool)} for tool in request.tools],
-            "max_completion_tokens" if self._new_cap else "max_tokens": request.max_output_tokens,
+            "max_completion_tokens"
+            if self._uses_new_cap_field
+            else "max_tokens": request.max_output_tokens,
             "stream_options": {"include_usage": True},
             self.cache_field: self.cache_key,
         }
 
-    def _mend(self, complaint: Complaint) -> bool:
-        if self._new_cap or not complaint.mentions(r"(use|instead).{0,20}max_completion_tokens"):
+    def _repair(self, error: ProviderError) -> bool:
+        if self._uses_new_cap_field or not error.mentions(
+            r"(use|instead).{0,20}max_completion_tokens"
+        ):
             return False
-        self._new_cap = True
-        self.quirks.add(self._new_cap_quirk)
+        self._uses_new_cap_field = True
+        self.quirks.add(self._cap_field_quirk)
         return True
 
     def is_ping(self, event: Object) -> bool:
@@ -111,7 +162,7 @@ class Chat(Adapter):
             self._answering = bool(text)
         if text:
             self._pieces.append((source, text))
-            self._show("text_delta" if source == _ANSWER else "thinking", text)
+            self._emit_delta("text_delta" if source == _ANSWER else "thinking", text)
 
     def _add_to_call(self, piece: Object) -> None:
         function, index = piece.get("function") or {}, piece.get("index")
@@ -123,7 +174,7 @@ class Chat(Adapter):
         call.id = call.id or id
         call.name += "" if name == call.name else name
         call.arguments += arguments
-        call.native |= picked(piece, "extra_content")
+        call.native |= pick(piece, "extra_content")
 
     def reply(self) -> Reply:
         if self._reason in _FAILED:
@@ -151,7 +202,7 @@ class Chat(Adapter):
         if self._refused or self._reason == "content_filter":
             return "refused"
         if not self._reason:
-            return "cut" if self._spent_the_cap() else "whole"
+            return "cut" if self._reached_output_cap() else "whole"
         return "whole" if self._reason in _FINISHED else "cut"
 
 
@@ -165,8 +216,8 @@ def _write_all(history: Sequence[Message]) -> list[Object]:
             sent.append(message)
     # A server that sends its reasoning wants some with each call, also one that it did not write.
     if any("reasoning_content" in message for message in sent):
-        for calling in (message for message in sent if "tool_calls" in message):
-            calling.setdefault("reasoning_content", "")
+        for with_calls in (message for message in sent if "tool_calls" in message):
+            with_calls.setdefault("reasoning_content", "")
     return sent
 
 

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from roundsman.core.log.transcript import ToolCall, Turn, UserText
-from roundsman_worker.models.think_tags import ThinkTags
+from roundsman_worker.models.adapters.openai_chat import ThinkTags
 from tests.integration.models.asking import answered
 from tests.support.provider import Answer, Failure, Raw
 from tests.support.provider_streams import chat_chunk as chunk
@@ -91,7 +91,7 @@ def test_a_closing_count_stands_in_for_a_reason(ask, provider, model, cap, finis
 def test_a_running_count_is_no_ending(ask, provider, model):
     provider.play([Raw([COUNT | chunk(content="Hi")])])
     error = ask.failing(model)
-    assert (error.trouble, error.usage) == ("unavailable", None)
+    assert (error.kind, error.usage) == ("unavailable", None)
 
 
 def test_an_unknown_reason_runs_no_call(ask, provider, model):
@@ -102,7 +102,7 @@ def test_an_unknown_reason_runs_no_call(ask, provider, model):
 def test_a_server_that_gives_up_is_unavailable(ask, provider, model):
     provider.play([Raw([chunk("insufficient_system_resource", content="H"), COUNT])])
     error = ask.failing(model)
-    assert (error.trouble, error.billed, error.usage.output_tokens) == ("unavailable", True, 20)
+    assert (error.kind, error.billed, error.usage.output_tokens) == ("unavailable", True, 20)
 
 
 @pytest.mark.parametrize("breaks", ["drop", "stall"])

@@ -91,7 +91,7 @@ def test_unreadable_reasoning_is_dropped_with_the_ids_tied_to_it(ask, provider):
 
 def test_a_resend_is_made_only_once(ask, provider):
     provider.play(lambda seen: Failure("refused", code="invalid_encrypted_content"))
-    assert ask.failing(provider.model()).trouble == "refused"
+    assert ask.failing(provider.model()).kind == "refused"
     assert len(provider.requests) == 2
 
 
@@ -149,4 +149,4 @@ def test_a_refusal_in_a_completed_response_is_refused(ask, provider):
 def test_a_failed_response_keeps_its_usage(ask, provider, status, code, trouble):
     provider.play([ending(status=status, error=code and {"code": code, "message": "No."})])
     error = ask.failing(provider.model())
-    assert (error.trouble, error.billed, error.usage.output_tokens) == (trouble, True, 20)
+    assert (error.kind, error.billed, error.usage.output_tokens) == (trouble, True, 20)

@@ -63,4 +63,4 @@ def test_other_stops_are_cut(ask, provider, model, reason):
 def test_a_reply_that_failed_its_schema_is_discarded_and_billed(ask, provider, model):
     provider.play([message(CALL, reason="schema_enforcement_failed")])
     error = ask.failing(model)
-    assert (error.trouble, error.billed, error.usage.output_tokens) == ("unavailable", True, 9)
+    assert (error.kind, error.billed, error.usage.output_tokens) == ("unavailable", True, 9)

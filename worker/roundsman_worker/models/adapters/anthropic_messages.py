@@ -4,15 +4,14 @@ from collections import defaultdict
 
 from roundsman.core.log.transcript import File, Message, Text, Thinking, ToolCall, ToolResult, Turn
 from roundsman.core.values import Json, as_text
-from roundsman_worker.models.adapter import Adapter, Finish, Object, picked, string
-from roundsman_worker.models.contract import DeltaKind, OnDelta, Reply, Request
-from roundsman_worker.models.errors import BrokenStream, Complaint
-from roundsman_worker.models.files import is_image
-from roundsman_worker.models.history import AnyPart, without_dangling_thinking
+from roundsman_worker.models.adapters.base import Adapter, Finish, Object, is_image, pick, string
+from roundsman_worker.models.adapters.history import AnyPart, without_dangling_thinking
+from roundsman_worker.models.errors import BrokenStream, ProviderError
+from roundsman_worker.models.interface import DeltaKind, OnDelta, Reply, Request
 from roundsman_worker.models.usage import anthropic_usage
 
 _STREAMED_FIELDS = ("text", "thinking", "signature", "partial_json")
-_SHOWN_AS: dict[str, DeltaKind] = {"text": "text_delta", "thinking": "thinking"}
+_DELTA_KINDS: dict[str, DeltaKind] = {"text": "text_delta", "thinking": "thinking"}
 _CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
 _FAILED = ("schema_enforcement_failed", "server_timeout")
 _FINISHES: dict[str, Finish] = {
@@ -37,18 +36,18 @@ class _Block:
                 native = {"signature": self._joined("signature")}
                 return Thinking(text=self._joined("thinking"), native=native)
             case "redacted_thinking":
-                return Thinking(text="", native=picked(start, "data"))
+                return Thinking(text="", native=pick(start, "data"))
             case "tool_use":
                 id, name = string(start.get("id")), string(start.get("name"))
                 written = self._joined("partial_json") or as_text(start.get("input") or "")
-                return ToolCall.parse(id, name, written, picked(start, "caller", "toolset_name"))
+                return ToolCall.parse(id, name, written, pick(start, "caller", "toolset_name"))
         return None
 
     def _joined(self, field: str) -> str:
         return string("".join(self.pieces[field]))
 
 
-class Messages(Adapter):
+class AnthropicMessages(Adapter):
     path = "/v1/messages"
     cache_field = "cache_control"
 
@@ -92,12 +91,12 @@ class Messages(Adapter):
                 messages.append({"role": role, "content": blocks})
         if self.cache_key:
             # The last request's end is marked again, since a mark looks back only 20 blocks.
-            for asking in [sent for sent in messages[-3:] if sent["role"] == "user"]:
-                asking["content"][-1] |= _CACHE_MARK
+            for user_message in [sent for sent in messages[-3:] if sent["role"] == "user"]:
+                user_message["content"][-1] |= _CACHE_MARK
         return messages
 
-    def _mend(self, complaint: Complaint) -> bool:
-        if not (self._with_thinking and complaint.mentions("bound to a different conversation")):
+    def _repair(self, error: ProviderError) -> bool:
+        if not (self._with_thinking and error.mentions("bound to a different conversation")):
             return False
         self._with_thinking = False
         return True
@@ -129,8 +128,8 @@ class Messages(Adapter):
         for field in _STREAMED_FIELDS:
             if piece := delta.get(field):
                 block.pieces[field].append(piece)
-                if field in _SHOWN_AS:
-                    self._show(_SHOWN_AS[field], piece)
+                if field in _DELTA_KINDS:
+                    self._emit_delta(_DELTA_KINDS[field], piece)
 
     def reply(self) -> Reply:
         if self._reason in _FAILED:

@@ -40,7 +40,7 @@ class ModelError(Exception):
 
     def __init__(
         self,
-        trouble: ModelErrorKind,
+        kind: ModelErrorKind,
         message: str,
         *,
         billed: bool = False,
@@ -48,7 +48,7 @@ class ModelError(Exception):
         retry_after_s: float | None = None,
     ) -> None:
         super().__init__(message)
-        self.trouble = trouble
+        self.kind = kind
         self.billed = billed
         """The provider may have done work: false only after an HTTP error or a failed connect."""
         self.usage = usage

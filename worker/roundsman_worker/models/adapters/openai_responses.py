@@ -5,11 +5,23 @@ from collections.abc import Sequence
 
 from roundsman.core.log.transcript import File, Message, Text, Thinking, ToolCall, ToolResult, Turn
 from roundsman.core.values import as_text
-from roundsman_worker.models.adapter import Adapter, Finish, Object, picked, string
-from roundsman_worker.models.contract import OnDelta, Reply, Request
-from roundsman_worker.models.errors import BrokenStream, Complaint
-from roundsman_worker.models.files import data_url, inline_pdf, is_image
-from roundsman_worker.models.history import AnyPart, flagged_text, without_dangling_thinking
+from roundsman_worker.models.adapters.base import (
+    Adapter,
+    Finish,
+    Object,
+    data_url,
+    inline_pdf,
+    is_image,
+    pick,
+    string,
+)
+from roundsman_worker.models.adapters.history import (
+    AnyPart,
+    flagged_text,
+    without_dangling_thinking,
+)
+from roundsman_worker.models.errors import BrokenStream, ProviderError
+from roundsman_worker.models.interface import OnDelta, Reply, Request
 from roundsman_worker.models.usage import openai_usage
 
 _STATELESS = "lacks previous_response_id"
@@ -17,13 +29,13 @@ _REASONING_TEXTS = {"summary": "summary_text", "content": "reasoning_text"}
 _BREAK = "\n\n"
 
 
-class Responses(Adapter):
+class OpenAIResponses(Adapter):
     path = "/responses"
 
     def __init__(self, request: Request, on_delta: OnDelta, quirks: set[str]) -> None:
         super().__init__(request, on_delta, quirks)
         self._stores = self.options.setdefault("store", False) is True
-        self._previous_id, self._news = self._resume_point()
+        self._previous_id, self._new_messages = self._resume_point()
         self._with_reasoning = True
         self._items: list[Object] = []
         self._response: Object = {}
@@ -31,16 +43,18 @@ class Responses(Adapter):
     def _resume_point(self) -> tuple[str | None, Sequence[Message]]:
         """The id to go on from, if the server's copy of the last turn is the same as ours."""
         if self._stores and _STATELESS not in self.quirks:
-            for place in reversed(range(len(self.history))):
-                turn, stored = self.history[place], self.request.messages[place]
+            for index in reversed(range(len(self.history))):
+                turn, stored = self.history[index], self.request.messages[index]
                 if isinstance(turn, Turn):
-                    news = self.history[place + 1 :]
-                    usable = news and turn.origin == self.request.model.origin and turn == stored
-                    return turn.response_id if usable else None, news
+                    new_messages = self.history[index + 1 :]
+                    usable = (
+                        new_messages and turn.origin == self.request.model.origin and turn == stored
+                    )
+                    return turn.response_id if usable else None, new_messages
         return None, ()
 
     def _fields(self) -> Object:
-        messages = self._news if self._previous_id else self.history
+        messages = self._new_messages if self._previous_id else self.history
         return {
             "instructions": self.request.instructions,
             "previous_response_id": self._previous_id,
@@ -52,12 +66,12 @@ class Responses(Adapter):
             self.cache_field: self.cache_key,
         }
 
-    def _mend(self, complaint: Complaint) -> bool:
+    def _repair(self, error: ProviderError) -> bool:
         previous_id = self._previous_id
-        if previous_id and complaint.mentions(f"previous.response|{re.escape(previous_id)}"):
-            if not complaint.mentions(f"not.found|expired|{re.escape(previous_id)}"):
+        if previous_id and error.mentions(f"previous.response|{re.escape(previous_id)}"):
+            if not error.mentions(f"not.found|expired|{re.escape(previous_id)}"):
                 self.quirks.add(_STATELESS)
-        elif self._with_reasoning and complaint.mentions("invalid_encrypted_content"):
+        elif self._with_reasoning and error.mentions("invalid_encrypted_content"):
             self._with_reasoning = False
         else:
             return False
@@ -67,11 +81,11 @@ class Responses(Adapter):
     def read(self, event: Object) -> None:
         match event.get("type"):
             case "response.output_text.delta" | "response.refusal.delta":
-                self._show("text_delta", event["delta"])
+                self._emit_delta("text_delta", event["delta"])
             case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
-                self._show("thinking", event["delta"])
+                self._emit_delta("thinking", event["delta"])
             case "response.reasoning_summary_part.added" if event.get("summary_index"):
-                self._show("thinking", _BREAK)
+                self._emit_delta("thinking", _BREAK)
             case "response.output_item.done":
                 self._items.append(event["item"])
             case "response.completed" | "response.incomplete" | "response.failed" as kind:
@@ -80,20 +94,20 @@ class Responses(Adapter):
                 self.service_tier = response.get("service_tier")
                 self._response, self.ended = response, True
             case "error":
-                raise Complaint(event)
+                raise ProviderError(event)
 
     def reply(self) -> Reply:
         response = self._response
         if response.get("error"):
-            raise Complaint(response["error"])
+            raise ProviderError(response["error"])
         if response["status"] not in ("completed", "incomplete"):
             raise BrokenStream(f"The server gave up on its reply: {response['status']}.")
         items = max(self._items, response.get("output") or [], key=len)
         parts = [part for item in items if (part := _read(item))]
         broken = any(isinstance(part, ToolCall) and part.fault for part in parts)
         stored = self._stores and response.get("store") is not False
-        sound = not broken and without_dangling_thinking(parts) == parts
-        response_id = string(response.get("id")) if stored and sound else None
+        intact = not broken and without_dangling_thinking(parts) == parts
+        response_id = string(response.get("id")) if stored and intact else None
         return self._reply(parts, self._finish(items, broken), response_id or None)
 
     def _finish(self, items: list[Object], broken_call: bool) -> Finish:
@@ -108,19 +122,19 @@ class Responses(Adapter):
         counted = self.usage and self.usage.output_tokens
         if counted == self.request.max_output_tokens and "incomplete_details" not in response:
             return "cut"
-        return "cut" if broken_call and self._spent_the_cap() else "whole"
+        return "cut" if broken_call and self._reached_output_cap() else "whole"
 
 
 def _read(item: Object) -> AnyPart | None:
     match item.get("type"):
         case "message":
             text = "".join(c.get("text") or c.get("refusal") or "" for c in item["content"])
-            native = picked(item, "id", "phase")
+            native = pick(item, "id", "phase")
             commentary = item.get("phase") == "commentary"
             return Text(text=string(text), commentary=commentary, native=native)
         case "function_call":
             id, name = string(item.get("call_id")), string(item.get("name"))
-            native = picked(item, "id", "namespace", "caller", "async")
+            native = pick(item, "id", "namespace", "caller", "async")
             return ToolCall.parse(id, name, as_text(item.get("arguments") or ""), native)
         case "reasoning":
             return _read_reasoning(item)
@@ -129,9 +143,9 @@ def _read(item: Object) -> AnyPart | None:
 
 def _read_reasoning(item: Object) -> Thinking:
     """The texts are stored once, joined. Their lengths are enough to part them again."""
-    native, texts = picked(item, "id", "encrypted_content"), []
+    native, texts = pick(item, "id", "encrypted_content"), []
     for field in _REASONING_TEXTS:
-        if found := [string(entry.get("text")) for entry in item.get(field) or ()]:
+        if found := [string(piece.get("text")) for piece in item.get(field) or ()]:
             native[field] = [len(text) for text in found]
             texts += found
     return Thinking(text=_BREAK.join(texts), native=native)

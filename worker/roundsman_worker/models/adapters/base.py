@@ -1,15 +1,19 @@
-"""What the three protocols share: one request written, and its stream read."""
+"""The base class of the adapters, and the helpers that they share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar, Literal
 
-from roundsman.core.log.transcript import ToolCall, Turn, Usage
+from roundsman.core.log.transcript import File, ToolCall, Turn, Usage
 from roundsman.core.values import Json, encodable, storable
-from roundsman_worker.models.contract import DeltaKind, OnDelta, Reply, Request
-from roundsman_worker.models.errors import Complaint
-from roundsman_worker.models.history import AnyPart, portable, without_dangling_thinking
-from roundsman_worker.models.options import body_options
+from roundsman_worker.models.adapters.history import (
+    AnyPart,
+    portable_history,
+    without_dangling_thinking,
+)
+from roundsman_worker.models.config import body_options
+from roundsman_worker.models.errors import ProviderError
+from roundsman_worker.models.interface import DeltaKind, OnDelta, Reply, Request
 
 Finish = Literal["whole", "cut", "refused"]
 Object = dict[str, Json]
@@ -28,11 +32,11 @@ class Adapter(ABC):
         self.request = request
         self.quirks = quirks
         """What has been learnt about the endpoint. It outlives the exchange."""
-        self.history = portable(request.messages, request.model.origin, self.max_id_chars)
+        self.history = portable_history(request.messages, request.model.origin, self.max_id_chars)
         self.options = body_options(request.model)
         self._no_cache_quirk = f"{self.path} lacks {self.cache_field}"
-        ours_to_set = self._no_cache_quirk not in quirks and self.cache_field not in self.options
-        self.cache_key = request.cache_key if ours_to_set else None
+        may_cache = self._no_cache_quirk not in quirks and self.cache_field not in self.options
+        self.cache_key = request.cache_key if may_cache else None
         self.ended = False
         """The terminal event has come."""
         self.usage: Usage | None = None
@@ -49,9 +53,9 @@ class Adapter(ABC):
     def is_ping(self, event: Object) -> bool:
         return event.get("type") in ("ping", "keepalive")
 
-    def mend(self, complaint: Complaint) -> bool:
+    def repair(self, error: ProviderError) -> bool:
         """Change the body so that it may pass after all. Each change is made once at most."""
-        return self._mend(complaint) or self._stop_caching(complaint)
+        return self._repair(error) or self._stop_caching(error)
 
     @abstractmethod
     def read(self, event: Object) -> None: ...
@@ -64,19 +68,19 @@ class Adapter(ABC):
         """The protocol's part of the body. Empty fields are not sent."""
 
     @abstractmethod
-    def _mend(self, complaint: Complaint) -> bool: ...
+    def _repair(self, error: ProviderError) -> bool: ...
 
-    def _stop_caching(self, complaint: Complaint) -> bool:
+    def _stop_caching(self, error: ProviderError) -> bool:
         """Some compatible servers refuse a field that they do not know, and not all say which."""
-        named = complaint.mentions(self.cache_field)
-        if not (self.cache_key and (named or complaint.mentions(_UNKNOWN_FIELD))):
+        named = error.mentions(self.cache_field)
+        if not (self.cache_key and (named or error.mentions(_UNKNOWN_FIELD))):
             return False
         self.cache_key = None
         if named:
             self.quirks.add(self._no_cache_quirk)
         return True
 
-    def _show(self, kind: DeltaKind, text: str) -> None:
+    def _emit_delta(self, kind: DeltaKind, text: str) -> None:
         text = self._half_pairs.pop(kind, "") + text
         if "\ud800" <= text[-1:] <= "\udbff":  # The next chunk has the pair's other half.
             text, self._half_pairs[kind] = text[:-1], text[-1]
@@ -92,7 +96,7 @@ class Adapter(ABC):
         turn = Turn(parts=tuple(parts), finish=finish, origin=origin, response_id=response_id)
         return Reply(turn, self.usage, string(self.service_tier) or None)
 
-    def _spent_the_cap(self) -> bool:
+    def _reached_output_cap(self) -> bool:
         return self.usage is not None and self.usage.output_tokens >= self.request.max_output_tokens
 
 
@@ -101,13 +105,31 @@ def string(value: Json) -> str:
     return "" if value is None else encodable(str(value))
 
 
-def picked(source: Object, *fields: str) -> Object:
+def pick(source: Object, *fields: str) -> Object:
     return {field: storable(source[field]) for field in fields if source.get(field) is not None}
 
 
 def _without_calls(parts: Sequence[AnyPart]) -> list[AnyPart]:
     """Drop the calls, each with the thinking that led to it."""
-    kept: list[AnyPart] = []
+    remaining: list[AnyPart] = []
     for part in parts:
-        kept = without_dangling_thinking(kept) if isinstance(part, ToolCall) else [*kept, part]
-    return without_dangling_thinking(kept)
+        remaining = (
+            without_dangling_thinking(remaining)
+            if isinstance(part, ToolCall)
+            else [*remaining, part]
+        )
+    return without_dangling_thinking(remaining)
+
+
+def is_image(file: File) -> bool:
+    return file.media_type.startswith("image/")
+
+
+def data_url(file: File) -> str:
+    return f"data:{file.media_type};base64,{file.base64}"
+
+
+def inline_pdf(file: File) -> dict[str, str]:
+    """OpenAI tells a file's type by its name."""
+    name = file.name if file.name.endswith(".pdf") else f"{file.name}.pdf"
+    return {"filename": name, "file_data": data_url(file)}

@@ -12,27 +12,27 @@ from roundsman.core.log.states import Effect
 from roundsman.core.values import Data, Json, digest, one_line, size_bytes, storable
 from roundsman.runtime.logs import get_logger
 from roundsman.toolsets import MCP
-from roundsman_worker.tools.mcp.schemas import flaw_in
+from roundsman_worker.tools.mcp.schemas import schema_problem
 
 MAX_PAGES = 100
 MAX_LISTED_TOOLS = 5000
 MAX_LISTED_BYTES = 10_000_000
-MAX_KEPT_TOOLS = 128
-MAX_KEPT_BYTES = 500_000
+MAX_SELECTED_TOOLS = 128
+MAX_SELECTED_BYTES = 500_000
 MAX_NAME_CHARS = 64
 DIGEST_CHARS = 8
 
 logger = get_logger(__name__)
 
 
-class Entry(Data):
+class ListedTool(Data):
     name: str
     description: str
     parameters: dict[str, Json]
     hinted: Effect
 
 
-async def read_pages(client: ClientSession) -> list[types.Tool]:
+async def list_all_tools(client: ClientSession) -> list[types.Tool]:
     tools: list[types.Tool] = []
     cursor, size = None, 0
     for _ in range(MAX_PAGES):
@@ -57,22 +57,22 @@ def listing_of(tools: list[types.Tool], server: MCP) -> Json:
         raise ToolError(f"It has no tool named {missing[0]!r}.{hint}")
 
     # Sorted, so that a provider's cache does not depend on the server's order.
-    kept = [by_name[name] for name in sorted(set(server.allow or by_name))]
-    size = sum(size_bytes([tool.name, tool.description, tool.input_schema]) for tool in kept)
-    if len(kept) > MAX_KEPT_TOOLS or size > MAX_KEPT_BYTES:
-        limits = f"{MAX_KEPT_TOOLS} tools or {MAX_KEPT_BYTES} bytes"
+    selected = [by_name[name] for name in sorted(set(server.allow or by_name))]
+    size = sum(size_bytes([tool.name, tool.description, tool.input_schema]) for tool in selected)
+    if len(selected) > MAX_SELECTED_TOOLS or size > MAX_SELECTED_BYTES:
+        limits = f"{MAX_SELECTED_TOOLS} tools or {MAX_SELECTED_BYTES} bytes"
         raise ToolError(f"It offers over {limits}: choose among them with allow=.")
 
-    entries = []
-    for tool in kept:
-        if not (flaw := _flaw_in(tool)):
-            entries.append(_entry(tool).model_dump())
+    listed_tools = []
+    for tool in selected:
+        if not (problem := _problem_with(tool)):
+            listed_tools.append(_listed_tool(tool).model_dump())
         elif tool.name in named:
-            raise ToolError(f"Its tool {tool.name!r} cannot be used: {flaw}.")
+            raise ToolError(f"Its tool {tool.name!r} cannot be used: {problem}.")
         else:
             name = one_line(tool.name, MAX_NAME_CHARS)
-            logger.warning("MCP tool left out", server=server.name, tool=name, why=flaw)
-    return entries
+            logger.warning("MCP tool left out", server=server.name, tool=name, why=problem)
+    return listed_tools
 
 
 def portable_name(server: str, tool: str, taken: Collection[str], servers: Collection[str]) -> str:
@@ -82,24 +82,24 @@ def portable_name(server: str, tool: str, taken: Collection[str], servers: Colle
     """
     plain = f"{server}_{tool}"
     safe = re.sub(r"[^A-Za-z0-9_-]", "_", plain)[:MAX_NAME_CHARS]
-    rivals = tuple(f"{other}_" for other in servers if len(other) > len(server))
+    other_prefixes = tuple(f"{other}_" for other in servers if len(other) > len(server))
     looks_altered = re.search(rf"-[0-9a-f]{{{DIGEST_CHARS}}}$", plain)
-    if safe == plain and not (plain in taken or plain.startswith(rivals) or looks_altered):
+    if safe == plain and not (plain in taken or plain.startswith(other_prefixes) or looks_altered):
         return plain
     return f"{safe[: MAX_NAME_CHARS - DIGEST_CHARS - 1]}-{digest([server, tool])[:DIGEST_CHARS]}"
 
 
-def _flaw_in(tool: types.Tool) -> str | None:
+def _problem_with(tool: types.Tool) -> str | None:
     try:
-        return flaw_in(json.dumps(storable(tool.input_schema)))
+        return schema_problem(json.dumps(storable(tool.input_schema)))
     except ValueError as error:
         return f"in its schema, {error}"
 
 
-def _entry(tool: types.Tool) -> Entry:
+def _listed_tool(tool: types.Tool) -> ListedTool:
     hints = tool.annotations or types.ToolAnnotations()
     repeatable: Effect = "idempotent" if hints.idempotent_hint else "unsafe"
-    return Entry(
+    return ListedTool(
         name=tool.name,
         description=(tool.description or tool.title or "").strip(),
         parameters=tool.input_schema,

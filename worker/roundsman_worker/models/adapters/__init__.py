@@ -1,0 +1,20 @@
+"""One adapter for each provider protocol.
+
+A server that speaks one of these protocols needs only `Model(base_url=...)`. To add a protocol:
+
+1. Subclass `base.Adapter` in a new file here, and add it to `ADAPTERS`.
+2. Add its name to `Protocol` in `roundsman.core.model`.
+3. If it needs another SDK, add its vendor in `models/config.py` and its client in `Endpoint`.
+"""
+
+from roundsman.core.model import Protocol
+from roundsman_worker.models.adapters.anthropic_messages import AnthropicMessages
+from roundsman_worker.models.adapters.base import Adapter
+from roundsman_worker.models.adapters.openai_chat import OpenAIChat
+from roundsman_worker.models.adapters.openai_responses import OpenAIResponses
+
+ADAPTERS: dict[Protocol, type[Adapter]] = {
+    "openai": OpenAIResponses,
+    "openai-chat": OpenAIChat,
+    "anthropic": AnthropicMessages,
+}

@@ -1,0 +1,122 @@
+"""A model's configuration: its host, its API key, its `options`, and which of them are secret."""
+
+import hmac
+import json
+import os
+from collections.abc import Iterator
+from urllib.parse import urlsplit
+
+from roundsman.core.errors import SetupError
+from roundsman.core.model import Model
+from roundsman.core.values import Json
+from roundsman.runtime.secret_detection import SHORTEST_SECRET, secrets_in_setting
+
+_VENDOR_URLS = {"OPENAI": "https://api.openai.com/v1", "ANTHROPIC": "https://api.anthropic.com"}
+
+EXTRAS = ("extra_body", "extra_headers", "extra_query")
+
+_RESERVED = {
+    field: advice
+    for fields, advice in [
+        ("model", "name the model in its spec"),
+        ("stream background", "every reply is streamed"),
+        (
+            "max_tokens max_completion_tokens max_output_tokens n_predict",
+            "pass Model(max_output_tokens=...)",
+        ),
+        ("n best_of", "money is held for one reply, so submit several runs"),
+        ("instructions system", "pass Agent(instructions=...)"),
+        ("tools functions", "pass Agent(tools=...)"),
+        (
+            "messages input previous_response_id conversation",
+            "the run keeps the history, so use the prompt or run.send()",
+        ),
+    ]
+    for field in fields.split()
+}
+
+UNSTORED_OPTIONS = ("extra_headers", "extra_query")
+"""They may hold credentials, so a run takes them from today's code instead of keeping them."""
+
+
+def api_key(model: Model) -> str | None:
+    """Read the model's key from the environment. A maker's key goes elsewhere only by name."""
+    maker = vendor(model)
+    variable = model.api_key_env or f"{maker}_API_KEY"
+    if not (model.api_key_env or is_vendor_host(model)):
+        if model.base_url:
+            return None
+        raise SetupError(
+            f"{maker}_BASE_URL sends {model.spec} to a host that is not its maker's. "
+            f'Pass api_key_env="{variable}" to send that key there, or base_url= to send none.'
+        )
+    if not (key := os.environ.get(variable, "").strip()):
+        raise SetupError(f"{model.spec} needs an API key: set {variable}.")
+    if not (key.isascii() and key.isprintable()):
+        raise SetupError(f"{variable} holds a character that no HTTP header can carry.")
+    return key
+
+
+def base_url(model: Model) -> str:
+    maker = vendor(model)
+    return model.base_url or os.environ.get(f"{maker}_BASE_URL", "").strip() or _VENDOR_URLS[maker]
+
+
+def is_vendor_host(model: Model) -> bool:
+    """Whether requests go to the maker of the model's protocol, and over HTTPS."""
+    url, own = urlsplit(base_url(model)), urlsplit(_VENDOR_URLS[vendor(model)])
+    return url.scheme == "https" and f".{url.hostname}".endswith(f".{own.hostname}")
+
+
+def vendor(model: Model) -> str:
+    return "ANTHROPIC" if model.protocol == "anthropic" else "OPENAI"
+
+
+def check_options(model: Model) -> None:
+    for name in EXTRAS:
+        if not isinstance(model.options.get(name, {}), dict):
+            raise SetupError(f"{model.spec}: {name} in options must be a dict.")
+    for name, value in extra(model, "extra_headers").items():
+        if not (isinstance(value, str) and (name + value).isascii() and value.isprintable()):
+            raise SetupError(f"{model.spec}: the header {name!r} must be one line of ASCII text.")
+    for field in _fields(model):
+        if field in _RESERVED:
+            raise SetupError(f"{model.spec}: options cannot set {field}; {_RESERVED[field]}.")
+
+
+def body_options(model: Model) -> dict[str, Json]:
+    return {field: value for field, value in _fields(model).items() if field not in _RESERVED}
+
+
+def extra(model: Model, name: str) -> dict[str, Json]:
+    value = model.options.get(name)
+    return value if isinstance(value, dict) else {}
+
+
+def _fields(model: Model) -> dict[str, Json]:
+    plain = {field: value for field, value in model.options.items() if field not in EXTRAS}
+    return plain | extra(model, "extra_body")
+
+
+def as_stored(model: Model) -> Model:
+    options = {key: value for key, value in model.options.items() if key not in UNSTORED_OPTIONS}
+    return model.model_copy(update={"options": options})
+
+
+def secrets_of(model: Model) -> Iterator[str]:
+    if len(key := api_key(model) or "") >= SHORTEST_SECRET:
+        yield key
+    for option in UNSTORED_OPTIONS:
+        for name, value in extra(model, option).items():
+            yield from secrets_in_setting(name, str(value))
+
+
+def credential_id(model: Model, pepper: str) -> str:
+    """Equal for models that show the same credentials. Only the fleet's key could confirm one."""
+    try:
+        credentials = [api_key(model) or "", *sorted(secrets_of(model))]
+    except SetupError:
+        return ""  # asking the model will say what is wrong
+    if not any(credentials):
+        return ""
+    return hmac.digest(pepper.encode(), json.dumps(credentials).encode(), "sha256").hex()
