@@ -1,1 +1,1 @@
-"""The dispatcher: admission, timers and recovery, and the fleet's HTTP face."""
+"""The dispatcher: it schedules runs, delivers packets, archives, and serves the API and console."""

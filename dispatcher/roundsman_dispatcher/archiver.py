@@ -24,13 +24,15 @@ logger = get_logger(__name__)
 
 @dataclass(frozen=True)
 class Archiver:
+    """A background task that archives runs once their retention is over."""
+
     store: Store
     archive: Archive
     retention_ms: int
 
     @classmethod
     def of(cls, store: Store, settings: Settings) -> Self | None:
-        """None if there is no archive, so that every run stays in Redis."""
+        """The archiver for these settings, or None if there is no archive."""
         if settings.redis_url and not settings.archive_url:
             return None
         url = _checked(settings.archive_url or str(settings.home / "archive"))
@@ -48,7 +50,7 @@ class Archiver:
             await asyncio.sleep(0 if moved else IDLE_S)
 
     async def move_some(self) -> int:
-        """Return how many were dealt with, so that a failing archive is not hammered."""
+        """Archive one batch. Return how many did not fail, so that the caller can back off."""
         due = await self.store.retention.take_due(self.archive, self.retention_ms, BATCH)
         failed = 0
         for run_id in due:
@@ -77,7 +79,7 @@ class Archiver:
 
 
 def _checked(url: str) -> str:
-    """A folder's path is made absolute, since other processes read it from the store."""
+    """Validate the archive's URL. A local path is made absolute, since other processes use it."""
     if urlsplit(url).password:
         raise SetupError(
             "ROUNDSMAN_ARCHIVE_URL is stored, so it may hold no password: "

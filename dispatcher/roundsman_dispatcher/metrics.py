@@ -1,4 +1,4 @@
-"""The store's counters, as Prometheus reads them."""
+"""The fleet's metrics, in Prometheus's format."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,12 +23,14 @@ TOKEN_KINDS = [field.removesuffix("_tokens") for field in Usage.model_fields]
 
 @dataclass(frozen=True)
 class Family:
+    """A metric that is made from the store's counters."""
+
     name: str
     help: str
     labels: Sequence[str]
     stored_as: str = ""
     from_zero: Sequence[Sequence[str]] | None = None
-    """Values of the labels after the first. A series that starts at 1 shows no rate of change."""
+    """Values of the later labels to export as 0, or `rate()` would miss their first count."""
     per_unit: int = 1
     gauge: bool = False
 
@@ -58,6 +60,7 @@ HISTOGRAMS: dict[Histogram, tuple[str, str]] = {
 
 
 def exposition(stats: FleetStats | None) -> bytes:
+    """The body of `/metrics`. `stats` is None if another dispatcher reports the fleet."""
     return generate_latest(_Collector(stats))
 
 
@@ -74,9 +77,9 @@ class _Collector:
         if self.stats is None:
             return
         for family in FAMILIES:
-            yield _counted(family, self.stats)
+            yield _counter(family, self.stats)
         for name, (label, help) in HISTOGRAMS.items():
-            yield _timed(name, label, help, self.stats)
+            yield _histogram(name, label, help, self.stats)
         yield from _gauges(self.stats)
 
 
@@ -88,7 +91,7 @@ def _values_of(label: str, stats: FleetStats) -> list[str]:
     }[label]
 
 
-def _counted(family: Family, stats: FleetStats) -> Metric:
+def _counter(family: Family, stats: FleetStats) -> Metric:
     totals: dict[tuple[str, ...], int] = {}
     if family.from_zero is not None:
         totals = dict.fromkeys(product(_values_of(family.labels[0], stats), *family.from_zero), 0)
@@ -102,7 +105,7 @@ def _counted(family: Family, stats: FleetStats) -> Metric:
     return metric
 
 
-def _timed(name: Histogram, label: str, help: str, stats: FleetStats) -> Metric:
+def _histogram(name: Histogram, label: str, help: str, stats: FleetStats) -> Metric:
     metric = HistogramMetricFamily(f"roundsman_{name}_seconds", help, labels=[label])
     bounds = {**{str(ms): str(ms / 1000) for ms in BOUNDS_MS}, "inf": "+Inf"}
     for value in _values_of(label, stats):

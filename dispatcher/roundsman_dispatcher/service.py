@@ -1,4 +1,4 @@
-"""The dispatcher process."""
+"""The dispatcher process: its HTTP server, scheduler, outbox relay and archiver."""
 
 import asyncio
 import signal
@@ -15,7 +15,7 @@ from roundsman.runtime.settings import Settings
 from roundsman.store.store import Store
 from roundsman_dispatcher.api.app import build_app
 from roundsman_dispatcher.archiver import Archiver
-from roundsman_dispatcher.console import mount_console
+from roundsman_dispatcher.console.app import mount_console
 from roundsman_dispatcher.delivery.relay import OutboxRelay
 from roundsman_dispatcher.scheduler.loop import Scheduler
 from roundsman_dispatcher.scheduler.tick import DispatcherContext
@@ -51,16 +51,16 @@ async def _serve(settings: Settings, listener: socket.socket) -> None:
             config = uvicorn.Config(
                 app, log_config=None, access_log=False, timeout_graceful_shutdown=2
             )
-            staff = (scheduler, OutboxRelay(store, settings), Archiver.of(store, settings))
-            duties = asyncio.gather(*(each.run_forever() for each in staff if each))
+            services = (scheduler, OutboxRelay(store, settings), Archiver.of(store, settings))
+            tasks = asyncio.gather(*(each.run_forever() for each in services if each))
             logger.info("dispatcher ready", port=listener.getsockname()[1])
             # uvicorn raises the signal again once it has stopped, which must not kill the process.
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, signal.SIG_IGN)
             await uvicorn.Server(config).serve([listener])
-            duties.cancel()
+            tasks.cancel()
             with suppress(asyncio.CancelledError):
-                await duties
+                await tasks
             await scheduler.resign()
     finally:
         await store.close()

@@ -1,4 +1,4 @@
-"""Puts the parts together: the commands, the embedded fleet, the demo and the test kit."""
+"""What puts the parts together: the commands, the embedded fleet, the demo and `TestFleet`."""
 
 from typing import TYPE_CHECKING, Any
 

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 import roundsman
 from roundsman import Agent, RoundsmanError, SetupError
-from roundsman_kit.mistakes import explain
+from roundsman_kit.errors import explain
 
 _LIBRARIES = (
     *(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")),
@@ -23,7 +23,7 @@ _LIBRARIES = (
 
 
 def load_agents(app: str, only: str | None = None) -> list[Agent]:
-    """Every `Agent` at the top level of APP, or the one that is named."""
+    """Return every `Agent` at the top level of APP, or only the one that is named."""
     agents: dict[str, Agent] = {}
     for value in vars(_import(app)).values():
         if isinstance(value, Agent) and agents.setdefault(value.name, value) is not value:
@@ -36,7 +36,7 @@ def load_agents(app: str, only: str | None = None) -> list[Agent]:
 
 
 def user_files() -> list[Path]:
-    """The source of every imported module that is not a library's."""
+    """The source files of the imported modules that are the user's own, not a library's."""
     files = (getattr(module, "__file__", None) for module in list(sys.modules.values()))
     own = {Path(file) for file in files if isinstance(file, str) and _is_users(file)}
     return sorted(file for file in own if file.is_file())
@@ -56,7 +56,7 @@ def _import(app: str) -> ModuleType:
         missing = error.name if isinstance(error, ModuleNotFoundError) else None
         if is_module and f"{app}.".startswith(f"{missing}."):
             raise not_found from None
-        raise SetupError(f"{_place(error) or app}: {_cause(error)}") from None
+        raise SetupError(f"{_user_line(error) or app}: {_cause(error)}") from None
 
 
 def _import_file(path: Path) -> ModuleType:
@@ -79,12 +79,14 @@ def _is_users(file: str) -> bool:
     return not file.startswith(_LIBRARIES)
 
 
-def _place(error: BaseException) -> str | None:
-    """The last line of the user's own code that was reached."""
-    places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+def _user_line(error: BaseException) -> str | None:
+    """The file and line of the user's own code that the error last passed through."""
+    locations = [
+        (frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)
+    ]
     if isinstance(error, SyntaxError) and error.filename:
-        places.append((error.filename, error.lineno))
-    return next((f"{file}:{line}" for file, line in reversed(places) if _is_users(file)), None)
+        locations.append((error.filename, error.lineno))
+    return next((f"{file}:{line}" for file, line in reversed(locations) if _is_users(file)), None)
 
 
 def _cause(error: BaseException) -> str:

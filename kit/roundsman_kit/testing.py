@@ -1,4 +1,4 @@
-"""A whole fleet inside a test: the real round, tick and Lua, on fakeredis and a set clock."""
+"""`TestFleet`: the real round, tick and Lua inside a test, on fakeredis and a manual clock."""
 
 import asyncio
 import dataclasses
@@ -40,7 +40,7 @@ class TestFleet:
     `model` replaces the agent's model and its fallbacks, and `deps` replaces its lifespan.
     """
 
-    __test__ = False  # tells pytest that this is no test class
+    __test__ = False  # tells pytest that this is not a test class
 
     def __init__(
         self, agent: Agent, *, model: str | Model | Scripted | None = None, deps: Any = None
@@ -48,10 +48,8 @@ class TestFleet:
         if model is not None:
             agent = dataclasses.replace(agent, model=model, fallback=())
         home = tempfile.TemporaryDirectory(prefix="roundsman-")
-        self._agent, agents = (
-            agent.name,
-            AgentRegistry([agent], Settings.load(home=home.name), ["*"]),
-        )
+        agents = AgentRegistry([agent], Settings.load(home=home.name), ["*"])
+        self._agent = agent.name
         self._clock = SetClock()
         self._store = self._open_store()
         self._messages: deque[RoundMessage] = deque()
@@ -61,7 +59,7 @@ class TestFleet:
         self._driving = False
         self._given_up: set[asyncio.Task[Any]] = set()
         self.client = Client(store=self._store)
-        """For what else a backend does: events, traces, handoffs, cancel."""
+        """A client, for all else that a backend does: events, traces, handoffs, cancel."""
 
         leases = Leases("test-fleet", FOR_EVER_MS, agents.queues, agents.manifests)
         scrubber, providers = agents.scrubber, Providers()
@@ -87,7 +85,7 @@ class TestFleet:
         self.close()
 
     def close(self) -> None:
-        """Leave the agent's lifespan."""
+        """Stop the fleet, and exit the agent's lifespan."""
         self._close()
 
     def run(
@@ -100,12 +98,10 @@ class TestFleet:
         attachments: Sequence[AttachmentLike] = (),
     ) -> Packet:
         """Submit a job, and return its first ending."""
-        name = self._agent
-        return self.wait(
-            self.client.submit(
-                name, prompt, tenant=tenant, data=data, limits=limits, attachments=attachments
-            ).id
+        run = self.client.submit(
+            self._agent, prompt, tenant=tenant, data=data, limits=limits, attachments=attachments
         )
+        return self.wait(run.id)
 
     def resolve(
         self, packet: Packet | str, resolution: str, *, by: str = "test", **details: Json
@@ -113,7 +109,7 @@ class TestFleet:
         """Resolve a handoff as `Client.resolve` does, and return the ending that follows."""
         packet_id = packet if isinstance(packet, str) else packet.id
         run_id = self.client.resolve(packet_id, resolution, by=by, **details).run_id
-        return self.wait(self._line_of(run_id)[-1])
+        return self.wait(self._lineage(run_id)[-1])
 
     def send(self, packet: Packet, text: str) -> Packet:
         """Send a message to a packet's run, and return the ending that follows."""
@@ -123,7 +119,10 @@ class TestFleet:
         return self.wait(packet.run_id)
 
     def wait(self, run_id: str) -> Packet:
-        """Work until the run has an ending, or a sub-agent's handoff holds it up. Return that."""
+        """Run until there is an ending, or a sub-agent's handoff blocks the run.
+
+        Return its packet.
+        """
         handle = self.client.run(run_id)
         while True:
             next_due_ms = self._work()
@@ -139,13 +138,13 @@ class TestFleet:
         if not self._driving:
             self._work()
 
-    def _line_of(self, run_id: str) -> list[str]:
-        """The run, and then each run above it."""
+    def _lineage(self, run_id: str) -> list[str]:
+        """The ids of the run, its parent, and so on up to the root."""
         return [run_id, *finish(self._store.runs.header(run_id)).ancestors.split()]
 
     def _handoff_below(self, run_id: str) -> Packet | None:
         holding = (p for p in self.client.handoffs() if p.parent_id and p.reason != "user_cancel")
-        return next((p for p in holding if run_id in self._line_of(p.run_id)), None)
+        return next((p for p in holding if run_id in self._lineage(p.run_id)), None)
 
     def _open_store(self) -> Store:
         fake = fakeredis.FakeRedis(server=fakeredis.FakeServer(), protocol=2, decode_responses=True)
@@ -161,6 +160,7 @@ class TestFleet:
             self._driving = False
 
     async def _until_idle(self) -> int | None:
+        """Tick and run rounds until nothing is ready. Return when the next timer is due."""
         while True:
             next_due_ms = await tick(self._dispatcher)
             if not self._messages:
@@ -171,7 +171,7 @@ class TestFleet:
             await asyncio.sleep(0)  # lets a result that came late be stored
 
     async def _await_late_writes(self) -> None:
-        """A thread takes real time, which the clock cannot skip. One that hangs is given up on."""
+        """Wait briefly for tools that still run in threads, whose time the clock cannot skip."""
         if late := self._worker.tasks - self._given_up:
             await asyncio.wait(late, timeout=LATE_WRITE_S)
             self._given_up |= late

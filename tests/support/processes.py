@@ -16,7 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from roundsman import Client
 from roundsman.store.keys import key
-from roundsman_kit.embedded.server import find_server
+from roundsman_kit.embedded.store import find_server
 
 ROOT = Path(__file__).parents[2]
 ROUNDSMAN = (sys.executable, "-m", "roundsman_kit")

@@ -1,1 +1,1 @@
-"""What the dispatcher serves over HTTP."""
+"""The HTTP API. runs.py, events.py, handoffs.py and usage.py hold its routes."""

@@ -11,11 +11,10 @@ from fastapi import APIRouter, Depends, Header, HTTPException
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from roundsman import Event, Rejected, RoundsmanError
-from roundsman_dispatcher.api.access import Caller, VisibleRun
-from roundsman_dispatcher.api.guard import GuardedRoute, needs
+from roundsman_dispatcher.api.auth import Caller, GuardedRoute, VisibleRun, needs
 
-BEAT_S = 2
-"""How often a stream looks whether its token still stands, and sends a keep-alive."""
+KEEP_ALIVE_S = 2
+"""How often a stream checks that its token is still valid, and sends a keep-alive."""
 
 router = APIRouter(prefix="/runs", tags=["runs"], route_class=GuardedRoute)
 
@@ -30,7 +29,7 @@ LastEventId = Annotated[
 
 
 async def _resume_point(run: VisibleRun, caller: Caller, cursor: LastEventId = "") -> str | None:
-    """Judged here, since a stream that has begun can no longer change its status."""
+    """Validate `Last-Event-ID`. This comes first, since an open stream cannot change its status."""
     if run.archived:
         await caller.store.runs.unarchive(run.id)
     if not cursor:
@@ -59,8 +58,8 @@ async def follow_run(
     """
     events = caller.client.run(run.id).events(after=after)
     with suppress(RoundsmanError):  # the caller reconnects, and is told then
-        async with aclosing(_with_beats(events)) as beating:
-            async for event in beating:
+        async with aclosing(_with_keep_alives(events)) as stream:
+            async for event in stream:
                 if event:
                     name = event.type if event.run_id == run.id else f"child.{event.type}"
                     yield ServerSentEvent(id=event.cursor, event=name, data=event)
@@ -71,16 +70,18 @@ async def follow_run(
                     return
 
 
-async def _with_beats(events: AsyncGenerator[Event, None]) -> AsyncGenerator[Event | None, None]:
-    """The events, and None every `BEAT_S`, however many or few they are."""
+async def _with_keep_alives(
+    events: AsyncGenerator[Event, None],
+) -> AsyncGenerator[Event | None, None]:
+    """Yield the events, and also None every `KEEP_ALIVE_S`."""
     upcoming = asyncio.ensure_future(anext(events, None))
-    beat_at = time.monotonic() + BEAT_S
+    due_at = time.monotonic() + KEEP_ALIVE_S
     try:
         while True:
-            await asyncio.wait([upcoming], timeout=beat_at - time.monotonic())
-            if time.monotonic() >= beat_at:
+            await asyncio.wait([upcoming], timeout=due_at - time.monotonic())
+            if time.monotonic() >= due_at:
                 yield None
-                beat_at = time.monotonic() + BEAT_S
+                due_at = time.monotonic() + KEEP_ALIVE_S
             if upcoming.done():
                 if (event := upcoming.result()) is None:
                     return
@@ -89,4 +90,4 @@ async def _with_beats(events: AsyncGenerator[Event, None]) -> AsyncGenerator[Eve
     finally:
         with anyio.CancelScope(shield=True):
             while upcoming.cancel():  # redis-py can swallow a cancel that comes as it sends
-                await asyncio.wait([upcoming], timeout=BEAT_S)
+                await asyncio.wait([upcoming], timeout=KEEP_ALIVE_S)

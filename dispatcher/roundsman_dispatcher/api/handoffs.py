@@ -1,4 +1,4 @@
-"""Finding, claiming and resolving handoffs. Whatever is done, is done in the token's name."""
+"""The routes that list, claim and resolve handoffs. Each change is recorded in the token's name."""
 
 from typing import Literal
 
@@ -9,22 +9,20 @@ from roundsman.client.handoffs import BulkResult
 from roundsman.core.log.states import Reason, Resolution
 from roundsman.core.values import Json
 from roundsman.core.views.summary import HandoffSummary
-from roundsman_dispatcher.api.access import Caller, VisiblePacket
-from roundsman_dispatcher.api.bodies import Signed
-from roundsman_dispatcher.api.guard import GuardedRoute, needs
-from roundsman_dispatcher.api.paging import DEFAULT_LIMIT, Cursor, Limit, Name, Page
+from roundsman_dispatcher.api.auth import Caller, GuardedRoute, VisiblePacket, needs
+from roundsman_dispatcher.api.schemas import DEFAULT_LIMIT, BodyWithBy, Cursor, Limit, Name, Page
 
 router = APIRouter(
     prefix="/handoffs", tags=["handoffs"], dependencies=needs("handoffs"), route_class=GuardedRoute
 )
 
 
-class Claim(Signed):
+class Claim(BodyWithBy):
     take_over: bool = False
     """Take it even if someone else has claimed it."""
 
 
-class _Details(Signed):
+class _Details(BodyWithBy):
     note: str | None = None
     """For the record."""
     message: str | None = None
@@ -72,7 +70,7 @@ async def list_handoffs(
     cursor: Cursor = None,
     limit: Limit = DEFAULT_LIMIT,
 ) -> Page[HandoffSummary]:
-    """Those that are open, oldest first."""
+    """List the open handoffs, oldest first."""
     tenant = caller.tenant(tenant)
     page = await caller.store.lists.handoffs(
         tenant=tenant, agent=agent, reason=reason, group=group, cursor=cursor, limit=limit
@@ -98,7 +96,7 @@ async def get_handoff(packet: VisiblePacket) -> Packet:
 async def claim_handoff(
     packet: VisiblePacket, caller: Caller, claim: Claim | None = None
 ) -> Packet:
-    """Nobody else can resolve it, until it is released or taken over."""
+    """Claim a handoff, so that nobody else can resolve it until it is released or taken over."""
     take_over = claim is not None and claim.take_over
     return await caller.client.claim(packet.id, by=caller.token.name, take_over=take_over)
 

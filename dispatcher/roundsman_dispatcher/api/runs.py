@@ -1,4 +1,4 @@
-"""Submitting, reading, steering and cancelling runs."""
+"""The routes that submit, read, steer and cancel runs."""
 
 from typing import Annotated, Literal
 
@@ -12,10 +12,16 @@ from roundsman.core.log.states import Live, Reason
 from roundsman.core.tenants import MAX_PRIORITY
 from roundsman.core.values import Json
 from roundsman.store.runs import PAGE
-from roundsman_dispatcher.api.access import Caller, VisibleRun
-from roundsman_dispatcher.api.bodies import Body, Signed
-from roundsman_dispatcher.api.guard import GuardedRoute, needs
-from roundsman_dispatcher.api.paging import DEFAULT_LIMIT, Cursor, Limit, Name, Page
+from roundsman_dispatcher.api.auth import Caller, GuardedRoute, VisibleRun, needs
+from roundsman_dispatcher.api.schemas import (
+    DEFAULT_LIMIT,
+    Body,
+    BodyWithBy,
+    Cursor,
+    Limit,
+    Name,
+    Page,
+)
 
 LOG_PAGE_CHARS = 10_000_000
 
@@ -53,7 +59,7 @@ class Message(Body):
     """The run's `version` as the sender saw it. The message is refused if it was stopped since."""
 
 
-class Cancel(Signed):
+class Cancel(BodyWithBy):
     note: str | None = None
     """For the record."""
 
@@ -93,7 +99,7 @@ async def list_runs(
     cursor: Cursor = None,
     limit: Limit = DEFAULT_LIMIT,
 ) -> Page[RunInfo]:
-    """Newest first."""
+    """List runs, newest first."""
     page = await caller.store.lists.runs(
         tenant=caller.tenant(tenant), agent=agent, state=state, cursor=cursor, limit=limit
     )
@@ -135,7 +141,7 @@ async def read_log(
 
 
 def _without_terms(entry: LogEntry) -> LogEntry:
-    """Instructions are the agent's author's, and a model's options may hold a credential."""
+    """The entry without the agent's instructions, or its models, whose options may hold a key."""
     if entry.kind != "started":
         return entry
     kept = {name: entry.data[name] for name in entry.data if name not in ("instructions", "models")}

@@ -1,13 +1,12 @@
-"""Endings and spend."""
+"""The route that reports endings and spend."""
 
 from typing import Annotated
 
 from fastapi import APIRouter, Query
 
 from roundsman.store.tenants.usage import UsageRow
-from roundsman_dispatcher.api.access import Caller
-from roundsman_dispatcher.api.guard import GuardedRoute, needs
-from roundsman_dispatcher.api.paging import Name, Page
+from roundsman_dispatcher.api.auth import Caller, GuardedRoute, needs
+from roundsman_dispatcher.api.schemas import Name, Page
 
 router = APIRouter(tags=["usage"], route_class=GuardedRoute)
 

@@ -1,8 +1,9 @@
-"""The console's routes, and the pages that stand for its errors."""
+"""The console's application, and its error pages."""
 
 from contextlib import suppress
 from http import HTTPStatus
 from pathlib import Path
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -13,46 +14,46 @@ from roundsman.client import AsyncClient
 from roundsman.core.errors import ArchiveUnavailable, Rejected, StoreUnavailable
 from roundsman.runtime.logs import get_logger
 from roundsman.store.store import Store
-from roundsman_dispatcher.console import handoffs, overview, packets, runs, signing_in
-from roundsman_dispatcher.console.drafts import Draft
-from roundsman_dispatcher.console.guard import SafeHeaders, read_form
-from roundsman_dispatcher.console.pages import ROOT, go_to, render, status_of
-from roundsman_dispatcher.console.visit import SignedOut, Visit
+from roundsman_dispatcher.console.context import PageContext, SignedOut
+from roundsman_dispatcher.console.forms import Draft
+from roundsman_dispatcher.console.pages import handoffs, overview, packets, runs, sign_in
+from roundsman_dispatcher.console.rendering import ROOT, redirect, render, status_of
+from roundsman_dispatcher.console.security import SecurityHeaders, read_form
 
-MAX_STRANGER_BYTES = 1_000_000
+PAGES = (sign_in, handoffs, packets, runs, overview)
+ERRORS = (HTTPException, Rejected, RequestValidationError, StoreUnavailable, ArchiveUnavailable)
+MAX_SIGNED_OUT_FORM_BYTES = 1_000_000
 
 logger = get_logger(__name__)
 
 
-def build_console(store: Store) -> FastAPI:
-    problems = (
-        HTTPException,
-        Rejected,
-        RequestValidationError,
-        StoreUnavailable,
-        ArchiveUnavailable,
-    )
-    console = FastAPI(
-        openapi_url=None,
-        exception_handlers={SignedOut: _ask_to_sign_in, **dict.fromkeys(problems, _explain)},
-    )
+def mount_console(app: FastAPI, store: Store) -> None:
+    """Add the console as an app of its own, so that its errors are pages and the API's are JSON."""
+    handlers: dict[Any, Any] = {SignedOut: _ask_to_sign_in, **dict.fromkeys(ERRORS, _error_page)}
+    console = FastAPI(openapi_url=None, exception_handlers=handlers)
     console.state.store, console.state.client = store, AsyncClient(store=store)
-    console.add_middleware(SafeHeaders)
+    console.add_middleware(SecurityHeaders)
     console.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
-    for part in (signing_in, handoffs, packets, runs, overview):
-        console.include_router(part.router)
-    return console
+    for page in PAGES:
+        console.include_router(page.router)
+
+    @app.get("/", include_in_schema=False)
+    @app.get(ROOT, include_in_schema=False)
+    async def open_console() -> Response:
+        return redirect("/")
+
+    app.mount(ROOT, console)
 
 
 async def _ask_to_sign_in(request: Request, _: Exception) -> Response:
     if (draft := await _unsent(request)).typed:
         why = "You were signed out, so nothing was done. Copy your text before you sign in."
-        return render("sign_in", 403, visit=None, code="", then="", why=why, draft=draft)
+        return render("sign_in", 403, ctx=None, code="", then="", why=why, draft=draft)
     wanted = request.url.path.removeprefix(ROOT) if request.method == "GET" else None
-    return go_to("/sign-in", then=None if wanted == "/" else wanted)
+    return redirect("/sign-in", then=None if wanted == "/" else wanted)
 
 
-async def _explain(request: Request, error: Exception) -> Response:
+async def _error_page(request: Request, error: Exception) -> Response:
     match error:
         case HTTPException():
             status, why = error.status_code, error.detail
@@ -61,23 +62,23 @@ async def _explain(request: Request, error: Exception) -> Response:
         case StoreUnavailable():
             status, why = 503, "The store is not answering. Try again in a moment."
             if request.method == "POST":
-                why = "The store is not answering. Look whether this took effect, once it is back."
+                why = "The store is not answering. Once it is back, check whether this took effect."
         case ArchiveUnavailable():
             logger.warning("archive unavailable", error=str(error))
             status, why = 503, "This run is archived, and the archive is not answering."
         case _:
             status, why = 400, "The address is not one that the console made."
-    visit, draft = getattr(request.state, "visit", None), await _unsent(request)
+    ctx, draft = getattr(request.state, "ctx", None), await _unsent(request)
     heading = HTTPStatus(status).phrase
-    return render("problem", status, visit=visit, draft=draft, heading=heading, why=why)
+    return render("problem", status, ctx=ctx, draft=draft, heading=heading, why=why)
 
 
 async def _unsent(request: Request) -> Draft:
-    """What was typed into a form that failed, so that the page can hand it back."""
-    visit: Visit | None = getattr(request.state, "visit", None)
-    if visit is not None:
-        return visit.draft
+    """What was typed into a form that failed, so that the error page can show it again."""
+    ctx: PageContext | None = getattr(request.state, "ctx", None)
+    if ctx is not None:
+        return ctx.draft
     if request.method == "POST" and request.url.path != f"{ROOT}/sign-in":
         with suppress(HTTPException):
-            return Draft.of(await read_form(request, MAX_STRANGER_BYTES))
+            return Draft.of(await read_form(request, MAX_SIGNED_OUT_FORM_BYTES))
     return Draft()

@@ -1,1 +1,1 @@
-"""Carries packets from the outbox to the sinks that agents name in `on_end`."""
+"""Delivers packets from the outbox to the sinks that agents name in `on_end`."""

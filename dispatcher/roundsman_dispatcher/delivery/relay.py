@@ -1,4 +1,4 @@
-"""Empties the outbox. Each sink has one batch under way at a time, and waits for no other."""
+"""The outbox relay, which takes deliveries from the outbox and passes them to senders."""
 
 import asyncio
 from collections.abc import Iterator
@@ -13,9 +13,7 @@ from roundsman.runtime.messages import broker_url
 from roundsman.runtime.settings import Settings
 from roundsman.store.outbox import Delivery
 from roundsman.store.store import Store
-from roundsman_dispatcher.delivery.brokers import BrokerSender
-from roundsman_dispatcher.delivery.failures import explain
-from roundsman_dispatcher.delivery.webhooks import WebhookSender
+from roundsman_dispatcher.delivery.senders import BrokerSender, WebhookSender, safe_message
 
 BATCH = 32
 DEADLINE_S: float = 10
@@ -29,6 +27,8 @@ logger = get_logger(__name__)
 
 
 class OutboxRelay:
+    """A background task that sends one batch at a time to each sink. No sink blocks another."""
+
     def __init__(self, store: Store, settings: Settings) -> None:
         self._outbox = store.outbox
         self._broker_url = broker_url(settings)
@@ -36,12 +36,12 @@ class OutboxRelay:
         self._batches: dict[str, asyncio.Task[None]] = {}
 
     async def run_forever(self) -> None:
-        duty = asyncio.current_task()
-        assert duty is not None
+        this_task = asyncio.current_task()
+        assert this_task is not None
         try:
             async with asyncio.TaskGroup() as tasks:
                 arrival = tasks.create_task(self._await_delivery())
-                while not duty.cancelling():  # a call to Redis can swallow a cancel
+                while not this_task.cancelling():  # a call to Redis can swallow a cancel
                     await self._start_batches(tasks)
                     await asyncio.wait(
                         [arrival, *self._batches.values()], return_when=asyncio.FIRST_COMPLETED
@@ -56,12 +56,12 @@ class OutboxRelay:
     async def _await_delivery(self) -> None:
         try:
             await self._outbox.await_delivery(IDLE_S)
-        except Exception:  # the next take meets the same trouble, and tells of it
+        except Exception:  # the next `take` meets the same error, and logs it
             await asyncio.sleep(IDLE_S)
 
     async def _start_batches(self, tasks: asyncio.TaskGroup) -> None:
         self._batches = {sink: batch for sink, batch in self._batches.items() if not batch.done()}
-        with _surviving("could not read the outbox"):
+        with _logging_errors("could not read the outbox"):
             deliveries = await self._outbox.take(most=BATCH, hold_ms=HOLD_MS, skip=self._batches)
             for sink_id, batch in groupby(deliveries, attrgetter("sink_id")):
                 self._batches[sink_id] = tasks.create_task(self._deliver_all(list(batch)))
@@ -71,21 +71,22 @@ class OutboxRelay:
 
     async def _deliver(self, delivery: Delivery) -> None:
         if failure := await self._attempt(delivery):
+            # `parcel` is the documented name of this log field.
             logger.warning(
                 "delivery failed", sink=delivery.sink.label, parcel=delivery.id, error=failure
             )
-        with _surviving("could not record a delivery"):
+        with _logging_errors("could not record a delivery"):
             await self._outbox.report(delivery, failure)
 
     async def _attempt(self, delivery: Delivery) -> str | None:
-        """Why it failed, if it did."""
+        """Try one delivery. Return why it failed, or None."""
         try:
             async with asyncio.timeout(DEADLINE_S):
                 await self._sender_for(delivery.sink).deliver(delivery)
         except TimeoutError:
             return "no answer in time"
         except Exception as error:
-            return explain(error)
+            return safe_message(error)
         return None
 
     def _sender_for(self, sink: Sink) -> Sender:
@@ -99,11 +100,11 @@ class OutboxRelay:
 
 
 @contextmanager
-def _surviving(event: str) -> Iterator[None]:
-    """The deliveries stay in the outbox, and fall due again."""
+def _logging_errors(event: str) -> Iterator[None]:
+    """Log an error and go on. The deliveries stay in the outbox, and fall due again."""
     try:
         yield
     except StoreUnavailable:
         pass  # the tick logs an outage
     except Exception as error:
-        logger.error(event, error=explain(error))
+        logger.error(event, error=safe_message(error))

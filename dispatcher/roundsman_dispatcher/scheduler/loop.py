@@ -1,4 +1,4 @@
-"""Ticks for as long as the process lives: when something falls due, or at once when woken."""
+"""The scheduler's loop, which ticks when something falls due or when it is woken."""
 
 import asyncio
 import secrets
@@ -10,13 +10,13 @@ from roundsman.runtime.logs import get_logger
 from roundsman.store.fleet import FleetStats
 from roundsman.store.schedule import Cause
 from roundsman.store.store import Store
-from roundsman_dispatcher.scheduler.tick import BATCH, DispatcherContext, attend, tick
+from roundsman_dispatcher.scheduler.tick import BATCH, DispatcherContext, handle_due_run, tick
 
 IDLE_S = 0.5
 OUTAGE_PAUSE_S = 0.25
 STALL_MS = 1000
-"""With no tick for this long, the store is taken to have stalled, which costs no lease."""
-MAX_ATTENDED = 16
+"""A gap this long between ticks counts as a stall of the store, in which no lease expires."""
+MAX_HANDLED_AT_ONCE = 16
 HEALTHY_SILENCE_S = 5
 REPORTER_TERM_MS = 5000
 
@@ -24,25 +24,27 @@ logger = get_logger(__name__)
 
 
 class Scheduler:
+    """A background task that ticks for as long as the process lives."""
+
     def __init__(self, dispatcher: DispatcherContext) -> None:
         self._dispatcher = dispatcher
         self._name = secrets.token_hex(6)
         self._ticked_at = self._elected_at = -float("inf")
-        self._attending: dict[str, asyncio.Task[None]] = {}
-        self._turns = asyncio.Semaphore(MAX_ATTENDED)
+        self._handling: dict[str, asyncio.Task[None]] = {}
+        self._slots = asyncio.Semaphore(MAX_HANDLED_AT_ONCE)
 
     @property
     def is_healthy(self) -> bool:
         return time.monotonic() - self._ticked_at < HEALTHY_SILENCE_S
 
     async def stats(self) -> FleetStats | None:
-        """None unless this dispatcher is the one that reports."""
+        """The fleet's stats, or None if another dispatcher is elected to report them."""
         fleet = self._dispatcher.store.fleet
         elected = await fleet.elect_reporter(self._name, REPORTER_TERM_MS)
         return await fleet.stats() if elected else None
 
     async def resign(self) -> None:
-        """So that the next dispatcher reports at once."""
+        """Stop being the reporter, so that another dispatcher can take over at once."""
         with suppress(StoreUnavailable):
             await self._dispatcher.store.fleet.elect_reporter(self._name, term_ms=0)
 
@@ -61,26 +63,26 @@ class Scheduler:
                 checked, failing = False, True
                 await asyncio.sleep(OUTAGE_PAUSE_S)
 
-    async def _attend_later(self, store: Store, run_id: str, cause: Cause) -> None:
-        """A run may take long to read, and no other waits for that."""
+    async def _handle_later(self, store: Store, run_id: str, cause: Cause) -> None:
+        """Handle a due run in the background, so that a long log holds up no other run."""
 
-        async def in_turn() -> None:
+        async def when_a_slot_is_free() -> None:
             try:
-                async with self._turns:
+                async with self._slots:
                     with suppress(StoreUnavailable):  # the run falls due again
-                        await attend(store, run_id, cause)
+                        await handle_due_run(store, run_id, cause)
             finally:
-                del self._attending[run_id]
+                del self._handling[run_id]
 
-        if run_id not in self._attending:
-            self._attending[run_id] = asyncio.create_task(in_turn())
+        if run_id not in self._handling:
+            self._handling[run_id] = asyncio.create_task(when_a_slot_is_free())
 
     async def _once(self) -> None:
         store = self._dispatcher.store
-        if len(self._attending) >= BATCH:  # or a mass cancel would be swept up faster than it ends
-            await asyncio.wait(self._attending.values(), timeout=IDLE_S)
+        if len(self._handling) >= BATCH:  # or a mass cancel would pile up tasks without bound
+            await asyncio.wait(self._handling.values(), timeout=IDLE_S)
         next_due_ms = await tick(
-            self._dispatcher, next_within_ms=STALL_MS, attend_to=self._attend_later
+            self._dispatcher, next_within_ms=STALL_MS, handle=self._handle_later
         )
         self._ticked_at = time.monotonic()
         if self._ticked_at - self._elected_at > 1:

@@ -15,7 +15,7 @@ from roundsman.store.store import Store
 
 BATCH = 500
 MAX_CRASHES = 20
-"""Workers end a crash loop much sooner. This is for a run that none lives long enough to blame."""
+"""The last resort against a run that kills each worker before the worker can record the crash."""
 
 logger = get_logger(__name__)
 
@@ -33,14 +33,14 @@ async def tick(
     dispatcher: DispatcherContext,
     *,
     next_within_ms: int | None = None,
-    attend_to: Callable[[Store, str, Cause], Awaitable[None]] | None = None,
+    handle: Callable[[Store, str, Cause], Awaitable[None]] | None = None,
 ) -> int | None:
-    """Return when the next tick is needed, if anything is due at all.
+    """Sweep the due runs, and admit queued ones. Return when the next tick is needed, if ever.
 
     A caller that ticks at least every `next_within_ms` lets the store notice its own stalls.
     """
     schedule = dispatcher.store.schedule
-    to_attend = await schedule.sweep(
+    due_runs = await schedule.sweep(
         most=BATCH,
         grace_ms=dispatcher.agent_grace_ms,
         max_crashes=MAX_CRASHES,
@@ -52,13 +52,13 @@ async def tick(
         admitted = Admitted(messages=[])
     for message in admitted.messages:
         dispatcher.send(message)
-    for run_id, cause in to_attend:
-        await (attend_to or attend)(dispatcher.store, run_id, cause)
+    for run_id, cause in due_runs:
+        await (handle or handle_due_run)(dispatcher.store, run_id, cause)
     is_cut_short = len(admitted.messages) >= BATCH
     return dispatcher.store.clock.now_ms() if is_cut_short else admitted.next_due_ms
 
 
-async def attend(store: Store, run_id: str, cause: Cause) -> None:
+async def handle_due_run(store: Store, run_id: str, cause: Cause) -> None:
     """End or reopen a run that no worker holds. That needs none of the agent's code."""
     try:
         journal = await Journal.open(store, run_id)
@@ -70,20 +70,20 @@ async def attend(store: Store, run_id: str, cause: Cause) -> None:
         journal.extend(_next_entries(run, cause, inbox, store.clock.now_ms(), lost_by))
         if run.ending or journal.has_uncommitted:  # an ended run's due time needs setting anew
             await journal.commit()
-            logger.info("run attended to", run_id=run_id, state=run.state, cause=cause)
+            logger.info("due run handled", run_id=run_id, state=run.state, cause=cause)
     except Fenced:
         pass  # someone else got there first
     except StoreUnavailable:
         raise
     except Exception:
         # One unreadable run must not hold up the rest. It falls due again.
-        logger.exception("could not attend to run", run_id=run_id)
+        logger.exception("could not handle a due run", run_id=run_id)
 
 
 def _next_entries(
     run: Run, cause: Cause, inbox: Inbox, now_ms: int, lost_by: str | None
 ) -> Iterator[log.Entry]:
-    """The run may have moved on since the sweep, so each cause is checked against it again."""
+    """The entries that end or reopen the run. It may have moved on, so the cause is rechecked."""
     if inbox.cancelled_by:
         if run.ending and not run.handoff_open and inbox.messages:
             yield from handoffs.reopen(run, inbox.messages)  # its old ending is no answer

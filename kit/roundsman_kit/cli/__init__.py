@@ -1,28 +1,30 @@
-"""The `roundsman` command. Celery, FastAPI and the SDKs load only in the processes that serve."""
+"""The `roundsman` command.
+
+To add a command, write a function in commands/ and list it below. Its docstring is its help.
+Import Celery, FastAPI or a provider's SDK inside the function, so that other commands start fast.
+"""
 
 import io
 import sys
 
 import typer
 
-from roundsman_kit.cli import (
-    acting,
+from roundsman_kit.cli.commands import (
     demo,
-    doctor,
-    keeping,
-    outbox,
-    reading,
+    handoffs,
+    jobs,
+    monitoring,
     replay,
-    report,
-    resolve,
+    retention,
     run,
+    runs,
     services,
     tenants,
     tokens,
     vault,
 )
 from roundsman_kit.cli.terminal import err
-from roundsman_kit.mistakes import MISTAKES, explain
+from roundsman_kit.errors import USER_ERRORS, explain
 
 app = typer.Typer(
     help="Run LLM agent jobs on a Celery fleet. Start with `roundsman demo`.",
@@ -37,25 +39,25 @@ for command in (
     services.up,
     services.worker,
     services.dispatcher,
-    acting.submit,
-    reading.runs,
-    reading.show,
-    reading.trace,
-    acting.cancel,
-    acting.send,
-    reading.handoffs,
-    resolve.resolve,
-    keeping.export,
-    keeping.fork,
+    jobs.submit,
+    runs.runs,
+    runs.show,
+    runs.trace,
+    jobs.cancel,
+    jobs.send,
+    handoffs.handoffs,
+    handoffs.resolve,
+    retention.export,
+    retention.fork,
     replay.replay,
-    keeping.erase,
-    keeping.recover,
-    report.report,
-    outbox.outbox,
-    doctor.doctor,
+    retention.erase,
+    retention.recover,
+    monitoring.report,
+    monitoring.outbox,
+    monitoring.doctor,
 ):
     app.command()(command)
-app.command("import")(keeping.import_run)
+app.command("import")(retention.import_run)
 for group in (tenants.app, tokens.app, vault.app):
     app.add_typer(group)
 
@@ -67,8 +69,8 @@ def main() -> None:
         code = app(sys.argv[1:] or ["--help"], prog_name="roundsman", standalone_mode=False)
     except typer.TyperException as misuse:
         code = _fail(f"{explain(misuse.format_message())} See --help.", misuse.exit_code)
-    except MISTAKES as mistake:
-        code = _fail(explain(mistake), 1)
+    except USER_ERRORS as error:
+        code = _fail(explain(error), 1)
     sys.exit(code)
 
 

@@ -1,4 +1,4 @@
-"""A packet, laid out so that a person can act on it."""
+"""Prints a packet, with the commands that resolve its handoff."""
 
 from collections.abc import Iterator, Sequence
 
@@ -7,32 +7,35 @@ from roundsman.client.reading import Since
 from roundsman.core.log import MessageReceived
 from roundsman.core.views.display import (
     RESTORED,
+    UNDECIDED,
+    number,
+    plural,
     running_warning,
     status_in_words,
     suggested_limits,
+    timestamp,
     usable_options,
+    usd,
 )
-from roundsman_kit.cli.terminal import Screen, Span
-from roundsman_kit.cli.wording import brief, call, coloured, count, moment, usd, whole
+from roundsman_kit.cli.terminal import Screen, Span, brief, call_text, full_text, styled
 
 MAX_BRIEF_CHARS = 130
 MAX_RESULT_CHARS = 50
 MAX_PROMPT_CHARS = 600
 MAX_ACTIONS = 20
-UNDECIDED = ("awaiting_review", "unknown")
 
 
 def print_ending(screen: Screen, packet: Packet) -> None:
-    """The short form, for someone who has watched the run."""
-    totals = f"{count(packet.rounds, 'round')}, {usd(packet.spend.usd)}"
-    screen.line(coloured(packet.reason), f" after {totals} ({packet.run_id})")
+    """Print a short form of the packet, for someone who has watched the run."""
+    totals = f"{plural(packet.rounds, 'round')}, {usd(packet.spend.usd)}"
+    screen.line(styled(packet.reason), f" after {totals} ({packet.run_id})")
     if not packet.ok:
         screen.paragraph(packet.detail)
     _print_next_steps(screen, packet)
 
 
 def print_child_handoff(screen: Screen, packet: Packet) -> None:
-    """For someone who waits on the root, which cannot end before this is resolved."""
+    """Print a sub-agent's handoff, which must be resolved before the root run can end."""
     screen.line()
     screen.line((f"The sub-agent {packet.agent} waits for a person: {packet.reason}.", "yellow"))
     screen.paragraph(packet.detail)
@@ -50,7 +53,7 @@ def print_packet(screen: Screen, packet: Packet, unread: Sequence[MessageReceive
 
 
 def print_since(screen: Screen, since: Since) -> None:
-    """Goes above a packet that the run has left behind."""
+    """Print what the run has done since an old packet. It goes above that packet."""
     header = since.header
     now = f"has ended as {header.state}" if header.place == "ended" else "is going on"
     screen.line(
@@ -75,14 +78,14 @@ def _fields(packet: Packet) -> Iterator[tuple[str, Span]]:
     yield "Agent", f"{packet.agent} (version {packet.versions.agent}, {packet.versions.model})"
     yield "Tenant", packet.tenant
     yield "Prompt", brief(packet.prompt, MAX_PROMPT_CHARS)
-    yield "Reason", coloured(packet.reason)
+    yield "Reason", styled(packet.reason)
     yield "Detail", packet.detail
     yield "Restored", (RESTORED, "yellow") if packet.restored else ""
-    yield "Ended", f"{moment(packet.ended_at)}, after {count(packet.rounds, 'round')}"
+    yield "Ended", f"{timestamp(packet.ended_at)}, after {plural(packet.rounds, 'round')}"
     parts = f"model {usd(spend.model_usd)}, tools {usd(spend.tool_usd)}"
     yield "Spent", f"{usd(spend.usd)} ({parts}, retries {usd(spend.retry_usd)})"
-    yield "Left", f"{usd(left.usd)}, {count(left.rounds, 'round')}, {left.seconds:.0f} s"
-    yield "Output", "" if packet.output is None else whole(packet.output)
+    yield "Left", f"{usd(left.usd)}, {plural(left.rounds, 'round')}, {left.seconds:.0f} s"
+    yield "Output", "" if packet.output is None else full_text(packet.output)
     covered = [f"{item}: {brief(why, MAX_BRIEF_CHARS)}" for item, why in packet.covered.items()]
     yield "Covered", "\n".join(covered)
     yield "Missing", "\n".join(packet.missing)
@@ -96,15 +99,15 @@ def _fields(packet: Packet) -> Iterator[tuple[str, Span]]:
     if packet.resolution:
         yield "Resolved", f"{packet.resolution}, by {packet.resolved_by}"
     elif packet.expires_at:
-        yield "Expires", moment(packet.expires_at)
+        yield "Expires", timestamp(packet.expires_at)
 
 
 def _print_actions(screen: Screen, actions: list[Action]) -> None:
     rows: list[list[Span]] = []
     for action in actions[-MAX_ACTIONS:]:
-        said = brief(action.error, MAX_BRIEF_CHARS) or brief(action.result, MAX_RESULT_CHARS)
-        called = brief(call(action.tool, action.arguments), MAX_BRIEF_CHARS)
-        rows.append([action.id, coloured(status_in_words(action)), f"{called}\n{said}".strip()])
+        outcome = brief(action.error, MAX_BRIEF_CHARS) or brief(action.result, MAX_RESULT_CHARS)
+        called = brief(call_text(action.tool, action.arguments), MAX_BRIEF_CHARS)
+        rows.append([action.id, styled(status_in_words(action)), f"{called}\n{outcome}".strip()])
     screen.table(rows, head=["ACTION", "STATUS", "CALL AND RESULT"], wrap={2: 1})
     if len(actions) > MAX_ACTIONS:
         screen.line(
@@ -126,27 +129,29 @@ def _print_next_steps(screen: Screen, packet: Packet) -> None:
 
 
 def _to_decide(action: Action) -> list[tuple[str, Span]]:
-    """Nothing is cut: a person answers for these very arguments."""
+    """The fields of a call that waits for a decision. None is cut, since all of it will run."""
     started = action.started_at
     return [
         ("Decide", f"{action.id}, which is {action.status}"),
-        ("Call", call(action.tool, action.arguments)),
+        ("Call", call_text(action.tool, action.arguments)),
         ("Why", action.review_reason or ""),
         ("Warning", (running_warning(action), "red") if action.may_still_act else ""),
         ("Preview", action.preview or ""),
         ("Key", action.idempotency_key if started else ""),
-        ("Started", moment(started) if started else ""),
+        ("Started", timestamp(started) if started else ""),
     ]
 
 
 def _choices(packet: Packet) -> Iterator[str]:
-    """Each safe resolution, as it is typed."""
+    """Each safe resolution, as the arguments of `roundsman resolve`."""
     for option in usable_options(packet):
         match option:
             case "approve" | "reject":
-                yield from (f"{option}{which}" for _, which in _naming(packet, "awaiting_review"))
+                yield from (
+                    f"{option}{which}" for _, which in _action_options(packet, "awaiting_review")
+                )
             case "settle":
-                for action, which in _naming(packet, "unknown"):
+                for action, which in _action_options(packet, "unknown"):
                     yield f"settle{which} --happened"
                     if not action.may_still_act:
                         yield f"settle{which} --not-happened"
@@ -156,16 +161,17 @@ def _choices(packet: Packet) -> Iterator[str]:
                 yield option
 
 
-def _naming(packet: Packet, status: str) -> list[tuple[Action, str]]:
+def _action_options(packet: Packet, status: str) -> list[tuple[Action, str]]:
+    """Each action with that status, and its `--action-id` option if there are several."""
     actions = [action for action in packet.actions if action.status == status]
     return [(a, "" if len(actions) == 1 else f" --action-id {a.id}") for a in actions]
 
 
 def _ways_to_resume(packet: Packet) -> Iterator[str]:
-    raised = (f"--limit {name}={total:.12g}" for name, total in suggested_limits(packet).items())
+    raised = (f"--limit {name}={number(total)}" for name, total in suggested_limits(packet).items())
     resume = " ".join(["resume", *raised])
-    needs_telling = packet.reason in ("no_tool_calls", "non_progress")
-    yield f'{resume} --message "..."' if needs_telling else resume
+    needs_message = packet.reason in ("no_tool_calls", "non_progress")
+    yield f'{resume} --message "..."' if needs_message else resume
     if packet.reason == "tool_exhausted":
         yield f"{resume} --no-retry"
     if packet.reason == "policy_denied":

@@ -1,4 +1,4 @@
-"""How a verb reaches the store."""
+"""A command's connection to the store."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,12 +12,14 @@ from roundsman.store.runs import run_id_of
 from roundsman.store.store import Store
 from roundsman_kit.cli.options import load_settings
 from roundsman_kit.cli.terminal import err
-from roundsman_kit.embedded.claims import is_served
+from roundsman_kit.embedded.registrations import is_served
 from roundsman_kit.embedded.store import using_store
 
 
 @dataclass(frozen=True)
 class Session:
+    """An open store and client, with lookups that take a run's id or a packet's."""
+
     settings: Settings
     store: Store
     client: Client
@@ -26,12 +28,13 @@ class Session:
         return self.client.run(run_id_of(run_or_packet) or run_or_packet)
 
     def packet(self, run_or_packet: str) -> Packet | None:
-        """That very packet, or a run's current one: None while it is live."""
+        """The packet with that id, or the run's current packet. None if the run is live."""
         if run_id_of(run_or_packet):
             return self.client.packet(run_or_packet)
         return self.client.run(run_or_packet).packet()
 
     def unread(self, run_id: str) -> list[MessageReceived]:
+        """The messages that the run has not read yet."""
         runs = self.store.runs
         return finish(runs.inbox(run_id, finish(runs.header(run_id)).messages_read)).messages
 
@@ -42,6 +45,7 @@ class Session:
 
 @contextmanager
 def open_session(*, create: bool = False) -> Iterator[Session]:
+    """Connect to the store. With `create`, make an embedded store if there is none yet."""
     settings = load_settings()
     with using_store(settings, create=create):
         store = Store.open(settings, blocking=True)

@@ -1,9 +1,10 @@
-"""All output goes through here, where whatever a user or a model wrote stays plain text."""
+"""Terminal output: lines, tables and JSON. Whatever a user or a model wrote stays plain text."""
 
 import json
 import re
 import sys
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 from itertools import zip_longest
 
 import typer
@@ -11,12 +12,17 @@ from pydantic_core import to_jsonable_python
 from rich.console import Console
 from rich.text import Text
 
+from roundsman.core.tenants import DEFAULT_TENANT
+from roundsman.core.values import Json, as_text, one_line
+from roundsman.core.views.display import duration, escape_hidden, pretty, tone
+
 Span = str | tuple[str, str]
 """Text, alone or with a style."""
 
 NARROWEST_PAGE = 80
 NARROWEST_COLUMN = 10
 GAP = "  "
+_COLOURS = {"good": "green", "info": "cyan", "warn": "yellow", "bad": "red", "plain": ""}
 # Control characters but for tab and newline, line separators, bidi controls and lone surrogates.
 _UNSAFE = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
@@ -24,11 +30,13 @@ _UNSAFE = re.compile(
 
 
 class Screen:
+    """Standard output or standard error, with control characters escaped."""
+
     def __init__(self, *, stderr: bool = False) -> None:
         self._console = Console(stderr=stderr, soft_wrap=True)
 
     def line(self, *spans: Span, end: str = "\n") -> None:
-        """Never wrapped, so that ids and commands can be copied."""
+        """Print one line. It is never wrapped, so that ids and commands can be copied."""
         self._console.print(Text.assemble(*map(_as_text, spans)), end=end)
 
     def paragraph(self, span: Span) -> None:
@@ -41,7 +49,7 @@ class Screen:
         head: Sequence[str] = (),
         wrap: Mapping[int, int] | None = None,
     ) -> None:
-        """The columns in `wrap` share the spare width by weight. The others are never cut."""
+        """Print a table. The columns in `wrap` share the spare width by weight; no other is cut."""
         headed = [[(title, "bold") for title in head], *rows] if head else rows
         cells = [[_as_text(span) for span in row] for row in headed]
         widths = self._widths(cells, wrap or {})
@@ -72,8 +80,40 @@ out, err = Screen(), Screen(stderr=True)
 
 
 def print_json(value: object) -> None:
-    """In ASCII, so that this too is safe in a terminal."""
+    """Print JSON in ASCII, so that it holds nothing that a terminal would act on."""
     print(json.dumps(to_jsonable_python(value), indent=2), flush=True)
+
+
+def print_result(value: object, as_json: bool, line: str) -> None:
+    """Print the value as JSON, or else the line."""
+    if as_json:
+        print_json(value)
+    else:
+        out.line(line)
+
+
+def print_list(
+    value: object, as_json: bool, head: Sequence[str], rows: Sequence[Sequence[Span]], empty: str
+) -> None:
+    """Print the value as JSON, or else the rows as a table. With no rows, say `empty`."""
+    if as_json:
+        print_json(value)
+    elif rows:
+        out.table(rows, head=head)
+    else:
+        err.line(empty)
+
+
+def add_column(head: list[str], rows: list[list[Span]], title: str, cells: Sequence[str]) -> None:
+    head.append(title)
+    for row, cell in zip(rows, cells, strict=True):
+        row.append(cell)
+
+
+def add_tenant_column(head: list[str], rows: list[list[Span]], tenants: Sequence[str]) -> None:
+    """Add a column of tenants, unless all are the default one."""
+    if set(tenants) != {DEFAULT_TENANT}:
+        add_column(head, rows, "TENANT", tenants)
 
 
 def can_ask() -> bool:
@@ -98,3 +138,30 @@ def _padded(piece: Text | None, width: int) -> Text:
     piece = piece or Text()
     piece.rstrip()
     return Text.assemble(piece, " " * (width - piece.cell_len))
+
+
+def brief(value: Json, max_chars: int) -> str:
+    """A value on one line, cut to a length."""
+    return "" if value is None else one_line(as_text(value), max_chars)
+
+
+def full_text(value: Json) -> str:
+    return value if isinstance(value, str) else pretty(value)
+
+
+def call_text(tool: str, arguments: Json) -> str:
+    """A tool call, as in `refund(order="A-1")`."""
+    if not isinstance(arguments, dict):
+        return f"{tool}({brief(arguments, 200)})"
+    pairs = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in arguments.items())
+    return escape_hidden(f"{tool}({', '.join(pairs)})")
+
+
+def age(since: datetime) -> str:
+    """The time since then, with no space in it, so that a script can split a table's columns."""
+    return duration((datetime.now(UTC) - since).total_seconds()).replace(" ", "")
+
+
+def styled(state: str) -> tuple[str, str]:
+    """A run's state or a call's status, with its colour."""
+    return state, _COLOURS[tone(state)]

@@ -1,16 +1,14 @@
-"""A trace, laid out as a table."""
+"""Prints a trace as a table."""
 
 from collections.abc import Sequence
 
 from roundsman import TraceRow
 from roundsman.core.values import as_text
-from roundsman.core.views.display import status_in_words
-from roundsman_kit.cli.terminal import Screen, Span
-from roundsman_kit.cli.wording import brief, coloured, usd
+from roundsman.core.views.display import sender, status_in_words, usd
+from roundsman_kit.cli.terminal import Screen, Span, brief, styled
 
 HEAD = ("#", "ACTION", "VERDICT", "RESULT", "GAINED", "COST", "LEFT")
 BELOW = "| "
-SENDERS = {"person": "a person", "code": "Roundsman", "harness": "the harness"}
 MAX_ARGUMENT_CHARS = 22
 MAX_RESULT_CHARS = 40
 MAX_REASON_CHARS = 200
@@ -46,11 +44,11 @@ def _action(row: TraceRow) -> Span:
         case "model":
             return "model", "dim"
         case "ending":
-            return coloured(row.action)
+            return styled(row.action)
         case "message" if row.action == "compaction":
             return "compaction", "dim"
         case "message":
-            return f"message from {SENDERS.get(row.action, row.action)}"
+            return f"message from {sender(row.action)}"
     return f"{row.action} {row.action_id or ''}".strip()
 
 

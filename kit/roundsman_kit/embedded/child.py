@@ -1,7 +1,7 @@
-"""A process of the embedded fleet. Its argument is its end of a pipe to the command.
+"""The worker or the dispatcher of the embedded fleet, as a child process of the command.
 
-It reads its orders, loads what it needs, and waits for a go. When the pipe closes, the command is
-dead, and it stops.
+Its argument is its end of a pipe to the command. It reads its configuration, loads what it needs,
+and waits to be told to start. If the pipe closes, the command has died, so it stops too.
 """
 
 import os
@@ -18,47 +18,51 @@ from roundsman.runtime.settings import Settings
 from roundsman.store.redis.connection import finish
 from roundsman.store.store import Store
 from roundsman_kit.apps import load_agents
-from roundsman_kit.embedded.claims import Claim, check_other_workers, staked
-from roundsman_kit.embedded.fleet import REPLACE_ME, News, Plan
+from roundsman_kit.embedded.fleet import RESTART_EXIT_CODE, FleetConfig, Report
 from roundsman_kit.embedded.home import Home
+from roundsman_kit.embedded.registrations import Registration, check_other_workers, registered
 from roundsman_kit.embedded.store import using_store
-from roundsman_kit.mistakes import MISTAKES, explain
+from roundsman_kit.errors import USER_ERRORS, explain
 
 ORPHAN_DRAIN_S = 10
 EVERY_QUEUE = ["*"]
 
 
 class Child:
+    """This process's side of the pipe. `fleet._Process` is the other side."""
+
     def __init__(self, pipe: Connection) -> None:
         self._pipe = pipe
         self._go = threading.Event()
         self.role: str
-        self.plan: Plan
+        self.config: FleetConfig
         self.settings: Settings
-        self.role, self.plan, self.settings = pipe.recv()
+        self.role, self.config, self.settings = pipe.recv()
         threading.Thread(target=self._follow_parent, daemon=True).start()
 
-    def tell(self, news: News, text: str = "") -> None:
+    def tell(self, report: Report, text: str = "") -> None:
         with suppress(ConnectionError):
-            self._pipe.send((news, text))
+            self._pipe.send((report, text))
 
-    def be_dispatcher(self) -> int:
+    def serve_dispatcher(self) -> int:
         from roundsman_dispatcher.service import run_dispatcher
 
-        listen(self.plan.host, self.plan.port).close()  # a taken port fails before anything starts
+        listen(
+            self.config.host, self.config.port
+        ).close()  # a taken port fails before anything starts
         self._await_go()
         with using_store(self.settings):
             run_dispatcher(
                 self.settings,
-                host=self.plan.host,
-                port=self.plan.port,
+                host=self.config.host,
+                port=self.config.port,
                 on_listening=lambda port: self.tell("listening", str(port)),
             )
         return 0
 
-    def be_worker(self) -> int:
-        plan, settings = self.plan, self.settings
-        agents = load_agents(plan.app, plan.agent)
+    def serve_worker(self) -> int:
+        config, settings = self.config, self.settings
+        agents = load_agents(config.app, config.agent)
 
         from celery.signals import worker_ready
 
@@ -66,27 +70,27 @@ class Child:
         from roundsman_worker.celery.app import run_worker
 
         manifests = AgentRegistry(agents, settings, EVERY_QUEUE).manifests
-        claim = Claim.of(manifests, lasting=plan.lasting)
+        registration = Registration.of(manifests, lasting=config.lasting)
         self._await_go()
         with (
             using_store(settings),
-            staked(claim, Home(settings), lambda text: self.tell("notice", text)),
+            registered(registration, Home(settings), lambda text: self.tell("notice", text)),
         ):
             _check_broker(settings)
-            if not plan.lasting:
+            if not config.lasting:
                 store = Store.open(settings, blocking=True)
                 check_other_workers(store, manifests, settings.lease_s)
                 finish(store.close())
-            # By then today's manifests are in the store.
-            names = ", ".join(claim.code)
+            # Once the worker is ready, its manifests are in the store.
+            names = ", ".join(registration.code)
             worker_ready.connect(lambda **_: self.tell("ready", names), weak=False)
             return run_worker(
                 agents,
                 settings,
-                concurrency=plan.concurrency,
-                threads=plan.threads,
+                concurrency=config.concurrency,
+                threads=config.threads,
                 queues=EVERY_QUEUE,
-                restart=lambda: os._exit(REPLACE_ME),
+                restart=lambda: os._exit(RESTART_EXIT_CODE),
             )
 
     def _await_go(self) -> None:
@@ -104,7 +108,7 @@ class Child:
 
 
 def _check_broker(settings: Settings) -> None:
-    """A worker would wait for its broker for ever, and the command for the worker."""
+    """Fail at once if the broker is down, since a worker would wait for it for ever."""
     from roundsman.runtime.broker import Broker
     from roundsman.runtime.messages import broker_url
 
@@ -120,9 +124,9 @@ def main(descriptor: int) -> int:
     os.set_inheritable(descriptor, False)
     child = Child(Connection(descriptor))
     try:
-        return child.be_worker() if child.role == "worker" else child.be_dispatcher()
-    except MISTAKES as mistake:
-        child.tell("mistake", explain(mistake))
+        return child.serve_worker() if child.role == "worker" else child.serve_dispatcher()
+    except USER_ERRORS as error:
+        child.tell("error", explain(error))
         return 1
 
 

@@ -19,14 +19,14 @@ from roundsman_kit.embedded.home import Home
 from roundsman_kit.embedded.store import server_is_running, using_store
 
 T = TypeVar("T")
-News = Literal["loaded", "listening", "ready", "notice", "mistake"]
+Report = Literal["loaded", "listening", "ready", "notice", "error"]
 
-LOOK_EVERY_S = 0.2
-EXIT_PATIENCE_S = 10
-"""On top of the worker's drain."""
+POLL_S = 0.2
+EXIT_TIMEOUT_S = 10
+"""How long a process gets to exit, on top of the worker's drain."""
 MAX_LOG_BYTES = 10_000_000
-REPLACE_ME = os.EX_TEMPFAIL
-"""The exit code of a worker that has drained because it is unfit, as when it is clogged."""
+RESTART_EXIT_CODE = os.EX_TEMPFAIL
+"""The exit code of a worker that asks to be restarted, as when its threads are all stuck."""
 
 
 class FleetFailed(RoundsmanError):
@@ -34,12 +34,14 @@ class FleetFailed(RoundsmanError):
 
 
 @dataclass(frozen=True)
-class Plan:
+class FleetConfig:
+    """What an embedded fleet serves, and where."""
+
     app: str
     agent: str | None = None
-    """The only one to serve."""
+    """The only agent to serve. By default, all of the app's."""
     lasting: bool = False
-    """Serves until it is stopped, and logs to the terminal instead of a file."""
+    """Whether it serves until it is stopped, as `up` does. Then it logs to the terminal."""
     host: str = LOOPBACK
     port: int = 0
     concurrency: int = DEFAULT_CONCURRENCY
@@ -47,9 +49,13 @@ class Plan:
 
 
 class _Process:
-    def __init__(self, role: str, plan: Plan, settings: Settings, log: IO[bytes] | None) -> None:
+    """A child process, and the pipe on which it reports. It runs child.py."""
+
+    def __init__(
+        self, role: str, config: FleetConfig, settings: Settings, log: IO[bytes] | None
+    ) -> None:
         self.role = role
-        self.said: dict[News, str] = {}
+        self.reports: dict[Report, str] = {}
         self.pipe, theirs = Pipe()
         with theirs:
             self.popen = subprocess.Popen(
@@ -60,9 +66,9 @@ class _Process:
                 stderr=log,
                 start_new_session=True,  # Ctrl-C is for the command, which stops things in order
             )
-        self.pipe.send((role, plan, settings))
+        self.pipe.send((role, config, settings))
 
-    def news(self) -> Iterator[tuple[News, str]]:
+    def read_reports(self) -> Iterator[tuple[Report, str]]:
         with suppress(EOFError, ConnectionError):
             while self.pipe.poll():
                 yield self.pipe.recv()
@@ -77,23 +83,31 @@ class _Process:
             self.popen.wait()
 
 
-class Fleet:
-    def __init__(self, plan: Plan, settings: Settings, notify: Callable[[str], None]) -> None:
+class EmbeddedFleet:
+    """A worker and a dispatcher, as child processes of a command."""
+
+    def __init__(
+        self, config: FleetConfig, settings: Settings, notify: Callable[[str], None]
+    ) -> None:
         self.home = Home(settings)
-        self._plan, self._settings, self._notify = plan, settings, notify
+        self._config, self._settings, self._notify = config, settings, notify
         self._processes: list[_Process] = []
 
     @property
     def agents(self) -> str:
-        return self._processes[0].said["ready"]
+        return self._processes[0].reports["ready"]
 
     @property
     def port(self) -> int:
-        return int(self._processes[1].said["listening"])
+        return int(self._processes[1].reports["listening"])
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Ready for jobs. SIGTERM and SIGHUP now act as Ctrl-C; one that is not caught kills."""
+        """Start the fleet, and stop it on exit.
+
+        SIGTERM and SIGHUP now raise KeyboardInterrupt. If the caller does not catch that, the
+        processes are killed without draining.
+        """
         _interrupt_on_signals()
         with ExitStack() as store:
             try:
@@ -101,7 +115,7 @@ class Fleet:
                 for role in ("worker", "dispatcher"):
                     self._processes.append(self._spawn(role))
                 worker, dispatcher = self._processes
-                # Before the store, so that a mistake leaves no empty one behind.
+                # Before the store, so that an error leaves no empty one behind.
                 self._await(worker, "loaded")
                 self._await(dispatcher, "loaded")
                 store.enter_context(using_store(self._settings, create=True))
@@ -116,8 +130,8 @@ class Fleet:
             finally:
                 self._stop()
 
-    def watching(self, work: Coroutine[Any, Any, T]) -> T:
-        """Do the work, unless a part of the fleet dies first."""
+    def supervise(self, work: Coroutine[Any, Any, T]) -> T:
+        """Run the coroutine, and raise if a part of the fleet dies before it is done."""
 
         async def watch() -> T:
             task = asyncio.ensure_future(work)
@@ -125,15 +139,15 @@ class Fleet:
                 self._check_processes()
                 if not self._settings.redis_url and not server_is_running(self.home):
                     raise StoreUnavailable(f"The embedded store died. See {self.home.store_log}")
-                await asyncio.wait([task], timeout=LOOK_EVERY_S)
+                await asyncio.wait([task], timeout=POLL_S)
             return task.result()
 
         return asyncio.run(watch())
 
     def _spawn(self, role: str) -> _Process:
         with ExitStack() as stack:
-            log = None if self._plan.lasting else stack.enter_context(self._open_log())
-            return _Process(role, self._plan, self._settings, log)
+            log = None if self._config.lasting else stack.enter_context(self._open_log())
+            return _Process(role, self._config, self._settings, log)
 
     def _replace(self, old: _Process) -> None:
         old.pipe.close()
@@ -147,25 +161,25 @@ class Fleet:
             os.truncate(path, 0)
         return path.open("ab")
 
-    def _await(self, process: _Process, news: News) -> None:
-        while news not in process.said:
+    def _await(self, process: _Process, report: Report) -> None:
+        while report not in process.reports:
             time.sleep(0.01)
             self._check_processes()
 
     def _check_processes(self) -> None:
         for process in self._processes:
-            code = process.popen.poll()  # before the news, so that its last words are in
-            for news, text in process.news():
-                process.said[news] = text
-                if news == "mistake":
+            code = process.popen.poll()  # first, so that its last report is read below
+            for report, text in process.read_reports():
+                process.reports[report] = text
+                if report == "error":
                     raise FleetFailed(text)
-                if news == "notice":
+                if report == "notice":
                     self._notify(text)
-            if code == REPLACE_ME and "ready" in process.said:
+            if code == RESTART_EXIT_CODE and "ready" in process.reports:
                 self._replace(process)
             elif code is not None:
                 how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
-                where = "" if self._plan.lasting else f" See {self.home.fleet_log}"
+                where = "" if self._config.lasting else f" See {self.home.fleet_log}"
                 raise FleetFailed(f"The {process.role} {how}.{where}")
 
     def _stop(self) -> None:
@@ -174,7 +188,7 @@ class Fleet:
                 process.popen.terminate()
             with suppress(subprocess.TimeoutExpired):
                 for process in self._processes:
-                    process.popen.wait(self._settings.drain_s + EXIT_PATIENCE_S)
+                    process.popen.wait(self._settings.drain_s + EXIT_TIMEOUT_S)
         finally:
             self._kill()
 

@@ -8,14 +8,16 @@ from roundsman.runtime.settings import Settings
 
 
 class Home:
+    """The paths in ROUNDSMAN_HOME."""
+
     def __init__(self, settings: Settings) -> None:
         self.path = settings.home.expanduser().resolve()
         self.socket = settings.socket_path
         self.data = self.path / "data"
-        self.claims = self.path / f"claims.{settings.prefix}"
+        self.registrations = self.path / f"claims.{settings.prefix}"
         self.fleet_log = self.path / "fleet.log"
         self.store_log = self.path / "store.log"
-        self.claims_lock = self.path / "claims.lock"
+        self.registrations_lock = self.path / "claims.lock"
         self.users_lock = self.path / "users.lock"
         self.server_lock = self.path / "server.lock"
 
@@ -25,7 +27,7 @@ class Home:
         if not any(self.path.iterdir()):
             self.path.chmod(0o700)
             (self.path / ".gitignore").write_text("*\n")
-        self.claims.mkdir(mode=0o700, exist_ok=True)
+        self.registrations.mkdir(mode=0o700, exist_ok=True)
 
     def create_for_store(self) -> None:
         self.create()

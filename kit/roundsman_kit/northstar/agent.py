@@ -1,4 +1,4 @@
-"""The whole agent. The model picks the path; the rules and the limits decide where it ends."""
+"""The Northstar agent. The model picks the calls; the rules and the limits decide when it ends."""
 
 from roundsman import Agent, Limits, Scripted
 from roundsman_kit.northstar.rules import coverage, stay_in_bounds

@@ -15,7 +15,7 @@ class Case:
     agent: str = northstar.name
     prompt: str = "Compare how Orion, Vega, Lyra and Draco are governed."
     data: dict[str, Any] | None = None
-    """`opening` picks the model's first moves, and `trouble` what ails the search service."""
+    """`opening` picks the model's first moves, and `trouble` how the search service fails."""
     limits: dict[str, Any] | None = None
     approve: bool = False
     """Whether to approve the waiting call, after which the run completes."""

@@ -1,4 +1,4 @@
-"""What code decides: which calls may run, and when the job is done. The model has no say."""
+"""Northstar's policy and `done_when`: which calls may run, and when the job is done."""
 
 from collections.abc import Iterator
 from datetime import date, timedelta
@@ -20,6 +20,7 @@ def is_approved(url: str) -> bool:
 
 
 def stay_in_bounds(call: Call, run: RunView) -> Allow | Deny | Review:
+    """The policy: one call a round, to approved domains, with a review for licensed sources."""
     if sum(action.round == run.rounds for action in run.actions) > 1:
         return Deny("Northstar makes one call a round.")
     if call.tool == "read_source":
@@ -32,7 +33,7 @@ def stay_in_bounds(call: Call, run: RunView) -> Allow | Deny | Review:
 
 
 def coverage(run: RunView) -> Progress:
-    """Reads only the ledger, so nothing that the model says can change it."""
+    """The `done_when` check. It reads only the ledger, so the model's words cannot change it."""
     done = [action for action in run.actions if action.status == "succeeded"]
     covered: dict[str, Any] = {}
     missing = []
@@ -68,7 +69,7 @@ def _evidence(competitor: str, done: list[Action]) -> Iterator[tuple[str, str]]:
 
 
 def _shows_gap(competitor: str, action: Action) -> bool:
-    """A query with no hits may just be a poor query. A gap is when nothing is on file."""
+    """Whether a search found nothing on file. No hits is not enough: the query may be poor."""
     return (
         action.tool == "search"
         and action.arguments["competitor"] == competitor

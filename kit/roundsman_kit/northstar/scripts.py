@@ -1,4 +1,4 @@
-"""Stands in for the model: one good plan, and the ways in which a model strays from it."""
+"""The scripted model: one good plan, and openings that go wrong as a real model might."""
 
 from roundsman import Call, RunView, Say
 from roundsman_kit.northstar import world

@@ -1,4 +1,4 @@
-"""All that the agent can do: search, and read. Neither changes anything."""
+"""Northstar's two tools, `search` and `read_source`. Both only read."""
 
 from typing import Any
 
@@ -44,5 +44,5 @@ async def read_source(ctx: ToolContext, url: str, citations: list[str]) -> dict[
 
 
 def _results(ctx: ToolContext, tool_name: str) -> list[dict[str, Any]]:
-    """From the run's ledger, which outlives any worker."""
+    """The tool's earlier results, from the run's ledger, which outlives any worker."""
     return [a.result for a in ctx.actions if a.tool == tool_name and a.status == "succeeded"]

@@ -1,4 +1,4 @@
-"""A made-up corner of the web, and the service that searches it."""
+"""Made-up sources, and a fake service that searches them."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -101,10 +101,10 @@ SOURCES = (
 
 
 class Library:
-    """Stands where a real agent would have the client of a search service."""
+    """A fake search service. A real agent would have an API client here."""
 
     async def sources_on(self, competitor: str, trouble: str | None = None) -> list[Source]:
-        # Trouble strikes only Vega, the second in line, so a run has evidence to lose by then.
+        # Only the second competitor's search fails, so that the run has some evidence by then.
         if competitor == "Vega" and trouble == "down":
             raise TransientError("The search service answered 503.")
         if competitor == "Vega" and trouble == "slow":

@@ -3,7 +3,7 @@
 import pytest
 from fastapi import APIRouter
 
-from roundsman_dispatcher.api.guard import GuardedRoute
+from roundsman_dispatcher.api.auth import GuardedRoute
 from tests.e2e.api.service import LOOK, REVIEW, job, problem
 
 EVERYONE, SUBMITTERS, STAFF = (

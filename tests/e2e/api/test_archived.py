@@ -6,7 +6,7 @@ from fastapi.testclient import TestClient
 from roundsman import Agent, Say, Scripted
 from roundsman.store.redis.connection import finish
 from roundsman_dispatcher.api.app import build_app
-from roundsman_dispatcher.console import mount_console
+from roundsman_dispatcher.console.app import mount_console
 from tests.e2e.api.service import problem
 from tests.integration.keeping.site import Site
 

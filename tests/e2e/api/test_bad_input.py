@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from roundsman_dispatcher.api.bodies import MAX_BODY_BYTES
+from roundsman_dispatcher.api.schemas import MAX_BODY_BYTES
 from tests.e2e.api.service import LOOK, REVIEW, Service, job, problem
 from tests.support.processes import PATIENCE_S, until
 

@@ -1,6 +1,6 @@
 import pytest
 
-from roundsman_kit.embedded.server import find_server
+from roundsman_kit.embedded.store import find_server
 from tests.e2e.commands.shell import QuickShell
 
 

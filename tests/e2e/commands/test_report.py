@@ -5,7 +5,7 @@ import typer
 from typer.testing import CliRunner
 
 from roundsman import Rejected
-from roundsman_kit.cli import report
+from roundsman_kit.cli.commands import monitoring
 from tests.support.processes import PATIENCE_S, Fleet
 
 LOOK, REVIEW = ["look", {}], ["pay_reviewed", {}]
@@ -15,7 +15,7 @@ LOOK, REVIEW = ["look", {}], ["pay_reviewed", {}]
 def printed(server, tmp_path_factory):
     """What the command prints, once two tenants have used a fleet."""
     app = typer.Typer()
-    app.command()(report.report)
+    app.command()(monitoring.report)
     with Fleet(server, tmp_path_factory.mktemp("report")) as fleet:
         fleet.start()
         fleet.submit(LOOK, LOOK, tenant="[bold]globex").wait(PATIENCE_S)

@@ -9,7 +9,7 @@ import redis
 
 from roundsman import SetupError
 from roundsman.runtime.settings import Settings
-from roundsman_kit.embedded import server
+from roundsman_kit.embedded import store
 from roundsman_kit.embedded.store import using_store
 
 
@@ -53,15 +53,15 @@ def empty_cache(tmp_path, monkeypatch):
 def test_with_no_server_and_no_extra_it_says_what_to_install(empty_cache, monkeypatch):
     monkeypatch.setitem(sys.modules, "rattler", None)
     with pytest.raises(SetupError, match=r"roundsman\[embedded\]"):
-        server.find_server()
+        store.find_server()
 
 
 def test_an_interrupted_install_is_done_again_and_only_once(empty_cache, monkeypatch, capsys):
     async def install(prefix):
         prefix.mkdir()
 
-    monkeypatch.setattr(server, "_install", install)
+    monkeypatch.setattr(store, "_install", install)
     (empty_cache / "valkey" / "half").mkdir(parents=True)
-    assert server.find_server() == server.find_server()
+    assert store.find_server() == store.find_server()
     assert not (empty_cache / "valkey" / "half").exists()
     assert capsys.readouterr().err.count("Installing") == 1

@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 from roundsman import Rejected, SetupError
 from roundsman.store.redis.connection import finish
-from roundsman_kit.cli import tokens
+from roundsman_kit.cli.commands import tokens
 from roundsman_kit.cli.session import open_session
 
 

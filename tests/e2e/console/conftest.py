@@ -4,7 +4,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.e2e.console.desk import Desk
+from tests.e2e.console.console import Console
 from tests.support.processes import PATIENCE_S, Fleet
 from tests.support.provider import Provider
 from tests.support.world import World
@@ -44,10 +44,10 @@ def world(fleet):
 
 
 @pytest.fixture
-def desk(fleet):
-    desk = Desk(fleet)
-    yield desk
-    desk.close()
+def console(fleet):
+    console = Console(fleet)
+    yield console
+    console.close()
 
 
 # Playwright keeps an event loop running in this thread, which other modules' tests must not meet.
@@ -60,7 +60,7 @@ def browser():
 
 
 @pytest.fixture
-def open_page(browser, desk):
+def open_page(browser, console):
     """Signs someone in. A script's error or a breach of the content policy fails the test."""
     contexts, faults = [], []
 
@@ -73,9 +73,9 @@ def open_page(browser, desk):
         page = contexts[-1].new_page()
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", note_breach)
-        page.name, secret = desk.token(role, fleet_wide)
-        page.request.get(desk.link(secret), max_redirects=0)
-        page.goto(desk.url + path)
+        page.name, secret = console.token(role, fleet_wide)
+        page.request.get(console.link(secret), max_redirects=0)
+        page.goto(console.url + path)
         return page
 
     yield open_page

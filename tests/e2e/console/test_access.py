@@ -3,36 +3,36 @@
 import pytest
 
 from roundsman.store.redis.connection import finish
-from tests.e2e.console.desk import APPROVE, REFUND, unique
+from tests.e2e.console.console import APPROVE, REFUND, unique
 
 
-def test_every_page_asks_a_stranger_to_sign_in(desk):
-    packet, stranger = desk.stopped(REFUND), desk.stranger()
+def test_every_page_asks_a_stranger_to_sign_in(console):
+    packet, stranger = console.stopped(REFUND), console.stranger()
     run, handoff = f"/runs/{packet.run_id}", f"/packets/{packet.id}"
     pages = ["/", "/runs", "/overview", run, f"{run}/news", handoff, f"{handoff}/json"]
     pages.append(f"{run}/files/any")
     forms = ["/handoffs", handoff, f"{run}/stop", f"{run}/messages", "/receivers/any/discard"]
     for reply in [*map(stranger.get, pages), *map(stranger.post, forms)]:
         assert reply.headers["location"].startswith("/console/sign-in")
-    assert stranger.get(desk.url.removesuffix("console")).headers["location"] == "/console/"
+    assert stranger.get(console.url.removesuffix("console")).headers["location"] == "/console/"
 
 
-def test_a_link_works_once(desk):
-    link = desk.link(desk.token()[1])
-    assert desk.stranger().get(link, follow_redirects=True).url == f"{desk.url}/"
-    assert desk.stranger().get(link).status_code == 403
+def test_a_link_works_once(console):
+    link = console.link(console.token()[1])
+    assert console.stranger().get(link, follow_redirects=True).url == f"{console.url}/"
+    assert console.stranger().get(link).status_code == 403
 
 
-def test_a_link_on_another_site_needs_a_press(desk):
-    link, stranger = desk.link(desk.token()[1]), desk.stranger()
+def test_a_link_on_another_site_needs_a_press(console):
+    link, stranger = console.link(console.token()[1]), console.stranger()
     assert not stranger.get(link, headers={"sec-fetch-site": "cross-site"}).cookies
     assert stranger.post("/sign-in", data={"code": link.partition("=")[2]}).cookies
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
-def test_the_cookie_is_kept_from_scripts_and_other_sites(desk, scheme):
-    form = {"token": desk.token()[1], "then": "/../healthz"}
-    reply = desk.stranger().post("/sign-in", data=form, headers={"x-forwarded-proto": scheme})
+def test_the_cookie_is_kept_from_scripts_and_other_sites(console, scheme):
+    form = {"token": console.token()[1], "then": "/../healthz"}
+    reply = console.stranger().post("/sign-in", data=form, headers={"x-forwarded-proto": scheme})
     flags = reply.headers["set-cookie"].split("; ")
     assert {"HttpOnly", "SameSite=lax"} <= set(flags)
     assert ("Secure" in flags) == (scheme == "https")
@@ -41,38 +41,38 @@ def test_the_cookie_is_kept_from_scripts_and_other_sites(desk, scheme):
 
 
 @pytest.mark.parametrize(("token", "status"), [("", 403), ("rm_wrong", 403), ("x" * 5000, 413)])
-def test_a_bad_token_gets_no_session(desk, token, status):
-    reply = desk.stranger().post("/sign-in", data={"token": token})
+def test_a_bad_token_gets_no_session(console, token, status):
+    reply = console.stranger().post("/sign-in", data={"token": token})
     assert (reply.status_code, dict(reply.cookies)) == (status, {})
 
 
-def test_signing_out_ends_the_session_in_the_store(desk):
-    visitor, copy = desk.visitor(), desk.stranger()
+def test_signing_out_ends_the_session_in_the_store(console):
+    visitor, copy = console.visitor(), console.stranger()
     copy.cookies.update(visitor.cookies)
     assert copy.get("/").status_code == 200
     visitor.send_form("/sign-out")
     assert copy.get("/").status_code == 303
 
 
-def test_a_form_must_come_from_this_session_and_this_site(desk):
-    packet, visitor = desk.stopped(REFUND), desk.visitor()
+def test_a_form_must_come_from_this_session_and_this_site(console):
+    packet, visitor = console.stopped(REFUND), console.visitor()
     for csrf, headers in [
         ("", {}),
         ("é", {}),
-        (desk.visitor().csrf, {}),
+        (console.visitor().csrf, {}),
         (visitor.csrf, {"origin": "null"}),
         (visitor.csrf, {"sec-fetch-site": "same-site"}),
     ]:
         form = {"csrf": csrf, **APPROVE}
         assert visitor.post(f"/packets/{packet.id}", data=form, headers=headers).status_code == 403
-    assert not desk.client.packet(packet.id).final
+    assert not console.client.packet(packet.id).final
 
 
-def test_a_tenant_finds_nothing_of_another(desk):
+def test_a_tenant_finds_nothing_of_another(console):
     other = unique("rival")
     packet, visitor = (
-        desk.stopped(REFUND, tenant=other, prompt="their secret"),
-        desk.visitor("admin"),
+        console.stopped(REFUND, tenant=other, prompt="their secret"),
+        console.visitor("admin"),
     )
     run, handoff = f"/runs/{packet.run_id}", f"/packets/{packet.id}"
     for path in [run, f"{run}/news?version=1&position=0", handoff, f"{handoff}/json"]:
@@ -81,18 +81,18 @@ def test_a_tenant_finds_nothing_of_another(desk):
         assert visitor.send_form(path, verb="close").status_code == 404
     for path in ["/", "/runs"]:
         assert "their secret" not in visitor.get(path, params={"tenant": other}).text
-        assert "their secret" in desk.visitor(fleet_wide=True).get(f"{path}?tenant={other}").text
+        assert "their secret" in console.visitor(fleet_wide=True).get(f"{path}?tenant={other}").text
     for path in ["/handoffs", f"/handoffs?tenant={other}"]:
         visitor.send_form(path, verb="close", ids=packet.id)
-    assert not desk.client.packet(packet.id).final
+    assert not console.client.packet(packet.id).final
 
     overview = visitor.get("/overview").text
     assert other not in overview
     assert "Workers" not in overview
 
 
-def test_a_submit_token_reads_a_packet_but_cannot_resolve_it(desk):
-    packet, visitor = desk.stopped(REFUND), desk.visitor("submit")
+def test_a_submit_token_reads_a_packet_but_cannot_resolve_it(console):
+    packet, visitor = console.stopped(REFUND), console.visitor("submit")
     page = visitor.get(f"/packets/{packet.id}")
     assert page.status_code == 200
     assert 'name="verb"' not in page.text
@@ -100,19 +100,23 @@ def test_a_submit_token_reads_a_packet_but_cannot_resolve_it(desk):
     assert visitor.send_form(f"/packets/{packet.id}", **APPROVE).status_code == 403
     assert visitor.send_form("/handoffs", verb="close", ids=packet.id).status_code == 403
     visitor.send_form(f"/runs/{packet.run_id}/stop")
-    assert finish(desk.store.runs.header(packet.run_id)).cancelled_by is None
-    assert not desk.client.packet(packet.id).final
+    assert finish(console.store.runs.header(packet.run_id)).cancelled_by is None
+    assert not console.client.packet(packet.id).final
 
 
 @pytest.mark.parametrize(("role", "fleet_wide"), [("oncall", True), ("admin", False)])
-def test_only_an_admin_of_the_whole_fleet_discards(desk, role, fleet_wide):
-    (sink,) = finish(desk.store.fleet.stats()).sinks
-    reply = desk.visitor(role, fleet_wide=fleet_wide).send_form(f"/receivers/{sink.id}/discard")
+def test_only_an_admin_of_the_whole_fleet_discards(console, role, fleet_wide):
+    (sink,) = finish(console.store.fleet.stats()).sinks
+    reply = console.visitor(role, fleet_wide=fleet_wide).send_form(f"/receivers/{sink.id}/discard")
     assert reply.status_code == 403
 
 
-def test_a_claim_holds_until_it_is_released_or_taken_over(desk):
-    path, first, second = f"/packets/{desk.stopped(REFUND).id}", desk.visitor(), desk.visitor()
+def test_a_claim_holds_until_it_is_released_or_taken_over(console):
+    path, first, second = (
+        f"/packets/{console.stopped(REFUND).id}",
+        console.visitor(),
+        console.visitor(),
+    )
     first.send_form(path, verb="claim")
     assert 'value="approve"' not in second.get(path).text
     refused = second.send_form(path, **APPROVE)

@@ -16,18 +16,20 @@ from roundsman.core.rules import endings
 from roundsman.store.redis.connection import finish
 from roundsman.store.retention.recovery import hold_run
 from roundsman.store.runs.journal import Journal
-from roundsman_dispatcher.console import mount_console
-from roundsman_dispatcher.console.runs import TRACE_ROWS
+from roundsman_dispatcher.console.app import mount_console
+from roundsman_dispatcher.console.pages.runs import TRACE_ROWS
 from roundsman_kit.northstar import CASES
 from roundsman_kit.testing import TestFleet
-from tests.e2e.console.desk import APPROVE, REFUND
+from tests.e2e.console.console import APPROVE, REFUND
 from tests.support.processes import PATIENCE_S, until
 
 
-def test_each_ending_offers_its_options_and_no_others(desk):
-    visitor = desk.visitor()
+def test_each_ending_offers_its_options_and_no_others(console):
+    visitor = console.visitor()
     cases = {case.expect: case for case in CASES if case.expect != "timed_out"}.values()
-    runs = [desk.client.submit(c.agent, c.prompt, data=c.data, tenant=desk.tenant) for c in cases]
+    runs = [
+        console.client.submit(c.agent, c.prompt, data=c.data, tenant=console.tenant) for c in cases
+    ]
     for run in runs:
         packet = run.wait(PATIENCE_S)
         page = html.unescape(visitor.get(f"/packets/{packet.id}").text)
@@ -39,10 +41,10 @@ def test_each_ending_offers_its_options_and_no_others(desk):
         assert f"state={packet.reason}" in visitor.get("/overview").text
 
 
-def test_hidden_characters_are_shown_and_survive_an_edit(desk):
+def test_hidden_characters_are_shown_and_survive_an_edit(console):
     arguments = {"order": "A\u202e1\u200b\U000e0041\u3164\xa0é", "usd": 1}
-    path = f"/packets/{desk.stopped(('refund', arguments)).id}"
-    page, read_only = desk.visitor().get(path).text, desk.visitor("submit").get(path).text
+    path = f"/packets/{console.stopped(('refund', arguments)).id}"
+    page, read_only = console.visitor().get(path).text, console.visitor("submit").get(path).text
     assert "invisible" in page
     shown = re.search(r'class="arguments">(.*?)</pre>', read_only, re.S)[1]
     assert re.findall(r"<mark>U\+(\w+)", shown) == ["202E", "200B", "E0041", "3164", "00A0"]
@@ -51,13 +53,13 @@ def test_hidden_characters_are_shown_and_survive_an_edit(desk):
     assert edit.replace("é", "").isascii()
 
 
-def test_huge_values_make_small_pages_and_are_approved_only_when_shown_whole(desk):
-    order, visitor = "9" * 300_000, desk.visitor()
+def test_huge_values_make_small_pages_and_are_approved_only_when_shown_whole(console):
+    order, visitor = "9" * 300_000, console.visitor()
     calls = [
         ("echo", {"text": "result ", "times": 200_000}),
         ("refund", {"order": order, "usd": 1}),
     ]
-    packet = desk.stopped(*calls, prompt="prompt " * 100_000)
+    packet = console.stopped(*calls, prompt="prompt " * 100_000)
     for path in ["/", "/runs", f"/runs/{packet.run_id}", f"/packets/{packet.id}"]:
         page = visitor.get(path).text
         assert packet.run_id in page
@@ -73,18 +75,18 @@ def test_huge_values_make_small_pages_and_are_approved_only_when_shown_whole(des
     ["", "null", "[]", "{", "[" * 9999, '{"usd": 2, "order": "A-1", "usd": 250}'],
     ids=len,
 )
-def test_a_broken_edit_does_not_approve_the_original(desk, arguments):
-    packet, form = desk.stopped(REFUND), {**APPROVE, "arguments:1-1": arguments}
-    reply = desk.visitor().send_form(f"/packets/{packet.id}", **form)
+def test_a_broken_edit_does_not_approve_the_original(console, arguments):
+    packet, form = console.stopped(REFUND), {**APPROVE, "arguments:1-1": arguments}
+    reply = console.visitor().send_form(f"/packets/{packet.id}", **form)
     assert reply.status_code == 422
     assert "The arguments" in reply.text
-    assert not desk.client.packet(packet.id).final
+    assert not console.client.packet(packet.id).final
 
 
-def test_a_denied_call_can_be_allowed_without_loosening_the_policy(desk):
+def test_a_denied_call_can_be_allowed_without_loosening_the_policy(console):
     (case,) = (case for case in CASES if case.name == "unapproved_domain")
-    run = desk.client.submit(case.agent, case.prompt, data=case.data, tenant=desk.tenant)
-    path, visitor = f"/packets/{run.wait(PATIENCE_S).id}", desk.visitor()
+    run = console.client.submit(case.agent, case.prompt, data=case.data, tenant=console.tenant)
+    path, visitor = f"/packets/{run.wait(PATIENCE_S).id}", console.visitor()
     page = visitor.get(path).text
     assert 'name="max_denials:resume" value=""' in page
     denied = re.search(r'name="allow:resume" value="([\d-]+)"', page)[1]
@@ -92,19 +94,19 @@ def test_a_denied_call_can_be_allowed_without_loosening_the_policy(desk):
     assert {action.id: action.attempts for action in run.wait(PATIENCE_S).actions}[denied] == 1
 
 
-def test_a_parent_does_not_deny_its_sub_agents_writes(desk):
-    run = desk.submit(REFUND, agent="boss")
-    (child,) = until(lambda: desk.client.handoffs(tenant=desk.tenant))
-    desk.client.resolve(child.id, "approve", by="day-shift")
-    page = desk.visitor().get(f"/packets/{run.wait(PATIENCE_S).id}").text
+def test_a_parent_does_not_deny_its_sub_agents_writes(console):
+    run = console.submit(REFUND, agent="boss")
+    (child,) = until(lambda: console.client.handoffs(tenant=console.tenant))
+    console.client.resolve(child.id, "approve", by="day-shift")
+    page = console.visitor().get(f"/packets/{run.wait(PATIENCE_S).id}").text
     assert "No write" not in page
     assert child.run_id in page
 
 
-def test_a_message_sent_twice_waits_once_behind_a_review(desk):
-    packet, visitor = desk.stopped(REFUND), desk.visitor()
+def test_a_message_sent_twice_waits_once_behind_a_review(console):
+    packet, visitor = console.stopped(REFUND), console.visitor()
     path = f"/runs/{packet.run_id}"
-    seen = {"seen_version": desk.client.run(packet.run_id).info().version, "number": 1}
+    seen = {"seen_version": console.client.run(packet.run_id).info().version, "number": 1}
     for _ in range(2):
         visitor.send_form(f"{path}/messages", **seen, **{"message:run": "by bank transfer"})
     page = visitor.get(path).text
@@ -117,21 +119,21 @@ def test_a_message_sent_twice_waits_once_behind_a_review(desk):
     assert "x" * 5_000_001 in refused.text
 
 
-def test_a_reopened_run_shows_only_the_rounds_that_count_against_its_limit(desk):
-    run = desk.submit(limits={"max_rounds": 1})
+def test_a_reopened_run_shows_only_the_rounds_that_count_against_its_limit(console):
+    run = console.submit(limits={"max_rounds": 1})
     run.wait(PATIENCE_S)
     run.send("And another thing.")
     packet = run.wait(PATIENCE_S)
     assert packet.rounds == 2
-    assert "<strong>1</strong> of 1<" in desk.visitor().get(f"/packets/{packet.id}").text
+    assert "<strong>1</strong> of 1<" in console.visitor().get(f"/packets/{packet.id}").text
 
 
-def test_a_reviewer_can_open_the_jobs_attachments_and_no_other_tenant_can(desk):
+def test_a_reviewer_can_open_the_jobs_attachments_and_no_other_tenant_can(console):
     files = {kind: io.BytesIO() for kind in ("PNG", "PDF")}
     for kind, file in files.items():
         Image.new("RGB", (3, 2)).save(file, kind)
     attached = [Attachment(file.getvalue(), f"<b>{kind}") for kind, file in files.items()]
-    packet, visitor = desk.stopped(REFUND, attachments=attached), desk.visitor()
+    packet, visitor = console.stopped(REFUND, attachments=attached), console.visitor()
     page = visitor.get(f"/packets/{packet.id}").text
     links = re.findall(r'/console([^"]+/files/\w+)">&lt;b&gt;', page)
     replies = [visitor.get(link) for link in links]
@@ -139,22 +141,22 @@ def test_a_reviewer_can_open_the_jobs_attachments_and_no_other_tenant_can(desk):
     how = [reply.headers["content-disposition"].partition(";")[0] for reply in replies]
     assert how == ["inline", "attachment"]
 
-    desk.tenant = "another"
-    assert desk.visitor().get(links[0]).status_code == 404
-    assert desk.visitor().send_form(f"/runs/{packet.run_id}/messages").status_code == 404
+    console.tenant = "another"
+    assert console.visitor().get(links[0]).status_code == 404
+    assert console.visitor().send_form(f"/runs/{packet.run_id}/messages").status_code == 404
 
 
-def test_a_long_trace_comes_in_pages(desk):
+def test_a_long_trace_comes_in_pages(console):
     calls = [("echo", {"text": str(n)}) for n in range(TRACE_ROWS)]
-    visitor, packet = desk.visitor(), desk.stopped(*calls)
+    visitor, packet = console.visitor(), console.stopped(*calls)
     latest = visitor.get(f"/runs/{packet.run_id}").text
     earlier = visitor.get(re.search(r'/console([^"]+)">Earlier steps', latest)[1]).text
     steps = re.findall(r'id="step-(\d+)"', earlier + latest)
-    assert list(map(int, steps)) == list(range(len(desk.client.run(packet.run_id).trace())))
+    assert list(map(int, steps)) == list(range(len(console.client.run(packet.run_id).trace())))
 
 
-def test_a_bad_address_gets_a_page_that_says_so(desk):
-    visitor = desk.visitor(fleet_wide=True)
+def test_a_bad_address_gets_a_page_that_says_so(console):
+    visitor = console.visitor(fleet_wide=True)
     for path, status in {
         "/nowhere": 404,
         "/packets/%00": 404,

@@ -25,8 +25,8 @@ NO_FLEET = {"dispatcher", "workers"}
 
 def found(status, url, **settings):
     findings = examine(Settings(redis_url=url, **settings))
-    assert all(finding.mend for finding in findings if finding.status != "ok")
-    return {f.check: f"{f.detail} {f.mend}" for f in findings if f.status == status}
+    assert all(finding.fix for finding in findings if finding.status != "ok")
+    return {f.check: f"{f.detail} {f.fix}" for f in findings if f.status == status}
 
 
 def test_a_sound_fleet_passes_until_its_worker_leaves(own_server, tmp_path):
@@ -61,7 +61,7 @@ def test_agents_that_cannot_load_are_named_in_json(own_server, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "setting, value, check, mend",
+    "setting, value, check, fix",
     [
         ("maxmemory-policy", "volatile-lru", "eviction", "maxmemory-policy noeviction"),
         ("appendonly", "no", "appendonly", "appendonly yes"),
@@ -69,13 +69,11 @@ def test_agents_that_cannot_load_are_named_in_json(own_server, tmp_path):
         ("maxmemory", "1", "memory", "Raise maxmemory"),
     ],
 )
-def test_a_setting_that_breaks_a_promise_comes_with_its_mend(
-    own_server, setting, value, check, mend
-):
+def test_a_setting_that_breaks_a_promise_comes_with_its_fix(own_server, setting, value, check, fix):
     own_server.redis.config_set(setting, value)
     problems = found("problem", own_server.url)
     assert problems.keys() == {check, *NO_FLEET}
-    assert mend in problems[check]
+    assert fix in problems[check]
 
 
 @pytest.mark.parametrize("percent, is_full", [(75, False), (85, True)])

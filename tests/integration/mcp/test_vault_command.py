@@ -9,7 +9,7 @@ from roundsman.runtime.settings import Settings, fleet_key
 from roundsman.store.access.vault import Cipher
 from roundsman.store.redis.connection import finish
 from roundsman.store.store import Store
-from roundsman_kit.cli.vault import app
+from roundsman_kit.cli.commands.vault import app
 from tests.integration.mcp.credentials import ACME, REFRESH
 
 URL = "https://example.com/mcp"

@@ -13,13 +13,13 @@ class WatchedLibrary(Library):
     def __init__(self):
         self.searched = []
         self.fetched = []
-        self.mended = False
+        self.fixed = False
         self.on_search = lambda competitor: None
 
     async def sources_on(self, competitor, trouble=None):
         self.searched.append(competitor)
         self.on_search(competitor)
-        return await super().sources_on(competitor, None if self.mended else trouble)
+        return await super().sources_on(competitor, None if self.fixed else trouble)
 
     async def fetch(self, url):
         self.fetched.append(url)

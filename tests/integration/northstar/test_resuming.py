@@ -11,7 +11,7 @@ FAILURES = [case.name for case in CASES if case.expect != "completed" and not ca
 @pytest.mark.parametrize("name", FAILURES)
 def test_a_resumed_run_repeats_nothing_and_loses_nothing(bench, name):
     before = bench.play(name)
-    bench.library.mended = True
+    bench.library.fixed = True
     after = bench.fleet.resolve(before, "resume", by="on-call", limits=ROOMIER)
 
     assert (after.run_id, bench.endings_of(after)) == (before.run_id, [before.reason, "completed"])

@@ -12,7 +12,7 @@ from roundsman.runtime.settings import Settings
 from roundsman.store.access.vault import Cipher
 from roundsman.store.redis.connection import finish
 from roundsman.store.store import Store
-from roundsman_kit.cli.vault import app
+from roundsman_kit.cli.commands.vault import app
 from roundsman_worker.sealing import Sealer
 from tests.support.processes import until
 

@@ -21,16 +21,16 @@ function patch(shown, fresh) {
   copyAttributes(shown, fresh);
   let next = shown.firstChild;
   for (const wanted of [...fresh.childNodes]) {
-    const twin = findTwin(wanted, next);
-    if (twin) {
-      while (next !== twin) next = retire(next);
-      next = twin.nextSibling;
-      patch(twin, wanted);
+    const match = findMatch(wanted, next);
+    if (match) {
+      while (next !== match) next = removeUnlessInUse(next);
+      next = match.nextSibling;
+      patch(match, wanted);
     } else {
       shown.insertBefore(wanted, next);
     }
   }
-  while (next) next = retire(next);
+  while (next) next = removeUnlessInUse(next);
 }
 
 function copyAttributes(shown, fresh) {
@@ -42,8 +42,8 @@ function copyAttributes(shown, fresh) {
   }
 }
 
-// A node with an id is sought among all that follow. One without is never sought past an id.
-function findTwin(wanted, node) {
+// Finds the shown node that matches a fresh one. The search for a node with no id stops at any id.
+function findMatch(wanted, node) {
   const id = wanted.getAttribute?.("id");
   for (; node; node = node.nextSibling) {
     const itsId = node.getAttribute?.("id");
@@ -64,7 +64,7 @@ function holdsInput(node) {
 }
 
 // Removes a node, unless someone is using it: then it stays, marked as out of date.
-function retire(node) {
+function removeUnlessInUse(node) {
   const next = node.nextSibling;
   if (!(node instanceof Element)) node.remove();
   else if (node.matches("[data-keep]")) return next;
@@ -95,11 +95,11 @@ async function refresh() {
 
 // A button that an update has moved may now be under a pointer that was aimed at another.
 function guardMovedButtons(update) {
-  const place = (button) => JSON.stringify(button.getBoundingClientRect());
+  const position = (button) => JSON.stringify(button.getBoundingClientRect());
   const buttons = [...main.querySelectorAll("button:not(.harmless)")];
-  const before = buttons.map(place);
+  const before = buttons.map(position);
   update();
-  for (const button of buttons.filter((each, index) => place(each) !== before[index])) {
+  for (const button of buttons.filter((each, index) => position(each) !== before[index])) {
     button.animate({ opacity: [0.55, 0.55], pointerEvents: ["none", "none"] }, NOT_YET_MS);
   }
 }

@@ -1,18 +1,34 @@
-"""What the console and the commands must say alike to a person who decides about a call."""
+"""Text and formats that the commands and the console share, so that both say the same."""
 
 import json
 import re
 import unicodedata
 from collections.abc import Callable
+from datetime import datetime
 
-from roundsman.core.log.states import Resolution
+from roundsman.core.log.states import REASONS, SUCCESSES, Resolution
 from roundsman.core.rules.handoffs import LIMITS_THAT_MUST_RISE
+from roundsman.core.values import Json
 from roundsman.core.views.packet import Packet
 from roundsman.core.views.run_view import Action
 from roundsman.core.views.trace import TraceRow
 
 RESTORED = "The store was restored from a backup, so the run may have done more than is shown here."
+UNDECIDED = ("awaiting_review", "unknown")
+"""The statuses of a call that waits for a person's decision."""
 
+_SENDERS = {"person": "a person", "code": "Roundsman", "harness": "the harness"}
+_TIME_UNITS = (("d", 86_400), ("h", 3600), ("min", 60))
+_TONES: dict[str, str] = {
+    **dict.fromkeys(REASONS, "warn"),
+    **dict.fromkeys((*SUCCESSES, "succeeded"), "good"),
+    **dict.fromkeys(("effect_unknown", "unknown", "fatal_error", "circuit_breaker"), "bad"),
+    **dict.fromkeys(("tool_exhausted", "failed", "denied", "blocked"), "bad"),
+    **dict.fromkeys(("review_required", "awaiting_review"), "info"),
+    **dict.fromkeys(("ready", "deciding", "executing", "waiting", "planned"), "info"),
+    **dict.fromkeys(("under way", "delegated"), "info"),
+    "user_cancel": "plain",
+}
 _UNUSUAL = re.compile(r"[^\n -~]")
 # Letters and marks that Unicode calls printable, but that draw nothing.
 _BLANK_GLYPHS = re.compile(
@@ -21,8 +37,60 @@ _BLANK_GLYPHS = re.compile(
 )
 
 
+def usd(amount: float, *, rounded: bool = False) -> str:
+    """Dollars, as in `$1.50` or `$0.000125`. `rounded` keeps 2 decimals, or 4 below a dollar."""
+    if rounded:
+        amount = round(amount, 4 if amount < 1 else 2)
+    digits = f"{amount:,.6f}"
+    return f"${digits[:-4]}{digits[-4:].rstrip('0')}"
+
+
+def number(amount: float) -> str:
+    """A number as a person would type it: with no exponent, and no needless decimals."""
+    return f"{amount:.6f}".rstrip("0").rstrip(".")
+
+
+def plural(count: int, noun: str) -> str:
+    """A count with its noun, as in `1 round` or `2 rounds`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    """A length of time in one unit, as in `90 s` or `3 h`."""
+    for unit, size in _TIME_UNITS:
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{max(0, seconds):.0f} s"
+
+
+def timestamp(at: datetime) -> str:
+    return f"{at:%Y-%m-%d %H:%M:%S} UTC"
+
+
+def pretty(value: Json) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def json_or_text(text: str) -> Json:
+    """What a person typed, parsed if it is JSON."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
+def sender(by: str) -> str:
+    """Who sent a message, in words."""
+    return _SENDERS.get(by, by)
+
+
+def tone(state: str) -> str:
+    """How to colour a run's state or a call's status: good, info, warn, bad or plain."""
+    return _TONES.get(state, "plain")
+
+
 def usable_options(packet: Packet) -> list[Resolution]:
-    """The packet's options, less a resume that a running call would stop again at once."""
+    """The packet's options, without `resume` if a running call would stop the run again."""
     is_held_up = packet.limit_hit == "still_running" and any(
         action.may_still_act for action in packet.actions
     )
@@ -30,7 +98,7 @@ def usable_options(packet: Packet) -> list[Resolution]:
 
 
 def suggested_limits(packet: Packet) -> dict[str, float]:
-    """Twice the total of each limit that would stop the run again at once."""
+    """New totals to resume with: double each limit that would stop the run again at once."""
     used_up = {
         "max_rounds": packet.remaining.rounds == 0,
         "max_cost_usd": packet.remaining.usd == 0 and packet.spend.usd > 0,
@@ -53,7 +121,7 @@ def running_warning(action: Action) -> str:
 
 
 def status_in_words(call: Action | TraceRow) -> str:
-    """A call's status. One that has begun is `planned` until it ends, which would mislead."""
+    """A call's status for people. The stored one stays `planned` while the call runs."""
     if call.status == "planned" and (call.child_id or call.attempts):
         return "delegated" if call.child_id else "under way"
     return call.status or ""

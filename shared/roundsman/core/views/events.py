@@ -1,4 +1,4 @@
-"""Live events: the log as a user's program reads it."""
+"""Events: what a user's program sees when it follows a run."""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -19,10 +19,12 @@ EventType = Literal[
     "transition",
     "reset",
 ]
-_Bare = tuple[EventType, dict[str, Json]]
+_TypeAndData = tuple[EventType, dict[str, Json]]
 
 
 class Event(Data):
+    """One thing that happened in a run."""
+
     type: EventType
     cursor: str
     """Pass as `after` to go on from the next event."""
@@ -30,7 +32,8 @@ class Event(Data):
     data: dict[str, Json]
 
 
-def events_in(item: log.Record | log.Deltas, version: int) -> Iterator[_Bare]:
+def events_in(item: log.Record | log.Deltas, version: int) -> Iterator[_TypeAndData]:
+    """The type and data of each event in one item of the log."""
     if isinstance(item, log.Deltas):
         for type, text in item.pieces:
             yield type, {"text": text}
@@ -39,7 +42,7 @@ def events_in(item: log.Record | log.Deltas, version: int) -> Iterator[_Bare]:
             yield from _events_of(entry, version, at_ms)
 
 
-def _events_of(entry: log.Entry, version: int, at_ms: int) -> Iterator[_Bare]:
+def _events_of(entry: log.Entry, version: int, at_ms: int) -> Iterator[_TypeAndData]:
     match entry:
         case log.StateChanged():
             move = {"from": entry.source, "to": entry.target, "why": entry.why}

@@ -22,13 +22,15 @@ def counts(run: Run, entry: log.Entry) -> Iterable[tuple[Series, int]]:
     return count(run, run.job.agent, entry) if count else ()
 
 
-def _replied(run: Run, agent: str, entry: log.ModelResponded | log.SummaryReceived) -> Counts:
+def _model_responded(
+    run: Run, agent: str, entry: log.ModelResponded | log.SummaryReceived
+) -> Counts:
     yield ("rounds", agent), entry.kind == "replied"
     if entry.bill:
         yield from _model_spend(agent, "model", entry.bill.cost_micros, entry.bill.usage)
 
 
-def _ask_failed(run: Run, agent: str, entry: log.ModelFailed) -> Counts:
+def _model_failed(run: Run, agent: str, entry: log.ModelFailed) -> Counts:
     return _model_spend(agent, "retry", entry.cost_micros, entry.usage)
 
 
@@ -63,9 +65,9 @@ def _model_spend(agent: str, kind: str, cost_micros: int, usage: Usage | None) -
 
 
 _COUNTS: dict[type, Callable[[Run, str, Any], Counts]] = {
-    log.ModelResponded: _replied,
-    log.SummaryReceived: _replied,
-    log.ModelFailed: _ask_failed,
+    log.ModelResponded: _model_responded,
+    log.SummaryReceived: _model_responded,
+    log.ModelFailed: _model_failed,
     log.Compacted: _compacted,
     log.AttemptEnded: _attempt_ended,
     log.RunEnded: _ended,
@@ -80,6 +82,6 @@ _BUCKETS = (*map(str, BOUNDS_MS), "inf")
 
 
 def observed(histogram: Histogram, label: str, ms: int) -> tuple[tuple[Series, int], ...]:
-    """What a duration adds to the counters. Stored buckets are not cumulative, so it is one."""
+    """What one duration adds to a histogram's counters: one bucket, and the sum."""
     bucket = _BUCKETS[bisect_left(BOUNDS_MS, ms)]
     return ((f"{histogram}_bucket", label, bucket), 1), ((f"{histogram}_ms", label), max(0, ms))

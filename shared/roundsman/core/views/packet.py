@@ -1,4 +1,4 @@
-"""The packet: all that a person needs to act on an ending, built from state by code."""
+"""The packet: all that a person needs to act on a run's ending. No model writes any of it."""
 
 from contextlib import suppress
 from datetime import datetime
@@ -33,6 +33,8 @@ class Checkpoint(Data):
 
 
 class Remaining(Data):
+    """What is left of each of the run's limits."""
+
     usd: float
     rounds: int
     seconds: float
@@ -97,7 +99,7 @@ class Packet(Data):
     @field_validator("actions")
     @classmethod
     def _migrate(cls, actions: list[Action], info: ValidationInfo) -> list[Action]:
-        """Format 1 had no `rejected`, and told a rejection only by its error."""
+        """Format 1 had no `rejected`, and showed a rejection only in the error's text."""
         if info.data.get("format") != 1:
             return actions
         rejected = {
@@ -107,7 +109,7 @@ class Packet(Data):
 
     @property
     def is_last_word(self) -> bool:
-        """No handoff is open, and no other packet of this run is on its way."""
+        """Whether this is the run's last packet: no handoff is open, and no other is coming."""
         settled_cancel = self.reason == "user_cancel" and self.resolution == "settle"
         return self.final and (self.resolution in (None, "close", "expire") or settled_cancel)
 
@@ -172,7 +174,7 @@ class Packet(Data):
 def _versions(run: Run) -> Versions:
     """The run's versions, with the model that gave the last turn.
 
-    With no model left to ask it names the first, so that one outage is one group of handoffs.
+    If every model has failed, it names the first, so that one outage makes one group of handoffs.
     """
     specs = {model.origin: model.spec for model in run.terms.models} if run.terms else {}
     if run.streaks.outage_since_ms is not None or specs.keys() <= run.streaks.ruled_out:

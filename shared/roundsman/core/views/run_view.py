@@ -1,4 +1,4 @@
-"""A run as users' code sees it: copies, so that nothing they do can change it."""
+"""A run as users' code sees it. All values are copies, so that code cannot change the run."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -68,7 +68,7 @@ class Action(Data):
 
 
 class Spend(Usage):
-    """Dollars by what they bought, and tokens by kind."""
+    """What a run has spent: dollars by purpose, and tokens by kind."""
 
     usd: float
     model_usd: float
@@ -89,7 +89,7 @@ class Spend(Usage):
 
 
 class _Actions(Sequence[Action]):
-    """Copies an action only when it is looked at, so a long run makes no round dearer."""
+    """A run's actions, each copied on first use, so that a long run does not slow its rounds."""
 
     def __init__(self, states: list[ActionState]) -> None:
         self._states, self._length = states, len(states)
@@ -99,11 +99,11 @@ class _Actions(Sequence[Action]):
         return self._length
 
     def __getitem__(self, index: Any) -> Any:
-        if isinstance(place := range(self._length)[index], range):
-            return tuple(self[each] for each in place)
-        if place not in self._copies:
-            self._copies[place] = Action.of(self._states[place], self._states[place].result)
-        return self._copies[place]
+        if isinstance(at := range(self._length)[index], range):
+            return tuple(self[each] for each in at)
+        if at not in self._copies:
+            self._copies[at] = Action.of(self._states[at], self._states[at].result)
+        return self._copies[at]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sequence) and list(self) == list(other)
@@ -113,7 +113,7 @@ class _Actions(Sequence[Action]):
 
 
 class RunView:
-    """What `done_when`, `policy` and a scripted model are given."""
+    """The read-only view of a run that `done_when`, `policy` and a scripted model are given."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
@@ -152,9 +152,10 @@ class RunView:
     @property
     def draft(self) -> str | None:
         """The last turn's text, if it answered an `Ask` that was not final."""
-        step = self._run.conversation.last_turn
-        whole = step and step.turn.finish == "whole" and not step.actions
-        return (step.turn.answer.strip() or None) if step and step.draft and whole else None
+        last = self._run.conversation.last_turn
+        if last and last.draft and last.turn.finish == "whole" and not last.actions:
+            return last.turn.answer.strip() or None
+        return None
 
     @property
     def messages(self) -> tuple[str, ...]:

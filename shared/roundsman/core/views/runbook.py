@@ -37,7 +37,7 @@ ADVICE: dict[Reason, str] = {
     "fatal_error": "Fix the cause that the detail names. Then resume, or close.",
     "user_cancel": "Nothing to do, unless an action is unknown: look it up, and settle it.",
 }
-RESTORED = (
+AFTER_RESTORE = (
     "The store was restored from a backup: look up in the outside systems what this run has done "
     "since. If it goes on, each write needs approval."
 )
@@ -49,10 +49,10 @@ def advice(run: Run) -> str:
     ending = run.ending
     assert ending is not None
     if ending.limit_hit == "restored":
-        return f"{RESTORED} Close it if its work is done, and otherwise resume."
+        return f"{AFTER_RESTORE} Close it if its work is done, and otherwise resume."
     usual = ADVICE[ending.reason]
     if ending.limit_hit == "maxmemory":
         usual = NO_ROOM
     elif ending.limit_hit == "still_running":
         usual = STILL_RUNNING
-    return f"{RESTORED} {usual}" if run.ledger.restored and ending.handoff else usual
+    return f"{AFTER_RESTORE} {usual}" if run.ledger.restored and ending.handoff else usual

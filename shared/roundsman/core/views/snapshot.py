@@ -25,7 +25,7 @@ _Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{1,64}$")]
 
 
 class LogLine(Data):
-    """One of a record, live text, and a pointer to a descendant's line."""
+    """One line of a stored log: a record, streamed text, or a pointer to a descendant's line."""
 
     version: Annotated[int, Field(ge=1, le=10**12)]
     position: Annotated[int, Field(ge=0, le=10**12)] = 0
@@ -49,7 +49,7 @@ class IdempotencyKey(Data):
 
 
 class RunCopy(Data):
-    """All that the store holds of one run. `unheard` are the messages in its inbox."""
+    """All that the store holds of one run. `unheard` are the unread messages in its inbox."""
 
     lines: Annotated[list[LogLine], Field(min_length=1)]
     files: dict[str, str] = Field(default_factory=dict)
@@ -70,7 +70,7 @@ class RunCopy(Data):
         return self.lines[-1].version
 
     def rebuild(self) -> tuple[Run, list[Packet]]:
-        """The run, and each of its packets as it last stood."""
+        """Replay the log. Return the run, and the last state of each of its packets."""
         records = self.records
         run, packets = Run.begin(records[0]), {}
         for record in records:
@@ -96,6 +96,8 @@ class RunCopy(Data):
 
 
 class Snapshot(Data):
+    """A run and its descendants, as they are exported or archived."""
+
     format: int = FORMAT
     run_id: str
     taken_at_ms: Annotated[int, Field(ge=0, le=_LAST_MS)]
@@ -127,13 +129,14 @@ class Snapshot(Data):
             pointers = (line.child for line in self.runs[0].lines if line.child)
             if absent := {pointer.split()[0] for pointer in pointers} - set(lineages):
                 raise ValueError(f"{min(absent)} is missing")
-        except Exception as error:  # entries out of order break the fold in any way at all
+        except Exception as error:  # entries out of order can raise any kind of error
             named = type(error) in (ValueError, Rejected)
             why = str(error).rstrip(".") if named else "its entries do not follow one another"
             raise Rejected("invalid_snapshot", f"The snapshot is damaged: {why}.") from None
 
 
 def _arrival(run: Run, copied_at_ms: int, is_stale: bool) -> Iterator[log.Entry]:
+    """The entries that a live run gets when it is imported."""
     yield log.Imported(copied_at_ms=copied_at_ms)
     if is_stale:
         yield log.Restored()
@@ -143,10 +146,10 @@ def _arrival(run: Run, copied_at_ms: int, is_stale: bool) -> Iterator[log.Entry]
 
 
 def _check_lines(lines: list[LogLine]) -> None:
-    places = [(line.version, line.position) for line in lines]
-    versions = [version for version, position in places if position == 0]
-    whole = versions == list(range(1, len(versions) + 1)) and places[-1][0] == len(versions)
-    if not whole or places != sorted(set(places)):
+    positions = [(line.version, line.position) for line in lines]
+    versions = [version for version, position in positions if position == 0]
+    whole = versions == list(range(1, len(versions) + 1)) and positions[-1][0] == len(versions)
+    if not whole or positions != sorted(set(positions)):
         raise ValueError("a record is missing or out of order")
     records = [line.record for line in lines if line.record]
     if not all(0 <= at_ms <= _LAST_MS for record in records for at_ms, _ in record.entries):

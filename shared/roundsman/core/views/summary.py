@@ -10,6 +10,8 @@ TITLE_CHARS = 160
 
 
 class HandoffSummary(Data):
+    """One open handoff, as a list shows it."""
+
     format: int = FORMAT
     id: str
     """The id of its packet."""
@@ -29,7 +31,7 @@ class HandoffSummary(Data):
 
     @classmethod
     def of(cls, packet: Packet, source: str | None = None) -> "HandoffSummary":
-        """`source` is what failed, as the run's ending names it."""
+        """Summarize a packet. `source` is what failed, as the run's ending names it."""
         derived = {
             "title": one_line(packet.prompt, TITLE_CHARS),
             "spend_usd": packet.spend.usd,
@@ -40,7 +42,7 @@ class HandoffSummary(Data):
 
 
 def _shared_cause(packet: Packet, source: str | None) -> list[str] | None:
-    """What an outage has in common across its runs. Other handoffs need a look of their own."""
+    """What the handoffs of one outage have in common, or None if this one stands alone."""
     if any(action.status == "unknown" for action in packet.actions):
         return None
     match packet.reason:

@@ -32,6 +32,8 @@ COMPACTIONS = (
 
 @dataclass
 class TraceRow:
+    """One step of a run: a model call, a tool call, a message, a decision or an ending."""
+
     kind: Literal["model", "tool", "message", "person", "takeover", "ending"]
     round: int
     at: datetime
@@ -61,6 +63,8 @@ def trace(records: Sequence[log.Record]) -> list[TraceRow]:
 
 
 class _Tracer:
+    """Replays a log, and builds the rows as it goes."""
+
     def __init__(self, run: Run) -> None:
         self.run = run
         self.rows: list[TraceRow] = []
@@ -93,9 +97,7 @@ class _Tracer:
             case log.ProgressChecked() if self.latest_work:
                 self.latest_work.gained += entry.covered
                 return None
-            case log.InstructionAdded():
-                row = TraceRow("message", round, at, entry.by, result=cut(entry.text, BRIEF_BYTES))
-            case log.MessageReceived():
+            case log.InstructionAdded() | log.MessageReceived():
                 row = TraceRow("message", round, at, entry.by, result=cut(entry.text, BRIEF_BYTES))
             case log.SummaryReceived():
                 row = TraceRow("model", round, at, model, status="summary")

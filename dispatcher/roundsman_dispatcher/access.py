@@ -1,0 +1,33 @@
+"""What a token may see, for the API and the console alike."""
+
+from dataclasses import dataclass
+
+from roundsman import AsyncClient, Rejected
+from roundsman.store.access.tokens import Token
+from roundsman.store.header import RunHeader
+from roundsman.store.runs import no_such_run
+from roundsman.store.store import Store
+
+
+@dataclass
+class Access:
+    """A token, with the store and the client that it is used on."""
+
+    token: Token
+    store: Store
+    client: AsyncClient
+
+    def tenant(self, asked: str | None) -> str | None:
+        """The tenant to act for. A token that belongs to one tenant may name no other."""
+        if asked is None:
+            return self.token.tenant
+        if not self.token.sees(asked):
+            raise Rejected("forbidden", f"This token is for the tenant {self.token.tenant} only.")
+        return asked
+
+    async def header(self, run_id: str) -> RunHeader:
+        """A run's header. Another tenant's run is reported as one that does not exist."""
+        header = await self.store.runs.header(run_id)
+        if not self.token.sees(header.tenant):
+            raise no_such_run(run_id)
+        return header

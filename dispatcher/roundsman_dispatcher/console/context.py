@@ -1,0 +1,111 @@
+"""What every page is given: who is signed in, what they may see, and the form that they sent."""
+
+import hmac
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Annotated
+
+from fastapi import Depends, HTTPException, Request, Response
+
+from roundsman.core.errors import Rejected
+from roundsman.core.log import JobSubmitted, MessageReceived
+from roundsman.core.values import as_datetime, digest
+from roundsman.core.views.packet import Packet
+from roundsman.store.access.tokens import Right
+from roundsman.store.fleet import FleetStats
+from roundsman.store.header import RunHeader
+from roundsman.store.runs import run_id_of
+from roundsman.store.store import Store
+from roundsman_dispatcher.access import Access
+from roundsman_dispatcher.console.forms import Draft
+from roundsman_dispatcher.console.rendering import render, status_of
+from roundsman_dispatcher.console.security import Form, read_form
+
+COOKIE = "roundsman_session"
+MAX_FORM_BYTES = 20_000_000
+"""Room for an edit of the largest default payload, once it is percent-encoded."""
+
+
+class SignedOut(Exception):
+    """There is no session, or its token was revoked."""
+
+
+@dataclass
+class PageContext(Access):
+    """One request from someone who is signed in."""
+
+    session: str = field(repr=False)
+    form: Form = field(default_factory=dict)
+    draft: Draft = field(default_factory=Draft)
+
+    @property
+    def csrf(self) -> str:
+        """The CSRF token. It is derived from the session, so any dispatcher can check it."""
+        return hmac.new(self.session.encode(), b"csrf", "sha256").hexdigest()
+
+    @property
+    def now(self) -> datetime:
+        return as_datetime(self.store.clock.now_ms())
+
+    @property
+    def sees_fleet(self) -> bool:
+        return self.token.tenant is None
+
+    def require(self, right: Right) -> None:
+        if not self.token.may(right):
+            raise HTTPException(403, f"A token with the role {self.token.role} may not do this.")
+
+    def tenant(self, asked: str | None = None) -> str | None:
+        return super().tenant(asked or None)  # an empty filter box asks for no tenant
+
+    async def header(self, run_id: str) -> RunHeader:
+        self.require("read")
+        return await super().header(run_id)
+
+    async def packet(self, packet_id: str) -> tuple[RunHeader, Packet]:
+        return await self.header(run_id_of(packet_id)), await self.client.packet(packet_id)
+
+    async def job(self, header: RunHeader) -> JobSubmitted:
+        (first,) = await self.client.run(header.id).log(limit=1)
+        return JobSubmitted.model_validate(first.data)
+
+    async def unread(self, header: RunHeader) -> list[MessageReceived]:
+        return (await self.store.runs.inbox(header.id, header.messages_read)).messages
+
+    async def stats(self) -> FleetStats | None:
+        """The fleet's stats, or None for a token that sees only one tenant."""
+        return await self.store.fleet.stats() if self.sees_fleet else None
+
+    def fingerprint(self, header: RunHeader) -> str:
+        """A digest that changes when a run's pages would, which an open tab polls with.
+
+        The version is not enough, since a stop or a message leaves it as it was.
+        """
+        return digest(
+            [header.version, header.messages_sent, header.cancelled_by, f"{self.now:%H:%M}"]
+        )
+
+    def page(
+        self, template: str, rejection: Rejected | None = None, /, **values: object
+    ) -> Response:
+        """Render a template. A `rejection` is shown at its top, and sets the status."""
+        status = status_of(rejection) if rejection else 200
+        return render(template, status, ctx=self, draft=self.draft, rejection=rejection, **values)
+
+
+async def _authenticate(request: Request) -> PageContext:
+    store: Store = request.app.state.store
+    session = request.cookies.get(COOKIE, "")
+    token = await store.tokens.check_pass("session", session) if session else None
+    if token is None:
+        raise SignedOut
+    ctx = request.state.ctx = PageContext(token, store, request.app.state.client, session)
+    if request.method == "POST":
+        ctx.form = await read_form(request, MAX_FORM_BYTES)
+        ctx.draft = Draft.of(ctx.form)
+        if not hmac.compare_digest(ctx.form.pop("csrf", "").encode(), ctx.csrf.encode()):
+            raise HTTPException(403, "This form is from an earlier sign-in. Open its page again.")
+    return ctx
+
+
+SignedIn = Annotated[PageContext, Depends(_authenticate)]

@@ -1,0 +1,146 @@
+"""The list of runs, and each run's page, with its live trace."""
+
+import re
+from base64 import b64decode
+from typing import Annotated
+
+from fastapi import APIRouter, HTTPException, Query, Response
+from fastapi.responses import JSONResponse, RedirectResponse
+
+from roundsman import Rejected, RunInfo
+from roundsman.core.log import Deltas
+from roundsman.core.values import digest
+from roundsman.runtime.logs import get_logger
+from roundsman.store.formats import parse
+from roundsman.store.header import RunHeader
+from roundsman_dispatcher.console.context import PageContext, SignedIn
+from roundsman_dispatcher.console.rendering import redirect, url
+
+TRACE_ROWS = 200
+LONG_POLL_S = 1
+
+Count = Annotated[int, Query(ge=0, le=10**12)]
+
+router = APIRouter(prefix="/runs")
+logger = get_logger(__name__)
+
+
+@router.get("")
+async def runs_page(
+    ctx: SignedIn, state: str = "", agent: str = "", tenant: str = "", cursor: str = ""
+) -> Response:
+    ctx.require("read")
+    page = await ctx.store.lists.runs(
+        state=state, agent=agent, tenant=ctx.tenant(tenant), cursor=cursor
+    )
+    filters = {"state": state, "agent": agent, "tenant": tenant}
+    runs = map(RunInfo.of, page.items)
+    return ctx.page("runs", page=page, runs=runs, cursor=cursor, filters=filters)
+
+
+@router.get("/{id}")
+async def run_page(ctx: SignedIn, id: str, before: Count = 0, seen: str = "") -> Response:
+    """Show a run with its latest steps, or with those before a given one."""
+    if seen and seen == ctx.fingerprint(await ctx.header(id)):
+        return Response(status_code=204)
+    return await _show(ctx, id, before)
+
+
+@router.get("/{id}/news")
+async def news(ctx: SignedIn, id: str, version: Count, position: Count, seen: str = "") -> Response:
+    """Long-poll for the model's text after a position in the log, and for any change to the page.
+
+    It waits only a moment, so a revoked token or a stopping dispatcher has no stream to end.
+    """
+    text, stepped = "", ctx.fingerprint(await ctx.header(id)) != seen
+    if not stepped:
+        await ctx.store.runs.await_item(id, version, position, LONG_POLL_S)
+    for line in (await ctx.store.runs.read_page(id, f"{version}-{position + 1}")).items:
+        if line.version > version:
+            stepped = True
+            break
+        if line.kind == "child":  # its steps belong in this trace, and its text on its own page
+            stepped |= line.text.endswith("-0")
+        else:
+            pieces = parse(Deltas, line.text).pieces
+            text += "".join(piece for kind, piece in pieces if kind == "text_delta")
+        position = line.position
+    return JSONResponse({"stepped": stepped, "text": text, "position": position})
+
+
+@router.get("/{id}/files/{file_id}")
+async def attachment(ctx: SignedIn, id: str, file_id: str) -> Response:
+    """Serve an attachment. An image is shown; a PDF can hold scripts, so it is downloaded."""
+    for file in (await ctx.job(await ctx.header(id))).attachments:
+        if file.digest == file_id:
+            data = b64decode((await ctx.store.runs.files(id))[file_id])
+            how = "attachment" if file.pages else "inline"
+            name = f"{file_id}.{file.media_type.partition('/')[2]}"
+            headers = {"Content-Disposition": f"{how}; filename={name}"}
+            return Response(data, media_type=file.media_type, headers=headers)
+    raise HTTPException(404, "The run has no such attachment.")
+
+
+@router.post("/{id}/messages")
+async def send(ctx: SignedIn, id: str) -> Response:
+    ctx.require("send")
+    header, form = await ctx.header(id), ctx.form
+    if not re.fullmatch(r"[0-9]{1,12}", seen := form.get("seen_version", "")):
+        raise HTTPException(400, "The form is not one that the console made.")
+    by, text = ctx.token.name, form.get("message:run", "")
+    key = digest([by, form.get("number"), text])  # a form that is sent twice counts once
+    try:
+        _check_closes_no_unseen_handoff(header, form.get("seen_packet"))
+        await ctx.client.run(id).send(text, by=by, idempotency_key=key, seen_version=int(seen))
+    except Rejected as rejection:
+        return await _show(ctx, id, rejection=rejection)
+    logger.info("message sent", run_id=id, by=by)
+    ctx.draft.mark_sent("run", "message")
+    if ctx.draft.typed:
+        return await _show(ctx, id)
+    return RedirectResponse(f"{url(f'/runs/{id}')}#talk", 303)
+
+
+@router.post("/{id}/stop")
+async def stop(ctx: SignedIn, id: str) -> Response:
+    ctx.require("cancel")
+    by, note = ctx.token.name, ctx.form.get("note:stop")
+    # A run that has just stopped by itself is a handoff, which may be someone else's to decide.
+    has_ended = (await ctx.header(id)).place == "ended"
+    if has_ended or not await ctx.client.run(id).cancel(by=by, note=note):
+        why = "The run had already ended, so Stop did nothing."
+        return await _show(ctx, id, rejection=Rejected("out_of_date", why))
+    logger.info("run stopped", run_id=id, by=by)
+    ctx.draft.mark_sent("stop", "note")
+    return await _show(ctx, id) if ctx.draft.typed else redirect(f"/runs/{id}")
+
+
+def _check_closes_no_unseen_handoff(header: RunHeader, seen_packet: str | None) -> None:
+    if header.handoff and not header.blocks_messages and header.packet_id != seen_packet:
+        raise Rejected(
+            "out_of_date",
+            f"The run has since stopped as {header.state}, so the message was not sent. "
+            "Sending it now closes that handoff and reopens the run.",
+        )
+
+
+async def _show(
+    ctx: PageContext, id: str, before: int = 0, rejection: Rejected | None = None
+) -> Response:
+    header = await ctx.header(id)
+    steps = list(enumerate(await ctx.client.run(id).trace()))
+    return ctx.page(
+        "run",
+        rejection,
+        run=header,
+        info=RunInfo.of(header),
+        ending=next(
+            (row for _, row in steps[::-1] if row.kind == "ending" and not row.depth), None
+        ),
+        steps=steps[: before or None][-TRACE_ROWS:],
+        before=before,
+        below=await ctx.store.lists.handoffs_below(id),
+        job=await ctx.job(header),
+        unread=await ctx.unread(header),
+        fingerprint=ctx.fingerprint(header),
+    )

@@ -1,0 +1,131 @@
+"""Renders the console's templates, and holds the filters that they use."""
+
+import re
+from functools import partial
+from urllib.parse import urlencode
+
+from fastapi.responses import HTMLResponse, RedirectResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
+
+from roundsman.core.errors import Rejected
+from roundsman.core.log.states import FAILURES, REASONS
+from roundsman.core.values import Json, as_datetime, as_text, digest
+from roundsman.core.views.display import (
+    RESTORED,
+    UNDECIDED,
+    duration,
+    escape_hidden,
+    number,
+    plural,
+    pretty,
+    replace_hidden,
+    running_warning,
+    sender,
+    status_in_words,
+    timestamp,
+    tone,
+    usd,
+)
+from roundsman.core.views.packet import Packet
+from roundsman_dispatcher.console.forms import Draft
+
+ROOT = "/console"
+
+_STATUSES = {
+    "forbidden": 403,
+    **dict.fromkeys(("no_such_run", "no_such_packet"), 404),
+    **dict.fromkeys(("claimed", "handoff_closed", "still_running", "stopped", "out_of_date"), 409),
+}
+HEADLINES = {
+    "completed": "The work is complete",
+    "end_turn": "The model gave its answer",
+    "no_tool_calls": "The model stopped short",
+    "non_progress": "The run stopped making progress",
+    "max_rounds": "The run is out of rounds",
+    "budget_exhausted": "The run is out of budget",
+    "timed_out": "The run is out of time",
+    "tool_exhausted": "A tool kept failing",
+    "policy_denied": "A call was denied",
+    "review_required": "A call waits for approval",
+    "effect_unknown": "A write may or may not have happened",
+    "circuit_breaker": "The provider stayed down",
+    "context_overflow": "The job does not fit the model's window",
+    "compaction_exhausted": "Compaction did not make room",
+    "fatal_error": "The run cannot go on",
+    "user_cancel": "Someone stopped the run",
+}
+_HEADLINES_BY_LIMIT = {
+    "still_running": "The run waited for a write that did not end",
+    "restored": "The run is held after a restore from backup",
+    "maxmemory": "Redis has no room for the run's next result",
+}
+
+_JSON_WRAPPING = re.compile(r'[{}"]|\[(?!])|(?<!\[)]')
+
+
+def headline(packet: Packet) -> str:
+    return _HEADLINES_BY_LIMIT.get(packet.limit_hit or "") or HEADLINES[packet.reason]
+
+
+def brief(value: Json, max_chars: int = 300) -> str:
+    text = as_text(value)
+    return text if len(text) <= max_chars else f"{text[:max_chars]}… ({len(text):,} characters)"
+
+
+def gist(value: Json) -> str:
+    """The start of a value's text, without the brackets and quotes that JSON wraps it in."""
+    text = brief(value, 200)
+    return text if isinstance(value, str) else _JSON_WRAPPING.sub("", text) or text
+
+
+def revealed(text: str) -> Markup:
+    """The text as HTML, with invisible and direction-changing characters made visible."""
+    return Markup(replace_hidden(escape(text), lambda c: f"<mark>U+{ord(c):04X}</mark>"))
+
+
+def editable(value: Json) -> str:
+    """A value as JSON for a text box, with hidden characters escaped."""
+    return escape_hidden(pretty(value))
+
+
+def rows_for(text: str) -> int:
+    """How tall a narrow box must be to show all of the text."""
+    return sum(len(line) // 32 + 1 for line in text.split("\n"))
+
+
+def url(path: str, /, **query: object) -> str:
+    given = urlencode({name: value for name, value in query.items() if value})
+    return f"{ROOT}{path}?{given}" if given else f"{ROOT}{path}"
+
+
+def redirect(path: str, /, **query: object) -> RedirectResponse:
+    return RedirectResponse(url(path, **query), 303)
+
+
+def status_of(rejection: Rejected) -> int:
+    return _STATUSES.get(rejection.code, 422)
+
+
+def render(template: str, status: int = 200, /, **values: object) -> HTMLResponse:
+    values = {"draft": Draft(), "rejection": None, **values}
+    return HTMLResponse(_TEMPLATES.get_template(f"{template}.html").render(values), status)
+
+
+_TEMPLATES = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_TEMPLATES.globals.update(
+    url=url, REASONS=REASONS, FAILURES=FAILURES, RESTORED=RESTORED, UNDECIDED=UNDECIDED
+)
+_SHARED = (duration, number, plural, pretty, running_warning, sender, status_in_words, timestamp)
+_OWN = (brief, editable, gist, headline, revealed, rows_for)
+_TEMPLATES.filters.update({each.__name__: each for each in (*_SHARED, *_OWN)})
+_TEMPLATES.filters.update(
+    as_datetime=as_datetime, digest=digest, tone=tone, usd=partial(usd, rounded=True)
+)

@@ -1,0 +1,1 @@
+"""The commands, a file for each subject. `roundsman_kit.cli` lists them all."""
