@@ -11,6 +11,7 @@ import pytest
 
 from roundsman import Rejected, SetupError, StoreUnavailable
 from roundsman.runtime.settings import Settings
+from roundsman.store.keys import key
 from roundsman.store.redis import durability
 from roundsman.store.redis.connection import finish
 from roundsman.store.store import Store
@@ -39,7 +40,7 @@ def write(server, value="v", **settings):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(durability, "PATIENCE_S", 0)
+    monkeypatch.setattr(durability, "TIMEOUT_S", 0)
 
 
 @pytest.fixture
@@ -145,7 +146,7 @@ def test_a_replica_that_is_frozen_or_gone_is_never_gone_on_without(own_server, r
     with pytest.raises(StoreUnavailable, match="of 2"):
         write(own_server)
 
-    history = durability.history_key("roundsman")
+    history = key("roundsman", "replicas_seen")
     long_ago = dict.fromkeys(own_server.redis.hkeys(history), 0)
     own_server.redis.hset(history, mapping=long_ago)
     second.kill()

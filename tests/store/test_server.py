@@ -33,7 +33,7 @@ def test_a_finished_run_leaves_only_its_records_and_each_names_its_format(bench,
     run.cancel()
     bench.tick()
     names = {key.decode().split(":")[1] for key in server.redis.keys(f"{bench.db.prefix}:*")}
-    assert names <= KEYS.keys()
+    assert names <= {pattern.split(":")[0] for pattern in KEYS.values()}
     assert names.isdisjoint({"due", "queued", "admitted", "handoffs"})
 
     key = bench.db.key

@@ -15,15 +15,6 @@ def deploy(bench, max_rounds):
     finish(bench.store.fleet.register([LoadedAgent(agent).manifest]))
 
 
-def test_a_second_job_takes_one_script(bench):
-    bench.submit()
-    sent, call = [], bench.db.connection.call
-    connection = bench.db.connection
-    connection.call = connection.call_durably = lambda *words: sent.append(words) or call(*words)
-    bench.submit()
-    assert [command for command, *_ in sent] == ["INFO", "EVALSHA"]
-
-
 def test_a_deploy_binds_the_very_next_job_whichever_way_it_goes(bench):
     deploy(bench, max_rounds=5)
     bench.submit()

@@ -37,7 +37,7 @@ def test_a_hold_covers_the_worst_case_and_never_passes_the_cap(
         return input_bound * input_rate + output_tokens * output_rate
 
     quote = holds.Quote(input_bound, input_rate, output_rate, output_cap)
-    if holds.cannot_afford_ask(run, quote):
+    if holds.cannot_afford_request(run, quote):
         assert cost(floor) > run.budget.free_micros
     else:
         granted = quote.cap_within(run.budget.free_micros)
@@ -48,5 +48,5 @@ def test_a_hold_covers_the_worst_case_and_never_passes_the_cap(
 
 def test_a_free_model_needs_no_money():
     quote = holds.Quote(1000, Decimal(0), Decimal(0), 500)
-    assert holds.cannot_afford_ask(run_with(0), quote) is None
+    assert holds.cannot_afford_request(run_with(0), quote) is None
     assert (quote.cap_within(0), quote.micros(500)) == (500, 0)

@@ -74,7 +74,7 @@ def replay_with_checks(records):
                 case log.StateChanged():
                     assert entry.source == run.state and entry.target in MOVES[entry.source]
                 case log.AttemptStarted():
-                    action = run.actions[entry.action_id]
+                    action = run.ledger.by_id[entry.action_id]
                     assert action.id not in finished and run.ending is None
                     assert not (entry.effect == "unsafe" and action.in_doubt)
                     assert action.approved or not action.arguments["review"]
@@ -83,7 +83,7 @@ def replay_with_checks(records):
                     finished.add(entry.action_id)
                 case log.RunEnded():
                     assert run.budget.held_micros == 0
-                    assert entry.handoff or not run.unknown_actions
+                    assert entry.handoff or not run.ledger.unknown
             run.apply(entry, at_ms)
             assert run.budget.free_micros >= 0 and run.budget.held_micros >= 0
         run.version += 1

@@ -67,7 +67,7 @@ def test_no_job_is_accepted_on_the_word_of_a_minority_of_sentinels(sentinels, fl
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(durability, "PATIENCE_S", 0)
+    monkeypatch.setattr(durability, "TIMEOUT_S", 0)
 
 
 def test_no_unsafe_call_starts_and_no_job_is_accepted_that_no_replica_has(

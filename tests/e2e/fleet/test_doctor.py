@@ -113,7 +113,7 @@ def test_a_replica_is_counted_is_no_store_itself_and_is_missed(own_server, repli
     assert found("problem", replica.url).keys() == {"role"}
     assert "waits for 0" in found("problem", own_server.url, replicas=0)["replicas"]
     replica.kill()
-    monkeypatch.setattr(durability, "PATIENCE_S", 0)
+    monkeypatch.setattr(durability, "TIMEOUT_S", 0)
     assert "ROUNDSMAN_REPLICAS" in found("problem", own_server.url)["replicas"]
 
 

@@ -37,7 +37,9 @@ def test_it_steers_a_live_run_at_its_next_round(fleet_of, provider, protocol):
     packet = fleet.run("List them.")
     said = [(said.kind, said.text) for said in provider.requests[1].history[-2:]]
     assert said == [("result", "red, blue"), ("user", "Only the blue ones.")]
-    assert entries(fleet, packet, "heard") == [{"text": "Only the blue ones.", "by": "on-call"}]
+    assert entries(fleet, packet, "heard") == [
+        {"text": "Only the blue ones.", "by": "on-call", "from_inbox": True}
+    ]
 
 
 def test_it_reopens_a_finished_run_with_fresh_rounds_and_time(fleet_of, provider, protocol):

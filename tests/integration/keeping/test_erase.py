@@ -79,7 +79,7 @@ def test_the_servers_own_files_forget_it_too(own_server, tmp_path):
 
 def test_a_snapshot_that_is_being_written_and_a_dead_workers_draft_go_too(site, tmp_path):
     fleet, folder = site([DONE]), SnapshotFolder(tmp_path / "snapshots")
-    fleet.place.snapshots = Snapshots(fleet.store, folder, every_round=True)
+    fleet.worker.snapshots = Snapshots(fleet.store, folder, every_round=True)
     run_id = fleet.run("PRIVATE").run_id
     (folder.path / f".{run_id}.json.draft").write_text("PRIVATE")
     with ThreadPoolExecutor() as pool, folder.locked(run_id) as file:

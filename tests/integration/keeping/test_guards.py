@@ -30,7 +30,7 @@ def test_no_write_begins_while_every_answer_is_half_a_lease_old(monkeypatch):
 def test_no_write_begins_until_the_snapshot_has_its_intent(site, tmp_path):
     work, full_disk = spy("unsafe"), tmp_path / "disk"
     fleet = site([*calls(1), DONE], work)
-    fleet.place.snapshots = Snapshots(fleet.store, SnapshotFolder(full_disk / "runs"), False)
+    fleet.worker.snapshots = Snapshots(fleet.store, SnapshotFolder(full_disk / "runs"), False)
     full_disk.write_text("Nothing can be written below a file.")
     run = fleet.client.submit("clerk", "Go.")
     fleet.advance(10)

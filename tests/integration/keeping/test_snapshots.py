@@ -164,7 +164,7 @@ def test_a_backend_that_retries_on_the_new_store_repeats_nothing(site, file):
 )
 def test_a_workers_last_snapshot_has_the_ending(site, tmp_path, steps, every_round, written):
     fleet = site(steps, spy("read"))
-    fleet.place.snapshots = Snapshots(fleet.store, SnapshotFolder(tmp_path), every_round)
+    fleet.worker.snapshots = Snapshots(fleet.store, SnapshotFolder(tmp_path), every_round)
     packet = fleet.run("Go.")
     found = [site([]).client.import_run(file).packet() for file in tmp_path.glob("*.json")]
     assert found == [packet] * written
@@ -181,7 +181,7 @@ def test_an_outage_leaves_no_snapshot_ignorant_of_a_write(site, tmp_path, monkey
     monkeypatch.setattr(snapshots, "take_snapshot", flaky)
     pay = spy("unsafe", lambda: '"attempted"' in next(tmp_path.glob("*.json")).read_text())
     fleet = site([*calls(1), DONE], pay)
-    fleet.place.snapshots = Snapshots(fleet.store, SnapshotFolder(tmp_path), every_round=False)
+    fleet.worker.snapshots = Snapshots(fleet.store, SnapshotFolder(tmp_path), every_round=False)
     assert fleet.run("Go.").actions[0].result is True
 
 

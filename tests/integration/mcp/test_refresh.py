@@ -126,7 +126,7 @@ def test_a_caller_that_gives_up_does_not_lose_the_new_token(workers, site):
 def test_a_refresh_does_not_bring_back_what_was_erased(workers, server, site):
     vault = workers.store.vault
     other = put(workers.store, "globex", site.url, GLOBEX)
-    assert workers.race(2, lambda tasks: finish(vault.erase("acme"))) == [None, None]
+    assert workers.race(2, lambda tasks: finish(vault.remove("acme", None))) == [None, None]
     assert finish(vault.all()) == [other]
     finish(vault.erase("globex"))
     assert server.redis.keys(f"{workers.settings.prefix}:*") == []
@@ -136,9 +136,9 @@ def test_a_refresh_does_not_overwrite_a_newer_credential(workers, site):
     assert workers.race(1, lambda tasks: put(workers.store, "acme", site.url, ACME)) == [ACME]
 
 
-def test_the_claim_of_a_dead_worker_expires(workers, site):
+def test_the_lock_of_a_dead_worker_expires(workers, site):
     vault = workers.store.vault
-    assert finish(vault.claim_refresh(finish(vault.get("acme", site.url)), "dead", 200))
+    assert finish(vault.lock(finish(vault.get("acme", site.url)), "dead", 200))
     assert workers.race(1, lambda tasks: None) == site.issued
 
 

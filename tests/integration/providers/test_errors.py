@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 from roundsman import Agent, Limits, tool
-from roundsman.core.views.summary import HandoffSummary
+from roundsman.store.redis.connection import finish
 from roundsman_kit.testing import TestFleet
 from tests.support.provider import PROTOCOLS, Answer, Call, Failure
 
@@ -88,7 +88,8 @@ def test_runs_that_lose_every_model_are_one_group_whichever_answered(
     fleet = fleet_on(provider.model(name="first"), spare.model(name="second"), max_outage_s=0)
     packets = [fleet.run("Pay") for _ in range(2)]
     assert [(packet.reason, packet.rounds) for packet in packets] == [(reason, 1), (reason, 0)]
-    assert len({HandoffSummary.of(packet).group for packet in packets}) == 1
+    summaries = finish(fleet._store.lists.handoffs()).items
+    assert (len(summaries), len({summary.group for summary in summaries})) == (2, 1)
 
 
 def test_an_outage_is_retried_at_once_and_then_with_growing_pauses(provider):

@@ -29,7 +29,7 @@ class Site:
         return self.settings.model_copy(update={"secret_key": key})
 
     def join(self, key):
-        return finish(Sealer.joining(self.store, self.under(key), {}))
+        return finish(Sealer.joining(self.store, self.under(key)))
 
     def vault(self, key, *arguments, input=""):
         names = ("redis_url", "prefix", "home", "secret_key")
@@ -59,7 +59,7 @@ def test_a_worker_on_another_machine_with_no_key_set_refuses_to_start(new_fleet,
 def test_of_workers_that_start_at_once_with_different_keys_one_joins(site, server):
     async def race():
         store = Store.open(site.settings)
-        joins = (Sealer.joining(store, site.under(key), {}) for key in (OLD, NEW, NEWEST))
+        joins = (Sealer.joining(store, site.under(key)) for key in (OLD, NEW, NEWEST))
         outcomes = await asyncio.gather(*joins, return_exceptions=True)
         await store.close()
         return sorted(type(outcome).__name__ for outcome in outcomes)

@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel, Secret, SecretStr
 
 from roundsman import Agent, Deny, Progress, Rejected, ToolError, TransientError, tool
-from roundsman.runtime.settings import Settings
+from roundsman.runtime.settings import Settings, fleet_key
 from roundsman.store.redis.connection import BlockingConnection
 from roundsman.store.redis.database import Database
 from roundsman.store.store import Store
@@ -140,10 +140,14 @@ def test_a_key_in_the_prompt_and_in_what_hooks_say(watched, provider):
 def test_workers_that_share_a_home_or_a_key_open_each_others_seals(tmp_path):
     hidden = {("password",): PASSWORD}
     here, there = Settings(home=tmp_path / "here"), Settings(home=tmp_path / "there")
-    sealed = Sealer.of_fleet(here).seal(hidden, hidden)
-    assert Sealer.of_fleet(here).open(sealed) == hidden
-    assert Sealer.of_fleet(there).open(sealed) == {}
+    sealed = sealer_of(here).seal(hidden, hidden)
+    assert sealer_of(here).open(sealed) == hidden
+    assert sealer_of(there).open(sealed) == {}
     assert (tmp_path / "here" / "secret.key").stat().st_mode & 0o077 == 0
 
     here, there = (s.model_copy(update={"secret_key": "k" * 32}) for s in (here, there))
-    assert Sealer.of_fleet(there).open(Sealer.of_fleet(here).seal(hidden, hidden)) == hidden
+    assert sealer_of(there).open(sealer_of(here).seal(hidden, hidden)) == hidden
+
+
+def sealer_of(settings):
+    return Sealer(fleet_key(settings))

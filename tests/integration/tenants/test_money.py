@@ -56,7 +56,7 @@ def test_a_reply_that_is_paid_for_but_not_yet_stored_still_counts(stage):
     writer, biller = priced("writer", chore(cost_usd=0.01), holds_usd=0.6), Biller(usd=0.6)
 
     async def stall(side, command=None):
-        if (side, command.name, command.args.get("most")) == ("after", "reserve", 10_000):
+        if (side, command.name, command.args.get("most")) == ("after", "tenants/reserve", 10_000):
             await asyncio.sleep(10)
 
     stage.cluster.faults.hazard = stall
@@ -68,7 +68,7 @@ def test_a_reply_that_is_paid_for_but_not_yet_stored_still_counts(stage):
 
 def test_a_dead_workers_hold_counts_as_spent(stage):
     async def die(side, command=None):
-        if (side, command.name, here().name) == ("after", "gate_report", "worker-1"):
+        if (side, command.name, here().name) == ("after", "breakers/report", "worker-1"):
             await here().crash()
 
     writer, biller = priced(holds_usd=0.6), Biller(usd=0.01)
@@ -111,7 +111,7 @@ def test_a_request_for_money_that_is_delayed_past_midnight_is_judged_by_the_new_
     clerk, delays_s = agent("clerk", working(0), chore(cost_usd=0.6)), [8]
 
     async def delay(side, command=None):
-        if (side, command.name) == ("before", "reserve") and delays_s:
+        if (side, command.name) == ("before", "tenants/reserve") and delays_s:
             await asyncio.sleep(delays_s.pop())
 
     with open_stage(month_left_s=2) as stage:

@@ -55,14 +55,14 @@ def test_waiters_that_were_cancelled_keep_nobody_waiting_for_long(stage):
     assert stage.now_s < 125
 
 
-def test_a_round_that_begins_again_before_its_call_is_counted_once(stage, monkeypatch):
-    biller, pace = Biller(usd=0.01), Breakers.rate_limit
+def test_a_call_is_counted_once_if_its_script_is_sent_twice(stage, monkeypatch):
+    biller, count = Biller(usd=0.01), Breakers.rate_limit
 
-    async def interrupted(breakers, *call, **how):
-        await stage.cluster.client.run(run.id).send("One more thing.", idempotency_key="once")
-        return await pace(breakers, *call, **how)
+    async def sent_twice(breakers, *call, **how):
+        await count(breakers, *call, **how)
+        return await count(breakers, *call, **how)
 
-    monkeypatch.setattr(Breakers, "rate_limit", interrupted)
+    monkeypatch.setattr(Breakers, "rate_limit", sent_twice)
     _, (run,) = serve_and_submit(stage, 1, biller, requests_per_minute=1)
     assert stage.wait(run).ok
     assert stage.now_s < 60

@@ -85,7 +85,7 @@ def test_each_child_starts_once_when_the_parents_worker_dies_among_them(stage, a
     child = agent("child", working(0), work)
 
     async def die_there(side, command=None):
-        if side == "after" and command.name == "submit" and here().role == "worker":
+        if side == "after" and command.name == "runs/submit" and here().role == "worker":
             submits.append(command)
             if len(submits) == after_submits:
                 await here().crash()

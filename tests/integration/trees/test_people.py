@@ -120,8 +120,9 @@ def test_a_cancel_that_lands_just_before_a_child_starts_stops_it_from_starting(s
     child = agent("child", [])
 
     async def cancel_there(side, command=None):
-        if side == "before" and command.name == "submit" and "ancestors" in command.args:
-            stage.client.run(command.args["ancestors"]).cancel()
+        is_submit = side == "before" and command.name == "runs/submit"
+        if is_submit and (parent := command.args["run"]["fields"]["ancestors"]):
+            stage.client.run(parent).cancel()
 
     stage.cluster.faults.hazard = cancel_there
     packet = stage.run(agent("root", [[*tasks(child, 2), *working(0)]], child, work := chore()))

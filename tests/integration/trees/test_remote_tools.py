@@ -143,9 +143,9 @@ def test_a_worker_there_enters_only_the_lifespans_of_agents_with_a_tool_there(st
 
         return lifespan
 
-    async def start_up(roster):
-        for served in roster.values():
-            async with served.alive(stage.cluster.sound_store, roster.scrubber):
+    async def start_up(registry):
+        for loaded in registry.values():
+            async with loaded.running(stage.cluster.sound_store, registry.scrubber):
                 pass
 
     agents = [agent(q, [], chore(queue=q), lifespan=lifespan_of(q)) for q in ("lab", "office")]

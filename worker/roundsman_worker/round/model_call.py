@@ -56,7 +56,7 @@ class ModelCall:
         self.model = model
         self._round, self._breakers = round, round.store.breakers
         self._credential = credential_id(model, round.sealer.pepper)
-        # A round that begins again, with its call not yet stored, counts once in a rate limit.
+        # It names the call in a rate limit, so that a script that is sent twice counts once.
         self._id = f"{round.run.id}/{round.lease.header.version}"
 
     async def check_breaker(self) -> BreakerState:
