@@ -25,9 +25,9 @@ from roundsman.store.store import Store
 from roundsman_dispatcher.scheduler.tick import DispatcherContext, tick
 from roundsman_worker.agents import AgentRegistry
 from roundsman_worker.models.providers import Providers
-from roundsman_worker.round import run_round
 from roundsman_worker.round.context import WorkerContext
 from roundsman_worker.round.heartbeat import Leases
+from roundsman_worker.round.loop import run_round
 
 SLOTS = 64
 FOR_EVER_MS = 10**13

@@ -12,9 +12,9 @@ from roundsman.store.redis.database import Database
 from roundsman.store.store import Store
 from roundsman_dispatcher.scheduler.loop import OUTAGE_PAUSE_S, REPORTER_TERM_MS, STALL_MS
 from roundsman_dispatcher.scheduler.tick import DispatcherContext, tick
-from roundsman_worker.round import run_round
 from roundsman_worker.round.context import WorkerContext, retry_store
 from roundsman_worker.round.heartbeat import Leases
+from roundsman_worker.round.loop import run_round
 from tests.simulation.broker import Broker
 from tests.simulation.faults import LEASE_S
 from tests.simulation.network import Network

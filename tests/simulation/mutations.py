@@ -2,14 +2,13 @@
 
 import hashlib
 from contextlib import ExitStack, nullcontext
-from importlib import import_module
 from unittest.mock import patch
 
 from roundsman.core.rules import handoffs, holds
 from roundsman.runtime.scrubbing import Scrubber
 from roundsman.store.redis import database
 from roundsman.store.redis.scripts import Script
-from roundsman_worker.round import verdicts
+from roundsman_worker.round import execute, reserve, verdicts
 from roundsman_worker.round.context import Round
 from tests.simulation.network import Network
 
@@ -23,11 +22,6 @@ def _edit_lua(name, old, new):
     return patch.object(
         database, "load_script", lambda n, **how: edited if n == name else load(n, **how)
     )
-
-
-def _step(name):
-    """The module of a step. The package has the step's function under the same name."""
-    return import_module(f"roundsman_worker.round.{name}")
 
 
 def _together(*patches):
@@ -60,7 +54,7 @@ def _stored_intent():
 
     return _together(
         patch.object(Round, "commit", commit_unless_about_to_call),
-        patch.object(_step("reserve"), "_is_safe_to_begin", yes),
+        patch.object(reserve, "_is_safe_to_begin", yes),
     )
 
 
@@ -143,8 +137,8 @@ def _pinned_defaults():
         call.arguments = call.tool.signature.read(written)
         await attempt(round, call)
 
-    attempt = _step("execute")._attempt
-    return patch.object(_step("execute"), "_attempt", with_own_defaults)
+    attempt = execute._attempt
+    return patch.object(execute, "_attempt", with_own_defaults)
 
 
 SAFEGUARDS = {

@@ -22,7 +22,7 @@ from roundsman_worker.celery.pool import AsyncioPool
 from roundsman_worker.process.lifetime import Lifetime, restart_in_place
 from roundsman_worker.process.open_files import reserve_open_files
 from roundsman_worker.process.service import Service, serve_health
-from roundsman_worker.round import run_round
+from roundsman_worker.round.loop import run_round
 from roundsman_worker.tools.threads import default_threads
 
 AMQP_HEARTBEAT_S = 10
