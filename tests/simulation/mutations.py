@@ -8,7 +8,7 @@ from roundsman.core.rules import handoffs, holds
 from roundsman.runtime.scrubbing import Scrubber
 from roundsman.store.redis import database
 from roundsman.store.redis.scripts import Script
-from roundsman_worker.round import execute, reserve, verdicts
+from roundsman_worker.round import decide, execute, persist, reserve, resume, verdicts
 from roundsman_worker.round.context import Round
 from tests.simulation.network import Network
 
@@ -107,10 +107,7 @@ def _durability():
 def _write_order():
     """A run goes on while an attempt of its last write is still running."""
     return _together(
-        *(
-            patch.object(_step(name), "await_earlier_writes", _no_objection)
-            for name in ("reserve", "persist")
-        )
+        *(patch.object(step, "await_earlier_writes", _no_objection) for step in (reserve, persist))
     )
 
 
@@ -122,10 +119,7 @@ def _settling():
 def _routing():
     """Any worker plays any round, whichever tools it has."""
     return _together(
-        *(
-            patch.object(_step(name), "leave_to_better_release", _no_objection)
-            for name in ("resume", "decide")
-        )
+        *(patch.object(step, "leave_to_better_release", _no_objection) for step in (resume, decide))
     )
 
 
