@@ -62,3 +62,11 @@ def test_a_link_to_source_names_its_file_and_what_is_in_it():
 def test_the_readme_lists_every_page():
     listed = {target for target, _ in links(ROOT / "README.md")}
     assert set((ROOT / "docs").rglob("*.md")) - listed == set()
+
+
+def test_the_round_is_quoted_as_it_is_written():
+    (quoted,) = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.S
+    )
+    source = (ROOT / "worker/roundsman_worker/round/loop.py").read_text()
+    assert " ".join(quoted.split()) in " ".join(source.split())
