@@ -1,4 +1,4 @@
-"""What may stand in an agent's `tools` for several tools. Each is only a declaration."""
+"""Toolsets: declarations that each add several tools to an agent. The worker implements them."""
 
 from roundsman.toolsets.mcp import MCP
 from roundsman.toolsets.memory import Memory

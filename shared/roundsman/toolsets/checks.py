@@ -1,4 +1,4 @@
-"""What the declarations of toolsets check alike."""
+"""Validation that the toolsets' declarations share."""
 
 from pathlib import Path
 from typing import Annotated, Any

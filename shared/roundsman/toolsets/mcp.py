@@ -1,4 +1,4 @@
-"""The tools of an MCP server."""
+"""The declaration of an MCP server."""
 
 import shlex
 from collections.abc import Callable, Sequence
@@ -36,7 +36,7 @@ _HeaderValue = Annotated[str, Field(pattern=r"^[!-~]([ -~]*[!-~])?$")]
 
 
 class ToolRules(TypedDict, total=False):
-    """For one of a server's tools. Each means what it does in `@tool`."""
+    """The rules for one of a server's tools. Each means what it does in `@tool`."""
 
     effect: Effect
     approval: StrictBool | Callable[..., Any]

@@ -1,4 +1,4 @@
-"""Notes that outlive a run."""
+"""The declaration of a memory: notes that outlive a run."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""A place for a model to run commands."""
+"""The declaration of a sandbox, and the base class of sandbox drivers."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -46,17 +46,17 @@ Seconds = Annotated[float, Field(ge=0, le=1e9)]
 
 @dataclass(frozen=True, kw_only=True, config=CHECKED)
 class Resources:
-    """What each command may use."""
+    """The limits on each command, and what it may access."""
 
     timeout_s: Annotated[float, Field(gt=0, le=86_400)] = 120
     memory_mb: Annotated[int, Field(ge=32, le=10**9)] = 2048
     processes: Annotated[int, Field(ge=16, le=10**6)] = 256
-    """Threads count too."""
+    """The most processes and threads."""
     file_mb: Annotated[int, Field(ge=1, le=10**9)] = 1024
     output_bytes: Annotated[int, Field(ge=200, le=5_000_000)] = 30_000
     """How much of a command's output, or of a file, the model is shown at once."""
     network: StrictBool = False
-    """True gives it all of the host's network, loopback included."""
+    """Whether it has the host's whole network, loopback included."""
     read_only: tuple[Annotated[Path, AfterValidator(_absolute)], ...] = ()
     """More of the host's files to show, such as a toolchain."""
     env: dict[Variable, Annotated[str, Field(pattern=r"^[^\x00]*$")]] = Field(default_factory=dict)
@@ -69,15 +69,15 @@ class Repository:
 
     url: _Remote
     branch: Branch | None = Field(None, kw_only=True)
-    """By default, the remote's own."""
+    """The branch to clone. By default, the remote's default branch."""
     token_env: Variable | None = Field(None, kw_only=True)
     vault: StrictBool = Field(False, kw_only=True)
-    """Take the token from the vault: the one that the run's tenant has for this URL."""
+    """Whether to use the token that the run's tenant has in the vault for this URL."""
     username: str = Field("x-access-token", kw_only=True, pattern=r"^[^:]+$")
     approval: StrictBool | Callable[..., object] = Field(True, kw_only=True)
-    """Whether a push needs it: a bool, or a function of `branch` and `commit`."""
+    """Whether a push needs approval: a bool, or a function of `branch` and `commit`."""
     timeout_s: Annotated[float, Field(gt=0, le=86_400)] = Field(300, kw_only=True)
-    """For a clone, a pull or a push."""
+    """The timeout for a clone, a pull or a push."""
 
     def __post_init__(self) -> None:
         if self.token_env and self.vault:
@@ -87,11 +87,11 @@ class Repository:
 
 
 class SandboxUnavailable(RoundsmanError):
-    """From a driver: it cannot work here, and has run nothing."""
+    """Raised by a driver that cannot work here, and has run nothing."""
 
 
 class SandboxLost(RoundsmanError):
-    """From a driver: the sandbox is gone, with its files."""
+    """Raised by a driver when the sandbox is gone, with its files."""
 
 
 class LimitReached(RoundsmanError):
@@ -99,11 +99,14 @@ class LimitReached(RoundsmanError):
 
 
 class Driver(ABC):
-    """One sandbox. Each call may come to a new instance, in any worker of one host."""
+    """The base class of what runs commands in one sandbox.
+
+    Each call may come to a new instance, in any worker of one host.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        """Its own, for whatever it must remember. It is deleted after `destroy`."""
+        """A folder for the driver's own state. It is deleted after `destroy`."""
 
     @abstractmethod
     async def provision(self, resources: Resources) -> None:
@@ -124,11 +127,11 @@ class Driver(ABC):
         """
 
     async def check(self, resources: Resources) -> None:
-        """As a worker starts, on a scratch folder: raise `SandboxUnavailable` if it cannot work."""
+        """Raise `SandboxUnavailable` if it cannot work. A worker calls it at start-up."""
         return
 
     async def destroy(self) -> None:
-        """Free what lies outside `folder`. It may come twice, or after half a `provision`."""
+        """Free what lies outside `folder`. It may be called twice, or after half a `provision`."""
         return
 
 
@@ -140,13 +143,13 @@ class Sandbox:
     resources: Resources = Field(default_factory=Resources, kw_only=True)
     repository: Repository | None = Field(None, kw_only=True)
     driver: type[Driver] | None = Field(None, kw_only=True)
-    """By default, bubblewrap."""
+    """The driver that runs commands. By default, bubblewrap."""
     keep_s: Seconds = Field(900, kw_only=True)
-    """How long after its run is over it is kept, for a message that may reopen the run."""
+    """How long the sandbox is kept after its run ends, in case a message reopens the run."""
     host_grace_s: Seconds = Field(30, kw_only=True)
     """How long a run waits for a host that has no live worker, before the sandbox is lost."""
     lender: str | None = Field(None, kw_only=True)
 
     def lent_by(self, agent: str) -> "Sandbox":
-        """For a sub-agent's `tools`: it works in the sandbox of that agent's run, above its own."""
+        """A copy for a sub-agent's `tools`, which shares the sandbox of `agent`'s run above it."""
         return replace(self, lender=agent)

@@ -15,7 +15,7 @@ def files(seen):
     return [(said.text, said.data) for said in seen.history if said.kind == "file"]
 
 
-def claiming(width, height):
+def png_header(width, height):
     """A PNG whose header gives this size."""
     png, header = image(), b"IHDR" + struct.pack(">II", width, height) + image()[24:29]
     return png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:]
@@ -80,8 +80,8 @@ def test_money_is_held_by_pages_and_pixels_and_not_by_bytes(fleet_of, provider):
         (image(), "invalid_attachment"),
         ([image()] * 21, "invalid_attachment"),
         ([image() + bytes(5_000_000)], "too_large"),
-        ([claiming(9000, 9000)], "too_large"),
-        ([claiming(90_000, 90_000)], "too_large"),
+        ([png_header(9000, 9000)], "too_large"),
+        ([png_header(90_000, 90_000)], "too_large"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -93,7 +93,7 @@ def test_4_a_summary_that_cannot_be_afforded_is_not_asked_for(fleet_of, provider
     provider.play(Reader(20, 100))
     fleet = fleet_of(provider.model(), page)
     fleet.run("Read.")
-    turns = next(place for place, seen in enumerate(provider.requests) if is_summary(seen))
+    turns = next(index for index, seen in enumerate(provider.requests) if is_summary(seen))
     tokens = sum(seen.tokens for seen in provider.requests[:turns])
     provider.requests.clear()
     provider.play(Reader(20, 100))

@@ -76,8 +76,8 @@ def run(fleet_of, monkeypatch):
 def test_the_log_is_read_from_any_cursor(run):
     whole = run.log()
     assert (whole[0].kind, whole[-1].kind) == ("submitted", "ended")
-    for place, entry in enumerate(whole, 1):
-        assert run.log(after=entry.cursor, limit=4) == whole[place : place + 4]
+    for index, entry in enumerate(whole, 1):
+        assert run.log(after=entry.cursor, limit=4) == whole[index : index + 4]
 
 
 @pytest.mark.parametrize("count", [0, 1, 7, 10_000])
@@ -87,7 +87,7 @@ def test_the_last_entries(run, count):
 
 def test_the_entries_before_an_action(run):
     whole = run.log()
-    proposed = [place for place, entry in enumerate(whole) if entry.kind == "replied"][1]
+    proposed = [index for index, entry in enumerate(whole) if entry.kind == "replied"][1]
     assert run.log(last=5, before="2-2") == whole[proposed - 5 : proposed]
     assert run.log(before="2-1") == whole[:proposed]
 

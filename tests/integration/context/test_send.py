@@ -131,15 +131,15 @@ def test_at_every_point_of_a_run_and_with_any_cancel(fleet_of, monkeypatch, move
     """The moves are made just before the fleet's first script, then its second, and so on."""
     fleet, run_script = fleet_of(echo(LOOK), page), Database.run
     race = SimpleNamespace(scripts_left=-1)
-    texts = [f"m{place}" for place, move in enumerate(moves.split()) if move == "send"]
+    texts = [f"m{index}" for index, move in enumerate(moves.split()) if move == "send"]
 
     async def interrupted(*args, **kwargs):
         if threading.current_thread() is not threading.main_thread():  # so not the client's own
             race.scripts_left -= 1
         if race.scripts_left == 0:
             race.scripts_left = -1
-            for place, move in enumerate(moves.split()):
-                run.send(f"m{place}") if move == "send" else run.cancel()
+            for index, move in enumerate(moves.split()):
+                run.send(f"m{index}") if move == "send" else run.cancel()
         return await run_script(*args, **kwargs)
 
     monkeypatch.setattr(Database, "run", interrupted)

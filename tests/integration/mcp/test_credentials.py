@@ -167,10 +167,10 @@ def test_a_server_that_echoes_credentials_leaks_them_nowhere(
         "client": str([run.packet(), run.trace(), *run.events()]),
         "model": str([seen.body for seen in provider.requests]),
     }
-    for place, seen in places.items():
-        assert "[redacted]" in seen, f"the {place} was not put to the test"
+    for where, seen in places.items():
+        assert "[redacted]" in seen, f"the {where} was not put to the test"
         for telltale in ("-secret", encoded.lower()):
-            assert telltale not in seen.lower(), f"{telltale} is in the {place}"
+            assert telltale not in seen.lower(), f"{telltale} is in the {where}"
 
 
 def test_an_argument_that_the_server_marks_as_secret_is_masked(play, site):

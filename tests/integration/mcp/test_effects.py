@@ -107,12 +107,12 @@ def test_a_connection_that_is_not_ready_in_time_leaves_no_doubt(fleet_of, site):
     assert (packet.reason, packet.actions[0].status) == ("tool_exhausted", "failed")
 
 
-@pytest.mark.parametrize("trouble", ["exit", "hang"])
+@pytest.mark.parametrize("failure", ["exit", "hang"])
 @pytest.mark.parametrize(("effect", "status"), [("read", "succeeded"), ("unsafe", "unknown")])
-def test_a_command_that_dies_or_hangs(play, plain, monkeypatch, trouble, effect, status):
+def test_a_command_that_dies_or_hangs(play, plain, monkeypatch, failure, effect, status):
     monkeypatch.setattr("roundsman_worker.tools.mcp.transports.GRACE_S", 0.1)
-    declared = plain(effect=effect, timeout_s=1 if trouble == "hang" else 60, retries=5)
-    (action,) = play([Call("plain_do", first=trouble)], declared).actions
+    declared = plain(effect=effect, timeout_s=1 if failure == "hang" else 60, retries=5)
+    (action,) = play([Call("plain_do", first=failure)], declared).actions
     assert action.status == status
     assert len(set(plain.calls())) == len(plain.calls()) == (2 if effect == "read" else 1)
 
@@ -179,5 +179,5 @@ def test_results(play, site, answer, result):
     assert play([Call("s_do")], MCP("s", url=site.url)).actions[0].result == result
 
 
-def test_text_that_cannot_be_encoded_is_mended(play, plain):
+def test_text_that_cannot_be_encoded_is_replaced(play, plain):
     assert play([Call("plain_do", first="half an emoji")], plain()).actions[0].result == "\ufffd"

@@ -76,7 +76,7 @@ def test_how_the_client_shows_itself(fleet, site, client, fields, login):
 
 
 class Workers:
-    """Keyrings with a connection each, and a token endpoint that answers when it is let."""
+    """`Credentials` with a connection each, and a token endpoint that answers when it is let."""
 
     def __init__(self, server, site):
         self.settings = Settings(redis_url=server.url, prefix=os.urandom(4).hex())

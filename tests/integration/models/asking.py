@@ -18,7 +18,7 @@ def answered(turn):
     return [turn, *(ToolResult(call_id=call.id, text="shipped") for call in turn.calls)]
 
 
-class Asker:
+class ModelCaller:
     def __init__(self, runner, providers):
         self.run = runner.run
         self.providers = providers

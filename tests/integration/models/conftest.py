@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from roundsman_worker.models.providers import Providers
-from tests.integration.models.asking import Asker
+from tests.integration.models.asking import ModelCaller
 from tests.support.provider import PROTOCOLS, Provider
 
 
@@ -28,6 +28,6 @@ def provider():
 @pytest.fixture
 def ask():
     with asyncio.Runner() as runner:
-        asker = Asker(runner, Providers())
-        yield asker
-        runner.run(asker.providers.close())
+        caller = ModelCaller(runner, Providers())
+        yield caller
+        runner.run(caller.providers.close())

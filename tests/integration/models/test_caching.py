@@ -32,8 +32,8 @@ def test_anthropic_has_marks_on_the_instructions_and_the_ends_of_two_requests(as
         history += answered(ask(provider.model("anthropic"), *history, key="k1").turn)
     body = provider.requests[-1].body
     marked = [
-        (place, index)
-        for place, message in enumerate(body["messages"])
+        (position, index)
+        for position, message in enumerate(body["messages"])
         for index, block in enumerate(message["content"])
         if block.get("cache_control") == MARK
     ]

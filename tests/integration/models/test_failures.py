@@ -13,19 +13,19 @@ from tests.support.provider import Answer, Failure, Raw
 
 
 def test_each_http_error_is_classified_free_and_not_retried(ask, provider, protocol):
-    troubles = get_args(ModelErrorKind)
-    provider.play([Failure(trouble, headers={"Retry-After": "7"}) for trouble in troubles])
-    errors = [ask.failing(provider.model(protocol)) for _ in troubles]
+    kinds = get_args(ModelErrorKind)
+    provider.play([Failure(kind, headers={"Retry-After": "7"}) for kind in kinds])
+    errors = [ask.failing(provider.model(protocol)) for _ in kinds]
     assert [(e.kind, e.billed, e.retry_after_s) for e in errors] == [
-        (trouble, False, 7) for trouble in troubles
+        (kind, False, 7) for kind in kinds
     ]
 
 
 def test_an_error_after_200_is_classified_and_billed(ask, provider, protocol):
-    for trouble in ("rate_limit", "unavailable", "overflow", "billing"):
-        provider.play([Answer("Half an ans", breaks=Failure(trouble))])
+    for kind in ("rate_limit", "unavailable", "overflow", "billing"):
+        provider.play([Answer("Half an ans", breaks=Failure(kind))])
         error = ask.failing(provider.model(protocol))
-        assert (error.kind, error.billed, error.usage) == (trouble, True, None)
+        assert (error.kind, error.billed, error.usage) == (kind, True, None)
 
 
 @pytest.mark.parametrize(
@@ -45,9 +45,9 @@ def test_a_broken_stream_is_billed(ask, provider, protocol, step):
 
 
 def test_a_failed_connect_is_free(ask, protocol):
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{unused.getsockname()[1]}"
         error = ask.failing(Model(f"{protocol}:any", base_url=url))
     assert (error.kind, error.billed) == ("unavailable", False)
 
@@ -99,7 +99,7 @@ def test_a_message_is_one_short_line_without_secrets(ask, provider, protocol, mo
 
 
 @pytest.mark.parametrize(
-    ("status", "error", "trouble"),
+    ("status", "error", "kind"),
     [
         (429, {"code": "project_spend_limit_exceeded"}, "billing"),
         (
@@ -123,14 +123,14 @@ def test_a_message_is_one_short_line_without_secrets(ask, provider, protocol, mo
         (None, {"type": "invalid_request_error"}, "refused"),
     ],
 )
-def test_other_servers_wording(status, error, trouble):
+def test_other_servers_wording(status, error, kind):
     for body in (error, {"error": error}, [{"error": error}]):
-        assert ProviderError(body, status).kind == trouble
+        assert ProviderError(body, status).kind == kind
 
 
-@pytest.mark.parametrize(("status", "trouble"), [(429, "refused"), (500, "refused"), (401, "auth")])
-def test_a_provider_may_forbid_a_retry(status, trouble):
-    assert ProviderError(None, status, {"x-should-retry": "false"}).kind == trouble
+@pytest.mark.parametrize(("status", "kind"), [(429, "refused"), (500, "refused"), (401, "auth")])
+def test_a_provider_may_forbid_a_retry(status, kind):
+    assert ProviderError(None, status, {"x-should-retry": "false"}).kind == kind
 
 
 @pytest.mark.parametrize(

@@ -139,14 +139,14 @@ def test_a_refusal_in_a_completed_response_is_refused(ask, provider):
 
 
 @pytest.mark.parametrize(
-    ("status", "code", "trouble"),
+    ("status", "code", "kind"),
     [
         ("failed", "server_error", "unavailable"),
         ("failed", "invalid_prompt", "refused"),
         ("cancelled", None, "unavailable"),
     ],
 )
-def test_a_failed_response_keeps_its_usage(ask, provider, status, code, trouble):
+def test_a_failed_response_keeps_its_usage(ask, provider, status, code, kind):
     provider.play([ending(status=status, error=code and {"code": code, "message": "No."})])
     error = ask.failing(provider.model())
-    assert (error.kind, error.billed, error.usage.output_tokens) == (trouble, True, 20)
+    assert (error.kind, error.billed, error.usage.output_tokens) == (kind, True, 20)

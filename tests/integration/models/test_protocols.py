@@ -106,7 +106,7 @@ def test_usage_counts_cached_tokens_as_input(ask, provider, protocol):
     assert ask(provider.model(protocol)).usage is None
 
 
-def test_surrogates_are_joined_or_mended(ask, provider, protocol):
+def test_surrogates_are_joined_or_replaced(ask, provider, protocol):
     text = "abc\ud83d\ude00 \ud800!"  # The pair straddles two chunks.
     provider.play([Answer(text, calls=[Call("f\ud800", {"a": "\udc00"}, "\ud800")]), Answer("Ok")])
     model = provider.model(protocol)

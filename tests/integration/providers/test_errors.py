@@ -37,13 +37,13 @@ def submit(fleet, count):
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-@pytest.mark.parametrize("trouble", ["auth", "billing", "no_such_model", "refused"])
-def test_trouble_that_no_retry_mends_is_fatal_at_once(provider, protocol, trouble):
-    provider.play([Failure(trouble), Answer("Mended")])
+@pytest.mark.parametrize("kind", ["auth", "billing", "no_such_model", "refused"])
+def test_an_error_that_no_retry_fixes_is_fatal_at_once(provider, protocol, kind):
+    provider.play([Failure(kind), Answer("Mended")])
     fleet = fleet_on(provider.model(protocol))
     packet = fleet.run("Pay")
     assert (packet.reason, packet.spend.usd, len(provider.requests)) == ("fatal_error", 0, 1)
-    assert Failure(trouble).on(protocol)[1]["error"]["message"] in packet.detail
+    assert Failure(kind).on(protocol)[1]["error"]["message"] in packet.detail
     assert fleet.resolve(packet, "resume").output == "Mended"
 
 
@@ -78,13 +78,11 @@ def test_a_packet_names_the_model_that_gave_the_last_turn(provider, spare):
 
 
 @pytest.mark.parametrize(
-    ("trouble", "reason"), [("unavailable", "circuit_breaker"), ("billing", "fatal_error")]
+    ("kind", "reason"), [("unavailable", "circuit_breaker"), ("billing", "fatal_error")]
 )
-def test_runs_that_lose_every_model_are_one_group_whichever_answered(
-    provider, spare, trouble, reason
-):
-    provider.play(lambda seen: Failure(trouble))
-    spare.play([Answer(calls=[Call("pay", {"usd": 5})]), *[Failure(trouble)] * 20])
+def test_runs_that_lose_every_model_are_one_group_whichever_answered(provider, spare, kind, reason):
+    provider.play(lambda seen: Failure(kind))
+    spare.play([Answer(calls=[Call("pay", {"usd": 5})]), *[Failure(kind)] * 20])
     fleet = fleet_on(provider.model(name="first"), spare.model(name="second"), max_outage_s=0)
     packets = [fleet.run("Pay") for _ in range(2)]
     assert [(packet.reason, packet.rounds) for packet in packets] == [(reason, 1), (reason, 0)]

@@ -53,9 +53,9 @@ def watched(own_server, provider, caplog, monkeypatch):
         "deltas": "".join(e.data.get("text", "") for run in runs for e in run.events()),
         "model": str([seen.body for seen in provider.requests]),
     }
-    for place, text in places.items():
+    for where, text in places.items():
         for telltale in (KEY[8:], "orse+battery", "orse%2Bbattery", "48151623"):
-            assert telltale not in text, f"{telltale} is in the {place}"
+            assert telltale not in text, f"{telltale} is in the {where}"
 
 
 @pytest.mark.parametrize("error", [ToolError, TransientError, RuntimeError])

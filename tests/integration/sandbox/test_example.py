@@ -25,7 +25,7 @@ def practice(tmp_path, monkeypatch, capsys):
         yield origin
 
 
-def test_it_mends_the_test_and_pushes_after_approval(practice):
+def test_it_fixes_the_test_and_pushes_after_approval(practice):
     with TestFleet(runpy.run_path(EXAMPLE)["coder"]) as fleet:
         review = fleet.run("Mend the failing test.")
         failing, _, _, passing, *_, push = review.actions

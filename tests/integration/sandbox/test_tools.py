@@ -9,10 +9,10 @@ from tests.integration.sandbox.helpers import printed, script_of
 
 def test_each_sandbox_has_its_own_tools_and_shell_takes_one_argument():
     tools = [Sandbox(), Sandbox("docs", repository=Repository("https://example.com/docs.git"))]
-    served = {t.name: t for t in LoadedAgent(Agent("a", model=Scripted([]), tools=tools)).tools}
+    loaded = {t.name: t for t in LoadedAgent(Agent("a", model=Scripted([]), tools=tools)).tools}
     plain = ["shell", "read_file", "write_file", "edit_file"]
-    assert list(served) == [*plain, *(f"docs_{n}" for n in [*plain, "git_pull", "git_push"])]
-    assert served["shell"].definition.parameters["required"] == ["command"]
+    assert list(loaded) == [*plain, *(f"docs_{n}" for n in [*plain, "git_pull", "git_push"])]
+    assert loaded["shell"].definition.parameters["required"] == ["command"]
 
 
 def test_the_same_command_can_be_run_again_and_again_around_edits(play):

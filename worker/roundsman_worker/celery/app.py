@@ -44,8 +44,8 @@ def run_worker(
 ) -> int:
     """Serve the agents until SIGTERM or SIGINT, then drain. Return the exit code.
 
-    The process then has a few seconds left to exit in. A worker that has become unfit drains too,
-    and calls `restart`, which by default runs the process's command again.
+    The process then has a few seconds left to exit in. A worker that has become unhealthy drains
+    too, and calls `restart`, which by default runs the process's command again.
     """
     registry = AgentRegistry(agents, settings, queues)
     configure_logs(registry.scrubber, settings.log_level)
@@ -66,7 +66,7 @@ def run_worker(
         lifetime.stop_requested = True
         service.begin_drain()
 
-    gc.set_threshold(GC_ALLOCATIONS)  # each round in flight holds many objects that are no garbage
+    gc.set_threshold(GC_ALLOCATIONS)  # each round in flight holds many objects that are not garbage
     with service.running():
         if health_port is not None:
             listener = listen(health_host, health_port)

@@ -21,8 +21,10 @@ logger = get_logger(__name__)
 
 
 class _BatchChannel(redis.Channel):  # type: ignore[misc]
+    """A Redis channel that pops many messages with one command."""
+
     def _brpop_start(self, timeout: float | None = None) -> None:
-        if not self.connection.keeps_up():  # what it took now would be kept from other workers
+        if not self.connection.keeps_up():  # leave the messages to other workers
             return
         if queues := self._queue_cycle.consume(len(self.active_queues)):
             self._in_poll, self._brpop_sent_at = self.client.connection, monotonic()
@@ -73,7 +75,7 @@ def _use_batch_channel(connection: Any, keeps_up: Callable[[], bool]) -> None:
 
 
 class RoundConsumer(Consumer):  # type: ignore[misc]
-    """Celery's own pauses grow to 30 s, which every run would sit out after the broker is back."""
+    """A consumer that reconnects at a short, fixed interval. Celery's own grows to 30 s."""
 
     def connect(self) -> Any:
         connection = super().connect()

@@ -21,10 +21,10 @@ logger = get_logger(__name__)
 
 
 class AsyncioPool(BasePool):  # type: ignore[misc]
-    """Celery's prefetch limit bounds it, because a task is acknowledged only when it is over.
+    """The pool. Celery's prefetch limit bounds it, as a task is acknowledged only when it ends.
 
-    Only the consumer's thread may acknowledge. While there is plenty of room, it is not woken
-    for that, and does it when the next message comes.
+    Only the consumer's thread may acknowledge. While there is plenty of room, it is not woken for
+    that, and does it when the next message comes.
     """
 
     signal_safe = False
@@ -77,5 +77,5 @@ class AsyncioPool(BasePool):  # type: ignore[misc]
 
 
 def strategy(task: Any, app: Any, consumer: Any) -> Callable[..., None]:
-    """Hands a message straight to the pool. A round has no ETA, result, rate limit or revoke."""
+    """Pass each message straight to the pool. A round has no ETA, result, rate limit or revoke."""
     return lambda message, *_: consumer.pool.run(task, message, consumer.connection_errors)

@@ -1,1 +1,1 @@
-"""What the model sees, built afresh from the run in each round."""
+"""Builds each model request from the run's state, and compacts it to fit the context window."""

@@ -18,7 +18,7 @@ MAX_MISSING_SHOWN = 20
 
 
 class AnswerForm:
-    """Plain text, or JSON of the agent's `output` type."""
+    """The form of an agent's final answer: plain text, or JSON of its `output` type."""
 
     def __init__(self, output: Any) -> None:
         self._adapter: TypeAdapter[Any] | None = None
@@ -56,20 +56,14 @@ class AnswerForm:
 
 
 def reminder(run: Run) -> InstructionAdded | None:
-    """Needed when the model had the last word, and the run goes on all the same."""
-    if (
-        run.conversation.last_turn is None
-        or run.conversation.last_turn.actions
-        or run.conversation.timeline[-1] is not run.conversation.last_turn
-    ):
+    """An instruction to go on, if the model's last turn made no call and did not end the run."""
+    last_turn, progress = run.conversation.last_turn, run.progress
+    if last_turn is None or last_turn.actions or run.conversation.timeline[-1] is not last_turn:
         return None
     lines = ["The job is not finished."]
-    if run.progress.answer and run.progress.answer.fault:
-        lines.append(f"You stopped, but {run.progress.answer.fault}.")
-    if run.progress.missing:
-        lines += [
-            "Still missing:",
-            *(f"- {item}" for item in run.progress.missing[:MAX_MISSING_SHOWN]),
-        ]
+    if progress.answer and progress.answer.fault:
+        lines.append(f"You stopped, but {progress.answer.fault}.")
+    if progress.missing:
+        lines += ["Still missing:", *(f"- {item}" for item in progress.missing[:MAX_MISSING_SHOWN])]
     lines.append("Go on: call a tool, or give a whole final answer.")
     return InstructionAdded(text="\n".join(lines), by="code")

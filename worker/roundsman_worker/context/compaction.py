@@ -15,7 +15,7 @@ from roundsman_worker.context.recall import round_as_text
 from roundsman_worker.context.window import UNCOMPACTED, WindowRenderer
 
 REFILL_SHARE = 0.35
-"""A compaction breaks the provider's cache, so it leaves only this share of the room in use."""
+"""The share of the room in use after a compaction. It is low, as each one breaks the cache."""
 RESULT_SHARE = 0.25
 SUMMARY_SHARE = 0.2
 NOTE_SHARE = 0.125
@@ -36,7 +36,7 @@ SUMMARY_INSTRUCTIONS = (
 
 @dataclass(frozen=True)
 class Summarise:
-    """The layout to take once the rounds before its `kept_from` are summarised."""
+    """A plan that needs a summary first, of the rounds before its layout's `kept_from`."""
 
     layout: Compacted
     max_chars: int
@@ -46,19 +46,18 @@ class Summarise:
 class Compactor:
     renderer: WindowRenderer
     limit_chars: int
-    """For the messages, when the instructions and tools have had their share."""
+    """The room for messages, after the instructions and the tool definitions."""
     harness_tools: Sequence[str]
 
     def plan(self, may_summarise: bool) -> Compacted | Summarise:
-        """The first level that is enough; or else the smallest layout that there is."""
-        if not self._run.conversation.turns:
-            return self._current
-        capped = self._capped(self._current, 1, self._cap_chars)
+        """Choose the first level that makes enough room, or else the smallest possible layout."""
+        conversation = self._run.conversation
+        current = conversation.layout or UNCOMPACTED
+        if not conversation.turns:
+            return current
+        capped = self._capped(current, 1, self._cap_chars)
         # Capping only what was never sent edits no history, and so drops no bound thinking.
-        if (
-            self.renderer.render(capped, self._run.conversation.edited_through).chars
-            <= self.limit_chars
-        ):
+        if self.renderer.render(capped, conversation.edited_through).chars <= self.limit_chars:
             return capped
 
         layout = _updated(capped, 2, thinking_from=max(self._run.rounds, capped.thinking_from))
@@ -100,14 +99,11 @@ class Compactor:
         return layout
 
     def _from_round(self, layout: Compacted, level: int, first: int) -> Compacted:
-        """Cuts fall between rounds, so no call is parted from its result."""
-        note = _facts_note(
-            self._run, first, self.renderer.recall, int(self._room_chars * NOTE_SHARE)
-        )
+        """Drop the rounds before `first`. Whole rounds go, so no call loses its result."""
+        note = _cut_note(self._run, first, self.renderer.recall, int(self._room_chars * NOTE_SHARE))
         note += _harness_results(self._run, first, self.harness_tools, self._cap_chars)
-        caps = {
-            id: cap for id, cap in layout.caps.items() if self._run.ledger.by_id[id].round >= first
-        }
+        actions = self._run.ledger.by_id
+        caps = {id: cap for id, cap in layout.caps.items() if actions[id].round >= first}
         return _updated(layout, level, kept_from=first, note=note, caps=caps)
 
     def _capped(self, layout: Compacted, level: int, cap: int) -> Compacted:
@@ -122,7 +118,7 @@ class Compactor:
         return _updated(layout, level, caps=caps, page_chars=self._cap_chars)
 
     def _cut_points(self) -> list[int]:
-        """The rounds from which to keep things, the earliest first."""
+        """The candidates for the first round to keep, earliest first."""
         return [
             self._run.rounds - shown + 1 for shown in ROUNDS_TO_KEEP if shown < self._run.rounds
         ]
@@ -133,10 +129,6 @@ class Compactor:
     @property
     def _run(self) -> Run:
         return self.renderer.run
-
-    @property
-    def _current(self) -> Compacted:
-        return self._run.conversation.layout or UNCOMPACTED
 
     @property
     def _cap_chars(self) -> int:
@@ -151,8 +143,8 @@ def _updated(layout: Compacted, level: int, **changes: object) -> Compacted:
     return layout.model_copy(update={"level": level, **changes})
 
 
-def _facts_note(run: Run, first_kept: int, recall: str, max_chars: int) -> str:
-    """Effects come first, since a model that forgets them will try to repeat them."""
+def _cut_note(run: Run, first_kept: int, recall: str, max_chars: int) -> str:
+    """The note that replaces dropped rounds. Writes come first, so the model repeats none."""
     last = first_kept - 1
     cut = reversed(run.conversation.turns[max(0, last - ROUNDS_SEARCHED) : last])
     actions = [
@@ -188,7 +180,7 @@ def _harness_results(run: Run, first_kept: int, tools: Sequence[str], max_chars:
 
 
 def summary_request(run: Run, first_kept: int, max_chars: int) -> str:
-    """The job, the last summary and the rounds since, each cut evenly until they fit."""
+    """The text to summarise: the job, the last summary and the rounds since, cut to fit."""
     layout = run.conversation.layout
     opening = [f"The job: {run.job.prompt[: max_chars // 5]}"]
     if layout and layout.summary:
@@ -208,6 +200,5 @@ def _as_many_as_fit(items: list[str], max_chars: int) -> str:
         shown.append(one_line(item, MAX_ITEM_CHARS))
         if (max_chars := max_chars - len(shown[-1]) - 2) <= 0:
             break
-    return "; ".join(shown) + (
-        f"; and {len(items) - len(shown)} more" if len(shown) < len(items) else ""
-    )
+    left_out = len(items) - len(shown)
+    return "; ".join(shown) + (f"; and {left_out} more" if left_out else "")

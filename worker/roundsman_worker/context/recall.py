@@ -1,9 +1,7 @@
 """The tool that reads back from the log whatever compaction has cut."""
 
-from itertools import takewhile
-
 from roundsman.authoring.tools import ToolError
-from roundsman.core.log.transcript import Text, UserText
+from roundsman.core.log.transcript import Text
 from roundsman.core.state.conversation import TurnState
 from roundsman.core.state.run import Run
 from roundsman.core.values import as_text
@@ -27,33 +25,26 @@ async def recall(ctx: InternalToolContext, id: str | int, offset: int = 0) -> st
         text = round_as_text(run, int(id))
     else:
         raise ToolError(f'Give a result\'s id, such as "3-1", or a round up to {run.rounds - 1}.')
-    start = max(0, offset)
-    end = start + (
-        run.conversation.layout.page_chars if run.conversation.layout else UNCUT_PAGE_CHARS
-    )
+    start, layout = max(0, offset), run.conversation.layout
+    end = start + (layout.page_chars if layout else UNCUT_PAGE_CHARS)
     more = f"\n[Characters {start} to {end} of {len(text)}. Go on with offset={end}.]"
     return ctx.scrubber.text(text)[start:end] + (more if end < len(text) else "")
 
 
 def round_as_text(run: Run, round: int, max_chars_each: int | None = None) -> str:
-    """A turn, its results, and what was said after it. Round 0 is what came before any turn."""
-    lines, after = [], run.conversation.turns[round - 1].index + 1 if round else 1
+    """Write out a round: its turn, results and later messages. Round 0 precedes any turn."""
+    timeline, lines, after = run.conversation.timeline, [], 1
     if round:
-        turn_state = run.conversation.turns[round - 1]
-        # Not its thinking, which is for its origin alone.
-        lines += [
-            f"You said: {part.text}" for part in turn_state.turn.parts if isinstance(part, Text)
-        ]
-        for action in turn_state.actions:
+        state = run.conversation.turns[round - 1]
+        after = state.index + 1
+        # Thinking is left out, since only the model that wrote it may see it.
+        lines += [f"You said: {part.text}" for part in state.turn.parts if isinstance(part, Text)]
+        for action in state.actions:
+            result = action.tool_result.text if action.tool_result else "none yet"
             lines.append(f"You called {action.tool}({as_text(action.arguments)}).")
-            lines.append(
-                f"Result {action.id}: "
-                + (action.tool_result.text if action.tool_result else "none yet")
-            )
-    later = (
-        run.conversation.timeline[index] for index in range(after, len(run.conversation.timeline))
-    )
-    for message in takewhile(lambda item: not isinstance(item, TurnState), later):
-        assert isinstance(message, UserText)
+            lines.append(f"Result {action.id}: {result}")
+    for index in range(after, len(timeline)):
+        if isinstance(message := timeline[index], TurnState):
+            break
         lines.append(f"You were told: {message.text}")
     return "\n".join([f"Round {round}:", *(line[:max_chars_each] for line in lines)])

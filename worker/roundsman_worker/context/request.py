@@ -15,7 +15,7 @@ from roundsman_worker.context.window import UNCOMPACTED, RenderedTurns, Window, 
 from roundsman_worker.scope import RunScope
 
 FULL_SHARE = 0.9
-"""Of the input budget. The rest is for the estimate's error."""
+"""The share of the input budget to use. The rest allows for the estimate's error."""
 SHRINK_AFTER_OVERFLOW = 0.75
 MAX_OVERFLOWS = 5
 
@@ -30,7 +30,7 @@ class Prompt:
     size: log.RequestSize
     output_cap: int
     summary: Summarise | None = None
-    """Set if the reply is to be a summary, and no turn."""
+    """The compaction plan, if this asks for a summary instead of a turn."""
 
 
 class PromptBuilder:
@@ -89,7 +89,7 @@ class PromptBuilder:
         return log.Stop(reason="compaction_exhausted", detail=detail)
 
     def overflow(self, prompt: Prompt) -> log.Stop | None:
-        """A stop, if it cannot fit. One a little over is sent, as the estimate may be wrong."""
+        """A stop, if the prompt cannot fit. One a little over is sent, as sizes are estimates."""
         refused, chars = self._estimate.refused_chars, prompt.size.chars
         just_refused = self._scope.run.streaks.overflows and refused and chars >= refused
         if not (just_refused or chars > self._window_chars):

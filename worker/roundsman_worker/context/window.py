@@ -1,4 +1,4 @@
-"""What the model sees: the log, laid out as the latest compaction left it.
+"""Renders a run's conversation as messages, in the layout that the latest compaction left.
 
 Each message depends only on the layout, so between compactions a request grows only at its end.
 """
@@ -27,7 +27,7 @@ from roundsman_worker.models.adapters.history import without_thinking
 
 UNCOMPACTED = Compacted(level=0, page_chars=0)
 MESSAGE_CHARS = 12
-"""Roles and separators, as the tokens that they take."""
+"""What each message's role and separators add to its size."""
 NOT_WORTH_CLEARING_CHARS = 120
 
 
@@ -37,6 +37,8 @@ RenderedTurns = dict[tuple[int, bool, bool], tuple[Turn, int, int]]
 
 @dataclass
 class Window:
+    """The messages of one request, and their size."""
+
     messages: list[Message] = field(default_factory=list)
     chars: int = 0
     bytes: int = 0
@@ -64,26 +66,24 @@ class Window:
 class WindowRenderer:
     run: Run
     scrubber: Scrubber
-    """What people wrote came through a client, which may not know this worker's secrets."""
+    """Masks what people wrote, since their client may not know this worker's secrets."""
     recall: str
-    """The name of the tool that pointers refer to."""
+    """The name of the tool that reads back what was cut."""
     binds_thinking: bool
-    """The provider refuses thinking once anything before it has changed."""
+    """Whether the provider refuses thinking once anything before it has changed."""
     rendered: RenderedTurns
 
     def render(self, layout: Compacted, edited_through: int) -> Window:
-        """`edited_through` is the last round whose request no longer begins this one."""
-        run, window = self.run, Window()
-        start = run.conversation.turns[layout.kept_from - 1].index if layout.kept_from else 1
-        self._add_user_text(window, run.conversation.timeline[0])
+        """Render a layout. Turns up to `edited_through` follow text that has since changed."""
+        conversation, window = self.run.conversation, Window()
+        start = conversation.turns[layout.kept_from - 1].index if layout.kept_from else 1
+        self._add_user_text(window, conversation.timeline[0])
         if layout.note:
             notes = f"\nYour notes on them:\n{layout.summary}" if layout.summary else ""
             self._add_user_text(window, UserText(text=layout.note + notes))
-        if 0 < run.conversation.last_message_index < start:
-            self._add_user_text(
-                window, run.conversation.timeline[run.conversation.last_message_index]
-            )
-        for item in run.conversation.timeline[start:]:
+        if 0 < conversation.last_message_index < start:
+            self._add_user_text(window, conversation.timeline[conversation.last_message_index])
+        for item in conversation.timeline[start:]:
             if isinstance(item, TurnState):
                 self._add_turn(window, item, layout, stale=item.round <= edited_through)
             else:
@@ -94,20 +94,17 @@ class WindowRenderer:
         assert isinstance(message, UserText)
         window.add_text(message, self.scrubber.text(message.text))
 
-    def _add_turn(
-        self, window: Window, turn_state: TurnState, layout: Compacted, stale: bool
-    ) -> None:
-        drop_thinking = turn_state.round < layout.thinking_from or (stale and self.binds_thinking)
-        if (key := (turn_state.round, stale, drop_thinking)) not in self.rendered:
-            turn = without_thinking(turn_state.turn) if drop_thinking else turn_state.turn
+    def _add_turn(self, window: Window, state: TurnState, layout: Compacted, stale: bool) -> None:
+        drop_thinking = state.round < layout.thinking_from or (stale and self.binds_thinking)
+        if (key := (state.round, stale, drop_thinking)) not in self.rendered:
+            turn = without_thinking(state.turn) if drop_thinking else state.turn
             turn = turn.model_copy(update={"response_id": None}) if stale else turn
             self.rendered[key] = turn, *_size_of(turn)
         window.add(*self.rendered[key])
-        for action in turn_state.actions:
-            assert action.tool_result is not None
-            window.add_text(
-                action.tool_result, self._result(action, action.tool_result.text, layout)
-            )
+        for action in state.actions:
+            result = action.tool_result
+            assert result is not None
+            window.add_text(result, self._result(action, result.text, layout))
 
     def _result(self, action: ActionState, text: str, layout: Compacted) -> str:
         read_back = f'{self.recall}(id="{action.id}"'
@@ -120,7 +117,7 @@ class WindowRenderer:
 
 
 def _size_of(turn: Turn) -> tuple[int, int]:
-    """In characters, and in bytes."""
+    """A turn's size, in characters and in bytes."""
     written = "".join(map(_part_as_text, turn.parts))
     opaque = sum(len(as_text(part.native)) for part in turn.parts if isinstance(part, Thinking))
     # Encrypted thinking is about twice as long as the text that it stands for.

@@ -11,7 +11,7 @@ from roundsman.core.model import Model
 from roundsman.core.values import Json
 from roundsman.runtime.secret_detection import SHORTEST_SECRET, secrets_in_setting
 
-_VENDOR_URLS = {"OPENAI": "https://api.openai.com/v1", "ANTHROPIC": "https://api.anthropic.com"}
+_VENDOR_URLS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
 
 EXTRAS = ("extra_body", "extra_headers", "extra_query")
 
@@ -36,18 +36,21 @@ _RESERVED = {
 }
 
 UNSTORED_OPTIONS = ("extra_headers", "extra_query")
-"""They may hold credentials, so a run takes them from today's code instead of keeping them."""
+"""Options that may hold credentials. A run does not store them, but reads them from its agent."""
 
 
 def api_key(model: Model) -> str | None:
-    """Read the model's key from the environment. A maker's key goes elsewhere only by name."""
-    maker = vendor(model)
-    variable = model.api_key_env or f"{maker}_API_KEY"
+    """Read the model's key from the environment.
+
+    A vendor's key is sent to another host only if `api_key_env` names it.
+    """
+    prefix = vendor(model).upper()
+    variable = model.api_key_env or f"{prefix}_API_KEY"
     if not (model.api_key_env or is_vendor_host(model)):
         if model.base_url:
             return None
         raise SetupError(
-            f"{maker}_BASE_URL sends {model.spec} to a host that is not its maker's. "
+            f"{prefix}_BASE_URL sends {model.spec} to a host that is not its maker's. "
             f'Pass api_key_env="{variable}" to send that key there, or base_url= to send none.'
         )
     if not (key := os.environ.get(variable, "").strip()):
@@ -58,18 +61,19 @@ def api_key(model: Model) -> str | None:
 
 
 def base_url(model: Model) -> str:
-    maker = vendor(model)
-    return model.base_url or os.environ.get(f"{maker}_BASE_URL", "").strip() or _VENDOR_URLS[maker]
+    from_environment = os.environ.get(f"{vendor(model).upper()}_BASE_URL", "").strip()
+    return model.base_url or from_environment or _VENDOR_URLS[vendor(model)]
 
 
 def is_vendor_host(model: Model) -> bool:
-    """Whether requests go to the maker of the model's protocol, and over HTTPS."""
+    """Whether requests go to the vendor's own host, and over HTTPS."""
     url, own = urlsplit(base_url(model)), urlsplit(_VENDOR_URLS[vendor(model)])
     return url.scheme == "https" and f".{url.hostname}".endswith(f".{own.hostname}")
 
 
 def vendor(model: Model) -> str:
-    return "ANTHROPIC" if model.protocol == "anthropic" else "OPENAI"
+    """The company whose protocol the model speaks, which is also the name of its SDK."""
+    return "anthropic" if model.protocol == "anthropic" else "openai"
 
 
 def check_options(model: Model) -> None:
@@ -112,11 +116,11 @@ def secrets_of(model: Model) -> Iterator[str]:
 
 
 def credential_id(model: Model, pepper: str) -> str:
-    """Equal for models that show the same credentials. Only the fleet's key could confirm one."""
+    """A keyed hash of the model's credentials, so that each set has its own rate limits."""
     try:
         credentials = [api_key(model) or "", *sorted(secrets_of(model))]
     except SetupError:
-        return ""  # asking the model will say what is wrong
+        return ""  # the model call will report the error
     if not any(credentials):
         return ""
     return hmac.digest(pepper.encode(), json.dumps(credentials).encode(), "sha256").hex()

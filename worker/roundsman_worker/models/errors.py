@@ -1,4 +1,4 @@
-"""From a provider's complaint to the kind of trouble that it is."""
+"""Classifies providers' errors. All patterns that match a provider's wording are here."""
 
 import math
 import re
@@ -12,8 +12,8 @@ from roundsman.core.values import Json, as_text
 
 MAX_RETRY_AFTER_S = 600.0
 
-# Trouble, its codes, its wording. The first match wins: a spent quota also calls itself a rate
-# limit, and nearly everything calls itself an invalid request.
+# A kind, its error codes and its wording. The first match wins, since providers also call a spent
+# quota a rate limit, and nearly everything an invalid request.
 _PATTERNS: list[tuple[ModelErrorKind, str, str | None]] = [
     (
         "billing",
@@ -48,6 +48,14 @@ _BY_STATUS: dict[int, ModelErrorKind] = {
 }
 _REFUSED_IN_STREAM = r"invalid_\w+|\w+_policy(_violation)?|data_residency_mismatch"
 
+# Refusals that an adapter can repair, by changing the request.
+UNKNOWN_FIELD = r"(unknown|unrecogni[sz]ed|unexpected|extra) (\w+ )?(field|param|argument|input)"
+NEEDS_MAX_COMPLETION_TOKENS = r"(use|instead).{0,20}max_completion_tokens"
+THINKING_REJECTED = "bound to a different conversation"
+REASONING_REJECTED = "invalid_encrypted_content"
+PREVIOUS_RESPONSE = "previous.response"
+NOT_FOUND = "not.found|expired"
+
 
 class ProviderError(Exception):
     """An error that a provider sent, as an HTTP status or inside a stream."""
@@ -66,15 +74,16 @@ class ProviderError(Exception):
         self.message = as_text(error.get("message") or error)
         self.param = str(error.get("param") or "")
         self.status = status
-        """None inside a stream."""
+        """The HTTP status, or None for an error inside a stream."""
         self.headers = headers or {}
 
     def __str__(self) -> str:
         where = f"HTTP {self.status}" if self.status else "Error in the stream"
         return f"{where}: {self.message}"
 
-    def mentions(self, pattern: str) -> bool:
-        return bool(re.search(pattern, " ".join([*self.codes, self.param, self.message]), re.I))
+    def mentions(self, *patterns: str) -> bool:
+        text = " ".join([*self.codes, self.param, self.message])
+        return any(re.search(pattern, text, re.I) for pattern in patterns)
 
     @property
     def kind(self) -> ModelErrorKind:
@@ -112,7 +121,7 @@ class ProviderError(Exception):
 
 
 class BrokenStream(Exception):
-    """No whole reply came, and the provider did not say why."""
+    """A reply that did not arrive in full, with no error from the provider."""
 
     def __init__(self, message: str, *, billed: bool = True) -> None:
         super().__init__(message)

@@ -1,4 +1,4 @@
-"""What the round asks of a model, and what it gets back."""
+"""The interface between the round and any model: a request, a reply and an error."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,15 +19,15 @@ class Request:
     tools: Sequence[ToolDefinition]
     max_output_tokens: int
     cache_key: str | None = None
-    """Shared by requests that begin alike."""
+    """The prompt cache's key, which requests with the same prefix share."""
 
 
 @dataclass(frozen=True)
 class Reply:
     turn: Turn
-    """A turn that is not whole holds no calls."""
+    """The model's turn. It has no calls if it was cut off or refused."""
     usage: Usage | None
-    """None if the server reported none."""
+    """The token counts, if the server reported any."""
     service_tier: str | None = None
 
 
@@ -36,7 +36,7 @@ class Provider(Protocol):
 
 
 class ModelError(Exception):
-    """A failed attempt."""
+    """A failed attempt at a model call."""
 
     def __init__(
         self,
@@ -50,7 +50,7 @@ class ModelError(Exception):
         super().__init__(message)
         self.kind = kind
         self.billed = billed
-        """The provider may have done work: false only after an HTTP error or a failed connect."""
+        """Whether it may be charged for. False only after an HTTP error or a failed connect."""
         self.usage = usage
         """The final count, if the provider gave one before it failed."""
         self.retry_after_s = retry_after_s

@@ -1,4 +1,4 @@
-"""What a call costs, and the most that it could."""
+"""Prices model calls: the actual cost afterwards, and the highest possible rates beforehand."""
 
 import math
 from datetime import UTC, date, datetime, time, timedelta
@@ -18,26 +18,26 @@ from roundsman_worker.models.config import body_options, check_options
 from roundsman_worker.models.usage import consistent
 
 DEFAULT_MAX_OUTPUT_TOKENS = 8192
-_PASS_PRICE = "price=Price(input=..., output=...) in USD per million tokens"
-_PASS_WINDOW = "context_window=... in tokens"
+_PRICE_ADVICE = "price=Price(input=..., output=...) in USD per million tokens"
+_WINDOW_ADVICE = "context_window=... in tokens"
 
 
 class Rates(NamedTuple):
-    """Micro-dollars per token, which is also USD per million."""
+    """Prices in micro-dollars per token, which is also USD per million tokens."""
 
     input: Decimal
     output: Decimal
 
 
 def complete(model: Model) -> Model:
-    """Fill in the window and the output cap, or say what must be passed."""
+    """Fill in the model's context window and output cap, or raise `SetupError` with advice."""
     check_options(model)
     window = model.context_window
     if window is None and (known := _find_model(model.spec, model.base_url)):
         window = known.context_window
-    unknown = {} if _has_price(model) else {"price": _PASS_PRICE}
+    unknown = {} if _has_price(model) else {"price": _PRICE_ADVICE}
     if not window:
-        unknown["context window"] = _PASS_WINDOW
+        unknown["context window"] = _WINDOW_ADVICE
     if unknown or not window:
         raise _unknown_error(model.spec, unknown)
     cap = model.max_output_tokens or max(1, min(DEFAULT_MAX_OUTPUT_TOKENS, window // 4))
@@ -56,9 +56,8 @@ def cost_micros(model: Model, usage: Usage, service_tier: str | None = None) -> 
     else:
         asked_tier, speed = _tier_and_speed(model)
         conditions = {"service_tier": service_tier or asked_tier, "speed": speed}
-        prices = _require_model(model.spec, model.base_url).get_prices(
-            datetime.now(UTC), conditions
-        )
+        known = _require_model(model.spec, model.base_url)
+        prices = known.get_prices(datetime.now(UTC), conditions)
     counts = consistent(usage).model_dump()
     counts["output_reasoning_tokens"] = counts.pop("reasoning_tokens")
     usd = prices.calc_price(genai_prices.Usage(**counts))["total_price"]
@@ -66,7 +65,7 @@ def cost_micros(model: Model, usage: Usage, service_tier: str | None = None) -> 
 
 
 def highest_rates(model: Model, input_bound: int) -> Rates:
-    """The dearest rates that can apply to a request of at most that many input tokens."""
+    """The highest rates that can apply to a request of at most `input_bound` input tokens."""
     if model.price:
         candidates = [_custom_price(model.price)]
     else:
@@ -74,9 +73,7 @@ def highest_rates(model: Model, input_bound: int) -> Rates:
         candidates = _possible_prices(model.spec, model.base_url, *_tier_and_speed(model), today)
 
     def highest(*kinds: str) -> Decimal:
-        return max(
-            _highest_rate(getattr(p, kind), input_bound) for p in candidates for kind in kinds
-        )
+        return max(_top_rate(getattr(p, kind), input_bound) for p in candidates for kind in kinds)
 
     input_rate = highest("input_mtok", "cache_read_mtok", "cache_write_mtok")
     if _caches_for_an_hour(model):
@@ -88,7 +85,7 @@ def highest_rates(model: Model, input_bound: int) -> Rates:
     return Rates(input_rate, highest("output_mtok", "output_reasoning_mtok"))
 
 
-def _highest_rate(price: Decimal | TieredPrices | None, input_bound: int) -> Decimal:
+def _top_rate(price: Decimal | TieredPrices | None, input_bound: int) -> Decimal:
     if isinstance(price, TieredPrices):
         return max([price.base, *(tier.price for tier in price.tiers if input_bound > tier.start)])
     return price or Decimal(0)
@@ -122,9 +119,9 @@ def _custom_price(price: Price) -> ModelPrice:
 def _possible_prices(
     spec: str, base_url: str | None, tier: str, speed: str, day: date
 ) -> list[ModelPrice]:
-    """Every price list that a call begun on this day may meet.
+    """Every price list that can apply to a call that starts on this day.
 
-    Some prices follow the clock, and a provider may serve a call on its standard tier instead.
+    Some prices depend on the time, and a provider may serve a call on its standard tier instead.
     """
     known, midnight = _require_model(spec, base_url), datetime.combine(day, time(), UTC)
     found: list[ModelPrice] = []
@@ -140,7 +137,7 @@ def _possible_prices(
 def _require_model(spec: str, base_url: str | None) -> ModelInfo:
     if known := _find_model(spec, base_url):
         return known
-    raise _unknown_error(spec, {"price": _PASS_PRICE})
+    raise _unknown_error(spec, {"price": _PRICE_ADVICE})
 
 
 @lru_cache(maxsize=256)

@@ -16,34 +16,30 @@ from roundsman.core.values import encodable, one_line
 from roundsman.runtime.scrubbing import MASK
 from roundsman_worker.models.adapters import ADAPTERS
 from roundsman_worker.models.adapters.base import Adapter, Object
-from roundsman_worker.models.config import api_key, base_url, extra, is_vendor_host
+from roundsman_worker.models.config import api_key, base_url, extra, is_vendor_host, vendor
 from roundsman_worker.models.errors import BrokenStream, ProviderError
 from roundsman_worker.models.interface import ModelError, OnDelta, Reply, Request
 
 CONNECT_TIMEOUT_S = 10
 NO_KEY = "no-key"
-"""Given no key at all, an SDK would look for credentials in the environment."""
+"""A placeholder. With no key at all, an SDK would look for credentials in the environment."""
 
 _REDIRECTED = "The server redirects, which is not followed: set base_url to the final address."
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 
 MAX_MESSAGE_CHARS = 300
 MIN_SECRET_CHARS = 6
-"""Anything shorter is a stand-in, and would be found inside ordinary words."""
+"""The shortest key that is masked. A shorter one is a placeholder, and matches ordinary words."""
 LINGER_S = 5
 """How long a stream may stay open after its terminal event, to send a last count."""
 
 
-def sdk_name(model: Model) -> str:
-    return model.protocol.removesuffix("-chat")
-
-
 class Endpoint:
-    """Slow to make, since it imports its SDK. Both SDKs have the same plumbing."""
+    """An SDK client for one server and one key. Creating it is slow, since it imports the SDK."""
 
     def __init__(self, model: Model, key: str | None) -> None:
         self.quirks: set[str] = set()
-        self._sdk = sdk = import_module(sdk_name(model))
+        self._sdk = sdk = import_module(vendor(model))
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=100)
         arguments = {
             "api_key": key or NO_KEY,
@@ -69,7 +65,7 @@ class Endpoint:
     async def stream(
         self, model: Model, path: str, body: Object, on_event: Callable[[Object], None]
     ) -> None:
-        """Send a request and hand over its events, as plain dicts: typed ones cost far more CPU."""
+        """Send a request, and pass on its events as dicts. Typed events cost far more CPU."""
         sdk = self._sdk
         content = encodable(json.dumps(body, ensure_ascii=False, separators=(",", ":"))).encode()
         headers = {} if self._keeps_alive else {"Connection": "close"}
@@ -106,7 +102,7 @@ class Endpoint:
 
 
 class Providers:
-    """Keeps one client per endpoint and key. `ask` and `close` belong to one event loop."""
+    """The `Provider` for all hosted models. `ask` and `close` belong to one event loop."""
 
     def __init__(self) -> None:
         self._endpoints: dict[tuple[str, str | None, str | None], Endpoint] = {}
@@ -114,7 +110,7 @@ class Providers:
 
     def prepare(self, model: Model) -> None:
         """Import the model's SDK and make its client. Raises `SetupError` if its key is missing."""
-        self._make(model, api_key(model))
+        self._endpoint(model, api_key(model))
 
     async def ask(self, request: Request, on_delta: OnDelta) -> Reply:
         """Make one attempt. Raises `ModelError`; cancelling it closes the request."""
@@ -127,7 +123,7 @@ class Providers:
         secrets += extra(model, "extra_query").values()
         try:
             endpoint = self._endpoints.get(_endpoint_key(model, key))
-            endpoint = endpoint or await asyncio.to_thread(self._make, model, key)
+            endpoint = endpoint or await asyncio.to_thread(self._endpoint, model, key)
             adapter = ADAPTERS[model.protocol](request, on_delta, endpoint.quirks)
         except Exception as error:
             message = _safe_message(f"Could not make the request: {error!r}", secrets)
@@ -135,14 +131,14 @@ class Providers:
         try:
             return await _get_reply(endpoint, adapter)
         except Exception as error:
-            # The cause stays behind: its text and its request may hold the key.
+            # The cause is dropped, since its text and its request may hold the key.
             raise _as_model_error(error, adapter.usage, secrets) from None
 
     async def close(self) -> None:
         while self._endpoints:
             await self._endpoints.popitem()[1].close()
 
-    def _make(self, model: Model, key: str | None) -> Endpoint:
+    def _endpoint(self, model: Model, key: str | None) -> Endpoint:
         endpoint_key = _endpoint_key(model, key)
         with self._lock:
             if endpoint_key not in self._endpoints:
@@ -151,7 +147,7 @@ class Providers:
 
 
 def _endpoint_key(model: Model, key: str | None) -> tuple[str, str | None, str | None]:
-    return sdk_name(model), model.base_url, key
+    return vendor(model), model.base_url, key
 
 
 async def _get_reply(endpoint: Endpoint, adapter: Adapter) -> Reply:
@@ -194,19 +190,18 @@ async def _stream(endpoint: Endpoint, adapter: Adapter, deadline: float) -> None
 
 
 def _as_model_error(error: Exception, usage: Usage | None, secrets: list[object]) -> ModelError:
+    if not isinstance(error, ProviderError | BrokenStream):
+        error = BrokenStream(f"Could not read the stream: {type(error).__name__}: {error}")
+    message = _safe_message(str(error), secrets)
     if isinstance(error, ProviderError):
         return ModelError(
             error.kind,
-            _safe_message(str(error), secrets),
+            message,
             billed=error.status is None,
             usage=usage,
             retry_after_s=error.retry_after_s,
         )
-    if not isinstance(error, BrokenStream):
-        error = BrokenStream(f"Could not read the stream: {type(error).__name__}: {error}")
-    return ModelError(
-        "unavailable", _safe_message(str(error), secrets), billed=error.billed, usage=usage
-    )
+    return ModelError("unavailable", message, billed=error.billed, usage=usage)
 
 
 def _safe_message(message: str, secrets: list[object]) -> str:

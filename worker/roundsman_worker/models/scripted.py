@@ -46,12 +46,12 @@ class ScriptedProvider:
             call.task.cancel()
         assert result is not None
         if isinstance(result, Raised) and isinstance(result.error, asyncio.CancelledError):
-            raise RuntimeError("CancelledError")  # its own, which must not pass for ours
+            raise RuntimeError("CancelledError")  # the script's, not a cancel of the round
         return result.unwrap()
 
 
 def turn_of(step: object, round: int, origin: str) -> Turn:
-    """A step that a script or a harness wrote, as if a model had."""
+    """Convert a step of a script, or a harness's proposal, to a model's turn."""
     parts: list[Text | ToolCall] = []
     for position, part in enumerate(parts_of(step), 1):
         if isinstance(part, Say):

@@ -1,4 +1,4 @@
-"""Token counts, as each provider reports them."""
+"""Reads the token counts that each provider reports."""
 
 from roundsman.core.log.transcript import Usage
 from roundsman.core.values import Json
@@ -7,7 +7,7 @@ MAX_TOKENS = 10**9
 
 
 def openai_usage(reported: Json, input_field: str, output_field: str) -> Usage | None:
-    """Chat Completions and Responses differ only in the names of the two totals."""
+    """Read OpenAI's counts. Its two APIs differ only in the names of the totals."""
     input_tokens, output_tokens = _count(reported, input_field), _count(reported, output_field)
     if not input_tokens or output_tokens is None:  # Some servers send zeros for "not counted".
         return None
@@ -23,7 +23,7 @@ def openai_usage(reported: Json, input_field: str, output_field: str) -> Usage |
 
 
 def anthropic_usage(reported: Json) -> Usage | None:
-    """Messages leaves both cache kinds out of its input count."""
+    """Read Anthropic's counts, whose input leaves out cache reads and cache writes."""
     fresh, output_tokens = _count(reported, "input_tokens"), _count(reported, "output_tokens")
     read = _count(reported, "cache_read_input_tokens") or 0
     written = _count(reported, "cache_creation_input_tokens") or 0

@@ -17,7 +17,7 @@ def new_worker_name() -> str:
 
 
 def is_known_dead(worker: str) -> bool:
-    """False if there is no telling: a worker that is only paused may still act."""
+    """Whether a worker has surely died. One that is only paused may still act."""
     host, pid, namespace, _ = [*worker.rsplit(":", 3), "", "", ""][:4]
     if not namespace or (host, namespace) != (socket.gethostname(), _pid_namespace()):
         return False
@@ -32,7 +32,7 @@ def is_known_dead(worker: str) -> bool:
 
 
 def _pid_namespace() -> str:
-    """Equal only for processes to which a process id means the same. Linux alone says."""
+    """An id for this boot and PID namespace. It is empty except on Linux."""
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text()
         return digest([boot, str(Path("/proc/self/ns/pid").readlink())])[:10]

@@ -1,4 +1,4 @@
-"""How a worker's process ends: on time whatever hangs in it, and replaced if it is unfit."""
+"""Ends a worker's process on time, whatever hangs in it, and restarts it if it is unhealthy."""
 
 import os
 import sys
@@ -24,8 +24,9 @@ def restart_in_place() -> Callable[[], object]:
 
 
 class Lifetime:
+    """The process's deadline for exiting, and the `restart` that replaces it with a new worker."""
+
     def __init__(self, restart: Callable[[], object]) -> None:
-        """`restart` ends this process, in such a way that a new worker takes its place."""
         self._restart = restart
         self._end_at, self._code = float("inf"), 0
         self.stop_requested = False

@@ -35,9 +35,9 @@ T = TypeVar("T")
 MAX_OPEN_FILES = 65_536
 RESERVE = 48
 WORKER_FILES = 32
-"""Its connections to the store and the broker, and what a lifespan may open."""
+"""The files for connections to the store and the broker, and for what a lifespan may open."""
 FILES_PER_ROUND = 2
-"""A model's connection, which stays open, and a tool's."""
+"""The files for a model's connection, which stays open, and for a tool's."""
 LOW_WATER = 4
 MODEL_CALLS_ON_RESERVE = 8
 RETRY_S = 0.25
@@ -46,15 +46,15 @@ _STORE_CLIENTS = ("redis", "kombu", "amqp")
 
 
 @dataclass
-class _ModelCall:
+class _Call:
     """One try at a model call."""
 
     may_use_reserve: bool
     ran_out: bool = False
-    """Noted where it happens, since the SDKs' errors do not say why a connection failed."""
+    """Whether it found no free descriptor. The SDKs' errors do not say why a connect failed."""
 
 
-_model_call: ContextVar[_ModelCall | None] = ContextVar("attempt", default=None)
+_model_call: ContextVar[_Call | None] = ContextVar("attempt", default=None)
 _limit_lock = threading.RLock()
 
 logger = get_logger(__name__)
@@ -81,7 +81,7 @@ def reserve_open_files(slots: int) -> int:
 
 
 def _patch_to_use_reserve() -> None:
-    """Patches the standard library, since no client of the store or of a model has such a hook."""
+    """Patch the standard library to use the reserve, since no store or model client has a hook."""
     new_socket = with_reserve(socket.socket.__init__, _is_for_the_worker)
     socket.socket.__init__ = new_socket  # type: ignore[method-assign]
     # kombu needs these two as well, each time that it connects.
@@ -112,7 +112,7 @@ def are_exhausted() -> bool:
 def with_reserve(
     open_one: Callable[P, T], is_allowed: Callable[[], bool] = lambda: True
 ) -> Callable[P, T]:
-    """Make a function try again with the reserve, if it fails for want of a descriptor."""
+    """Make a function try again with the reserve, if it fails for lack of a descriptor."""
 
     @wraps(open_one)
     def opener(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -157,24 +157,22 @@ def _is_for_the_worker() -> bool:
 
 
 class ProviderWithReserve:
-    """Tries a model call again if it found no descriptor, which says nothing of the provider."""
+    """A `Provider` that retries a call which found no free descriptor, using the reserve."""
 
     def __init__(self, provider: Provider) -> None:
         self._provider = provider
         self._reserve_slots = asyncio.Semaphore(MODEL_CALLS_ON_RESERVE)
 
     async def ask(self, request: Request, on_delta: OnDelta) -> Reply:
-        if reply := await self._try(request, on_delta, _ModelCall(may_use_reserve=False)):
+        if reply := await self._try(request, on_delta, _Call(may_use_reserve=False)):
             return reply
         async with self._reserve_slots:
-            while not (
-                reply := await self._try(request, on_delta, _ModelCall(may_use_reserve=True))
-            ):
+            while not (reply := await self._try(request, on_delta, _Call(may_use_reserve=True))):
                 await asyncio.sleep(RETRY_S)
             return reply
 
-    async def _try(self, request: Request, on_delta: OnDelta, call: _ModelCall) -> Reply | None:
-        """None if the request was not sent, for want of a descriptor."""
+    async def _try(self, request: Request, on_delta: OnDelta, call: _Call) -> Reply | None:
+        """Make the call. Return None if it was not sent, for lack of a descriptor."""
         token = _model_call.set(call)
         try:
             return await self._provider.ask(request, on_delta)

@@ -1,4 +1,4 @@
-"""A worker's moving parts: the event loop, the rounds' context, the heartbeat and the monitor."""
+"""Runs a worker: its event loop, lease heartbeat, health checks and drain."""
 
 import asyncio
 import socket
@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from enum import StrEnum
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
@@ -33,24 +34,30 @@ from roundsman_worker.tools.threads import Threads
 
 Task = Callable[[], Coroutine[Any, Any, None]]
 
-NO_STORE = "cannot reach the store"
-CLOGGED = "clogged by calls that are past their time-out"
-NO_FILES = "out of open files"
 NEVER = -float("inf")
 PULSE_S = 1
 SILENCE_S = 4
 MONITOR_EVERY_S = 0.2
 RECOVERY_S = 5
-"""How long a worker that is clogged, or has leaked its open files, has to get better."""
+"""How long a worker that is clogged, or has leaked its open files, has to recover."""
 EXIT_GRACE_S = 5
-"""After the drain, for lifespans to be left and for the interpreter to exit."""
+"""The time after a drain for lifespans to close and for the interpreter to exit."""
 RENEWALS_PER_LEASE = 4
 MAX_RENEWAL_INTERVAL_S = 1.5
 
 logger = get_logger(__name__)
 
 
+class Shortage(StrEnum):
+    """What a worker lacks to take another round, in the words of its health probe."""
+
+    THREADS = "clogged by calls that are past their time-out"
+    FILES = "out of open files"
+
+
 class Service:
+    """All of a worker except Celery, which passes it each round through `submit`."""
+
     worker: WorkerContext
     _loop: asyncio.AbstractEventLoop
     _threads: Threads
@@ -73,14 +80,11 @@ class Service:
         self._leases = Leases(new_worker_name(), settings.lease_ms, agents.queues, agents.manifests)
         self._interval_s = min(settings.lease_s / RENEWALS_PER_LEASE, MAX_RENEWAL_INTERVAL_S)
         self._watchdog = Watchdog(settings, self._leases.worker, self._interval_s)
-        self.shortage: str | None = None
-        """What it lacks to play another round: threads or open files."""
+        self.shortage: Shortage | None = None
         self._consumer_seen = self._loop_seen = self._store_seen = NEVER
         self._submitted: deque[Task] = deque()
         self._stopped = threading.Event()
-        self._heartbeat = threading.Thread(
-            target=self._renew_leases, name="roundsman-leases", daemon=True
-        )
+        self._heartbeat = threading.Thread(target=self._renew, name="roundsman-leases", daemon=True)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -93,21 +97,25 @@ class Service:
 
     def health_problem(self) -> str | None:
         """Why this worker cannot take a round now, if it cannot."""
+        if problem := self._local_problem():
+            return problem
+        has_store = time.monotonic() - self._store_seen <= self._settings.lease_s
+        return None if has_store else "cannot reach the store"
+
+    def _local_problem(self) -> str | None:
         now = time.monotonic()
         if self.worker.draining:
             return "draining"
         if self.shortage:
-            return self.shortage
+            return self.shortage.value
         if now - self._consumer_seen > SILENCE_S:
             return "not consuming from the broker"
         if now - self._loop_seen > SILENCE_S:
             return "the event loop is blocked"
-        if now - self._store_seen > self._settings.lease_s:
-            return NO_STORE
         return None
 
     def keeps_up(self) -> bool:
-        """Whether to take messages. One missed pulse says no, before a message is sent again."""
+        """Whether to take messages. One missed pulse is a no, well before a message is resent."""
         return not self.shortage and time.monotonic() - self._loop_seen < 2 * PULSE_S
 
     def note_disconnected(self) -> None:
@@ -139,7 +147,7 @@ class Service:
         if self.worker.draining:
             return
         self.worker.draining = True
-        # In case the consumer's thread is stuck, and never comes to `drain`.
+        # In case the consumer's thread is stuck, and never calls `drain`.
         self._lifetime.end_within(self._settings.drain_s + 2 * EXIT_GRACE_S, code=1)
         with suppress(RuntimeError):  # the loop has closed
             self._loop.call_soon_threadsafe(self._threads.drain)
@@ -155,7 +163,7 @@ class Service:
             if not self.worker.tasks or time.monotonic() >= deadline:
                 break
         if self.worker.tasks:
-            # Cancelling a tool could tear its work in two and look like its own failure.
+            # Cancelling a tool could leave its work half done, and look like its own failure.
             logger.warning("drain ran out of time", rounds=len(self._leases.held))
             self._lifetime.end(1)
         self._lifetime.end_within(EXIT_GRACE_S, code=0)
@@ -177,10 +185,8 @@ class Service:
                 await stack.enter_async_context(agent.running(store, scrubber))
             sender = Sender(self._settings)
             stack.callback(sender.close)
-            provider = open_files.ProviderWithReserve(providers)
-            self.worker = WorkerContext(
-                store, agents, provider, self._leases, scrubber, sender.send
-            )
+            models = open_files.ProviderWithReserve(providers)
+            self.worker = WorkerContext(store, agents, models, self._leases, scrubber, sender.send)
             self.worker.snapshots = Snapshots.of(self._settings)
             self.worker.sealer = await Sealer.joining(store, self._settings)
             await self._leases.register(store)
@@ -194,14 +200,14 @@ class Service:
             self._watchdog.pulse()
         self._loop.call_later(PULSE_S, self._pulse)
 
-    def _renew_leases(self) -> None:
-        """A thread of its own, so that a tool which sleeps or blocks loses no lease."""
+    def _renew(self) -> None:
+        """Renew leases, in a thread of its own, so that a tool which blocks loses no lease."""
         store, renew_at = Store.open(self._settings, blocking=True), 0.0
         while not self._stopped.is_set():
             now = time.monotonic()
             try:
                 if now >= renew_at:
-                    slots = self._slots if self._has_room() else 0
+                    slots = 0 if self._local_problem() else self._slots
                     finish(self._leases.renew(store, slots))
                     self._store_seen = now
                     renew_at = now + self._interval_s
@@ -214,7 +220,7 @@ class Service:
                 time.sleep(STORE_RETRY_S)
 
     def _monitor(self) -> None:
-        """Looks for what only a new process can cure, and ends this one when its time is up."""
+        """Watch for faults that only a restart can fix, and enforce the deadline for exiting."""
         healthy_at = time.monotonic()
         while True:
             time.sleep(MONITOR_EVERY_S)
@@ -225,17 +231,17 @@ class Service:
                 self._lifetime.end(1)
             self.shortage = self._find_shortage()
             # Open files may be in good use for as long as a round is in flight.
-            if not self.shortage or (self.shortage == NO_FILES and self._leases.held):
+            if not self.shortage or (self.shortage is Shortage.FILES and self._leases.held):
                 healthy_at = time.monotonic()
             if self._watchdog.is_gone:
                 self._replace("its watchdog has died")
             elif self.shortage and time.monotonic() - healthy_at > RECOVERY_S:
-                self._replace(self.shortage)
+                self._replace(self.shortage.value)
 
-    def _find_shortage(self) -> str | None:
+    def _find_shortage(self) -> Shortage | None:
         if self._threads.are_clogged:
-            return CLOGGED
-        return NO_FILES if open_files.are_exhausted() else None
+            return Shortage.THREADS
+        return Shortage.FILES if open_files.are_exhausted() else None
 
     def _replace(self, why: str) -> None:
         if not self.worker.draining:
@@ -243,14 +249,10 @@ class Service:
             self._lifetime.needs_restart = True
             self.begin_drain()
 
-    def _has_room(self) -> bool:
-        return self.health_problem() in (
-            None,
-            NO_STORE,
-        )  # the renewal itself will tell about the store
-
 
 def serve_health(listener: socket.socket, problem: Callable[[], str | None]) -> None:
+    """Serve the health probe, in a thread of its own, so that it answers when the rest cannot."""
+
     class Probe(BaseHTTPRequestHandler):
         timeout = 5
 

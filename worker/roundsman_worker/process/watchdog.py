@@ -32,9 +32,9 @@ logger = get_logger(__name__)
 
 
 class Watchdog:
-    """The worker's end. Make it before any thread starts, since it forks."""
+    """The worker's handle on its watchdog. Create it before any thread starts, since it forks."""
 
-    def __init__(self, settings: Settings, worker: str, interval_s: float) -> None:
+    def __init__(self, settings: Settings, worker: str, every_s: float) -> None:
         self._shared = mmap.mmap(-1, 2)
         self._socket, theirs = socket.socketpair()
         process = psutil.Process()
@@ -45,9 +45,7 @@ class Watchdog:
                     if not os.fork():
                         _detach(keep=theirs.fileno())
                         theirs.sendall(str(os.getpid()).encode())
-                        _WatchdogProcess(settings, worker, process, theirs, self._shared).run(
-                            interval_s
-                        )
+                        _WatchLoop(settings, worker, process, theirs, self._shared).run(every_s)
                 finally:
                     os._exit(0)
         with suppress(ChildProcessError):  # the app ignores SIGCHLD
@@ -57,7 +55,7 @@ class Watchdog:
         os.register_at_fork(after_in_child=self._socket.close)  # or it would outlive the worker
 
     def pulse(self) -> None:
-        """Say that the event loop runs. The watch begins with the first."""
+        """Signal that the event loop is running. The watchdog starts with the first pulse."""
         self._shared[_PULSE] = self._shared[_PULSE] % 255 + 1
 
     @property
@@ -71,12 +69,12 @@ class Watchdog:
 
     @property
     def has_killed(self) -> bool:
-        """A worker can live to see this: a container's first process ignores the signal."""
+        """Whether the watchdog has sent SIGKILL, which a container's first process ignores."""
         return bool(self._shared[_KILLED])
 
 
-class _WatchdogProcess:
-    """The watchdog's end."""
+class _WatchLoop:
+    """The loop that runs in the watchdog's process."""
 
     def __init__(
         self,
@@ -92,12 +90,12 @@ class _WatchdogProcess:
         self._hang_up = select.poll()
         self._hang_up.register(worker_socket, select.POLLIN)
 
-    def run(self, interval_s: float) -> None:
+    def run(self, every_s: float) -> None:
         pulse, silent_s, checked_at = 0, 0.0, time.monotonic()
-        while not self._hang_up.poll(interval_s * 1000) and (status := self._status()):
+        while not self._hang_up.poll(every_s * 1000) and (status := self._status()):
             # A longer gap may be a pause of the whole machine, which is not the loop's fault.
             passed_s, checked_at = (
-                min(time.monotonic() - checked_at, 2 * interval_s),
+                min(time.monotonic() - checked_at, 2 * every_s),
                 time.monotonic(),
             )
             if pulse != self._shared[_PULSE]:
@@ -108,13 +106,13 @@ class _WatchdogProcess:
                 self._kill()
             if pulse:
                 is_running = status not in _STOPPED and not self._shared[_KILLED]
-                with suppress(Exception):  # the worker's own heartbeat logs trouble with the store
+                with suppress(Exception):  # the worker's own heartbeat logs the store's errors
                     finish(self._fleet.vouch(self._worker, self._lease_ms, is_running=is_running))
         if pulse or self._shared[_PULSE]:
             finish(self._fleet.report_exit(self._worker))
 
     def _status(self) -> str | None:
-        """None once the worker has died."""
+        """The worker's process status, or None once it has died."""
         with suppress(psutil.NoSuchProcess):
             if self._process.is_running() and self._process.status() != psutil.STATUS_ZOMBIE:
                 return str(self._process.status())
@@ -128,7 +126,7 @@ class _WatchdogProcess:
 
 
 def _detach(keep: int) -> None:
-    """Let go of the worker's locks, pipes and sockets, and of the signals that are meant for it."""
+    """Close the worker's locks, pipes and sockets, and ignore the signals that are meant for it."""
     gc.freeze()  # a collection would copy the worker's pages, and run the app's finalizers
     for number in _GROUP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)

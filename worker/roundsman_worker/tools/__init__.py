@@ -1,1 +1,1 @@
-"""What runs users' code: tools, and the hooks that judge them."""
+"""Runs tools and hooks: users' functions, and the MCP, sandbox and memory toolsets."""

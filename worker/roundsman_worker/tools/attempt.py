@@ -41,7 +41,7 @@ class AttemptResult:
 
 
 class Attempt:
-    """One call of a tool's function. It is under way from the moment that it is made."""
+    """One call of a tool's function. It starts as soon as it is created."""
 
     def __init__(
         self,
@@ -66,7 +66,10 @@ class Attempt:
     async def result(
         self, timeout_s: float, interrupt: asyncio.Future[None]
     ) -> AttemptResult | None:
-        """None if it was not over in time. An interrupt stops a write only before it starts."""
+        """Wait for the result, or return None if it does not come in time.
+
+        An interrupt stops a write only before it starts.
+        """
 
         def withdraw(_: object) -> None:
             self._call.withdraw()
@@ -82,7 +85,7 @@ class Attempt:
         return self._call.has_work_left
 
     async def last_result(self) -> AttemptResult:
-        """For an attempt that was not over in time: wait until none of its code is running."""
+        """Wait until none of the code of a timed-out attempt is running, and return its result."""
         await self._call.over
         task = self._call.task
         result = Raised(asyncio.CancelledError()) if task.cancelled() else task.result()

@@ -32,10 +32,10 @@ class Raised:
 
 
 class UserCall:
-    """One call, under way from the moment it is made. Sync code runs in a thread."""
+    """One call of users' code, which starts as soon as it is created. Sync code gets a thread."""
 
     def __init__(self, call: Callable[[], Any], then: Callable[[Any], Any] | None = None) -> None:
-        """Only a tool has a `then`. It is applied to the value, in the thread if there is one."""
+        """Start the call. `then` converts a tool's value, in its thread. A hook has none."""
         self._threads = CallThreads(is_tool=then is not None, timeout_s=HOOK_TIMEOUT_S)
         self._threads.is_built_in = is_own(call)
         self._is_abandoned = self._is_withdrawn = False
@@ -43,10 +43,10 @@ class UserCall:
 
     @property
     def over(self) -> asyncio.Future[Any]:
-        """Done once none of its code is running. That may be long after `wait` has given up.
+        """A future that is done once none of the call's code is running, however late that is.
 
-        It covers the call's task, and all that the call gave to a pool of threads or processes,
-        or started as an asyncio subprocess. Each read makes a new future, which may be cancelled.
+        It covers the call's task, and all that the call gave to a pool of threads or processes, or
+        started as an asyncio subprocess. Each read makes a new future, which may be cancelled.
         """
         loop = self.task.get_loop()
         over = loop.create_future()
@@ -71,16 +71,17 @@ class UserCall:
         return bool(self._threads.jobs)
 
     def withdraw(self) -> None:
-        """If it still waits for its thread, it never starts, and ends by raising `NeverStarted`."""
+        """Cancel the call if it is still waiting for a thread. It then raises `NeverStarted`."""
         if self._threads.is_sync:
             self._is_withdrawn |= any(job.cancel() for job in self._threads.jobs)
 
     async def wait(
         self, timeout_s: float, interrupt: asyncio.Future[None] | None = None
     ) -> Returned | Raised | None:
-        """None if it was not over in time. A coroutine is then cancelled; a thread runs on.
+        """Wait for the result, or return None if it does not come in time.
 
-        Time spent waiting for a thread does not count.
+        A coroutine is then cancelled, but a thread runs on. Time spent waiting for a thread does
+        not count.
         """
         threads = self._threads
         threads.timeout_s, extended_s = timeout_s, threads.waited_s

@@ -93,9 +93,9 @@ class Credentials:
     async def credential(
         self, tenant: str, server: str, *, refused: Credential | None = None
     ) -> Credential | None:
-        """None if the tenant has none for that server. Raises `ToolError` or `TransientError`.
+        """The tenant's credential for a server, if any. Raises `ToolError` or `TransientError`.
 
-        `refused` is one that the server has just turned down, which is refreshed if it can be.
+        `refused` is one that the server has just rejected, which is refreshed if it can be.
         """
         try:
             if (stored := await self._vault.get(tenant, server)) is None:
@@ -117,12 +117,12 @@ class Credentials:
             await asyncio.wait(self._refreshes.values(), timeout=CLOSE_WAIT_S)
 
     async def _await_refresh(self, stored: StoredCredential, credential: Credential) -> None:
-        """A caller that gives up must not stop a refresh: the old token is spent by then."""
+        """Start or join a refresh. A cancel does not stop it, since it uses up the old token."""
 
         def forget(task: asyncio.Task[None]) -> None:
             del self._refreshes[stored]
             if not task.cancelled():
-                task.exception()  # there may be nobody left to hear of it
+                task.exception()  # there may be no caller left to read it
 
         if stored not in self._refreshes:
             self._refreshes[stored] = asyncio.create_task(self._refresh(stored, credential))
@@ -130,7 +130,7 @@ class Credentials:
         await asyncio.shield(self._refreshes[stored])
 
     async def _refresh(self, stored: StoredCredential, credential: Credential) -> None:
-        """Returns once the entry is replaced, by this worker or by another."""
+        """Refresh under a lock. Return once this worker or another has replaced the credential."""
         vault, clock, holder = self._vault, self._store.clock, self._store.random_hex(8)
         while not await vault.lock(stored, holder, LOCK_MS):
             if await vault.get(stored.tenant, stored.server) != stored:
@@ -144,7 +144,7 @@ class Credentials:
             await vault.unlock(stored, holder)
 
     async def _save(self, new: StoredCredential, old: StoredCredential) -> None:
-        """Nothing else has the new refresh token, so this waits out an outage."""
+        """Store the new credential. This waits out an outage, since there is no other copy."""
         while True:
             try:
                 return await self._vault.put(new, replacing=old)

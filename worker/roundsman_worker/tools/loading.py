@@ -1,4 +1,4 @@
-"""Which hands serve each thing that may stand in an agent's `tools`."""
+"""Loads each item of an agent's `tools`: a function, a toolset or a sub-agent."""
 
 from typing import Annotated, Any
 

@@ -1,4 +1,4 @@
-"""The tools of `Memory()`."""
+"""The `Memory()` toolset. Its tools' docstrings and errors are sent to the model."""
 
 import re
 from typing import Annotated, Any
@@ -62,6 +62,6 @@ def _words(text: str) -> set[str]:
 
 
 def _matches(words: set[str], text: str) -> int:
-    """By substring, so that stems and languages without spaces match too."""
+    """Count the words found, as substrings, so stems and languages without spaces match too."""
     text = text.casefold()
     return sum(word in text for word in words)

@@ -25,14 +25,14 @@ logger = get_logger(__name__)
 
 
 class Unfinished(Exception):
-    """A tool returned work that was still to be done, in place of a result."""
+    """Raised when a tool returns unfinished work, such as a coroutine, instead of a result."""
 
 
 def normalise(value: Any, scrubber: Scrubber, max_bytes: int, *, to_end: bool = False) -> Json:
-    """A call that returned has happened, however odd its result, unless that result is lazy.
+    """Convert a returned value to JSON, masked and cut to size. No plain value makes it fail.
 
-    An iterator is part of the call, so this raises what it raises. With `to_end`, it is run past
-    what is kept. Anything that would have to be awaited raises `Unfinished`.
+    An iterator is part of the call, so this raises what it raises. With `to_end`, it is also run
+    past the size limit. Anything that would have to be awaited raises `Unfinished`.
     """
     try:
         return cut(_Flattener(scrubber, max_bytes, to_end).flatten(value, 0), max_bytes)
@@ -50,13 +50,13 @@ def message_of(error: BaseException, scrubber: Scrubber) -> str:
 
 
 def describe(error: BaseException, scrubber: Scrubber) -> str:
-    """Type and message, for people."""
+    """An error's type and message, in one line."""
     name, message = type(error).__name__, one_line(message_of(error, scrubber), 300)
     return name if message == name else f"{name}: {message}"
 
 
 def explain(error: BaseException, scrubber: Scrubber) -> str:
-    """A tool's own errors were written to be read, and need no type before them."""
+    """Like `describe`, but with no type before a `ToolError` or a `TransientError`."""
     to_text = message_of if isinstance(error, ToolError | TransientError) else describe
     return to_text(error, scrubber)
 
@@ -74,7 +74,7 @@ class _Failed(BaseException):
 
 
 class _Flattener:
-    """Stops once it has more than will be kept, so endless and circular values end too."""
+    """Converts a value to JSON. It stops at the size limit, so endless values end too."""
 
     def __init__(self, scrubber: Scrubber, max_bytes: int, to_end: bool) -> None:
         self._scrubber = scrubber
@@ -135,7 +135,7 @@ class _Flattener:
     def _lazy_items(self, items: Iterator[Any], depth: int) -> list[Json]:
         try:
             flattened = self._items(items, depth)
-            # What is past the limit is not kept, but may have effects. These two have none.
+            # Items past the limit are discarded, but may have effects. These two have none.
             if self._to_end and not isinstance(items, count | repeat):
                 for _ in islice(items, MAX_DISCARDED_ITEMS, None):
                     raise Unfinished("The tool returned an iterator that does not end.")

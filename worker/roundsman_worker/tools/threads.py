@@ -1,4 +1,4 @@
-"""The threads of a worker's event loop: how many there are, and which call each one works for."""
+"""The worker's thread pools, which track the call that each job belongs to."""
 
 import asyncio
 import threading
@@ -38,12 +38,12 @@ class NeverStarted(TransientError):
 
 
 def default_threads(slots: int) -> int:
-    """Twice the slots, so that each slot has a thread until the worker counts as clogged."""
+    """The default pool size: two threads a slot, so each has one until the pool is clogged."""
     return max(2 * slots, MIN_DEFAULT_THREADS)
 
 
 class CallThreads:
-    """What one call of users' code runs in threads, and how long it has waited for them."""
+    """The jobs that one call of users' code runs in threads, and its time waiting for them."""
 
     def __init__(self, *, is_tool: bool, timeout_s: float) -> None:
         self.is_tool = is_tool
@@ -54,7 +54,7 @@ class CallThreads:
         self.has_returned = False
         self._lock = threading.Lock()
         self._jobs: dict[Future[Any], bool] = {}
-        """Each that is not over, and whether it waits for a thread."""
+        """Its unfinished jobs, and whether each is waiting for a thread."""
         self._waiting = 0
         self._waited_s = 0.0
         self._began = self._changed = time.monotonic()
@@ -160,7 +160,7 @@ class _Pool:
         self._grow()
 
     def _grow(self) -> None:
-        """Each new thread starts the next, since a start blocks for long if the GIL is busy."""
+        """Start a thread if one is needed. Each starts the next, as a busy GIL makes that slow."""
         with self._changed:
             # What cannot be withdrawn must not wait out the drain behind threads that hang.
             max_threads = 2 * self._limit if self._is_draining else self._limit
@@ -216,7 +216,7 @@ class Threads:
 
     @classmethod
     def ensure(cls, loop: asyncio.AbstractEventLoop) -> None:
-        """For a loop that no worker has set up, such as a `TestFleet`'s."""
+        """Install the pools on a loop that no worker has set up, such as a `TestFleet`'s."""
         if isinstance(loop, asyncio.BaseEventLoop) and "run_in_executor" not in vars(loop):
             cls(loop, default_threads(DEFAULT_CONCURRENCY))
 
@@ -226,7 +226,7 @@ class Threads:
         return self._tools.is_clogged or self._hooks.is_clogged
 
     def drain(self) -> None:
-        """From now on, a tool call that finds no thread free is withdrawn."""
+        """Withdraw, from now on, each tool call that finds no free thread."""
         self._tools.drain()
         self._hooks.drain()
 
@@ -250,14 +250,14 @@ class Threads:
 
 
 def _call_to_follow() -> CallThreads | None:
-    """Built-in tools see to their own processes, and keep some from one call to the next."""
+    """The tool call that new work belongs to. Built-in tools manage their own processes."""
     call = current_call.get()
     return call if call and call.is_tool and not (call.is_built_in or call.has_returned) else None
 
 
 @cache
 def _follow_executors() -> None:
-    """Patches the standard library, which has no hook for work that a tool gives to a pool."""
+    """Track work that a tool gives to a pool of its own, by patching the standard library."""
 
     def following(submit: Callable[..., Future[Any]]) -> Callable[..., Future[Any]]:
         @wraps(submit)
@@ -274,7 +274,7 @@ def _follow_executors() -> None:
 
 
 async def _follow_subprocess(start: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Cancelling a coroutine that waits for a process does not stop the process."""
+    """Start a process and track it, since cancelling the call that waits does not stop it."""
     transport, protocol = await start(*args, **kwargs)
     if (call := _call_to_follow()) and transport.get_returncode() is None:
         exited: Future[None] = Future()

@@ -1,4 +1,4 @@
-"""What every kind of toolset gives the worker, and the context that built-in tools get."""
+"""The base class of loaded toolsets, and the context that built-in tools get."""
 
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
@@ -13,7 +13,7 @@ from roundsman.store.store import Store
 
 
 class SandboxWasLost(ToolError):
-    """Tells the model that its sandbox is gone. The ledger notes that it was told."""
+    """The error that tells the model that its sandbox is gone. The ledger records it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,20 +29,20 @@ class LoadedToolset:
     """The worker's side of a toolset. Its tools are validated and logged like any other."""
 
     tools: Sequence[Tool[..., Any]] = ()
-    """Those that are known when the agent loads."""
+    """The tools that are known when the agent loads."""
     lists_as: str | None = None
-    """Set if its tools must be asked for, under this name, at the start of each run."""
+    """The name under which each run lists its tools, if they are not known in advance."""
     queues: Sequence[str] = ()
-    """Those that this worker must also take runs from."""
+    """Extra queues that this worker must consume."""
     secrets: Sequence[str] = ()
 
     @asynccontextmanager
     async def running(self, store: Store) -> AsyncIterator[None]:
-        """Held open for as long as the worker serves. It may raise `SetupError`."""
+        """Hold the toolset's resources while the worker runs. It may raise `SetupError`."""
         yield
 
     async def list_tools(self, ctx: InternalToolContext) -> Json:
-        """A `ToolError` ends the run. Anything else that it raises is retried."""
+        """List the tools for a run. A `ToolError` ends the run, and other errors are retried."""
         raise NotImplementedError
 
     def tools_from(self, listing: Json) -> Sequence[Tool[..., Any]]:
@@ -50,7 +50,7 @@ class LoadedToolset:
 
 
 class Toolbox:
-    """The tools that a run can call, whatever serves them."""
+    """All the tools that a run can call, by name, with their definitions."""
 
     def __init__(self, tools: Iterable[Tool[..., Any]]) -> None:
         self.tools: dict[str, Tool[..., Any]] = {}

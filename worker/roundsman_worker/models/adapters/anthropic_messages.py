@@ -1,4 +1,4 @@
-"""Anthropic Messages: signed thinking goes back exactly as it came."""
+"""The adapter for Anthropic's Messages API. Signed thinking is sent back exactly as it came."""
 
 from collections import defaultdict
 
@@ -6,7 +6,7 @@ from roundsman.core.log.transcript import File, Message, Text, Thinking, ToolCal
 from roundsman.core.values import Json, as_text
 from roundsman_worker.models.adapters.base import Adapter, Finish, Object, is_image, pick, string
 from roundsman_worker.models.adapters.history import AnyPart, without_dangling_thinking
-from roundsman_worker.models.errors import BrokenStream, ProviderError
+from roundsman_worker.models.errors import THINKING_REJECTED, BrokenStream, ProviderError
 from roundsman_worker.models.interface import DeltaKind, OnDelta, Reply, Request
 from roundsman_worker.models.usage import anthropic_usage
 
@@ -74,13 +74,13 @@ class AnthropicMessages(Adapter):
         }
 
     def _system(self) -> Json:
-        """Its mark covers the tools too, and serves every run of the agent."""
+        """The system prompt. Its cache mark covers the tools too, for every run of the agent."""
         if not (text := self.request.instructions).strip():
             return None
         return [{"type": "text", "text": text} | _CACHE_MARK] if self.cache_key else text
 
     def _messages(self) -> list[Object]:
-        """Neighbours of one role share a message, as the results of one turn must."""
+        """The history, with neighbours of one role joined, as one turn's results must be."""
         messages: list[Object] = []
         for message in self.history:
             role = "assistant" if isinstance(message, Turn) else "user"
@@ -96,7 +96,7 @@ class AnthropicMessages(Adapter):
         return messages
 
     def _repair(self, error: ProviderError) -> bool:
-        if not (self._with_thinking and error.mentions("bound to a different conversation")):
+        if not (self._with_thinking and error.mentions(THINKING_REJECTED)):
             return False
         self._with_thinking = False
         return True
@@ -119,7 +119,7 @@ class AnthropicMessages(Adapter):
                 self.ended = bool(self._reason)
 
     def _count(self, source: Object) -> None:
-        """Counts are totals so far: a later one replaces an earlier one."""
+        """Record token counts. They are running totals, so a later one replaces an earlier one."""
         counts = source.get("usage") or {}
         self._counts |= {kind: count for kind, count in counts.items() if count is not None}
         self.service_tier = self._counts.get("service_tier")

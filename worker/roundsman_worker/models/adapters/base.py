@@ -12,17 +12,15 @@ from roundsman_worker.models.adapters.history import (
     without_dangling_thinking,
 )
 from roundsman_worker.models.config import body_options
-from roundsman_worker.models.errors import ProviderError
+from roundsman_worker.models.errors import UNKNOWN_FIELD, ProviderError
 from roundsman_worker.models.interface import DeltaKind, OnDelta, Reply, Request
 
 Finish = Literal["whole", "cut", "refused"]
 Object = dict[str, Json]
 
-_UNKNOWN_FIELD = r"(unknown|unrecogni[sz]ed|unexpected|extra) (\w+ )?(field|param|argument|input)"
-
 
 class Adapter(ABC):
-    """Translates, and does no I/O."""
+    """Writes one request in a provider's protocol, and reads its stream. It does no I/O."""
 
     path: ClassVar[str]
     max_id_chars: ClassVar[int] = 64
@@ -31,16 +29,16 @@ class Adapter(ABC):
     def __init__(self, request: Request, on_delta: OnDelta, quirks: set[str]) -> None:
         self.request = request
         self.quirks = quirks
-        """What has been learnt about the endpoint. It outlives the exchange."""
+        """What is known to be unusual about the endpoint. All its requests share this set."""
         self.history = portable_history(request.messages, request.model.origin, self.max_id_chars)
         self.options = body_options(request.model)
         self._no_cache_quirk = f"{self.path} lacks {self.cache_field}"
         may_cache = self._no_cache_quirk not in quirks and self.cache_field not in self.options
         self.cache_key = request.cache_key if may_cache else None
         self.ended = False
-        """The terminal event has come."""
+        """Whether the stream's terminal event has arrived."""
         self.usage: Usage | None = None
-        """The final count."""
+        """The final token counts."""
         self.service_tier: Json = None
         self._on_delta = on_delta
         self._half_pairs: dict[DeltaKind, str] = {}
@@ -54,26 +52,29 @@ class Adapter(ABC):
         return event.get("type") in ("ping", "keepalive")
 
     def repair(self, error: ProviderError) -> bool:
-        """Change the body so that it may pass after all. Each change is made once at most."""
+        """Change a refused request, and return whether to send it again. No change is repeated."""
         return self._repair(error) or self._stop_caching(error)
 
     @abstractmethod
-    def read(self, event: Object) -> None: ...
+    def read(self, event: Object) -> None:
+        """Take in one event of the stream, and set `ended` and `usage` when they are known."""
 
     @abstractmethod
-    def reply(self) -> Reply: ...
+    def reply(self) -> Reply:
+        """Build the reply, once the stream has ended."""
 
     @abstractmethod
     def _fields(self) -> Object:
         """The protocol's part of the body. Empty fields are not sent."""
 
     @abstractmethod
-    def _repair(self, error: ProviderError) -> bool: ...
+    def _repair(self, error: ProviderError) -> bool:
+        """The protocol's part of `repair`."""
 
     def _stop_caching(self, error: ProviderError) -> bool:
-        """Some compatible servers refuse a field that they do not know, and not all say which."""
+        """Drop the cache field, which some compatible servers refuse, not always by name."""
         named = error.mentions(self.cache_field)
-        if not (self.cache_key and (named or error.mentions(_UNKNOWN_FIELD))):
+        if not (self.cache_key and (named or error.mentions(UNKNOWN_FIELD))):
             return False
         self.cache_key = None
         if named:
@@ -101,7 +102,7 @@ class Adapter(ABC):
 
 
 def string(value: Json) -> str:
-    """A field that should be text, in a form that can be stored."""
+    """A field's value as text that can be stored."""
     return "" if value is None else encodable(str(value))
 
 
@@ -113,11 +114,10 @@ def _without_calls(parts: Sequence[AnyPart]) -> list[AnyPart]:
     """Drop the calls, each with the thinking that led to it."""
     remaining: list[AnyPart] = []
     for part in parts:
-        remaining = (
-            without_dangling_thinking(remaining)
-            if isinstance(part, ToolCall)
-            else [*remaining, part]
-        )
+        if isinstance(part, ToolCall):
+            remaining = without_dangling_thinking(remaining)
+        else:
+            remaining.append(part)
     return without_dangling_thinking(remaining)
 
 
@@ -130,6 +130,6 @@ def data_url(file: File) -> str:
 
 
 def inline_pdf(file: File) -> dict[str, str]:
-    """OpenAI tells a file's type by its name."""
+    """A PDF in OpenAI's form. OpenAI takes a file's type from its name."""
     name = file.name if file.name.endswith(".pdf") else f"{file.name}.pdf"
     return {"filename": name, "file_data": data_url(file)}

@@ -1,4 +1,4 @@
-"""A history, made fit to send to any provider."""
+"""Prepares a conversation so that any provider accepts it, whichever model wrote it."""
 
 import re
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ _INVALID_CHARS = re.compile(r"[^A-Za-z0-9_-]")
 
 
 def portable_history(messages: Sequence[Message], origin: str, max_id_chars: int) -> list[Message]:
-    """Give calls legal names and unique ids, fill blanks, and keep only the origin's own extras.
+    """Give calls valid names and unique ids, fill blanks, and drop other models' native fields.
 
     Each message depends only on those before it, so a request's prefix never changes.
     """
@@ -24,12 +24,8 @@ def portable_history(messages: Sequence[Message], origin: str, max_id_chars: int
     for message in messages:
         if isinstance(message, Turn):
             parts = [
-                _with_valid_names(part, used_ids, max_id_chars)
-                if isinstance(part, ToolCall)
-                else part
-                for part in (
-                    message.parts if message.origin == origin else _without_native(message)
-                )
+                _valid_call(part, used_ids, max_id_chars) if isinstance(part, ToolCall) else part
+                for part in (message.parts if message.origin == origin else _neutral(message))
             ]
             message = message.model_copy(update={"parts": tuple(parts)})
             unanswered = message.calls
@@ -42,7 +38,7 @@ def portable_history(messages: Sequence[Message], origin: str, max_id_chars: int
 
 
 def without_dangling_thinking(parts: Sequence[AnyPart]) -> list[AnyPart]:
-    """Providers refuse thinking that leads to nothing."""
+    """Drop thinking that nothing follows, which providers refuse."""
     remaining = list(parts)
     while remaining and isinstance(remaining[-1], Thinking):
         remaining.pop()
@@ -50,27 +46,31 @@ def without_dangling_thinking(parts: Sequence[AnyPart]) -> list[AnyPart]:
 
 
 def without_thinking(turn: Turn) -> Turn:
-    """The turn in a form that its origin still accepts."""
+    """Drop a turn's thinking, in a way that the model which wrote it still accepts."""
     if not any(isinstance(part, Thinking) for part in turn.parts):
         return turn
     parts: list[AnyPart] = []
     for part in turn.parts:
         if not isinstance(part, Thinking):
-            # An item's id ties it to the reasoning before it.
-            native = {name: value for name, value in part.native.items() if name != "id"}
-            parts.append(part.model_copy(update={"native": native}))
-        elif part.native.get("field") == "reasoning_content":  # DeepSeek insists on the field
+            parts.append(without_item_id(part))
+        elif part.native.get("field") == "reasoning_content":  # DeepSeek requires the field
             parts.append(part.model_copy(update={"text": ""}))
     return turn.model_copy(update={"parts": tuple(parts), "response_id": None})
 
 
+def without_item_id(part: Text | ToolCall) -> AnyPart:
+    """Drop the id that ties a part to the reasoning before it, for when that is dropped."""
+    native = {name: value for name, value in part.native.items() if name != "id"}
+    return part.model_copy(update={"native": native})
+
+
 def flagged_text(result: ToolResult) -> str:
-    """A result for a protocol that has no error flag."""
+    """A result's text, marked if it is an error, for a protocol that has no error flag."""
     needs_flag = result.is_error and result.text[:5].lower() != "error"
     return f"Error: {result.text}" if needs_flag else result.text
 
 
-def _without_native(turn: Turn) -> list[AnyPart]:
+def _neutral(turn: Turn) -> list[AnyPart]:
     return [
         part.model_copy(update={"native": {}}) if part.native else part
         for part in turn.parts
@@ -78,7 +78,7 @@ def _without_native(turn: Turn) -> list[AnyPart]:
     ]
 
 
-def _with_valid_names(call: ToolCall, used_ids: set[str], max_id_chars: int) -> ToolCall:
+def _valid_call(call: ToolCall, used_ids: set[str], max_id_chars: int) -> ToolCall:
     id = call.id
     while id in used_ids or not 0 < len(id) <= max_id_chars or _INVALID_CHARS.search(id):
         id = f"call_{digest([len(used_ids), id])}"

@@ -21,7 +21,7 @@ from roundsman_worker.models.adapters.base import (
 )
 from roundsman_worker.models.adapters.history import AnyPart, flagged_text
 from roundsman_worker.models.config import is_vendor_host
-from roundsman_worker.models.errors import BrokenStream, ProviderError
+from roundsman_worker.models.errors import NEEDS_MAX_COMPLETION_TOKENS, BrokenStream, ProviderError
 from roundsman_worker.models.interface import OnDelta, Reply, Request
 from roundsman_worker.models.usage import openai_usage
 
@@ -39,7 +39,7 @@ class Piece(NamedTuple):
 
 
 class ThinkTags:
-    """The result does not depend on where the chunks were split."""
+    """Separates `<think>` text from the answer in a stream, wherever its chunks are split."""
 
     def __init__(self) -> None:
         self.thinking = False
@@ -62,8 +62,8 @@ class ThinkTags:
 
     def flush(self) -> list[Piece]:
         """Release what looked like the start of a tag, and was not."""
-        held, self._pending = self._pending, ""
-        return self._release(held)
+        pending, self._pending = self._pending, ""
+        return self._release(pending)
 
     def _release(self, text: str) -> list[Piece]:
         self._last_char = text[-1:] or self._last_char
@@ -79,7 +79,7 @@ class _Call:
     native: Object = field(default_factory=dict)
 
     def is_followed_by(self, id: str, name: str, arguments: str) -> bool:
-        """Some servers give every call the same index, or none, and some no id either."""
+        """Whether a delta starts a new call. Some servers reuse one index, and some send no id."""
         if not (name and self.name):
             return False
         if id and self.id and id != self.id:
@@ -107,20 +107,17 @@ class OpenAIChat(Adapter):
     def _fields(self) -> Object:
         request = self.request
         system = [{"role": "system", "content": request.instructions}] * bool(request.instructions)
+        cap_field = "max_completion_tokens" if self._uses_new_cap_field else "max_tokens"
         return {
             "messages": system + _write_all(self.history),
             "tools": [{"type": "function", "function": dict(tool)} for tool in request.tools],
-            "max_completion_tokens"
-            if self._uses_new_cap_field
-            else "max_tokens": request.max_output_tokens,
+            cap_field: request.max_output_tokens,
             "stream_options": {"include_usage": True},
             self.cache_field: self.cache_key,
         }
 
     def _repair(self, error: ProviderError) -> bool:
-        if self._uses_new_cap_field or not error.mentions(
-            r"(use|instead).{0,20}max_completion_tokens"
-        ):
+        if self._uses_new_cap_field or not error.mentions(NEEDS_MAX_COMPLETION_TOKENS):
             return False
         self._uses_new_cap_field = True
         self.quirks.add(self._cap_field_quirk)
@@ -158,7 +155,7 @@ class OpenAIChat(Adapter):
 
     def _add(self, source: str, text: str) -> None:
         if source == _ANSWER and not self._answering:
-            text = text.lstrip()  # Blank lines part the thinking from the answer.
+            text = text.lstrip()  # Blank lines separate the thinking from the answer.
             self._answering = bool(text)
         if text:
             self._pieces.append((source, text))
@@ -207,7 +204,7 @@ class OpenAIChat(Adapter):
 
 
 def _write_all(history: Sequence[Message]) -> list[Object]:
-    """Many chat templates refuse two messages of the user's in a row."""
+    """Write the history. User messages in a row are joined, as many chat templates require."""
     sent: list[Object] = []
     for message in filter(None, map(_write, history)):
         if sent and sent[-1]["role"] == message["role"] == "user":

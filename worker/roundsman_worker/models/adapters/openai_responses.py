@@ -1,4 +1,4 @@
-"""OpenAI Responses. The server keeps nothing, unless the user opts in to chaining by id."""
+"""The adapter for OpenAI's Responses API. The server stores nothing, unless the user opts in."""
 
 import re
 from collections.abc import Sequence
@@ -19,8 +19,15 @@ from roundsman_worker.models.adapters.history import (
     AnyPart,
     flagged_text,
     without_dangling_thinking,
+    without_item_id,
 )
-from roundsman_worker.models.errors import BrokenStream, ProviderError
+from roundsman_worker.models.errors import (
+    NOT_FOUND,
+    PREVIOUS_RESPONSE,
+    REASONING_REJECTED,
+    BrokenStream,
+    ProviderError,
+)
 from roundsman_worker.models.interface import OnDelta, Reply, Request
 from roundsman_worker.models.usage import openai_usage
 
@@ -41,16 +48,14 @@ class OpenAIResponses(Adapter):
         self._response: Object = {}
 
     def _resume_point(self) -> tuple[str | None, Sequence[Message]]:
-        """The id to go on from, if the server's copy of the last turn is the same as ours."""
+        """The id of the last turn, if the server's copy equals ours, and the messages since."""
         if self._stores and _STATELESS not in self.quirks:
             for index in reversed(range(len(self.history))):
                 turn, stored = self.history[index], self.request.messages[index]
                 if isinstance(turn, Turn):
-                    new_messages = self.history[index + 1 :]
-                    usable = (
-                        new_messages and turn.origin == self.request.model.origin and turn == stored
-                    )
-                    return turn.response_id if usable else None, new_messages
+                    later = self.history[index + 1 :]
+                    usable = later and turn.origin == self.request.model.origin and turn == stored
+                    return turn.response_id if usable else None, later
         return None, ()
 
     def _fields(self) -> Object:
@@ -68,10 +73,10 @@ class OpenAIResponses(Adapter):
 
     def _repair(self, error: ProviderError) -> bool:
         previous_id = self._previous_id
-        if previous_id and error.mentions(f"previous.response|{re.escape(previous_id)}"):
-            if not error.mentions(f"not.found|expired|{re.escape(previous_id)}"):
+        if previous_id and error.mentions(PREVIOUS_RESPONSE, re.escape(previous_id)):
+            if not error.mentions(NOT_FOUND, re.escape(previous_id)):
                 self.quirks.add(_STATELESS)
-        elif self._with_reasoning and error.mentions("invalid_encrypted_content"):
+        elif self._with_reasoning and error.mentions(REASONING_REJECTED):
             self._with_reasoning = False
         else:
             return False
@@ -116,9 +121,9 @@ class OpenAIResponses(Adapter):
         contents = [content for item in items for content in item.get("content") or ()]
         if reason == "content_filter" or any(c.get("type") == "refusal" for c in contents):
             return "refused"
-        if any(whole.get("status") == "incomplete" for whole in (response, *items)):
+        if any(each.get("status") == "incomplete" for each in (response, *items)):
             return "cut"
-        # llama.cpp has no word for a cut reply, so only its count tells.
+        # llama.cpp does not mark a reply as cut off, so only the count shows it.
         counted = self.usage and self.usage.output_tokens
         if counted == self.request.max_output_tokens and "incomplete_details" not in response:
             return "cut"
@@ -142,7 +147,7 @@ def _read(item: Object) -> AnyPart | None:
 
 
 def _read_reasoning(item: Object) -> Thinking:
-    """The texts are stored once, joined. Their lengths are enough to part them again."""
+    """Read a reasoning item. Its texts are stored joined, with lengths to split them by."""
     native, texts = pick(item, "id", "encrypted_content"), []
     for field in _REASONING_TEXTS:
         if found := [string(piece.get("text")) for piece in item.get(field) or ()]:
@@ -191,23 +196,18 @@ def _write_turn(turn: Turn, with_reasoning: bool) -> list[Object]:
         for part in parts
         if isinstance(part, Thinking)
     ):
-        return [_write_part(part, part.native) for part in parts]
-    # An item's id ties it to the reasoning before it, so the two are dropped together.
-    return [
-        _write_part(part, {name: value for name, value in part.native.items() if name != "id"})
-        for part in parts
-        if not isinstance(part, Thinking)
-    ]
+        return [_write_part(part) for part in parts]
+    return [_write_part(without_item_id(part)) for part in parts if not isinstance(part, Thinking)]
 
 
-def _write_part(part: AnyPart, native: Object) -> Object:
+def _write_part(part: AnyPart) -> Object:
     if isinstance(part, Thinking):
         return _write_reasoning(part)
     if isinstance(part, ToolCall):
         call = {"call_id": part.id, "name": part.name, "arguments": as_text(part.arguments)}
-        return {"type": "function_call", **call, **native}
-    message = {"type": "message", "role": "assistant", **native}
-    if "id" not in native:
+        return {"type": "function_call", **call, **part.native}
+    message = {"type": "message", "role": "assistant", **part.native}
+    if "id" not in part.native:
         return message | {"content": part.text}
     content = [{"type": "output_text", "text": part.text, "annotations": []}]
     return message | {"status": "completed", "content": content}

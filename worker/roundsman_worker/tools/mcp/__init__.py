@@ -64,7 +64,7 @@ class LoadedMcp(LoadedToolset):
         return listing_of(tools, self._declared)
 
     def tools_from(self, listing: Json) -> Sequence[Tool[..., Any]]:
-        """The listing may be older than today's `allow`."""
+        """Build tools from a run's stored listing, which may be older than the current `allow`."""
         listed_tools, allowed = map(ListedTool.model_validate, listing), self._declared.allow
         return [
             self._tool(listed) for listed in listed_tools if not allowed or listed.name in allowed
@@ -101,7 +101,7 @@ class LoadedMcp(LoadedToolset):
 
 
 def _secrets_of(declared: MCP) -> Iterator[str]:
-    """Those that the agent's own code gives to the server."""
+    """The secrets that the declaration passes to the server."""
     query = parse_qsl(urlsplit(declared.url or "").query)
     options = pairwise(["", *(declared.command or ())])  # such as `--token VALUE`
     flags = [(name if name.startswith("-") else "", value) for name, value in options]
@@ -121,33 +121,30 @@ async def _call_tool(
         meta: Any = {KEY_IN_META: ctx.idempotency_key}
         return await client.call_tool(listed.name, arguments, meta=meta, allow_input_required=True)
 
-    if (
-        rules.effect == "unsafe"
-        and not (rules.repeatable or rules.polls)
-        and _repeats_failed_write(ctx)
-    ):
+    if rules.effect == "unsafe" and not (rules.repeatable or rules.polls) and _repeats_failure(ctx):
         raise ToolError(f"This very call was just made, so it was not made again. {PARTLY_DONE}")
     try:
         # The SDK learns from a session's listing which arguments go in headers too.
         list_first = "x-mcp-header" in as_text(listed.parameters)
-        # Half, so that a call which never left is not taken for one that timed out.
+        # Half, so that a call which was never sent is not mistaken for one that timed out.
         connect_s = rules.timeout_s / 2
-        return _read_result(
-            await server.ask(ctx.tenant, send, connect_s=connect_s, list_first=list_first)
-        )
+        result = await server.ask(ctx.tenant, send, connect_s=connect_s, list_first=list_first)
+        return _read_result(result)
     except ErrorAnswer as error:
         message = cut(ctx.scrubber.text(str(error)), MAX_ERROR_BYTES)
-        raise ToolError(
-            message if rules.effect == "read" else f"{message}\n{PARTLY_DONE}"
-        ) from None
+        note = "" if rules.effect == "read" else f"\n{PARTLY_DONE}"
+        raise ToolError(f"{message}{note}") from None
     except (BadAnswer, NoAnswer) as error:
         if rules.effect != "read":
             raise
         raise (TransientError if isinstance(error, NoAnswer) else ToolError)(str(error)) from None
 
 
-def _repeats_failed_write(ctx: InternalToolContext) -> bool:
-    """Whether the run's last write was this same call, and may have been done in part."""
+def _repeats_failure(ctx: InternalToolContext) -> bool:
+    """Whether the run's last write was this same call, and may have been done in part.
+
+    The stored log has no field for that, only the end of the error that the model was told.
+    """
     writes = (a for a in reversed(ctx.run.ledger.by_id.values()) if a.effect not in (None, "read"))
     this, last = next(writes), next(writes, None)
     if last is None or last.fingerprint != this.fingerprint:
@@ -164,7 +161,7 @@ def _read_result(result: types.Result) -> Json:
     if data is None:
         return text
     if isinstance(data, dict) and data.keys() == {"result"}:
-        return data["result"]  # how servers wrap a value that is no object
+        return data["result"]  # how servers wrap a value that is not an object
     with suppress(ValueError, RecursionError):
         if not text or json.loads(text) == data:
             return data

@@ -1,4 +1,4 @@
-"""A server's list of tools, as a run keeps it."""
+"""Lists an MCP server's tools, and selects and names those that a run gets."""
 
 import difflib
 import json
@@ -26,6 +26,8 @@ logger = get_logger(__name__)
 
 
 class ListedTool(Data):
+    """One of a server's tools, as a run's log stores it."""
+
     name: str
     description: str
     parameters: dict[str, Json]
@@ -76,9 +78,9 @@ def listing_of(tools: list[types.Tool], server: MCP) -> Json:
 
 
 def portable_name(server: str, tool: str, taken: Collection[str], servers: Collection[str]) -> str:
-    """`SERVER_TOOL`, and a digest if that had to be altered, or might be another tool's name.
+    """The name that the model sees: `SERVER_TOOL`, plus a digest if altered or ambiguous.
 
-    It depends on no other entry of the list, so a policy can rely on it.
+    It depends on no other tool in the list, so a policy can rely on it.
     """
     plain = f"{server}_{tool}"
     safe = re.sub(r"[^A-Za-z0-9_-]", "_", plain)[:MAX_NAME_CHARS]

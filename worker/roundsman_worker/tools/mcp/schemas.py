@@ -1,4 +1,4 @@
-"""A server's JSON schema, in the place of a function's annotations."""
+"""Validates the arguments of an MCP tool against its JSON schema."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -20,7 +20,7 @@ from roundsman_worker.tools.toolset import InternalToolContext
 
 CONTEXT = "\0context"
 """The name under which the context is passed beside the arguments."""
-MAX_ERROR_CHARS = 300
+MAX_WHY_CHARS = 300
 
 _NO_REMOTE_REFS: Registry[Any] = Registry()
 
@@ -40,10 +40,8 @@ class SchemaSignature(Signature):
         if error := best_match(self._validator.iter_errors(arguments)):
             path = ".".join(map(str, error.absolute_path))
             why = error.message
-            if self.has_secrets or len(why) > MAX_ERROR_CHARS:  # it quotes the value
-                why = one_line(
-                    f"breaks {error.validator}: {error.validator_value}", MAX_ERROR_CHARS
-                )
+            if self.has_secrets or len(why) > MAX_WHY_CHARS:  # it quotes the value
+                why = one_line(f"breaks {error.validator}: {error.validator_value}", MAX_WHY_CHARS)
             raise BadArguments(f"{path}: {why}" if path else why)
         return Arguments(dict(arguments), meaning(arguments))
 
@@ -58,12 +56,12 @@ class SchemaSignature(Signature):
     def check_fits(
         self, hook: Callable[..., Any], role: str, *leading: str, some: bool = False
     ) -> None:
-        """A server may change its tools at any time. A rule that then fails asks for a review."""
+        """Check nothing, since a server's tools may change. A rule that fails asks for a review."""
 
 
 @lru_cache(maxsize=1024)
 def schema_problem(written: str) -> str | None:
-    """Why a schema cannot be used. Every run asks, and mostly of the same ones."""
+    """Why a schema cannot be used, if it cannot. Cached, since every run checks the same ones."""
     schema = json.loads(written)
     try:
         _dialect(schema).check_schema(schema, format_checker=None)
@@ -83,24 +81,22 @@ def _dialect(schema: Json) -> Any:
 
 
 def _in_one_dialect(schema: Json) -> Json:
-    """A part that names its own would be checked by jsonschema's class for it, and not by ours."""
+    """Drop nested `$schema` keys, which would switch to a validator with unsafe patterns."""
     if isinstance(schema, dict):
-        selected = (
+        names = (
             name for name in schema if not (name == "$schema" and isinstance(schema[name], str))
         )
-        return {name: _in_one_dialect(schema[name]) for name in selected}
+        return {name: _in_one_dialect(schema[name]) for name in names}
     return list(map(_in_one_dialect, schema)) if isinstance(schema, list) else schema
 
 
 @cache
 def _with_safe_patterns(dialect: Any, has_patterned_names: bool) -> Any:
-    """A pattern that backtracks would stop the event loop, so they are not given to `re`."""
+    """A validator whose patterns run in linear time. One that backtracks would block the loop."""
     checks: dict[str, Callable[..., object]] = {
         "pattern": _match,
         "patternProperties": _check_patterned,
-        "additionalProperties": partial(
-            _check_additional, dialect.VALIDATORS["additionalProperties"]
-        ),
+        "additionalProperties": partial(_check_extra, dialect.VALIDATORS["additionalProperties"]),
     }
     if has_patterned_names:  # left for the server to check
         checks["unevaluatedProperties"] = lambda *_: ()
@@ -121,15 +117,15 @@ def _check_patterned(
                 yield from validator.descend(value[name], schema, path=name)
 
 
-def _check_additional(
-    default_check: Any, validator: Any, allowed: Json, value: Json, schema: dict[str, Json]
+def _check_extra(
+    usual: Any, validator: Any, allowed: Json, value: Json, schema: dict[str, Json]
 ) -> Iterator[ValidationError]:
-    """The usual check, told by name which properties a pattern may cover."""
+    """Check `additionalProperties` without giving any pattern to `re`."""
     if isinstance(value, dict):
         patterns = schema.get("patternProperties", ())
         covered = {name for name in value for pattern in patterns if _may_match(pattern, name)}
         known = covered.union(schema.get("properties", ()))
-        yield from default_check(validator, allowed, value, {"properties": known})
+        yield from usual(validator, allowed, value, {"properties": known})
 
 
 def _may_match(pattern: str, text: str) -> bool:

@@ -32,16 +32,18 @@ NO_CREDENTIAL = "The server wants a credential, and the tenant has none: see `ro
 
 
 class SessionPool:
+    """A bounded pool of a server's sessions, which closes those that are idle."""
+
     def __init__(self, size: int, idle_s: float) -> None:
         self._size, self._idle_s = size, idle_s
         self._sessions: dict[Session, Hashable] = {}
-        """Each with its owner, the longest unused first. One counts until it has closed."""
+        """Each session's owner, least recently used first. A session counts until it has closed."""
         self._waiting = 0
         self._changed = asyncio.Event()
 
     @asynccontextmanager
     async def session(self, owner: Hashable, open: Callable[[], Session]) -> AsyncIterator[Session]:
-        """Requests of one owner share a session."""
+        """Borrow a session. Requests of one owner share it."""
         while (session := self._find(owner) or self._add(owner, open)) is None:
             await self._await_room()
         self._sessions[session] = self._sessions.pop(session)
@@ -104,7 +106,10 @@ class Server:
         connect_s: float,
         list_first: bool = False,
     ) -> T:
-        """`reach_s` bounds all that comes before the request leaves."""
+        """Send a request as a tenant. It is sent again only if the server surely did not run it.
+
+        `connect_s` bounds all that comes before the request is sent.
+        """
         deadline = asyncio.get_running_loop().time() + connect_s
         credential = refused = session = None
         for _ in range(2):
@@ -155,7 +160,7 @@ class Server:
 
 @asynccontextmanager
 async def _before_sending(deadline: float) -> AsyncIterator[None]:
-    """Whatever fails here has changed nothing."""
+    """Make failures transient, since the request has not been sent yet."""
     try:
         async with asyncio.timeout_at(deadline):
             yield

@@ -1,4 +1,8 @@
-"""One connection to an MCP server, and the ways in which a request on it can fail."""
+"""One connection to an MCP server, and the ways in which a request on it can fail.
+
+Besides the errors here, `ToolError` and `TransientError` mean that the request was not run. The
+model is told the names of `BadAnswer` and `NoAnswer`.
+"""
 
 import asyncio
 import contextvars
@@ -23,7 +27,7 @@ T = TypeVar("T")
 Transport = AbstractAsyncContextManager[Any]
 
 START_TIMEOUT_S = 120
-"""Longer than a call waits, so that a slow start goes on while the call is tried again."""
+"""The time to start in. It is longer than a call waits, so a slow start goes on across retries."""
 
 # The SDK makes these up for a reply that it cannot read, and a gateway for one that never came.
 _INCONCLUSIVE = (
@@ -39,11 +43,11 @@ _UNREADABLE = "The server's answer could not be read."
 
 
 class Unauthorized(Exception):
-    """Not taken, for its credential."""
+    """The server refused the credential, and did not run the request."""
 
 
 class SessionLost(Exception):
-    """Not taken, since the server no longer knows the session."""
+    """The server no longer knows the session, and did not run the request."""
 
 
 class ErrorAnswer(Exception):
@@ -51,15 +55,15 @@ class ErrorAnswer(Exception):
 
 
 class BadAnswer(Exception):
-    """What came back does not say what became of the request."""
+    """The answer does not say whether the request was run."""
 
 
 class NoAnswer(Exception):
-    """The request left, and nothing came back."""
+    """The request was sent, and no answer came."""
 
 
 class WrappedError(httpx2.RequestError):
-    """The SDK hands a request's network error to its caller, so ours travel inside one."""
+    """One of our errors inside a network error, the only kind that the SDK passes to its caller."""
 
     def __init__(self, error: Exception) -> None:
         super().__init__(type(error).__name__)
@@ -76,17 +80,19 @@ for _name in ("mcp.client", "mcp.shared", "client"):
 
 
 class Session:
+    """One connection, for one tenant. A task of its own holds it open."""
+
     def __init__(self, transport: Transport, scrubber: Scrubber) -> None:
         self.users = 0
         self.retired = False
-        """It takes no new request, and closes once those under way are over."""
+        """Whether it takes no new requests, and closes once the current ones end."""
         self.has_listed = False
         self._scrubber = scrubber
         self._client: ClientSession | None = None
         self._failure: BaseException | None = None
         self._started = asyncio.Event()
         self._cancel_scope = anyio.CancelScope()
-        # With an empty context, so that what it logs is not put down to the run that opened it.
+        # With an empty context, so that what it logs is not attributed to the run that opened it.
         self.task = asyncio.create_task(self._run(transport), context=contextvars.Context())
 
     @property
@@ -98,7 +104,7 @@ class Session:
         return not (self.retired or self.is_closing)
 
     def close(self, *, after_s: float = 0) -> None:
-        """Unless it is told otherwise meanwhile."""
+        """Close now, or after a delay that `keep_open` cancels."""
         if after_s:
             self._cancel_scope.deadline = anyio.current_time() + after_s
         else:
@@ -162,7 +168,7 @@ class Session:
 
     @asynccontextmanager
     async def _masked(self, transport: Transport) -> AsyncIterator[Any]:
-        """Secrets are masked before the SDK sees them, since it copies errors into its spans."""
+        """Mask secrets before the SDK sees them, since it copies errors into its spans."""
         sender, receiver = anyio.create_memory_object_stream[SessionMessage]()
 
         async def relay(incoming: AsyncIterator[SessionMessage | Exception]) -> None:

@@ -34,7 +34,7 @@ from roundsman_worker.tools.mcp.session import (
 
 CONNECT_TIMEOUT_S = 5
 KEEP_ALIVE_S = 2
-"""Shorter than servers keep a socket, since a write on one that is closing would be in doubt."""
+"""How long an idle socket is reused. A write on one that the server is closing is in doubt."""
 
 _tls = cache(httpx2.create_ssl_context)
 
@@ -52,6 +52,7 @@ logger = get_logger(__name__)
 async def http_transport(
     url: str, headers: Mapping[str, str], token: str | None
 ) -> AsyncIterator[Any]:
+    """Connect over streamable HTTP, with the credential attached to each request."""
     secret_headers = httpx2.Headers(headers)
     if token:
         secret_headers["authorization"] = f"Bearer {token}"
@@ -65,7 +66,7 @@ async def http_transport(
 
 
 class _HttpClient(httpx2.AsyncClient):
-    """One for each session, so that not even a cookie passes from one tenant to another."""
+    """One session's HTTP client. Not even a cookie passes from one tenant to another."""
 
     def __init__(self, url: str, secret_headers: httpx2.Headers) -> None:
         super().__init__(
@@ -99,7 +100,7 @@ class _HttpClient(httpx2.AsyncClient):
 
 
 def _http_error(response: httpx2.Response) -> Exception | None:
-    """The SDK would report all of these alike. Other statuses are left to it."""
+    """The error for a response, where the SDK would not tell one status from another."""
     message = f"The server answered HTTP {response.status_code}."
     match response.status_code:
         case 401:
@@ -136,6 +137,11 @@ class _BoundedStream(httpx2.AsyncByteStream):
 async def stdio_transport(
     server: MCP, env: Mapping[str, str], scrubber: Scrubber
 ) -> AsyncIterator[Any]:
+    """Start the server as a child process.
+
+    The SDK's own transport would let it outlive a killed worker, read a line of any length, and
+    pass its standard error, unmasked, to the worker's.
+    """
     assert server.command
     async with _watchdog() as watchdog:
         try:
@@ -158,14 +164,14 @@ async def stdio_transport(
         finally:
             ended = [exited, asyncio.create_task(_discard(child.stdout))]
             with anyio.CancelScope(shield=True):
-                for pipe in (child.stdin, watchdog.stdin):  # the first asks, the second kills
+                for pipe in (child.stdin, watchdog.stdin):  # ask it to exit, then kill it
                     pipe.close()
                     await asyncio.wait(ended, timeout=GRACE_S)
 
 
 @asynccontextmanager
 async def _watchdog() -> AsyncIterator[Process]:
-    """All that joins its process group is killed when the block ends, or the worker does."""
+    """Start a process group that is killed when the block ends, or the worker does."""
     watchdog = await asyncio.create_subprocess_exec(
         *_WATCHDOG, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, env={}, process_group=0
     )

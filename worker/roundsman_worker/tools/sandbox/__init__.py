@@ -1,4 +1,4 @@
-"""The tools of `Sandbox()`."""
+"""The `Sandbox()` toolset: a shell, files and Git for each run."""
 
 import asyncio
 import tempfile
@@ -65,20 +65,20 @@ class LoadedSandbox(LoadedToolset):
             await driver.check(self._declared.resources)
 
     async def _sweep_until(self, closing: asyncio.Event, store: Store) -> None:
-        """The last sweep comes as the worker stops, since it may be the host's only one."""
-        manager, last = self._manager, False
+        """Remove expired workspaces regularly, and once more as the worker stops."""
+        last = False
         while not last:
             with suppress(TimeoutError):
                 await asyncio.wait_for(closing.wait(), SWEEP_EVERY_S)
             last = closing.is_set()
             try:
-                await manager.host.sweep(store, manager.driver_name, manager.workspace_in)
+                await self._manager.sweep(store)
             except Exception as error:  # nothing else would start it again
                 logger.warning("workspaces not swept", error=repr(error))
 
 
 def _check_borrowers(own: Sandbox, agent: Agent) -> None:
-    """A slip here would give a sub-agent an empty sandbox of its own, without a word."""
+    """Check sub-agents' `lent_by`. A mistake would silently give one an empty sandbox."""
     lender = own.lender or agent.name
     for child in (each for each in agent.tools if isinstance(each, Agent)):
         for lent in child.tools:

@@ -55,12 +55,14 @@ SYSTEM = (
 FOR_NETWORK = ("/etc/resolv.conf", "/etc/ssl/certs", "/etc/pki/tls/certs", "/etc/pki/ca-trust")
 
 DISK_RESERVE_MB = 512
-"""Left for the host. The embedded store may be on the same disk."""
+"""Disk space that is left for the host. The embedded store may be on the same disk."""
 DISK_SLACK_MB = 16
-"""What a command may still write, so that a model can tidy up."""
+"""What a command may still write to a nearly full disk, so that a model can clean up."""
 
 
 class Bubblewrap(Driver):
+    """Runs each command in new namespaces, over folders that last from command to command."""
+
     def __init__(self, folder: Path, private: Sequence[Path] = ()) -> None:
         super().__init__(folder)
         self._private = private
@@ -85,11 +87,7 @@ class Bubblewrap(Driver):
             self._chown(self.folder / name)
 
     async def execute(
-        self,
-        command: str,
-        resources: Resources,
-        stdin: IO[bytes],
-        output: Callable[[bytes], None],
+        self, command: str, resources: Resources, stdin: IO[bytes], output: Callable[[bytes], None]
     ) -> int:
         if not all((self.folder / name).exists() for name in (*WRITABLE, *ETC)):
             raise SandboxLost
@@ -117,7 +115,7 @@ class Bubblewrap(Driver):
                     await asyncio.to_thread(monitor.check, process.pid)
                 forwarding.result()
                 code = await process.wait()
-            # It reports one only if the command was started: otherwise the failure is its own.
+            # Bubblewrap reports an exit code only if it started the command.
             if code > 0 and b'"exit-code"' not in os.pread(status, CHUNK_BYTES, 0):
                 raise _unavailable(bytes(message))
         return code if code >= 0 else 128 - code
@@ -148,7 +146,7 @@ class Bubblewrap(Driver):
             *("--uid", "1000", "--gid", "1000", "--hostname", "sandbox"),
             *self._mounts(resources),
             *("--chdir", WRITABLE["work"], "--"),
-            # The worker keeps the time. This is for when it is paused, and cannot.
+            # The worker enforces the timeout. This one is for when the worker is paused.
             *("timeout", "--foreground", "-sKILL", str(resources.timeout_s + BACKSTOP_S)),
             # Set inside the user namespace, the limit on processes counts this command's alone.
             *("prlimit", f"--nproc={resources.processes}", f"--fsize={resources.file_mb * MB}"),
@@ -169,10 +167,10 @@ class Bubblewrap(Driver):
         yield from ("--remount-ro", "/dev", "--remount-ro", "/")  # both are memory
 
     def _drop_root(self) -> list[str | Path]:
-        """No limit on processes binds root, and it owns the system's files.
+        """The command prefix that drops root, which has no process limit and owns system files.
 
-        The other user cannot reach the folder where it lies, so it is first mounted where that
-        user can, in a namespace that nobody else sees. Each program here becomes the next.
+        The other user cannot reach the sandbox's folder, so it is first mounted where that user
+        can, in a private namespace. Each program here replaces itself with the next.
         """
         mount = 'mount -n --bind "$1" "$2" && shift 2 && exec "$@"'
         return [
@@ -190,7 +188,7 @@ def _unavailable(message: bytes) -> SandboxUnavailable:
 
 
 def private_folders(settings: Settings) -> list[Path]:
-    """The worker's own, which stay hidden wherever they lie."""
+    """The worker's own folders, which a sandbox never sees."""
     venv = Path(sys.prefix) if sys.prefix != sys.base_prefix else None
     folders = ("~", ".", venv, settings.home, settings.snapshot_dir)
     # Unlike `Path.expanduser`, this does not fail for a user who has no home.
@@ -198,7 +196,7 @@ def private_folders(settings: Settings) -> list[Path]:
 
 
 def _host_mounts(resources: Resources, private: Iterable[Path]) -> Iterator[str | Path]:
-    """Bubblewrap's arguments."""
+    """Bubblewrap's arguments for the host's files that a sandbox may read."""
     shown = [Path(path) for path in FOR_NETWORK if resources.network and Path(path).exists()]
     for path in map(Path, SYSTEM):
         if path.is_symlink():
@@ -222,6 +220,8 @@ def _host_mounts(resources: Resources, private: Iterable[Path]) -> Iterator[str 
 
 
 class LimitMonitor:
+    """Checks the limits that no rlimit gives: a command's total memory, and free disk space."""
+
     def __init__(self, folder: Path, memory_mb: int) -> None:
         self._folder, self._memory_mb = folder, memory_mb
         free = shutil.disk_usage(folder).free
@@ -232,9 +232,7 @@ class LimitMonitor:
             raise LimitReached("the host's disk is nearly full")
         processes, max_kb = list(_process_tree(first_pid)), self._memory_mb * 1024
         # The first sum is cheap, but counts a page once for each process that shares it.
-        if all(
-            sum(map(measure, processes)) > max_kb for measure in (_resident_kb, _proportional_kb)
-        ):
+        if all(sum(map(measure, processes)) > max_kb for measure in (_resident_kb, _share_kb)):
             raise LimitReached(f"it used over {self._memory_mb} MB of memory")
 
 
@@ -243,7 +241,7 @@ def _can_measure_memory() -> bool:
 
 
 def _process_tree(first_pid: int) -> Iterator[list[Path]]:
-    """Each process's threads. An orphan goes to the sandbox's own init, so none is missed."""
+    """The threads of each process. An orphan goes to the sandbox's own init, so none is missed."""
     waiting = [str(first_pid)]
     while waiting:
         threads: list[Path] = []
@@ -259,14 +257,14 @@ def _resident_kb(threads: list[Path]) -> int:
     return _first_sum(threads, "status", rb"(?m)^Rss(?:Anon|Shmem):\s+(\d+)")
 
 
-def _proportional_kb(threads: list[Path]) -> int:
-    """A process can hide this figure, and then counts in full."""
+def _share_kb(threads: list[Path]) -> int:
+    """A process's share of the memory that it uses. One that hides this counts in full."""
     share = _first_sum(threads, "smaps_rollup", rb"(?m)^Pss_(?:Anon|Shmem):\s+(\d+)")
     return share or _resident_kb(threads)
 
 
 def _first_sum(threads: list[Path], file: str, pattern: bytes) -> int:
-    """Any thread speaks for its process, unless it has ended."""
+    """Read a process's memory figure from the first of its threads that is still alive."""
     sums = (sum(map(int, re.findall(pattern, _read_or_empty(thread / file)))) for thread in threads)
     return next(filter(None, sums), 0)
 

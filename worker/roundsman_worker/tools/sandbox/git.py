@@ -16,7 +16,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from roundsman.authoring.tools import ToolError
 from roundsman.core.errors import SetupError
@@ -40,7 +40,7 @@ INHERITED_VARIABLES = (
     *("PATH", "GIT_SSL_CAINFO", "GIT_SSL_CAPATH", "SSL_CERT_FILE"),
     *("https_proxy", "HTTPS_PROXY", "no_proxy", "NO_PROXY"),
 )
-# 141 is how it ends when `head` has had enough.
+# Git exits with 141 (SIGPIPE) when `head` has read enough.
 _GIT_WITH_OUTPUT_LIMIT = 'set -o pipefail; { git "$@" || [ $? = 141 ]; } | head -c "$0"'
 
 OBJECT_ID = r"[0-9a-f]{40}"
@@ -73,6 +73,8 @@ class GitFailed(ToolError):
 
 @dataclass(frozen=True, repr=False)
 class Remote:
+    """A repository, with the token to use for it."""
+
     repository: Repository
     token: str | None
 
@@ -85,7 +87,7 @@ class Remote:
         max_bytes: int | None = None,
         **env: str,
     ) -> str:
-        """Run it on a bare repository of the host's own, and return what it printed."""
+        """Run Git on a bare repository on the host, and return its output."""
         git = ("bash", "-c", _GIT_WITH_OUTPUT_LIMIT, str(max_bytes)) if max_bytes else ("git",)
         given = stdin if isinstance(stdin, bytes) else None
         options = {
@@ -100,15 +102,15 @@ class Remote:
                 asyncio.timeout(self.repository.timeout_s),
                 running(*git, f"--git-dir={folder}", *arguments, **options) as process,
             ):
-                printed, message = await process.communicate(given)
+                printed, stderr = await process.communicate(given)
         except TimeoutError:
             raise GitFailed(f"git took over {self.repository.timeout_s:g} s.") from None
         text = (printed or b"").decode(errors="surrogateescape")
-        if process.returncode and b"terminal prompts disabled" in message:
+        if process.returncode and b"terminal prompts disabled" in stderr:
             raise GitFailed(f"The server {'refused the' if self.token else 'wants a'} token.")
         if process.returncode:
             scrubber = Scrubber([self.token or "", self._login()])
-            raise GitFailed(scrubber.text(message.decode(errors="replace")), scrubber.text(text))
+            raise GitFailed(scrubber.text(stderr.decode(errors="replace")), scrubber.text(text))
         return text
 
     def _login(self) -> str:
@@ -116,7 +118,7 @@ class Remote:
         return base64.b64encode(login.encode()).decode()
 
     def _environment(self) -> dict[str, str]:
-        """The token goes here, and not in an argument or a file, where others could read it."""
+        """Git's environment. It holds the token, as others could read an argument or a file."""
         config = {
             "http.followRedirects": "false",  # the header would go along
             "http.lowSpeedLimit": "1",  # so that a transfer ends even if its worker has died
@@ -139,7 +141,7 @@ class Remote:
 
 
 class Remotes:
-    """Finds the token for each run."""
+    """Gives each tenant a `Remote`, with a token from the environment or the vault."""
 
     def __init__(self, repository: Repository, settings: Settings) -> None:
         self.repository, self._settings = repository, settings
@@ -169,6 +171,8 @@ class Remotes:
 
 
 class Checkout:
+    """A workspace's clone of a remote."""
+
     def __init__(self, workspace: Workspace, remote: Remote) -> None:
         self._workspace, self._remote = workspace, remote
         self._url, self._timeout_s = remote.repository.url, remote.repository.timeout_s
@@ -197,7 +201,7 @@ class Checkout:
         return await self._workspace.run(merge)
 
     async def preview(self, branch: str, commit: str) -> str:
-        """From the mirror, so nothing that is set in the workspace can hide a change."""
+        """Describe a push for a reviewer, from the mirror, where no setting can hide a change."""
         await self._copy_to_mirror(commit)
         refs = await self._refs()
         base = next((b for b in (branch, await self._branch()) if f"refs/heads/{b}" in refs), None)
@@ -206,8 +210,7 @@ class Checkout:
         parts = [f"Commits{f' beyond {base}' if base else ''}: {count}"]
         for form in (("--format=%h %s", "--stat=100"), ("--patch",)):
             log = ("log", "--diff-merges=first-parent", *form, *new)
-            mirror = self._workspace.mirror_path
-            text = await self._remote.git(mirror, *log, max_bytes=MAX_SHOWN_BYTES)
+            text = await self._git(*log, max_bytes=MAX_SHOWN_BYTES)
             if len(text.encode(errors="surrogateescape")) == MAX_SHOWN_BYTES:
                 # At a line's end, since half a secret would not be masked.
                 text = text.rpartition("\n")[0] + "\n[The rest is left out.]"
@@ -215,7 +218,7 @@ class Checkout:
         return "\n\n".join(parts)
 
     async def push(self, branch: str, commit: str) -> None:
-        """A `ToolError` means that the remote is as it was."""
+        """Push a commit. A `ToolError` means that the remote is unchanged."""
         await self._copy_to_mirror(commit)
         push = ("push", "--porcelain", self._url, f"{commit}:refs/heads/{branch}")
         await self._git(*push, "--dry-run")  # a bad token or a dead server leaves no doubt here
@@ -230,15 +233,14 @@ class Checkout:
             await self._workspace.run(with_variables(track, branch=branch, commit=commit))
 
     async def _copy_to_mirror(self, commit: str) -> None:
-        """An object's name is its hash, so the mirror now holds just what was approved."""
+        """Copy a commit to the mirror. Its id is its hash, so it is just what was approved."""
         workspace, resources = self._workspace, self._workspace.resources
         with workspace.temp_file() as pack:
             script = with_variables(_PACK, commit=commit)
             await workspace.capture(script, pack, resources.file_mb * MB, self._timeout_s)
             pack.flush()
             bound = f"{resources.memory_mb}m"
-            mirror, index = workspace.mirror_path, ("index-pack", "--strict", "--stdin")
-            await self._remote.git(mirror, *index, stdin=pack, GIT_ALLOC_LIMIT=bound)
+            await self._git("index-pack", "--strict", "--stdin", stdin=pack, GIT_ALLOC_LIMIT=bound)
         if (await self._git("cat-file", "-t", commit)).strip() != "commit":
             raise ToolError(f"{commit} is not a commit.")
 
@@ -248,10 +250,8 @@ class Checkout:
             packing = ("pack-objects", "-q", "--revs", "--delta-base-offset", "--stdout")
             await self._git(*packing, stdin=wanted, stdout=pack)
             await self._in_sandbox("git index-pack --stdin", pack)
-        tracking = {re.sub("^refs/heads/", "refs/remotes/origin/", r): id for r, id in refs.items()}
-        await self._in_sandbox(
-            _SET_REFS, _lines([f"update {r} {id}" for r, id in tracking.items()])
-        )
+        local = {re.sub("^refs/heads/", "refs/remotes/origin/", r): id for r, id in refs.items()}
+        await self._in_sandbox(_SET_REFS, _lines([f"update {r} {id}" for r, id in local.items()]))
 
     async def _shared_tips(self) -> list[str]:
         """The commits that the workspace says it has, if the mirror has them too."""
@@ -269,18 +269,15 @@ class Checkout:
         listed = await self._git("for-each-ref", "--format=%(refname) %(objectname)")
         return dict(line.split(" ") for line in listed.split("\n") if line)
 
-    async def _git(
-        self, *arguments: str | Path, stdin: bytes = b"", stdout: IO[bytes] | None = None
-    ) -> str:
-        mirror = self._workspace.mirror_path
-        return await self._remote.git(mirror, *arguments, stdin=stdin, stdout=stdout)
+    async def _git(self, *arguments: str | Path, **options: Any) -> str:
+        return await self._remote.git(self._workspace.mirror_path, *arguments, **options)
 
     async def _in_sandbox(self, script: str, stdin: bytes | IO[bytes] = b"") -> None:
         await self._workspace.run_checked(script, stdin, self._timeout_s)
 
 
 async def is_on_remote(remote: Remote, branch: str, commit: str) -> bool:
-    """It needs no workspace, which may have been lost with the worker that pushed."""
+    """Whether a commit is on a remote branch. It needs no workspace, which may have been lost."""
     url, ref = remote.repository.url, f"refs/heads/{branch}"
     with tempfile.TemporaryDirectory(prefix="roundsman-") as name:
         folder = Path(name)

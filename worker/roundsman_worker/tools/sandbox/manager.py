@@ -4,7 +4,7 @@ import os
 import secrets
 import shutil
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import cached_property, partial
 from itertools import islice
@@ -21,7 +21,7 @@ from roundsman.store.header import RunHeader
 from roundsman.store.runs import PAGE
 from roundsman.store.store import Store
 from roundsman.store.toolsets.sandboxes import Placement, SandboxRef, host_queue
-from roundsman.toolsets.sandbox import Driver, Sandbox, SandboxLost, SandboxUnavailable
+from roundsman.toolsets.sandbox import Sandbox, SandboxLost, SandboxUnavailable
 from roundsman_worker.tools.sandbox.bubblewrap import DISK_RESERVE_MB, Bubblewrap, private_folders
 from roundsman_worker.tools.sandbox.git import Checkout, Remotes
 from roundsman_worker.tools.sandbox.workspace import MB, Metadata, Workspace, locked, remove_tree
@@ -33,22 +33,21 @@ LOST = (
 )
 
 MIN_FREE_TO_KEEP_MB = 4 * DISK_RESERVE_MB
-"""With less of the disk free, finished runs make way for live ones."""
+"""The free disk space below which finished runs' workspaces are removed at once."""
 
 logger = get_logger(__name__)
 
 
 class SandboxManager:
+    """Finds a run's sandbox, creates it on first use, and tells the model when it is lost."""
+
     def __init__(self, declared: Sandbox, agent: str, settings: Settings) -> None:
         self.declared, self.host = declared, Host(settings)
         self.remotes = Remotes(declared.repository, settings) if declared.repository else None
         self.tool_names: set[str] = set()
         self._agent = agent
-        kind = declared.driver or Bubblewrap
-        self.driver_name = kind.__qualname__
-        self._driver: Callable[[Path], Driver] = declared.driver or partial(
-            Bubblewrap, private=private_folders(settings)
-        )
+        self._driver_name = (declared.driver or Bubblewrap).__qualname__
+        self._driver = declared.driver or partial(Bubblewrap, private=private_folders(settings))
 
     def workspace_in(self, folder: Path) -> Workspace:
         return Workspace(folder, self._driver, self.declared.resources)
@@ -71,6 +70,35 @@ class SandboxManager:
         except SandboxUnavailable as error:
             raise ToolError(f"The sandbox is not available: {error}") from None
 
+    async def sweep(self, store: Store) -> None:
+        """Remove this driver's workspaces whose runs are over, or have left the store."""
+        folders = iter(list(self.host.root.glob("*.*")))
+        while page := list(islice(folders, PAGE)):
+            headers = {h.id: h for h in await store.runs.headers([each.stem for each in page])}
+            has_room = shutil.disk_usage(self.host.root).free > MIN_FREE_TO_KEEP_MB * MB
+            for folder in page:
+                try:
+                    await self._remove_if_expired(folder, headers.get(folder.stem), has_room)
+                except FileNotFoundError:
+                    pass  # another worker has removed it
+                except Exception as error:  # the others must still be removed
+                    logger.warning("workspace not removed", folder=folder.name, error=repr(error))
+
+    async def _remove_if_expired(self, folder: Path, run: RunHeader | None, has_room: bool) -> None:
+        workspace = self.workspace_in(folder)
+        if run and not (run.is_over and run.at_rest):
+            os.utime(workspace.metadata_path)  # `keep_s` counts from the run's end
+            return
+        if metadata := workspace.metadata:
+            may_reopen = run is not None and run.parent_id is None  # a child refuses messages
+            over_s = time.time() - workspace.metadata_path.stat().st_mtime
+            should_keep = may_reopen and has_room and metadata.id and over_s < metadata.keep_s
+            if should_keep or metadata.driver != self._driver_name:
+                return
+        async with locked(workspace.lock_path):
+            await workspace.clear()
+            await remove_tree(folder)
+
     async def _prepare(self, ctx: InternalToolContext) -> Workspace:
         sandbox = self._sandbox_of(ctx)
         try:
@@ -89,10 +117,10 @@ class SandboxManager:
 
     async def _provision(self, ctx: InternalToolContext, workspace: Workspace) -> str:
         async with locked(workspace.lock_path):
-            if id := workspace.id:  # a neighbouring call was first
+            if id := workspace.id:  # a parallel call has created it
                 return id
             await workspace.clear()
-            metadata = Metadata(driver=self.driver_name, keep_s=self.declared.keep_s)
+            metadata = Metadata(driver=self._driver_name, keep_s=self.declared.keep_s)
             workspace.write_metadata(metadata)
             workspace.driver.folder.mkdir()
             await workspace.driver.provision(workspace.resources)
@@ -103,12 +131,14 @@ class SandboxManager:
             return id
 
     def _must_report_loss(self, run: Run, seen: str | None, found: str | None) -> bool:
-        """Whether it was told is read from the ledger, so that no crash can lose the news."""
+        """Whether the sandbox is lost and the model has not been told.
+
+        That is read from the ledger, so that it survives a crash.
+        """
         if found is not None and seen == found:
             return False
-        for action in (
-            each for each in reversed(run.ledger.actions) if each.tool in self.tool_names
-        ):
+        calls = (each for each in reversed(run.ledger.actions) if each.tool in self.tool_names)
+        for action in calls:
             if action.sandbox_lost and action.status == "failed":
                 return False
             if action.status == "succeeded":
@@ -128,63 +158,30 @@ class SandboxManager:
 
 
 class Host:
-    """To Roundsman, a host is a home folder. A fleet sweeps only its own part of it."""
+    """The folder of a fleet's workspaces on this host, which all its workers here share."""
 
     def __init__(self, settings: Settings) -> None:
         store = urlsplit(settings.store_url)
         fleet = digest([store.netloc.rpartition("@")[2], store.path, settings.prefix])
         self._top = settings.home.expanduser().resolve() / "sandboxes"
-        self._root = self._top / fleet
+        self.root = self._top / fleet
 
     @cached_property
     def id(self) -> str:
         self._create()
-        # A link is made whole or not at all, so workers that start together agree.
+        # A link is created atomically, so workers that start together agree.
         with suppress(FileExistsError):
-            (self._root / "host").symlink_to(secrets.token_hex(6))
-        return str((self._root / "host").readlink())
+            (self.root / "host").symlink_to(secrets.token_hex(6))
+        return str((self.root / "host").readlink())
 
     def folder_for(self, owner: str, placement: str) -> Path:
         self._create()
-        folder = self._root / f"{owner}.{placement}"
+        folder = self.root / f"{owner}.{placement}"
         folder.mkdir(mode=0o700, exist_ok=True)
         return folder
 
-    async def sweep(self, store: Store, driver: str, open_: Callable[[Path], Workspace]) -> None:
-        """Remove the driver's workspaces whose runs are over, or have left the store."""
-        folders = iter(list(self._root.glob("*.*")))
-        while page := list(islice(folders, PAGE)):
-            headers = {h.id: h for h in await store.runs.headers([each.stem for each in page])}
-            has_room = shutil.disk_usage(self._root).free > MIN_FREE_TO_KEEP_MB * MB
-            for folder in page:
-                try:
-                    await _remove_if_expired(
-                        open_(folder), driver, headers.get(folder.stem), has_room
-                    )
-                except FileNotFoundError:
-                    pass  # another worker has removed it
-                except Exception as error:  # the others must still go
-                    logger.warning("workspace not removed", folder=folder.name, error=repr(error))
-
     def _create(self) -> None:
         self._top.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._root.mkdir(mode=0o700, exist_ok=True)
+        self.root.mkdir(mode=0o700, exist_ok=True)
         if not os.path.lexists(self._top / ".gitignore"):
             (self._top / ".gitignore").write_text("*\n")
-
-
-async def _remove_if_expired(
-    workspace: Workspace, driver: str, run: RunHeader | None, has_room: bool
-) -> None:
-    if run and not (run.is_over and run.at_rest):
-        os.utime(workspace.metadata_path)  # `keep_s` counts from the run's end
-        return
-    if metadata := workspace.metadata:
-        may_reopen = run is not None and run.parent_id is None  # a child refuses messages
-        over_s = time.time() - workspace.metadata_path.stat().st_mtime
-        should_keep = may_reopen and has_room and metadata.id and over_s < metadata.keep_s
-        if should_keep or metadata.driver != driver:
-            return
-    async with locked(workspace.lock_path):
-        await workspace.clear()
-        await remove_tree(workspace.folder)

@@ -3,7 +3,8 @@
 Files are read and written by commands in the sandbox, so that a link cannot lead out of it.
 """
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from io import BytesIO
 from typing import Annotated, Any
 
@@ -18,7 +19,7 @@ from roundsman_worker.tools.sandbox.workspace import Workspace, locked, with_var
 from roundsman_worker.tools.toolset import InternalToolContext
 
 MAX_COMMAND_BYTES = 100_000
-"""Linux takes no argument over 128 KiB."""
+"""The longest command. Linux takes no argument over 128 KiB."""
 PROVISION_S = 120
 Commit = Annotated[str, Field(pattern=f"^{OBJECT_ID}$")]
 
@@ -26,7 +27,7 @@ MAX_EDITED_BYTES = 10_000_000
 
 _IS_A_FILE = '[ -f "$path" ] || { echo "$path is not a file." >&2; exit 1; }\n'
 _READ = _IS_A_FILE + 'exec <"$path" && tail -n "+$line" | head -c "$bytes"'
-# A new file takes the old one's place, so that a crash leaves one or the other.
+# The file is replaced atomically, so that a crash leaves the old one or the new one.
 _WRITE = """set -e
 path=$(realpath -m -- "$path")
 [ ! -e "$path" ] || [ -f "$path" ] || { echo "$path is not a file."; exit 1; }
@@ -94,11 +95,16 @@ def sandbox_tools(manager: SandboxManager) -> list[Tool[..., Any]]:
 
 
 def _git_tools(manager: SandboxManager, remotes: Remotes) -> list[Tool[..., Any]]:
-    async def git_pull(ctx: InternalToolContext, branch: Branch | None = None) -> dict[str, object]:
-        """Fetch the remote, and merge one of its branches: by default, the one first cloned."""
+    @asynccontextmanager
+    async def open_checkout(ctx: InternalToolContext) -> AsyncIterator[Checkout]:
         remote = await remotes.of(ctx.tenant)
         async with manager.open(ctx) as workspace, locked(workspace.lock_path):
-            return (await Checkout(workspace, remote).pull(branch)).for_model()
+            yield Checkout(workspace, remote)
+
+    async def git_pull(ctx: InternalToolContext, branch: Branch | None = None) -> dict[str, object]:
+        """Fetch the remote, and merge one of its branches: by default, the one first cloned."""
+        async with open_checkout(ctx) as checkout:
+            return (await checkout.pull(branch)).for_model()
 
     async def git_push(ctx: InternalToolContext, branch: Branch, commit: Commit) -> str:
         """Push a commit to a branch of the remote, which may be new. It is never forced.
@@ -106,15 +112,13 @@ def _git_tools(manager: SandboxManager, remotes: Remotes) -> list[Tool[..., Any]
         Args:
             commit: Its full hash, from `git rev-parse HEAD`.
         """
-        remote = await remotes.of(ctx.tenant)
-        async with manager.open(ctx) as workspace, locked(workspace.lock_path):
-            await Checkout(workspace, remote).push(branch, commit)
+        async with open_checkout(ctx) as checkout:
+            await checkout.push(branch, commit)
         return f"Pushed {commit} to {branch}."
 
     async def preview(ctx: InternalToolContext, branch: str, commit: str) -> str:
-        remote = await remotes.of(ctx.tenant)
-        async with manager.open(ctx) as workspace, locked(workspace.lock_path):
-            return await Checkout(workspace, remote).preview(branch, commit)
+        async with open_checkout(ctx) as checkout:
+            return await checkout.preview(branch, commit)
 
     async def reconcile(
         ctx: InternalToolContext, branch: str, commit: str
@@ -142,7 +146,7 @@ def _declare(
 ) -> Tool[..., Any]:
     sandbox = manager.declared
     name = "_".join(filter(None, [sandbox.name, function.__name__]))
-    # Each step keeps its own time and says so. This bounds a driver that hangs, and a call's sum.
+    # Each command has its own timeout. This one bounds the whole call, and a driver that hangs.
     git_s = sandbox.repository.timeout_s if sandbox.repository else 0
     timeout_s = PROVISION_S + 2 * (sandbox.resources.timeout_s + git_s)
     declared = tool(effect, name=name, timeout_s=timeout_s, **rules)(function)
@@ -152,16 +156,14 @@ def _declare(
 
 
 async def _read(workspace: Workspace, path: str, first_line: int) -> str:
-    max_bytes = workspace.resources.output_bytes
-    found = await _bytes_of(workspace, path, first_line, max_bytes + 1)
-    if len(found) <= max_bytes:
+    limit = workspace.resources.output_bytes
+    found = await _bytes_of(workspace, path, first_line, limit + 1)
+    if len(found) <= limit:
         return _as_text(found)
-    if lines := found[: found.rfind(b"\n", 0, max_bytes) + 1]:
+    if lines := found[: found.rfind(b"\n", 0, limit) + 1]:
         next_line = first_line + lines.count(b"\n")
         return f"{_as_text(lines)}[There is more: read on from line {next_line}.]"
-    return (
-        f"{_as_text(found[:max_bytes])}\n[Line {first_line} is cut here: it is too long to show.]"
-    )
+    return f"{_as_text(found[:limit])}\n[Line {first_line} is cut here: it is too long to show.]"
 
 
 async def _write(workspace: Workspace, path: str, content: bytes) -> None:
@@ -169,7 +171,7 @@ async def _write(workspace: Workspace, path: str, content: bytes) -> None:
 
 
 async def _edit(workspace: Workspace, path: str, old: str, new: str) -> None:
-    """On bytes, so that the rest of the file stays exactly as it is, whatever its encoding."""
+    """Replace text in a file. It works on bytes, so the rest is unchanged in any encoding."""
     content = await _bytes_of(workspace, path, 1, MAX_EDITED_BYTES + 1)
     if len(content) > MAX_EDITED_BYTES:
         raise ToolError(f"{path} is over {MAX_EDITED_BYTES // 10**6} MB: change it in the shell.")
@@ -185,12 +187,10 @@ async def _edit(workspace: Workspace, path: str, old: str, new: str) -> None:
     await _write(workspace, path, content.replace(before, after))
 
 
-async def _bytes_of(workspace: Workspace, path: str, line: int, max_bytes: int) -> bytes:
-    found, script = (
-        BytesIO(),
-        with_variables(_READ, path=path, line=str(line), bytes=str(max_bytes)),
-    )
-    await workspace.capture(script, found, max_bytes + 2000)  # with room for an error's message
+async def _bytes_of(workspace: Workspace, path: str, line: int, limit: int) -> bytes:
+    found = BytesIO()
+    script = with_variables(_READ, path=path, line=str(line), bytes=str(limit))
+    await workspace.capture(script, found, limit + 2000)  # with room for an error's message
     return found.getvalue()
 
 

@@ -21,19 +21,19 @@ from roundsman.toolsets.sandbox import Driver, LimitReached, Resources
 
 MB = 1024 * 1024
 MAX_PRINTED_BYTES = 100_000_000
-"""A command that prints without end would keep the worker busy for all its time."""
+"""The output at which a command is stopped, since reading it keeps the worker busy."""
 
 LOCK_POLL_S = 0.02
 
 
 class Metadata(Data):
-    """What a sweep must know of a folder. Its file is touched while its run is live."""
+    """What a sweep needs to know about a workspace. Its file is touched while the run is live."""
 
     format: int = FORMAT
     driver: str
     keep_s: float
     id: str | None = None
-    """Set once the workspace is whole."""
+    """The workspace's id, which is set once it is ready."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class Workspace:
         return metadata.id if (metadata := self.metadata) else None
 
     def write_metadata(self, metadata: Metadata) -> None:
-        """Not `write_atomically`, whose waits for the disk would hold up every round."""
+        """Replace the file. Not with `write_atomically`, whose fsync would block every round."""
         draft = self.metadata_path.with_suffix(".draft")
         draft.write_text(dump(metadata))
         draft.replace(self.metadata_path)
@@ -112,9 +112,8 @@ class Workspace:
     ) -> CommandResult:
         excerpt = _Excerpt(self.resources.output_bytes)
         try:
-            return CommandResult(
-                await self._execute(command, stdin, excerpt.add, timeout_s), str(excerpt)
-            )
+            exit_code = await self._execute(command, stdin, excerpt.add, timeout_s)
+            return CommandResult(exit_code, str(excerpt))
         except LimitReached as limit:
             return CommandResult(None, str(excerpt), f"It was stopped, since {limit}.")
 
@@ -123,9 +122,8 @@ class Workspace:
     ) -> None:
         result = await self.run(command, stdin, timeout_s)
         if result.exit_code != 0:
-            raise ToolError(
-                result.stopped or result.output.strip() or f"Exit code {result.exit_code}."
-            )
+            why = result.stopped or result.output.strip()
+            raise ToolError(why or f"Exit code {result.exit_code}.")
 
     async def capture(
         self, command: str, into: IO[bytes], max_bytes: int, timeout_s: float | None = None
@@ -137,7 +135,7 @@ class Workspace:
             if into.tell() > max_bytes:
                 raise LimitReached(f"it is over {max_bytes} bytes")
 
-        # There is one stream, so what it says of a failure comes last, after a NUL.
+        # There is one stream, so an error message comes last, after a NUL.
         script = f'{{ said=$( {{ {command}\n}} 2>&1 >&3); }} 3>&1 || ! printf "\\0%.500s" "$said"'
         try:
             failed = await self._execute(script, b"", keep, timeout_s)
@@ -168,7 +166,7 @@ class Workspace:
 
 
 def with_variables(script: str, **values: str) -> str:
-    """A script in which each value is a variable, and so only ever text."""
+    """Put quoted variables before a script, so that no value is ever run as code."""
     return "".join(f"{name}={shlex.quote(value)}\n" for name, value in values.items()) + script
 
 
@@ -176,6 +174,7 @@ def with_variables(script: str, **values: str) -> str:
 async def running(
     *command: str | Path, **options: Any
 ) -> AsyncIterator[asyncio.subprocess.Process]:
+    """Start a program, and kill its process group if the block ends first."""
     process = await asyncio.create_subprocess_exec(*command, start_new_session=True, **options)
     try:
         yield process
@@ -188,7 +187,7 @@ async def running(
 
 @asynccontextmanager
 async def locked(path: Path) -> AsyncIterator[None]:
-    """Excludes the host's other workers too, and is freed however its holder dies."""
+    """Hold a file lock. It excludes other workers too, and is freed however its holder dies."""
     with path.open("a") as file:
         while True:
             try:
@@ -200,7 +199,7 @@ async def locked(path: Path) -> AsyncIterator[None]:
 
 
 async def remove_tree(folder: Path) -> None:
-    """A model may leave folders that are read-only, or nested too deeply for `shutil`."""
+    """Remove a folder, even if it is read-only or nested too deeply for `shutil`."""
     quiet = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.DEVNULL)
     for command in (("rm", "-rf"), ("chmod", "-R", "u+rwX"), ("rm", "-rf")):
         if folder.exists():
