@@ -9,9 +9,9 @@ from tests.support.provider import PROTOCOLS, Provider
 
 @pytest.fixture(autouse=True)
 def no_ambient_keys(monkeypatch):
-    for maker in ("OPENAI", "ANTHROPIC"):
-        monkeypatch.delenv(f"{maker}_API_KEY", raising=False)
-        monkeypatch.delenv(f"{maker}_BASE_URL", raising=False)
+    for vendor in ("OPENAI", "ANTHROPIC"):
+        monkeypatch.delenv(f"{vendor}_API_KEY", raising=False)
+        monkeypatch.delenv(f"{vendor}_BASE_URL", raising=False)
 
 
 @pytest.fixture(params=PROTOCOLS)

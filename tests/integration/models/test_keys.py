@@ -57,9 +57,9 @@ def ambient(monkeypatch):
     for name in ("API_KEY", "AUTH_TOKEN", "ADMIN_KEY", "ORG_ID", "PROJECT_ID", "PROFILE"):
         monkeypatch.setenv(f"OPENAI_{name}", "ambient")
         monkeypatch.setenv(f"ANTHROPIC_{name}", "ambient")
-    for maker in ("OPENAI", "ANTHROPIC"):
+    for vendor in ("OPENAI", "ANTHROPIC"):
         headers = "X-Team: ambient\nAuthorization: Bearer ambient\nX-Api-Key: ambient"
-        monkeypatch.setenv(f"{maker}_CUSTOM_HEADERS", headers)
+        monkeypatch.setenv(f"{vendor}_CUSTOM_HEADERS", headers)
 
 
 @pytest.mark.parametrize("variable", [None, "TEST_KEY"])
@@ -73,7 +73,7 @@ def test_nothing_in_the_environment_goes_to_another_host(
     assert "ambient" not in str(provider.requests[0].headers)
 
 
-def test_the_maker_s_own_host_gets_the_environment_s_headers(protocol, ambient):
+def test_the_vendor_s_own_host_gets_the_environment_s_headers(protocol, ambient):
     endpoint = Endpoint(Model(f"{protocol}:m"), "ambient")  # it is asked nothing
     assert endpoint._client.default_headers["X-Team"] == "ambient"
 
@@ -81,13 +81,13 @@ def test_the_maker_s_own_host_gets_the_environment_s_headers(protocol, ambient):
 def test_a_base_url_in_the_environment_gets_the_key_only_by_name(
     ask, provider, protocol, ambient, monkeypatch
 ):
-    maker = protocol.removesuffix("-chat").upper()
-    monkeypatch.setenv(f"{maker}_BASE_URL", provider.model(protocol).base_url)
+    vendor = protocol.removesuffix("-chat").upper()
+    monkeypatch.setenv(f"{vendor}_BASE_URL", provider.model(protocol).base_url)
     provider.play([Answer("Hi")] * 2)
-    assert f'api_key_env="{maker}_API_KEY"' in str(ask.failing(Model(f"{protocol}:m")))
+    assert f'api_key_env="{vendor}_API_KEY"' in str(ask.failing(Model(f"{protocol}:m")))
     assert provider.requests == []
     provider.key = "ambient"
-    assert ask(Model(f"{protocol}:m", api_key_env=f"{maker}_API_KEY")).turn.answer == "Hi"
+    assert ask(Model(f"{protocol}:m", api_key_env=f"{vendor}_API_KEY")).turn.answer == "Hi"
     assert "x-team" not in provider.requests[0].headers
 
 

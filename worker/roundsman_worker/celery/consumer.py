@@ -52,7 +52,7 @@ class _BatchChannel(redis.Channel):  # type: ignore[misc]
         try:
             self.connection._deliver(from_json(message, cache_strings="keys"), queue)
         except (ValueError, LookupError, TypeError) as error:
-            logger.warning("dropped what is no message", queue=queue, error=type(error).__name__)
+            logger.warning("dropped a malformed message", queue=queue, error=type(error).__name__)
 
 
 class _SentinelBatchChannel(_BatchChannel, redis.SentinelChannel):  # type: ignore[misc]

@@ -50,7 +50,7 @@ def api_key(model: Model) -> str | None:
         if model.base_url:
             return None
         raise SetupError(
-            f"{prefix}_BASE_URL sends {model.spec} to a host that is not its maker's. "
+            f"{prefix}_BASE_URL sends {model.spec} to a host that is not its vendor's. "
             f'Pass api_key_env="{variable}" to send that key there, or base_url= to send none.'
         )
     if not (key := os.environ.get(variable, "").strip()):

@@ -94,10 +94,8 @@ class _WatchLoop:
         pulse, silent_s, checked_at = 0, 0.0, time.monotonic()
         while not self._hang_up.poll(every_s * 1000) and (status := self._status()):
             # A longer gap may be a pause of the whole machine, which is not the loop's fault.
-            passed_s, checked_at = (
-                min(time.monotonic() - checked_at, 2 * every_s),
-                time.monotonic(),
-            )
+            now = time.monotonic()
+            passed_s, checked_at = min(now - checked_at, 2 * every_s), now
             if pulse != self._shared[_PULSE]:
                 pulse, silent_s = self._shared[_PULSE], 0.0
             elif pulse and status not in _STOPPED:
