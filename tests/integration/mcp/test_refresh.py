@@ -128,7 +128,7 @@ def test_a_refresh_does_not_bring_back_what_was_erased(workers, server, site):
     other = put(workers.store, "globex", site.url, GLOBEX)
     assert workers.race(2, lambda tasks: finish(vault.remove("acme", None))) == [None, None]
     assert finish(vault.all()) == [other]
-    finish(vault.erase("globex"))
+    finish(vault.remove("globex", None))
     assert server.redis.keys(f"{workers.settings.prefix}:*") == []
 
 
