@@ -4,6 +4,7 @@ import asyncio
 import copy
 from collections import Counter
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from roundsman import Agent, Scripted
 from roundsman.runtime.settings import Settings
@@ -67,6 +68,14 @@ class OneCrash(Calm):
         )
 
 
+def _polls(commands):
+    """How often a run waited for a lost attempt to time out. Jitter decides, not a forecast."""
+    return sum(
+        asked.name == "runs/still_running" and then.args.get("place") == "waiting"
+        for asked, then in pairwise(commands)
+    )
+
+
 def _leaves_it_leased(command):
     return command.grants or command.args.get("place") == "leased"
 
@@ -108,7 +117,8 @@ class Sweep:
             came_to_rest = timeline.run(until_over(), HORIZON_S)
             history = "\n".join(history_lines(timeline.notes))
             assert came_to_rest and not timeline.failures, (timeline.failures, history)
-            outcome = self._outcome(finish(Stored.read(cluster.sound_store)), provider, history)
+            stored, polls = finish(Stored.read(cluster.sound_store)), _polls(faults.carried)
+            outcome = self._outcome(stored, provider, polls, history)
             return Trial(faults.points, faults.crash, outcome, history)
 
     async def _backend(self, cluster):
@@ -134,7 +144,7 @@ class Sweep:
             else:
                 await nap(bell, LOOK_AGAIN_S)
 
-    def _outcome(self, stored, provider, history):
+    def _outcome(self, stored, provider, polls, history):
         (run,) = (run for run in stored.runs if not run.header.parent_id)
         packets = sum(len(each.packets) for each in stored.runs)
         done = sum(event.type == "done" for event in run.events)
@@ -143,7 +153,7 @@ class Sweep:
         assert not stored.still_counted(), history
         return Outcome(
             reason=run.packets[-1].reason,
-            version=sum(each.header.version for each in stored.runs),
+            version=sum(each.header.version for each in stored.runs) - polls,
             packets=packets,
             spend_micros=micros(run.packets[-1].spend.usd),
             model_calls=len(self._scripted_turns) + provider.requests.total(),

@@ -87,7 +87,7 @@ def _recovered(case, crash):
     if not crash.leased:
         return [*stored, *rest]
 
-    if last.kind in ("ask", "delegate"):
+    if last.kind == "ask":
         return [*stored, TAKEOVER, last, *rest]
     if last.kind == "intent":
         return [*stored, TAKEOVER, *_after_a_lost_attempt(case, last, made, rest)]

@@ -99,7 +99,10 @@ def cancels_a_tree(scenario):
 
 
 def deploys_midway(scenario):
-    return len(scenario.worker_slots) > 1 and max(scenario.deploy_at_s, default=0) > 1
+    """Old and new workers serve side by side for a while, and the model wants the new tool."""
+    at_s = scenario.deploy_at_s[: len(scenario.worker_slots)] or [0]
+    orders = (order for job in scenario.jobs for order in job.orders)
+    return min(at_s) < 1 and max(at_s) > 8 and sum(o.prefers_new_tool for o in orders) > 2
 
 
 def approves_across_a_deploy(scenario):

@@ -56,3 +56,11 @@ def test_importing_roundsman_loads_no_sdk_and_no_framework():
     heavy = "{'openai', 'anthropic', 'fastapi', 'starlette', 'celery', 'kombu', 'genai_prices'}"
     code = f"import sys, roundsman; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
+def test_an_ending_that_redis_loses_between_two_reads_is_not_a_missing_run(bench, server):
+    run = bench.submit()
+    run.cancel()
+    bench.tick()
+    server.redis.delete(bench.db.key("packet", run.packet().id))
+    assert run.packet() is None

@@ -302,7 +302,8 @@ class Runs:
             return header, None
         if found := await self.packets([header.packet_id]):
             return header, found[0]
-        raise no_such_run(run_id)
+        # Between the two reads, the run was erased, or Redis lost an ending that was not confirmed.
+        return await self.header(run_id), None
 
     async def _stored_packets(self, ids: list[str]) -> list[_StoredPacket]:
         wanted = [{"id": id, "run": run_id_of(id)} for id in map(_as_key, ids)]
