@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from itertools import count, islice
 from random import Random
 
@@ -98,18 +99,21 @@ def cancels_a_tree(scenario):
     return any(1 < (job.cancel_after_s or 0) < 8 for job in trees)
 
 
-def deploys_midway(scenario):
-    """Old and new workers serve side by side for a while, and the model wants the new tool."""
-    at_s = scenario.deploy_at_s[: len(scenario.worker_slots)] or [0]
-    orders = (order for job in scenario.jobs for order in job.orders)
-    return min(at_s) < 1 and max(at_s) > 8 and sum(o.prefers_new_tool for o in orders) > 2
+def wants_the_new_tool(scenario):
+    return sum(order.prefers_new_tool for job in scenario.jobs for order in job.orders) > 2
 
 
-def approves_across_a_deploy(scenario):
-    orders = (order for job in scenario.jobs for order in job.orders)
-    return 1 < max(scenario.deploy_at_s, default=0) < 8 and any(
-        order.usd == NEEDS_APPROVAL_USD and order.tool in ("save", "pay") for order in orders
-    )
+def begins_with_a_review(scenario):
+    order = scenario.jobs[0].orders[0]
+    return order.usd == NEEDS_APPROVAL_USD and order.tool in ("save", "pay")
+
+
+def half_deployed(scenario):
+    return replace(scenario, worker_slots=[2, 2, 2], deploy_at_s=[0])
+
+
+def deployed_during_the_review(scenario):
+    return replace(scenario, worker_slots=[2], deploy_at_s=[scenario.jobs[0].submit_at_s + 1])
 
 
 # These safeguards matter only for a moment, so their fault is made to strike more often.
@@ -118,7 +122,9 @@ MORE_OFTEN = {
     "grace": {"store stalls": 0.05},
     "order": {"tool lands after its time-out": 0.5},
     "settling": {"tool lands after its time-out": 0.5},
+    "routing": {"tool is busy": 0.5},
 }
+DEPLOYS = {"routing": half_deployed, "defaults": deployed_during_the_review}
 
 
 @pytest.mark.parametrize(
@@ -143,13 +149,16 @@ MORE_OFTEN = {
         ),
         ("order", any_scenario, "nothing_overtakes_an_attempt"),
         ("settling", any_scenario, "no_running_attempt_is_settled_as_not_happened"),
-        ("routing", deploys_midway, "no_tool_is_unknown_while_a_worker_has_it"),
-        ("defaults", approves_across_a_deploy, "what_is_paid_is_what_was_shown"),
+        ("routing", wants_the_new_tool, "no_tool_is_unknown_while_a_worker_has_it"),
+        ("defaults", begins_with_a_review, "what_is_paid_is_what_was_shown"),
     ],
 )
 def test_a_missing_safeguard_is_caught(connection, safeguard, tests_it, checks, monkeypatch):
     for fault, chance in MORE_OFTEN.get(safeguard, {}).items():
         monkeypatch.setitem(CHANCES, fault, chance)
+    if deploy := DEPLOYS.get(safeguard):
+        draw = Scenario.draw
+        monkeypatch.setattr(Scenario, "draw", lambda dice: deploy(draw(dice)))
     untripped = set(checks.split())
     seeds = (seed for seed in count() if tests_it(Scenario.draw(Random(seed))))
     with without(safeguard):
