@@ -1,5 +1,6 @@
 """Properties of any log that the real round writes, checked by replaying it through the core."""
 
+import json
 from collections import Counter
 
 from hypothesis import given, settings
@@ -107,3 +108,14 @@ def test_any_log_is_legal_stays_under_the_cap_and_gives_back_its_packet(turns, l
 
     assert Packet.of(replay_with_checks(records)) == packet
     assert sum(row.cost_usd for row in trace(records)) == packet.spend.usd
+
+
+def test_an_error_of_format_1_gets_the_kind_that_its_text_told():
+    def kind_of(error):
+        ended = {"kind": "attempt_ended", "action_id": "1-1", "outcome": "tool_error"}
+        stored = json.dumps({"format": 1, "entries": [[0, {**ended, "error": error}]]})
+        return parse(log.Record, stored).entries[0][1].error_kind
+
+    assert kind_of("No.\nThe call failed, but may have been done in part.") == "partly_done"
+    assert kind_of("The sandbox was lost, with its files.") == "sandbox_lost"
+    assert kind_of("No.") is None

@@ -58,9 +58,9 @@ class MCP:
 
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,32}$")]
     _: KW_ONLY
-    url: Url | None = Field(None, repr=False)
+    url: Url | None = Field(default=None, repr=False)
     headers: dict[_HeaderName, _HeaderValue] = Field(default_factory=dict, repr=False)
-    command: _Command | None = Field(None, repr=False)
+    command: _Command | None = Field(default=None, repr=False)
     env: dict[Variable, str] = Field(default_factory=dict, repr=False)
     cwd: Path | None = None
     credential_env: Variable | None = None

@@ -16,5 +16,5 @@ class Memory:
     """
 
     name: Name | None = None
-    max_notes: PositiveInt = Field(200, kw_only=True)
-    max_bytes: Annotated[int, Field(ge=100, le=10_000_000)] = Field(250_000, kw_only=True)
+    max_notes: PositiveInt = Field(default=200, kw_only=True)
+    max_bytes: Annotated[int, Field(ge=100, le=10_000_000)] = Field(default=250_000, kw_only=True)

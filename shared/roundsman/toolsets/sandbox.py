@@ -68,15 +68,15 @@ class Repository:
     """A Git repository to clone into the workspace. Its token stays on the host."""
 
     url: _Remote
-    branch: Branch | None = Field(None, kw_only=True)
+    branch: Branch | None = Field(default=None, kw_only=True)
     """The branch to clone. By default, the remote's default branch."""
-    token_env: Variable | None = Field(None, kw_only=True)
-    vault: StrictBool = Field(False, kw_only=True)
+    token_env: Variable | None = Field(default=None, kw_only=True)
+    vault: StrictBool = Field(default=False, kw_only=True)
     """Whether to use the token that the run's tenant has in the vault for this URL."""
-    username: str = Field("x-access-token", kw_only=True, pattern=r"^[^:]+$")
-    approval: StrictBool | Callable[..., object] = Field(True, kw_only=True)
+    username: str = Field(default="x-access-token", kw_only=True, pattern=r"^[^:]+$")
+    approval: StrictBool | Callable[..., object] = Field(default=True, kw_only=True)
     """Whether a push needs approval: a bool, or a function of `branch` and `commit`."""
-    timeout_s: Annotated[float, Field(gt=0, le=86_400)] = Field(300, kw_only=True)
+    timeout_s: Annotated[float, Field(gt=0, le=86_400)] = Field(default=300, kw_only=True)
     """The timeout for a clone, a pull or a push."""
 
     def __post_init__(self) -> None:
@@ -141,14 +141,14 @@ class Sandbox:
 
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,40}$")] | None = None
     resources: Resources = Field(default_factory=Resources, kw_only=True)
-    repository: Repository | None = Field(None, kw_only=True)
-    driver: type[Driver] | None = Field(None, kw_only=True)
+    repository: Repository | None = Field(default=None, kw_only=True)
+    driver: type[Driver] | None = Field(default=None, kw_only=True)
     """The driver that runs commands. By default, bubblewrap."""
-    keep_s: Seconds = Field(900, kw_only=True)
+    keep_s: Seconds = Field(default=900, kw_only=True)
     """How long the sandbox is kept after its run ends, in case a message reopens the run."""
-    host_grace_s: Seconds = Field(30, kw_only=True)
+    host_grace_s: Seconds = Field(default=30, kw_only=True)
     """How long a run waits for a host that has no live worker, before the sandbox is lost."""
-    lender: str | None = Field(None, kw_only=True)
+    lender: str | None = Field(default=None, kw_only=True)
 
     def lent_by(self, agent: str) -> "Sandbox":
         """A copy for a sub-agent's `tools`, which shares the sandbox of `agent`'s run above it."""

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from roundsman.authoring.tools import Tool, ToolContext, ToolError, TransientError
-from roundsman.core.log import Entry, LateResult, Outcome
+from roundsman.core.log import Entry, ErrorKind, LateResult, Outcome
 from roundsman.core.rules import effects
 from roundsman.core.state.ledger import ActionState
 from roundsman.core.values import Json
@@ -14,7 +14,7 @@ from roundsman.runtime.scrubbing import Scrubber
 from roundsman_worker.tools.calling import Raised, Returned, UserCall
 from roundsman_worker.tools.results import Unfinished, log_failure, message_of, normalise
 from roundsman_worker.tools.threads import NeverStarted
-from roundsman_worker.tools.toolset import SandboxWasLost
+from roundsman_worker.tools.toolset import TypedToolError
 
 
 @dataclass(slots=True)
@@ -22,7 +22,7 @@ class AttemptResult:
     outcome: Outcome
     value: Json = None
     error: str | None = None
-    sandbox_lost: bool = False
+    error_kind: ErrorKind | None = None
 
     def as_entries(self, action: ActionState) -> list[Entry]:
         return effects.attempt_ended(
@@ -30,7 +30,7 @@ class AttemptResult:
             self.outcome,
             result=self.value,
             error=self.error,
-            sandbox_lost=self.sandbox_lost,
+            error_kind=self.error_kind,
         )
 
     def as_late_result(self, action: ActionState) -> LateResult:
@@ -108,7 +108,7 @@ class Attempt:
             return AttemptResult(
                 outcome,
                 error=message_of(error, self._scrubber),
-                sandbox_lost=isinstance(error, SandboxWasLost),
+                error_kind=error.kind if isinstance(error, TypedToolError) else None,
             )
         # Its message was not written for the model and may hold anything, so only the log has it.
         log_failure("tool raised", error, self._scrubber, tool=self._tool.name)

@@ -6,14 +6,19 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from roundsman.authoring.tools import Tool, ToolContext, ToolError
+from roundsman.core.log import ErrorKind
 from roundsman.core.state.run import Run
 from roundsman.core.values import Json, as_text, digest
 from roundsman.runtime.scrubbing import Scrubber
 from roundsman.store.store import Store
 
 
-class SandboxWasLost(ToolError):
-    """The error that tells the model that its sandbox is gone. The ledger records it."""
+class TypedToolError(ToolError):
+    """An error of a built-in tool, whose kind is stored for later calls to see."""
+
+    def __init__(self, message: str, kind: ErrorKind) -> None:
+        super().__init__(message)
+        self.kind = kind
 
 
 @dataclass(frozen=True, kw_only=True)

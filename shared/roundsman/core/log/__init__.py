@@ -286,6 +286,10 @@ class AttemptStarted(Data):
     """Set for a write."""
 
 
+ErrorKind = Literal["sandbox_lost", "partly_done"]
+"""Marks the errors of built-in tools that later calls take into account."""
+
+
 class AttemptEnded(Data):
     """The run has stopped waiting for an attempt."""
 
@@ -293,8 +297,7 @@ class AttemptEnded(Data):
     action_id: str
     outcome: Outcome
     error: str | None = None
-    sandbox_lost: bool = False
-    """The error tells the model that its sandbox is gone."""
+    error_kind: ErrorKind | None = None
     may_still_act: bool = False
     running_on: str | None = None
     """The worker on which this attempt of a write may still be running."""
@@ -498,6 +501,11 @@ class Record(Data):
 def _from_format_1(entry: Entry) -> Entry:
     if isinstance(entry, InstructionAdded) and entry.by == "person":
         return MessageReceived(text=entry.text, by="person", from_inbox=False)
+    if isinstance(entry, AttemptEnded) and entry.error:  # only its text said what kind it was
+        if entry.error.startswith("The sandbox was lost, "):
+            return entry.model_copy(update={"error_kind": "sandbox_lost"})
+        if entry.error.endswith("The call failed, but may have been done in part."):
+            return entry.model_copy(update={"error_kind": "partly_done"})
     return entry
 
 

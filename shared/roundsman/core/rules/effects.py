@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from roundsman.core.log import AttemptEnded, Entry, Outcome, Stop
+from roundsman.core.log import AttemptEnded, Entry, ErrorKind, Outcome, Stop
 from roundsman.core.log.states import Effect
 from roundsman.core.state.ledger import ActionState
 from roundsman.core.values import Json, digest
@@ -17,7 +17,7 @@ def attempt_ended(
     *,
     result: Json = None,
     error: str | None = None,
-    sandbox_lost: bool = False,
+    error_kind: ErrorKind | None = None,
     may_still_act: bool = False,
     running_on: str | None = None,
 ) -> list[Entry]:
@@ -26,7 +26,7 @@ def attempt_ended(
         action_id=action.id,
         outcome=outcome,
         error=error,
-        sandbox_lost=sandbox_lost,
+        error_kind=error_kind,
         may_still_act=may_still_act,
         running_on=None if action.effect == "read" else running_on,
     )

@@ -67,7 +67,7 @@ class ActionState:
     """Set while an attempt is in flight."""
     outcome: log.Outcome | None = None
     outcome_at_ms: int = 0
-    sandbox_lost: bool = False
+    error_kind: log.ErrorKind | None = None
     in_doubt: bool = False
     """An attempt may have taken effect."""
     may_still_act: bool = False
@@ -220,7 +220,7 @@ class Ledger:
         action.outcomes[entry.outcome] += 1
         action.in_doubt |= action.is_write and entry.outcome in MAY_HAVE_TAKEN_EFFECT
         action.may_still_act |= entry.may_still_act
-        action.running_on, action.sandbox_lost = entry.running_on, entry.sandbox_lost
+        action.running_on, action.error_kind = entry.running_on, entry.error_kind
         if entry.running_on:
             self.left_running[action.id] = action
 

@@ -24,7 +24,7 @@ from roundsman_worker.tools.mcp.listing import ListedTool, list_all_tools, listi
 from roundsman_worker.tools.mcp.schemas import CONTEXT, SchemaSignature
 from roundsman_worker.tools.mcp.server import Server
 from roundsman_worker.tools.mcp.session import BadAnswer, ErrorAnswer, NoAnswer
-from roundsman_worker.tools.toolset import InternalToolContext, LoadedToolset
+from roundsman_worker.tools.toolset import InternalToolContext, LoadedToolset, TypedToolError
 
 LISTING_CONNECT_S = 30
 
@@ -122,7 +122,8 @@ async def _call_tool(
         return await client.call_tool(listed.name, arguments, meta=meta, allow_input_required=True)
 
     if rules.effect == "unsafe" and not (rules.repeatable or rules.polls) and _repeats_failure(ctx):
-        raise ToolError(f"This very call was just made, so it was not made again. {PARTLY_DONE}")
+        message = f"This very call was just made, so it was not made again. {PARTLY_DONE}"
+        raise TypedToolError(message, "partly_done")
     try:
         # The SDK learns from a session's listing which arguments go in headers too.
         list_first = "x-mcp-header" in as_text(listed.parameters)
@@ -132,8 +133,9 @@ async def _call_tool(
         return _read_result(result)
     except ErrorAnswer as error:
         message = cut(ctx.scrubber.text(str(error)), MAX_ERROR_BYTES)
-        note = "" if rules.effect == "read" else f"\n{PARTLY_DONE}"
-        raise ToolError(f"{message}{note}") from None
+        if rules.effect == "read":
+            raise ToolError(message) from None
+        raise TypedToolError(f"{message}\n{PARTLY_DONE}", "partly_done") from None
     except (BadAnswer, NoAnswer) as error:
         if rules.effect != "read":
             raise
@@ -141,15 +143,12 @@ async def _call_tool(
 
 
 def _repeats_failure(ctx: InternalToolContext) -> bool:
-    """Whether the run's last write was this same call, and may have been done in part.
-
-    The stored log has no field for that, only the end of the error that the model was told.
-    """
+    """Whether the run's last write was this same call, and may have been done in part."""
     writes = (a for a in reversed(ctx.run.ledger.by_id.values()) if a.effect not in (None, "read"))
     this, last = next(writes), next(writes, None)
     if last is None or last.fingerprint != this.fingerprint:
         return False
-    return last.status == "failed" and (last.error or "").endswith(PARTLY_DONE)
+    return last.status == "failed" and last.error_kind == "partly_done"
 
 
 def _read_result(result: types.Result) -> Json:

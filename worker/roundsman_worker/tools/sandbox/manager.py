@@ -25,7 +25,7 @@ from roundsman.toolsets.sandbox import Sandbox, SandboxLost, SandboxUnavailable
 from roundsman_worker.tools.sandbox.bubblewrap import DISK_RESERVE_MB, Bubblewrap, private_folders
 from roundsman_worker.tools.sandbox.git import Checkout, Remotes
 from roundsman_worker.tools.sandbox.workspace import MB, Metadata, Workspace, locked, remove_tree
-from roundsman_worker.tools.toolset import InternalToolContext, SandboxWasLost
+from roundsman_worker.tools.toolset import InternalToolContext, TypedToolError
 
 LOST = (
     "The sandbox was lost, with its files and any commits that were not pushed. "
@@ -66,7 +66,7 @@ class SandboxManager:
                     await workspace.clear()
                 raise
         except SandboxLost:
-            raise SandboxWasLost(LOST) from None
+            raise TypedToolError(LOST, "sandbox_lost") from None
         except SandboxUnavailable as error:
             raise ToolError(f"The sandbox is not available: {error}") from None
 
@@ -139,7 +139,7 @@ class SandboxManager:
             return False
         calls = (each for each in reversed(run.ledger.actions) if each.tool in self.tool_names)
         for action in calls:
-            if action.sandbox_lost and action.status == "failed":
+            if action.error_kind == "sandbox_lost" and action.status == "failed":
                 return False
             if action.status == "succeeded":
                 return True  # even with nothing seen, as in a fork or a run back from the archive
