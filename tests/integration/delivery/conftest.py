@@ -16,7 +16,7 @@ from tests.integration.delivery.receiver import SECRET, Receiver
 from tests.support.processes import until
 
 
-class Depot:
+class Outbox:
     """An outbox on a real server. It needs no worker, for its packets are those of cancels."""
 
     def __init__(self, server):
@@ -45,15 +45,15 @@ class Depot:
         until(lambda: not self.health(sink).waiting, "an empty outbox", seconds=20)
 
     @contextmanager
-    def courier(self):
+    def relaying(self):
         stop = asyncio.Event()
 
         async def work():
             store = Store.open(self.settings)
-            duty = asyncio.create_task(OutboxRelay(store, self.settings).run_forever())
+            task = asyncio.create_task(OutboxRelay(store, self.settings).run_forever())
             await stop.wait()
-            assert duty.cancel(), "the courier had stopped"
-            await asyncio.wait([duty])
+            assert task.cancel(), "the relay had stopped"
+            await asyncio.wait([task])
             await store.close()
 
         with start_blocking_portal() as portal:
@@ -66,11 +66,11 @@ class Depot:
 
 
 @pytest.fixture
-def depot(server, monkeypatch):
+def outbox(server, monkeypatch):
     monkeypatch.setenv("HOOK_SECRET", SECRET)
-    depot = Depot(server)
-    yield depot
-    depot.client.close()
+    outbox = Outbox(server)
+    yield outbox
+    outbox.client.close()
 
 
 @pytest.fixture

@@ -12,10 +12,10 @@ def test_it_goes_on_after_the_store_refused_it(own_server, tmp_path, monkeypatch
 
     async def check():
         store = Store.open(settings)
-        duty = asyncio.create_task(archiver.Archiver.of(store, settings).run_forever())
-        await asyncio.to_thread(until, lambda: duty.done() or refusals() > 1)
-        assert duty.cancel(), "the archivist had stopped"
-        await asyncio.wait([duty])
+        task = asyncio.create_task(archiver.Archiver.of(store, settings).run_forever())
+        await asyncio.to_thread(until, lambda: task.done() or refusals() > 1)
+        assert task.cancel(), "the archiver had stopped"
+        await asyncio.wait([task])
         await store.close()
 
     def refusals():

@@ -26,48 +26,48 @@ def bind(broker, exchange, key):
     return queue
 
 
-def test_packets_are_routed_by_reason(depot, broker, name):
+def test_packets_are_routed_by_reason(outbox, broker, name):
     wanted, every, other = (bind(broker, name, key) for key in ("user_cancel", "#", "completed"))
-    depot.subscribe(sink := Exchange(name))
-    with depot.courier():
-        (packet,) = depot.post()
-        depot.await_empty(sink)
+    outbox.subscribe(sink := Exchange(name))
+    with outbox.relaying():
+        (packet,) = outbox.post()
+        outbox.await_empty(sink)
     for message in (wanted.get(no_ack=True), every.get(no_ack=True)):
         assert Packet.model_validate(message.payload) == packet
         assert message.properties["message_id"] == packet.id
     assert other.get() is None
 
 
-def test_packets_wait_for_the_first_queue_to_be_bound(depot, broker, name):
-    depot.subscribe(sink := Exchange(name))
-    (packet,) = depot.post()
-    with depot.courier():
-        assert depot.error_of(sink) == "no queue is bound to the exchange yet"
+def test_packets_wait_for_the_first_queue_to_be_bound(outbox, broker, name):
+    outbox.subscribe(sink := Exchange(name))
+    (packet,) = outbox.post()
+    with outbox.relaying():
+        assert outbox.error_of(sink) == "no queue is bound to the exchange yet"
         queue = bind(broker, name, "#")
-        depot.await_empty(sink)
+        outbox.await_empty(sink)
     assert queue.get(no_ack=True).payload["id"] == packet.id
 
 
-def test_a_reason_that_no_consumer_wants_does_not_pile_up(depot, broker, name):
+def test_a_reason_that_no_consumer_wants_does_not_pile_up(outbox, broker, name):
     queue = bind(broker, name, "fatal_error")
-    depot.subscribe(sink := Exchange(name))
-    depot.post()
-    with depot.courier():
-        depot.await_empty(sink)
+    outbox.subscribe(sink := Exchange(name))
+    outbox.post()
+    with outbox.relaying():
+        outbox.await_empty(sink)
     assert queue.get() is None
 
 
-def test_a_task_reaches_its_own_broker_once_that_is_back(depot, own_server, monkeypatch):
+def test_a_task_reaches_its_own_broker_once_that_is_back(outbox, own_server, monkeypatch):
     monkeypatch.setenv("SHOP_BROKER", own_server.url)
-    depot.subscribe(sink := CeleryTask("shop.note", "shop", broker_url_env="SHOP_BROKER"))
-    with depot.courier():
-        packets = depot.post()
-        depot.await_empty(sink)
+    outbox.subscribe(sink := CeleryTask("shop.note", "shop", broker_url_env="SHOP_BROKER"))
+    with outbox.relaying():
+        packets = outbox.post()
+        outbox.await_empty(sink)
         own_server.kill()
-        packets += depot.post()
-        depot.error_of(sink)
+        packets += outbox.post()
+        outbox.error_of(sink)
         own_server.start()
-        depot.await_empty(sink)
+        outbox.await_empty(sink)
     with kombu.Connection(own_server.url) as broker:
         calls = [kombu.Queue("shop")(broker).get(no_ack=True).payload for _ in packets]
     assert calls == [[[json.loads(packet.model_dump_json())], {}, {}] for packet in packets]
@@ -83,22 +83,22 @@ def test_a_task_reaches_its_own_broker_once_that_is_back(depot, own_server, monk
     ],
 )
 def test_a_broker_that_cannot_be_used_is_told_of_without_its_password(
-    depot, monkeypatch, caplog, url, told
+    outbox, monkeypatch, caplog, url, told
 ):
     monkeypatch.setenv("SHOP_BROKER", url.format(port=free_port()))
-    depot.subscribe(sink := CeleryTask("shop.note", broker_url_env="SHOP_BROKER"))
-    depot.post()
-    with depot.courier():
-        assert depot.error_of(sink).startswith(told)
+    outbox.subscribe(sink := CeleryTask("shop.note", broker_url_env="SHOP_BROKER"))
+    outbox.post()
+    with outbox.relaying():
+        assert outbox.error_of(sink).startswith(told)
     assert "hunter2" not in str([vars(record) for record in caplog.records])
 
 
-def test_a_silent_broker_holds_up_no_other_sink(depot, server, name, monkeypatch):
+def test_a_silent_broker_holds_up_no_other_sink(outbox, server, name, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv("SHOP_BROKER", f"redis://127.0.0.1:{silent.getsockname()[1]}")
         stuck = CeleryTask("shop.note", name, broker_url_env="SHOP_BROKER")
-        depot.subscribe(stuck, sound := CeleryTask("shop.note", name))
-        depot.post(50)
-        with depot.courier():
-            depot.await_empty(sound)
-            assert (server.redis.llen(name), depot.health(stuck).waiting) == (50, 50)
+        outbox.subscribe(stuck, sound := CeleryTask("shop.note", name))
+        outbox.post(50)
+        with outbox.relaying():
+            outbox.await_empty(sound)
+            assert (server.redis.llen(name), outbox.health(stuck).waiting) == (50, 50)

@@ -12,17 +12,17 @@ def server(own_server):
     return own_server
 
 
-def test_a_cancel_stops_it_at_any_moment(depot):
+def test_a_cancel_stops_it_at_any_moment(outbox):
     async def stops(store, steps):
-        duty = asyncio.create_task(OutboxRelay(store, depot.settings).run_forever())
+        task = asyncio.create_task(OutboxRelay(store, outbox.settings).run_forever())
         for _ in range(steps):
             await asyncio.sleep(0)
-        duty.cancel()
-        await asyncio.wait([duty], timeout=5)
-        return duty.cancelled()
+        task.cancel()
+        await asyncio.wait([task], timeout=5)
+        return task.cancelled()
 
     async def check():
-        store = Store.open(depot.settings)
+        store = Store.open(outbox.settings)
         for steps in range(8):
             assert await stops(store, steps)
         await store.close()
@@ -30,14 +30,14 @@ def test_a_cancel_stops_it_at_any_moment(depot):
     asyncio.run(check())
 
 
-def test_it_goes_on_after_the_store_was_down(depot, receiver, server):
-    depot.subscribe(receiver.sink)
-    with depot.courier():
-        depot.post()
-        depot.await_empty(receiver.sink)
+def test_it_goes_on_after_the_store_was_down(outbox, receiver, server):
+    outbox.subscribe(receiver.sink)
+    with outbox.relaying():
+        outbox.post()
+        outbox.await_empty(receiver.sink)
         server.kill()
         time.sleep(1)  # longer than the client's own retries
         server.start()
-        (packet,) = depot.post()
-        depot.await_empty(receiver.sink)
+        (packet,) = outbox.post()
+        outbox.await_empty(receiver.sink)
     assert packet.id in receiver.ids()
