@@ -125,4 +125,6 @@ def test_a_call_says_why_it_waits_and_then_where_it_is_still_running(service, ac
     assert call_in(unknown)["running_on"] in refused.json()["detail"]
     service.world.open(acme.name)
     until(lambda: not call_in(unknown)["may_still_act"])
-    assert resolve(acme, unknown, "settle", happened=False).is_success
+    # It has returned a result by now, so it did happen.
+    assert problem(resolve(acme, unknown, "settle", happened=False)) == (409, "not_an_option")
+    assert resolve(acme, unknown, "settle", happened=True).is_success

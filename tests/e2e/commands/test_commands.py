@@ -188,7 +188,7 @@ def test_a_message_undoes_no_stop_that_its_sender_had_not_seen(shell, client):
     seen = re.search(r"Version +(\d+)", shell("show", run.id).stdout)[1]
     run.cancel(by="day-shift")
     stopped = run.wait(30)
-    assert_one_line(shell("send", run.id, "go on", "--seen-version", seen), "was stopped")
+    assert_one_line(shell("send", run.id, "go on", "--seen-version", seen), "has been stopped")
 
     shell.write("unseen.go", "")
     for answer, code in [(b"n\n", 1), (b"y\n", 0)]:
