@@ -51,12 +51,7 @@ _STATUSES = {
     "store_unavailable": 503,
 }
 """The HTTP status of each error code. Any other code is a 422."""
-_CODES = {
-    400: "invalid_json",
-    404: "no_such_route",
-    413: "too_large",
-    415: "not_json",
-}
+_CODES = {400: "invalid_json", 404: "no_such_route", 413: "too_large", 415: "not_json"}
 """The error code of each status with which a request is refused before it reaches a route."""
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "5"}}
 
@@ -82,8 +77,20 @@ def _problem(code: str, detail: str) -> Response:
     return _response(status, code, detail, _HEADERS.get(status))
 
 
-async def _rejected(_: Request, error: Rejected) -> Response:
-    return _problem(error.code, error.message)
+async def _raised(_: Request, error: Exception) -> Response:
+    match error:
+        case Rejected():
+            return _problem(error.code, error.message)
+        # A store error's own message has the store's address, and the caller may be anyone.
+        case StoreFull():
+            return _problem("store_full", "The store is out of memory.")
+        case StoreUnavailable():
+            return _problem("store_unavailable", "The store is unavailable.")
+        case ArchiveUnavailable():
+            logger.warning("archive unavailable", error=str(error))
+            detail = "The run is archived, and the archive is unavailable."
+            return _problem("archive_unavailable", detail)
+    return _problem("internal_error", "Something went wrong: the dispatcher's log says what.")
 
 
 async def _invalid(_: Request, error: RequestValidationError) -> Response:
@@ -108,30 +115,12 @@ async def _http_error(_: Request, error: HTTPException) -> Response:
     return _response(error.status_code, code, error.detail, error.headers)
 
 
-async def _unavailable(_: Request, error: StoreUnavailable) -> Response:
-    # The error's own message has the store's address, and the caller may be anyone.
-    if isinstance(error, StoreFull):
-        return _problem("store_full", "The store is out of memory.")
-    return _problem("store_unavailable", "The store is unavailable.")
-
-
-async def _archive_unavailable(_: Request, error: ArchiveUnavailable) -> Response:
-    logger.warning("archive unavailable", error=str(error))
-    return _problem("archive_unavailable", "The run is archived, and the archive is unavailable.")
-
-
-async def _crashed(_: Request, error: Exception) -> Response:
-    return _problem("internal_error", "Something went wrong: the dispatcher's log says what.")
-
-
 HANDLERS: dict[Any, Any] = {
-    Rejected: _rejected,
     RequestValidationError: _invalid,
     HTTPStatus.METHOD_NOT_ALLOWED: _wrong_method,
     HTTPException: _http_error,
-    StoreUnavailable: _unavailable,
-    ArchiveUnavailable: _archive_unavailable,
-    Exception: _crashed,
+    # Starlette raises again whatever only `Exception` matches, so the expected errors are named.
+    **dict.fromkeys((Rejected, StoreUnavailable, ArchiveUnavailable, Exception), _raised),
 }
 
 _CONTENT = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}

@@ -35,7 +35,7 @@ async def sign_in(request: Request) -> Response:
     then = form.get("then", "")
     if token := await _tokens(request).check(form.get("token", "").strip()):
         return await _begin_session(request, token, then)
-    return _refuse("That token is unknown, or was revoked.", then)
+    return _rejected("That token is unknown, or was revoked.", then)
 
 
 @router.post("/sign-out")
@@ -51,7 +51,7 @@ async def _follow_link(request: Request, code: str) -> Response:
         return await _begin_session(request, token)
     if await _tokens(request).check_pass("session", request.cookies.get(COOKIE, "")):
         return redirect("/")
-    return _refuse("That link was already used, or has expired.")
+    return _rejected("That link was already used, or has expired.")
 
 
 async def _begin_session(request: Request, token: Token, then: str = "") -> Response:
@@ -69,7 +69,7 @@ async def _begin_session(request: Request, token: Token, then: str = "") -> Resp
     return response
 
 
-def _refuse(why: str, then: str = "") -> Response:
+def _rejected(why: str, then: str = "") -> Response:
     return render("sign_in", 403, ctx=None, code="", then=then, why=why)
 
 

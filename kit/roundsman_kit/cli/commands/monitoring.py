@@ -32,6 +32,7 @@ def doctor(app: AppToLoad = None, as_json: AsJson = False) -> None:
         findings = examine(load_settings(), app)
     problems = sum(finding.status == "problem" for finding in findings)
     if as_json:
+        # Scripts read a finding's fix under the key `mend`.
         listed = [
             {"check": f.check, "status": f.status, "detail": f.detail, "mend": f.fix}
             for f in findings

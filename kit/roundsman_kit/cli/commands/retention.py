@@ -13,7 +13,7 @@ from roundsman.store.retention.files import encode, load
 from roundsman.store.retention.recovery import hold_restored_runs
 from roundsman_kit.cli.options import AsJson, RunId, login
 from roundsman_kit.cli.session import open_session
-from roundsman_kit.cli.terminal import err, out, print_json, print_result
+from roundsman_kit.cli.terminal import confirm_or_exit, err, out, print_json, print_result
 
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
 
@@ -85,7 +85,8 @@ def erase(
     if (id is None) == (tenant is None):
         raise typer.BadParameter("give a run, or --tenant.")
     what = f"run {id!r}" if tenant is None else f"all the content of tenant {tenant!r}"
-    _confirm(f"Erase {what} for good?", yes)
+    if sys.stdin.isatty() and not yes:
+        confirm_or_exit(f"Erase {what} for good?")
     with open_session() as session:
         erased = session.client.erase(id, tenant=tenant)
     print_result(erased, as_json, f"Erased {plural(len(erased.runs), 'run')}.")
@@ -101,7 +102,10 @@ def recover(
     as_json: AsJson = False,
 ) -> None:
     """Hold every live run for review. Run it after a restore from backup, before workers start."""
-    _confirm("Hold every live run for review, and have each of its writes need approval?", yes)
+    if sys.stdin.isatty() and not yes:
+        confirm_or_exit(
+            "Hold every live run for review, and have each of its writes need approval?"
+        )
     with open_session() as session:
         recovered = finish(hold_restored_runs(session.store))
     if as_json:
@@ -113,8 +117,3 @@ def recover(
         )
         out.line(f"Held {held} for review, and marked {marked} that may go on.")
         err.line("Workers may start now. `roundsman handoffs` lists what waits for a person.")
-
-
-def _confirm(question: str, yes: bool) -> None:
-    if sys.stdin.isatty() and not yes and not typer.confirm(question, err=True):
-        raise typer.Exit(1)

@@ -1,8 +1,8 @@
 """What a run adds to the fleet's metrics. The store counts it in the same commit."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Literal
+from collections.abc import Iterator
+from typing import Literal
 
 from roundsman.core import log
 from roundsman.core.log.transcript import Usage
@@ -16,45 +16,29 @@ BY_TENANT = ("runs_ended", "handoffs_resolved", "rounds", "spend_micros", "token
 """The counters that are also kept for each tenant and month."""
 
 
-def counts(run: Run, entry: log.Entry) -> Iterable[tuple[Series, int]]:
+def counts(run: Run, entry: log.Entry) -> Counts:
     """What an entry adds to the counters. Call this before the entry is applied."""
-    count = _COUNTS.get(type(entry))
-    return count(run, run.job.agent, entry) if count else ()
-
-
-def _model_responded(
-    run: Run, agent: str, entry: log.ModelResponded | log.SummaryReceived
-) -> Counts:
-    yield ("rounds", agent), entry.kind == "replied"
-    if entry.bill:
-        yield from _model_spend(agent, "model", entry.bill.cost_micros, entry.bill.usage)
-
-
-def _model_failed(run: Run, agent: str, entry: log.ModelFailed) -> Counts:
-    return _model_spend(agent, "retry", entry.cost_micros, entry.usage)
-
-
-def _compacted(run: Run, agent: str, entry: log.Compacted) -> Counts:
-    yield ("compactions", agent, str(entry.level)), 1
-
-
-def _attempt_ended(run: Run, agent: str, entry: log.AttemptEnded) -> Counts:
-    if entry.outcome != "withdrawn":
-        action = run.ledger.by_id[entry.action_id]
-        kind = "tool" if action.attempts == 1 else "retry"
-        yield ("spend_micros", agent, kind), action.hold_micros or 0
-        yield ("tool_attempts", agent, action.tool, entry.outcome), 1
-
-
-def _ended(run: Run, agent: str, entry: log.RunEnded) -> Counts:
-    yield ("runs_ended", agent, entry.reason), 1
-    yield ("handoffs_open", agent, entry.reason), entry.handoff
-
-
-def _resolved(run: Run, agent: str, entry: log.HandoffResolved) -> Counts:
-    if entry.closes_handoff:
-        yield ("handoffs_open", agent, run.state), -1
-        yield ("handoffs_resolved", agent, run.state, entry.resolution), 1
+    agent = run.job.agent
+    match entry:
+        case log.ModelResponded() | log.SummaryReceived():
+            yield ("rounds", agent), isinstance(entry, log.ModelResponded)
+            if entry.bill:
+                yield from _model_spend(agent, "model", entry.bill.cost_micros, entry.bill.usage)
+        case log.ModelFailed():
+            yield from _model_spend(agent, "retry", entry.cost_micros, entry.usage)
+        case log.Compacted():
+            yield ("compactions", agent, str(entry.level)), 1
+        case log.AttemptEnded() if entry.outcome != "withdrawn":
+            action = run.ledger.by_id[entry.action_id]
+            kind = "tool" if action.attempts == 1 else "retry"
+            yield ("spend_micros", agent, kind), action.hold_micros or 0
+            yield ("tool_attempts", agent, action.tool, entry.outcome), 1
+        case log.RunEnded():
+            yield ("runs_ended", agent, entry.reason), 1
+            yield ("handoffs_open", agent, entry.reason), entry.handoff
+        case log.HandoffResolved() if entry.closes_handoff:
+            yield ("handoffs_open", agent, run.state), -1
+            yield ("handoffs_resolved", agent, run.state, entry.resolution), 1
 
 
 def _model_spend(agent: str, kind: str, cost_micros: int, usage: Usage | None) -> Counts:
@@ -62,17 +46,6 @@ def _model_spend(agent: str, kind: str, cost_micros: int, usage: Usage | None) -
     for tokens_of, count in vars(usage).items() if usage else ():
         if count:
             yield ("tokens", agent, tokens_of.removesuffix("_tokens")), count
-
-
-_COUNTS: dict[type, Callable[[Run, str, Any], Counts]] = {
-    log.ModelResponded: _model_responded,
-    log.SummaryReceived: _model_responded,
-    log.ModelFailed: _model_failed,
-    log.Compacted: _compacted,
-    log.AttemptEnded: _attempt_ended,
-    log.RunEnded: _ended,
-    log.HandoffResolved: _resolved,
-}
 
 
 Histogram = Literal["queue_wait", "round", "first_token"]
