@@ -119,8 +119,8 @@ def test_a_replica_is_counted_is_no_store_itself_and_is_missed(own_server, repli
 
 def test_an_open_breaker_a_failing_receiver_and_a_stuck_worker_are_problems(own_server):
     store = Store.open(Settings(redis_url=own_server.url), blocking=True)
-    own_server.redis.hset(store.db.key("gates"), "g", "openai:down")
-    own_server.redis.hset(store.db.key("gate", "g"), "open_until", own_server.now_ms() + 60_000)
+    own_server.redis.hset(store.db.key("breakers"), "g", "openai:down")
+    own_server.redis.hset(store.db.key("breaker", "g"), "open_until", own_server.now_ms() + 60_000)
     own_server.redis.sadd(store.db.key("sinks"), "s")
     failing = {"label": "shop", "failing_since": 1, "error": "HTTP 500"}
     own_server.redis.hset(store.db.key("sink", "s"), mapping=failing)
