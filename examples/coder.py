@@ -1,7 +1,7 @@
 """An agent that mends a failing test in a sandboxed clone, and pushes once a person approves.
 
     export CODER_REPOSITORY=$(python examples/coder.py)    # makes one to practise on
-    roundsman run examples/coder.py coder "Mend the failing test."
+    roundsman run examples/coder.py coder "Fix the failing test."
 
 CODER_REPOSITORY  an https URL, or a path
 CODER_TOKEN       its token, if it needs one
@@ -31,7 +31,7 @@ from roundsman import (
 
 TEST = "python3 -B -m unittest"
 CHECK = f'{TEST} && test -z "$(git status --porcelain)" && git rev-parse HEAD'
-INSTRUCTIONS = f"""Mend the code, not the tests. Run the tests with: {TEST}
+INSTRUCTIONS = f"""Fix the code, not the tests. Run the tests with: {TEST}
 When they pass, commit, and run exactly this, which prints the commit: {CHECK}
 Then push that commit to a new branch whose name begins with fix/."""
 

@@ -26,8 +26,8 @@ DRAIN_LOOK_S = 0.02
 class Backlog:
     """Endless runs hold every slot, so the queue stands still until `drain`."""
 
-    def __init__(self, rig: Rig, desk: DispatcherContext, web: httpx2.AsyncClient) -> None:
-        self._rig, self._desk, self._web = rig, desk, web
+    def __init__(self, rig: Rig, context: DispatcherContext, web: httpx2.AsyncClient) -> None:
+        self._rig, self._context, self._web = rig, context, web
         self._endless: list[AsyncRunHandle] = []
         self._broker, self._longest_broker = broker_queue(rig.settings, "default").name, 0
         rig.redis.config_set("notify-keyspace-events", "Kl")
@@ -52,7 +52,7 @@ class Backlog:
 
     def probes(self) -> dict[str, Callable[[], Awaitable[object]]]:
         pages = {f"GET {path}": partial(self._get, path) for path in PAGES}
-        return {"submit": self._submit, "tick": partial(tick, self._desk), **pages}
+        return {"submit": self._submit, "tick": partial(tick, self._context), **pages}
 
     async def drain(self, runs: int) -> dict[str, float]:
         """Free the slots, and watch until that many queued runs have ended."""
@@ -97,9 +97,9 @@ class Backlog:
 async def _backlog(stack: AsyncExitStack) -> Backlog:
     rig = await stack.enter_async_context(running_rig(concurrency=SLOTS))
     sender = stack.enter_context(closing(Sender(rig.settings)))
-    desk = DispatcherContext(rig.store, sender.send, round(1000 * rig.settings.agent_grace_s))
+    context = DispatcherContext(rig.store, sender.send, round(1000 * rig.settings.agent_grace_s))
     web = httpx2.AsyncClient(base_url=f"http://127.0.0.1:{rig.fleet.port}", trust_env=False)
-    return Backlog(rig, desk, await stack.enter_async_context(web))
+    return Backlog(rig, context, await stack.enter_async_context(web))
 
 
 async def compare_backlogs(few: int, many: int, repeats: int) -> None:

@@ -16,7 +16,7 @@ from roundsman.runtime.settings import Settings
 from roundsman.store.fleet import FleetStats
 from roundsman.store.formats import NewerFormat
 from roundsman.store.redis import durability
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman.store.redis.durability import Info, NotDurable
 from roundsman.store.redis.endpoint import RedisEndpoint, address
 from roundsman.store.redis.server import OLDEST_REDIS, memory_of
@@ -58,7 +58,7 @@ def examine(settings: Settings, app: str | None = None) -> list[Finding]:
                 for finding in _examine_store(store, settings, agents):
                     findings.append(finding)  # one by one, to keep them if the store then fails
             finally:
-                finish(store.close())
+                run_blocking(store.close())
     except (*USER_ERRORS, RedisError) as error:
         fix = "Check ROUNDSMAN_REDIS_URL, and that the server is up and lets this user run scripts."
         findings.append(Finding("store", "problem", explain(error), fix))
@@ -85,7 +85,7 @@ def _load(app: str) -> tuple[list[str], list[Finding]]:
 
 
 def _examine_store(store: Store, settings: Settings, agents: Sequence[str]) -> Iterator[Finding]:
-    info = finish(store.server.info())
+    info = run_blocking(store.server.info())
     yield Finding("store", "ok", f"It answers at {address(settings.store_url)}.")
     endpoint = RedisEndpoint.parse(settings.store_url)
     essentials = list(check_kind(endpoint, info))
@@ -166,7 +166,7 @@ def _append_only_file(store: Store, settings: Settings, info: Info) -> Iterator[
     else:
         yield Finding("appendonly", "ok", "appendonly is on.")
     yield _fsync(
-        finish(store.server.fsync_policy()), has_replica=bool(durability.replica_lags(info))
+        run_blocking(store.server.fsync_policy()), has_replica=bool(durability.replica_lags(info))
     )
     written = not durability.file_failure(info)
     detail = f"The last write to the append-only file {'succeeded' if written else 'failed'}."
@@ -200,7 +200,7 @@ def _memory(info: Info) -> Finding:
 
 def _replicas(store: Store, settings: Settings, info: Info) -> Finding:
     try:
-        finish(store.server.confirm_a_write())
+        run_blocking(store.server.confirm_a_write())
     except NotDurable as error:
         return Finding("replicas", "problem", "Submits and write tools wait.", str(error))
     if "role" not in info:
@@ -250,7 +250,7 @@ def check_broker(settings: Settings) -> Finding:
 
 def check_fleet(store: Store, prefix: str, agents: Sequence[str]) -> Iterator[Finding]:
     """Check the dispatchers, workers, agents, queues, sinks and breakers."""
-    stats = finish(store.fleet.stats())
+    stats = run_blocking(store.fleet.stats())
     yield from _processes(stats, prefix)
     yield from (_agent(store, stats, name) for name in sorted({*stats.agents, *agents}))
     yield from _work(stats)
@@ -274,7 +274,7 @@ def _processes(stats: FleetStats, prefix: str) -> Iterator[Finding]:
 def _agent(store: Store, stats: FleetStats, name: str) -> Finding:
     check = f"agent {name}"
     try:
-        manifest = finish(store.fleet.manifest(name))
+        manifest = run_blocking(store.fleet.manifest(name))
     except NewerFormat as error:
         return Finding(check, "problem", explain(error), "Use the release that its workers run.")
     if manifest is None:

@@ -18,7 +18,7 @@ from roundsman.client.attachments import AttachmentLike
 from roundsman.core.values import Json
 from roundsman.runtime.settings import Settings
 from roundsman.store.redis.clock import SetClock
-from roundsman.store.redis.connection import BlockingConnection, finish
+from roundsman.store.redis.connection import BlockingConnection, run_blocking
 from roundsman.store.redis.database import Database
 from roundsman.store.schedule import RoundMessage
 from roundsman.store.store import Store
@@ -66,7 +66,7 @@ class TestFleet:
         self._worker = WorkerContext(
             self._store, agents, providers, leases, scrubber, self._messages.append
         )
-        finish(leases.renew(self._store, SLOTS))
+        run_blocking(leases.renew(self._store, SLOTS))
 
         with ExitStack() as stack:
             stack.enter_context(home)
@@ -140,7 +140,7 @@ class TestFleet:
 
     def _lineage(self, run_id: str) -> list[str]:
         """The ids of the run, its parent, and so on up to the root."""
-        return [run_id, *finish(self._store.runs.header(run_id)).ancestors.split()]
+        return [run_id, *run_blocking(self._store.runs.header(run_id)).ancestors.split()]
 
     def _handoff_below(self, run_id: str) -> Packet | None:
         holding = (p for p in self.client.handoffs() if p.parent_id and p.reason != "user_cancel")

@@ -6,12 +6,11 @@ import traceback
 from collections import Counter
 from dataclasses import dataclass
 
-from roundsman.store.redis.connection import finish
-from tests.simulation import hazard_checks, sharing_checks  # noqa: F401 (they register them)
+from roundsman.store.redis.connection import run_blocking
 from tests.simulation.agents import FAR, NEW, NEW_FEE, NEW_TOOL, OLD
-from tests.simulation.checks import Aftermath
+from tests.simulation.checks import Aftermath, hazards, sharing  # noqa: F401 (they add checks)
+from tests.simulation.checks.evidence import Headcount, Stored
 from tests.simulation.cluster import Cluster
-from tests.simulation.evidence import Headcount, Stored
 from tests.simulation.faults import Storm
 from tests.simulation.network import LATEST_ARRIVAL_S
 from tests.simulation.people import People
@@ -58,7 +57,7 @@ def simulate(connection, seed):
         violations = [("nothing_raises", describe(failure)) for failure in timeline.failures]
         if not came_to_rest:
             violations.append(("the_fleet_comes_to_rest", f"still busy after {HORIZON_S} s"))
-        stored = finish(Stored.read(cluster.sound_store))
+        stored = run_blocking(Stored.read(cluster.sound_store))
         network = cluster.network
         seen = network.carried, network.outages.lost, stored, headcount.most, cluster.workers
         after = Aftermath(scenario, world, provider, people, *seen)

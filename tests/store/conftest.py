@@ -6,7 +6,7 @@ import pytest
 
 from roundsman import Agent, Client, Say, Scripted
 from roundsman.store.redis.clock import SetClock
-from roundsman.store.redis.connection import BlockingConnection, finish
+from roundsman.store.redis.connection import BlockingConnection, run_blocking
 from roundsman.store.redis.database import Database
 from roundsman.store.runs.journal import Journal, read_run
 from roundsman.store.store import Store
@@ -25,7 +25,7 @@ class Bench:
         self.db = Database(BlockingConnection.to(url), f"test-{os.urandom(4).hex()}", self.clock)
         self.store = Store(self.db)
         self.client = Client(store=self.store)
-        finish(
+        run_blocking(
             self.store.fleet.register(
                 [LoadedAgent(Agent("a", model=Scripted([Say("hi")]))).manifest]
             )
@@ -37,20 +37,20 @@ class Bench:
     def beat(self, *leases, slots=10, worker="w1"):
         held = {lease.token: lease.id for lease in leases}
         terms = {"lease_ms": LEASE_MS, "queues": ["default"], "agents": ["a"], "slots": slots}
-        return finish(self.store.fleet.heartbeat(worker, leases=held, **terms))
+        return run_blocking(self.store.fleet.heartbeat(worker, leases=held, **terms))
 
     def tick(self, after_ms=0, **terms):
         self.clock.advance(after_ms)
         sent = []
-        finish(tick(DispatcherContext(self.store, sent.append, GRACE_MS), **terms))
+        run_blocking(tick(DispatcherContext(self.store, sent.append, GRACE_MS), **terms))
         return sent
 
     def lease(self, message, worker="w1"):
         run_id, version, _ = message
-        return finish(self.store.schedule.lease(run_id, version, worker, LEASE_MS)).header
+        return run_blocking(self.store.schedule.lease(run_id, version, worker, LEASE_MS)).header
 
     def journal(self, lease):
-        return Journal(self.store, finish(read_run(self.store, lease.id)), lease.token)
+        return Journal(self.store, run_blocking(read_run(self.store, lease.id)), lease.token)
 
     def leased(self, **terms):
         self.submit(**terms)

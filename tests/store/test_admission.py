@@ -1,4 +1,4 @@
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 
 
 def ids(messages):
@@ -18,9 +18,9 @@ def test_runs_are_admitted_as_slots_allow_by_priority_and_then_by_age(bench):
 
 def test_a_submit_wakes_the_dispatcher(bench):
     wake = bench.db.key("wake")
-    assert not finish(bench.db.await_signal(wake, 0))
+    assert not run_blocking(bench.db.await_signal(wake, 0))
     bench.submit()
-    assert finish(bench.db.await_signal(wake, 0))
+    assert run_blocking(bench.db.await_signal(wake, 0))
 
 
 def test_a_lost_message_is_sent_again_ever_less_often(bench):
@@ -46,7 +46,7 @@ def test_a_message_that_waits_behind_busy_slots_is_not_sent_again(bench):
 def test_a_run_that_is_put_back_frees_its_slot_and_returns(bench):
     first, second = bench.submit(), bench.submit()
     bench.beat(slots=1)
-    finish(bench.store.schedule.put_back(bench.lease(*bench.tick())))
+    run_blocking(bench.store.schedule.put_back(bench.lease(*bench.tick())))
     assert ids(bench.tick()) == [second.id]
     bench.beat(slots=2)
     assert ids(bench.tick(after_ms=50)) == [first.id]

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from roundsman import Client, StoreUnavailable
-from roundsman.store.redis.connection import AsyncConnection, BlockingConnection, finish
+from roundsman.store.redis.connection import AsyncConnection, BlockingConnection, run_blocking
 from roundsman.store.redis.routing import RETRIES
 from tests.store.slow_link import SlowLink
 from tests.support.processes import until
@@ -91,12 +91,12 @@ def test_a_value_may_take_longer_than_the_time_out_while_it_keeps_moving(server)
         url = f"{link.url}?socket_timeout=1"
         blocking, connection = BlockingConnection.to(url), AsyncConnection(url)
         echoes = [
-            threads.submit(finish, both_ways(blocking.call)),
+            threads.submit(run_blocking, both_ways(blocking.call)),
             threads.submit(asyncio.run, both_ways(connection.call)),
             threads.submit(asyncio.run, both_ways(connection.wait)),
         ]
         assert [echo.result() for echo in echoes] == [True] * 3
-        finish(blocking.close())
+        run_blocking(blocking.close())
 
 
 def test_small_commands_overtake_large_ones_and_large_replies(server):

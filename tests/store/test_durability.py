@@ -13,7 +13,7 @@ from roundsman import Rejected, SetupError, StoreUnavailable
 from roundsman.runtime.settings import Settings
 from roundsman.store.keys import key
 from roundsman.store.redis import durability
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman.store.store import Store
 from tests.support.processes import Fleet, Process, RedisServer, until
 
@@ -33,9 +33,9 @@ def write(server, value="v", **settings):
     """From a process that has seen nothing yet."""
     store = opened(server, **settings)
     try:
-        return finish(store.db.connection.call_durably("SET", "k", value))
+        return run_blocking(store.db.connection.call_durably("SET", "k", value))
     finally:
-        finish(store.close())
+        run_blocking(store.close())
 
 
 @pytest.fixture
@@ -71,12 +71,12 @@ def test_a_stock_redis_is_refused_unless_the_settings_vouch_for_it(tmp_path):
     with RedisServer(tmp_path, "--appendonly", "no") as stock:
         told = r"appendonly yes.*ROUNDSMAN_ASSUME_DURABLE"
         with pytest.raises(SetupError, match=told):
-            finish(opened(stock).server.check())
+            run_blocking(opened(stock).server.check())
         with pytest.raises(Rejected, match=told):
-            finish(opened(stock).server.check_for_submit())
+            run_blocking(opened(stock).server.check_for_submit())
         with pytest.raises(StoreUnavailable, match=told):
             write(stock)
-        finish(opened(stock, assume_durable=True).server.check_for_submit())
+        run_blocking(opened(stock, assume_durable=True).server.check_for_submit())
         assert write(stock, assume_durable=True) == "OK"
 
 
@@ -95,7 +95,7 @@ def test_the_very_write_that_finds_the_disk_full_does_not_count(everysec):
     with pytest.raises(StoreUnavailable, match="free space"):
         write(everysec, "x" * 100_000)
     with pytest.raises(StoreUnavailable, match="free space"):
-        finish(opened(everysec).server.check_for_submit())
+        run_blocking(opened(everysec).server.check_for_submit())
 
 
 def test_nothing_counts_before_the_first_append_only_file_is_there(tmp_path, impatient):
@@ -105,7 +105,7 @@ def test_nothing_counts_before_the_first_append_only_file_is_there(tmp_path, imp
         with pytest.raises(StoreUnavailable, match="first append-only file"):
             write(server)
         with pytest.raises(StoreUnavailable, match="first append-only file"):
-            finish(opened(server).server.check_for_submit())
+            run_blocking(opened(server).server.check_for_submit())
         server.redis.config_set("appendonly", "no")  # ends the child that writes it
 
 
@@ -121,10 +121,12 @@ def test_a_server_without_info_is_refused_unless_the_settings_vouch_for_it(tmp_p
     with RedisServer(tmp_path, *options) as hosted:
         told = r"appendonly.*\+info.*ROUNDSMAN_ASSUME_DURABLE"
         with pytest.raises(SetupError, match=told):
-            finish(opened(hosted).server.check())
+            run_blocking(opened(hosted).server.check())
         with pytest.raises(StoreUnavailable, match=told):
             write(hosted)
-        assert finish(opened(hosted, assume_durable=True).server.check_for_submit()).limit == 0
+        assert (
+            run_blocking(opened(hosted, assume_durable=True).server.check_for_submit()).limit == 0
+        )
         assert write(hosted, assume_durable=True) == "OK"
 
 
@@ -162,7 +164,7 @@ def test_a_write_is_confirmed_on_a_full_server_and_when_it_changed_nothing(own_s
     replicas[0].signal(signal.SIGSTOP)
     own_server.redis.delete("k")
     with ThreadPoolExecutor(1) as thread:
-        again = thread.submit(finish, connection.call_durably("DEL", "k"))
+        again = thread.submit(run_blocking, connection.call_durably("DEL", "k"))
         until(lambda: own_server.blocked_in("wait") or again.done())
         assert not again.done()
         replicas[0].signal(signal.SIGCONT)
@@ -190,7 +192,7 @@ def test_a_reply_that_waited_for_a_replica_does_not_set_the_clock_back(own_serve
     replicas[0].signal(signal.SIGSTOP)
     with ThreadPoolExecutor(1) as thread:
         asked = thread.submit(
-            finish, store.db.run("fleet/read_manifest", str, durable=True, agent="a")
+            run_blocking, store.db.run("fleet/read_manifest", str, durable=True, agent="a")
         )
         until(lambda: own_server.blocked_in("wait"))
         began_ms = store.clock.now_ms()

@@ -4,7 +4,7 @@ from roundsman import Action
 from roundsman.core import log
 from roundsman.core.log.transcript import ToolCall, Turn
 from roundsman.core.rules import endings
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman.store.runs.journal import Fenced, Journal, OverBudget, read_run
 from tests.store.conftest import LEASE_MS
 
@@ -16,7 +16,7 @@ def hold(micros):
 
 def write(journal, *entries, place="leased"):
     journal.extend(entries)
-    return finish(journal.send(journal.prepare(place))).cancelled_by
+    return run_blocking(journal.send(journal.prepare(place))).cancelled_by
 
 
 def test_a_doubled_or_stale_message_gets_no_lease(bench):
@@ -78,7 +78,7 @@ def test_a_lease_that_a_healthy_worker_dropped_expires_on_time(bench):
     sent = []
     for _ in range(5):
         bench.beat()
-        finish(bench.store.fleet.vouch("w1", LEASE_MS, is_running=True))
+        run_blocking(bench.store.fleet.vouch("w1", LEASE_MS, is_running=True))
         sent += ticking(bench, 1500)
     assert len(sent) == 1
 
@@ -86,14 +86,14 @@ def test_a_lease_that_a_healthy_worker_dropped_expires_on_time(bench):
 def test_nobody_writes_to_a_leased_run_without_its_token(bench):
     lease = bench.leased()
     with pytest.raises(Fenced):
-        write(finish(Journal.open(bench.store, lease.id)), hold(1))
+        write(run_blocking(Journal.open(bench.store, lease.id)), hold(1))
 
 
 def test_a_cancel_reaches_the_lease_holder_and_fences_out_nothing(bench):
     lease = bench.leased()
     journal = bench.journal(lease)
     assert bench.client.run(lease.id).cancel()
-    assert finish(bench.store.fleet.await_cancel("w1", 1))
+    assert run_blocking(bench.store.fleet.await_cancel("w1", 1))
     assert bench.beat(lease).cancelled == [(lease.token, "a client")]
     assert write(journal, log.InstructionAdded(text="a result", by="code")) == "a client"
 
@@ -130,7 +130,7 @@ def test_a_hold_under_a_shared_cap_is_written_durably(bench, monkeypatch):
     """If Redis lost it, another run could be granted the same money."""
     lease = bench.leased()
     monkeypatch.setattr(bench.db.connection, "call", lambda *_: pytest.fail("not durable"))
-    grant = finish(bench.store.tenants.reserve(lease, committed=0, least=5, most=5))
+    grant = run_blocking(bench.store.tenants.reserve(lease, committed=0, least=5, most=5))
     assert (grant.outcome, grant.micros) == ("ok", 5)
 
 
@@ -145,14 +145,14 @@ def test_scripts_that_are_sent_twice_act_once(bench):
     bench.send_everything_twice()
     journal = bench.journal(bench.lease(message))
     write(journal, hold(5))
-    finish(journal.append_live_text(1, log.Deltas(pieces=(("text_delta", "once"),))))
+    run_blocking(journal.append_live_text(1, log.Deltas(pieces=(("text_delta", "once"),))))
     journal.extend(endings.end(journal.run, endings.CRASH_LOOP, 0))
     write(journal, place="ended")
     bench.client.resolve(run.packet().id, "close", by="on-call")
 
     assert [info.id for info in bench.client.runs()] == [run.id]
     assert [e.type for e in run.events()] == ["text_delta", "reset", "error", "transition", "done"]
-    counters = finish(bench.store.fleet.stats()).counters
+    counters = run_blocking(bench.store.fleet.stats()).counters
     assert counters["runs_ended", "a", "fatal_error"] == 1
     assert counters["handoffs_open", "a", "fatal_error"] == 0
     assert counters["spend_micros", "a", "retry"] == 5
@@ -160,14 +160,14 @@ def test_scripts_that_are_sent_twice_act_once(bench):
 
 def test_a_cached_run_catches_up_and_is_dropped_if_the_log_took_another_course(bench):
     lease = bench.leased()
-    old = finish(read_run(bench.store, lease.id))
+    old = run_blocking(read_run(bench.store, lease.id))
     write(bench.journal(lease), hold(7))
-    assert finish(read_run(bench.store, lease.id, old)).run is old.run
+    assert run_blocking(read_run(bench.store, lease.id, old)).run is old.run
     assert old.run.budget.held_micros == 7
 
-    stray = finish(read_run(bench.store, lease.id))._replace(op="elsewhere")
+    stray = run_blocking(read_run(bench.store, lease.id))._replace(op="elsewhere")
     stray.run.budget.held_micros = 999
-    assert finish(read_run(bench.store, lease.id, stray)).run.budget.held_micros == 7
+    assert run_blocking(read_run(bench.store, lease.id, stray)).run.budget.held_micros == 7
 
 
 def test_a_silent_worker_may_still_act_for_the_time_out_unless_its_exit_was_seen(bench):
@@ -177,11 +177,11 @@ def test_a_silent_worker_may_still_act_for_the_time_out_unless_its_exit_was_seen
         write = Action.model_construct(
             id="1-1", attempts=1, child_id=None, running_on=worker, timeout_s=60
         )
-        return bool(finish(store.runs.still_running("run_1", [write])))
+        return bool(run_blocking(store.runs.still_running("run_1", [write])))
 
     for worker in ("cut off", "exited"):
-        finish(store.fleet.vouch(worker, 6000, is_running=True))
-    finish(store.fleet.report_exit("exited"))
+        run_blocking(store.fleet.vouch(worker, 6000, is_running=True))
+    run_blocking(store.fleet.report_exit("exited"))
     store.clock.advance(65_000)
     assert (may_still_act("cut off"), may_still_act("exited")) == (True, False)
     store.clock.advance(2000)

@@ -8,17 +8,17 @@ from roundsman import Client, RoundsmanError, SetupError, StoreUnavailable
 from roundsman.core.values import FORMAT
 from roundsman.runtime.settings import Settings
 from roundsman.store.keys import KEYS
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman.store.store import Store
 from tests.support.processes import free_port
 
 
 def test_a_server_that_evicts_is_refused(own_server):
     store = Store.open(Settings(redis_url=own_server.url), blocking=True)
-    finish(store.server.check())
+    run_blocking(store.server.check())
     own_server.redis.config_set("maxmemory-policy", "allkeys-lru")
     with pytest.raises(SetupError, match=r"allkeys-lru.*noeviction"):
-        finish(store.server.check())
+        run_blocking(store.server.check())
 
 
 def test_a_store_that_is_down_is_named_without_its_password():

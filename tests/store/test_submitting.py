@@ -4,7 +4,7 @@ import pytest
 
 from roundsman import Agent, Client, Limits, Rejected, Scripted
 from roundsman.store.redis.clock import SetClock
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman.store.redis.database import Database
 from roundsman.store.store import Store
 from roundsman_worker.agents import LoadedAgent
@@ -12,14 +12,14 @@ from roundsman_worker.agents import LoadedAgent
 
 def deploy(bench, max_rounds):
     agent = Agent("a", model=Scripted([]), limits=Limits(max_rounds=max_rounds))
-    finish(bench.store.fleet.register([LoadedAgent(agent).manifest]))
+    run_blocking(bench.store.fleet.register([LoadedAgent(agent).manifest]))
 
 
 def test_a_deploy_binds_the_very_next_job_whichever_way_it_goes(bench):
     deploy(bench, max_rounds=5)
     bench.submit()
     deploy(bench, max_rounds=3)
-    assert finish(bench.store.runs.job(bench.submit().id)).limits.max_rounds == 3
+    assert run_blocking(bench.store.runs.job(bench.submit().id)).limits.max_rounds == 3
 
     deploy(bench, max_rounds=9)
     bench.submit(limits={"max_rounds": 9})

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 
 from roundsman import Agent, Call, Client, Limits, Say, Scripted, ToolContext, tool
 from roundsman.runtime.settings import Settings
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman_worker.agents import AgentRegistry
+from tests.simulation.checks.evidence import Stored
 from tests.simulation.cluster import Cluster
-from tests.simulation.evidence import Stored
 from tests.simulation.faults import Calm
 from tests.simulation.server import own_server
 from tests.simulation.timeline import DAY_S, here
@@ -81,7 +81,7 @@ class Stage:
         self.do(self.cluster.connect().tenants.set(tenant, **caps))
 
     def tenant(self, name="default"):
-        return finish(self.cluster.sound_store.tenants.info(name))
+        return run_blocking(self.cluster.sound_store.tenants.info(name))
 
     def packets(self, agent):
         """The current one of each of its runs, oldest run first."""
@@ -95,7 +95,7 @@ class Stage:
         for packet in self.client.handoffs():
             self.client.run(packet.run_id).cancel()
         self.do(self.cluster.until_nothing_is_due())
-        stored = finish(Stored.read(self.cluster.sound_store, with_runs=False))
+        stored = run_blocking(Stored.read(self.cluster.sound_store, with_runs=False))
         assert (stored.still_counted(), any(stored.scheduled.values())) == ({}, False)
 
 

@@ -13,7 +13,7 @@ from roundsman.core.state.run import Run
 from roundsman.core.views.packet import Packet
 from roundsman.core.views.trace import trace
 from roundsman.store.formats import parse
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman_kit.testing import TestFleet
 
 ERRORS = {"told": ToolError, "transient": TransientError, "crash": OSError}
@@ -64,7 +64,7 @@ def stored_log(fleet, run_id):
     async def read():
         return [parse(log.Record, line.text) async for line in fleet._store.runs.records(run_id)]
 
-    return finish(read())
+    return run_blocking(read())
 
 
 def replay_with_checks(records):

@@ -84,18 +84,20 @@ class LoadedAgent:
     def toolbox(self, listings: Mapping[str, ToolsListed], *, with_recall: bool) -> Toolbox:
         if not listings:
             return self._own_toolboxes[with_recall]
-        kept = {name: listed for name, listed in listings.items() if name in self.servers}
-        key = (with_recall, *(listed.fingerprint for listed in kept.values()))
+        stored = {name: listed for name, listed in listings.items() if name in self.servers}
+        key = (with_recall, *(listed.fingerprint for listed in stored.values()))
         if key not in self._toolboxes:
             if len(self._toolboxes) >= TOOLBOXES_KEPT:
                 self._toolboxes.clear()
             found = (
-                t for name, each in kept.items() for t in self.servers[name].tools_from(each.tools)
+                t
+                for name, each in stored.items()
+                for t in self.servers[name].tools_from(each.tools)
             )
             self._toolboxes[key] = Toolbox([*self.tools, *[self.recall] * with_recall, *found])
         return self._toolboxes[key]
 
-    def terms(self, job: JobSubmitted, scrubber: Scrubber) -> RunStarted:
+    def start_entry(self, job: JobSubmitted, scrubber: Scrubber) -> RunStarted:
         return RunStarted(
             instructions=scrubber.text(self.instructions),
             models=tuple(map(as_stored, self.models)),
@@ -106,18 +108,20 @@ class LoadedAgent:
 
     def models_for(self, run: Run) -> list[Model]:
         """The models that the run started with, each with today's credentials and rate limits."""
-        assert run.terms is not None
-        if not run.terms.models and isinstance(self.declared.model, Scripted):
+        assert run.start is not None
+        if not run.start.models and isinstance(self.declared.model, Scripted):
             return [SCRIPT]
-        return [self._with_current_settings(model) for model in run.terms.models]
+        return [self._with_current_settings(model) for model in run.start.models]
 
-    def _with_current_settings(self, kept: Model) -> Model:
-        alike = [model for model in self.models if model.origin == kept.origin] or [kept]
-        today = next((model for model in alike if model.api_key_env == kept.api_key_env), alike[0])
-        extras = {key: today.options[key] for key in UNSTORED_OPTIONS if key in today.options}
+    def _with_current_settings(self, stored: Model) -> Model:
+        alike = [model for model in self.models if model.origin == stored.origin] or [stored]
+        current = next(
+            (model for model in alike if model.api_key_env == stored.api_key_env), alike[0]
+        )
+        extras = {key: current.options[key] for key in UNSTORED_OPTIONS if key in current.options}
         names = ("api_key_env", "requests_per_minute", "tokens_per_minute")
-        terms = {name: getattr(today, name) for name in names}
-        return kept.model_copy(update={"options": kept.options | extras, **terms})
+        settings = {name: getattr(current, name) for name in names}
+        return stored.model_copy(update={"options": stored.options | extras, **settings})
 
     @asynccontextmanager
     async def running(

@@ -95,7 +95,7 @@ def _secret_before(scope: RunScope, tool: str) -> Iterator[JsonPath]:
 def _was_shown_a_mask(run: Run) -> bool:
     said = (item.text for item in run.conversation.timeline if not isinstance(item, TurnState))
     told = (action.tool_result.text for action in run.ledger.by_id.values() if action.tool_result)
-    fixed = (run.job.prompt, run.terms.instructions if run.terms else "")
+    fixed = (run.job.prompt, run.start.instructions if run.start else "")
     return bool(run.ledger.sealed) or any(MASK in text for text in (*fixed, *said, *told))
 
 

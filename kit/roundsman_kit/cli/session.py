@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from roundsman import Client, Packet, RunHandle
 from roundsman.core.log import MessageReceived
 from roundsman.runtime.settings import Settings
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman.store.runs import run_id_of
 from roundsman.store.store import Store
 from roundsman_kit.cli.options import load_settings
@@ -36,7 +36,9 @@ class Session:
     def unread(self, run_id: str) -> list[MessageReceived]:
         """The messages that the run has not read yet."""
         runs = self.store.runs
-        return finish(runs.inbox(run_id, finish(runs.header(run_id)).messages_read)).messages
+        return run_blocking(
+            runs.inbox(run_id, run_blocking(runs.header(run_id)).messages_read)
+        ).messages
 
     def warn_if_no_fleet(self, agent: str) -> None:
         if not self.settings.redis_url and not is_served(self.store, agent):

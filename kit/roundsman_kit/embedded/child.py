@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection
 from roundsman.core.errors import SetupError
 from roundsman.runtime.listening import listen
 from roundsman.runtime.settings import Settings
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman.store.store import Store
 from roundsman_kit.apps import load_agents
 from roundsman_kit.embedded.fleet import RESTART_EXIT_CODE, FleetConfig, Report
@@ -80,7 +80,7 @@ class Child:
             if not config.lasting:
                 store = Store.open(settings, blocking=True)
                 check_other_workers(store, manifests, settings.lease_s)
-                finish(store.close())
+                run_blocking(store.close())
             # Once the worker is ready, its manifests are in the store.
             names = ", ".join(registration.code)
             worker_ready.connect(lambda **_: self.tell("ready", names), weak=False)

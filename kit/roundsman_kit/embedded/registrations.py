@@ -14,7 +14,7 @@ from tempfile import NamedTemporaryFile
 from roundsman.core.errors import SetupError
 from roundsman.core.manifest import Manifest
 from roundsman.core.values import Data, digest
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman.store.store import Store
 from roundsman_kit.apps import user_files
 from roundsman_kit.embedded.home import Home
@@ -83,7 +83,7 @@ def check_other_workers(store: Store, manifests: Sequence[Manifest], lease_s: fl
     """
     deadline = time.monotonic() + lease_s  # by then, one that is dead no longer counts
     for ours in manifests:
-        while is_served(store, ours.name) and finish(store.fleet.manifest(ours.name)) != ours:
+        while is_served(store, ours.name) and run_blocking(store.fleet.manifest(ours.name)) != ours:
             if time.monotonic() > deadline:
                 raise _other_code_error(ours.name, "A worker")
             time.sleep(POLL_S)
@@ -91,7 +91,7 @@ def check_other_workers(store: Store, manifests: Sequence[Manifest], lease_s: fl
 
 def is_served(store: Store, agent: str) -> bool:
     """Whether a live worker offers the agent."""
-    return any(agent in beat.agents for beat in finish(store.fleet.stats()).workers)
+    return any(agent in beat.agents for beat in run_blocking(store.fleet.stats()).workers)
 
 
 def _live_registrations(home: Home) -> Iterator[Registration]:

@@ -11,7 +11,7 @@ from roundsman.client.handle import ANONYMOUS, AsyncRunHandle
 from roundsman.core.values import Json
 from roundsman.core.views.events import Event
 from roundsman.runtime.settings import Settings
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman.store.store import Store
 
 P = ParamSpec("P")
@@ -25,7 +25,7 @@ def _blocking(
 
     @wraps(method)
     def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return finish(method(self._async, *args, **kwargs))
+        return run_blocking(method(self._async, *args, **kwargs))
 
     return call
 
@@ -53,18 +53,18 @@ class RunHandle:
         self, *, round: int | None = None, message: str | None = None, by: str = ANONYMOUS
     ) -> "RunHandle":
         """Start a new run from the end of a round. No write of this run is made again."""
-        return RunHandle(finish(self._async.fork(round=round, message=message, by=by)))
+        return RunHandle(run_blocking(self._async.fork(round=round, message=message, by=by)))
 
     def events(self, *, after: str | None = None) -> Iterator[Event]:
         """Replay the run's events, or those after a cursor, then follow it to its ending."""
         events = self._async.events(after=after)
         try:
             while True:
-                yield finish(events.asend(None))
+                yield run_blocking(events.asend(None))
         except StopAsyncIteration:
             return
         finally:
-            finish(events.aclose())
+            run_blocking(events.aclose())
 
 
 class Client:
@@ -117,11 +117,11 @@ class Client:
             priority=priority,
             attachments=attachments,
         )
-        return RunHandle(finish(submitted))
+        return RunHandle(run_blocking(submitted))
 
     def import_run(self, path: str | os.PathLike[str]) -> RunHandle:
         """Import a snapshot from another store. A live run goes on, under the effect rules."""
-        return RunHandle(finish(self._async.import_run(path)))
+        return RunHandle(run_blocking(self._async.import_run(path)))
 
     def run(self, id: str) -> RunHandle:
         return RunHandle(self._async.run(id))

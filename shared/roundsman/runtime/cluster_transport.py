@@ -8,7 +8,7 @@ from typing import Any
 
 from kombu.transport import redis
 
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman.store.redis.discovery import ClusterDiscovery
 from roundsman.store.redis.sockets import Address, BlockingSocket
 
@@ -16,7 +16,9 @@ from roundsman.store.redis.sockets import Address, BlockingSocket
 class ClusterChannel(redis.Channel):  # type: ignore[misc]
     def __init__(self, transport: Any, **options: Any) -> None:
         self._discovery: ClusterDiscovery = transport.discovery
-        self._node: Address = finish(self._discovery.any_node())  # kombu pings a server at once
+        self._node: Address = run_blocking(
+            self._discovery.any_node()
+        )  # kombu pings a server at once
         super().__init__(transport, **options)
 
     def basic_consume(self, queue: str, *arguments: Any, **options: Any) -> Any:
@@ -42,7 +44,7 @@ class ClusterChannel(redis.Channel):  # type: ignore[misc]
         return {**super()._connparams(asynchronous), "host": host, "port": port}
 
     def _switch_node(self, key: str) -> None:
-        if (node := finish(self._discovery.primary_of(key))) != self._node:
+        if (node := run_blocking(self._discovery.primary_of(key))) != self._node:
             self._node = node
             self._disconnect_pools()
             self.__dict__.pop("client", None)

@@ -46,7 +46,7 @@ class Store:
 
     @classmethod
     def open(cls, settings: Settings, *, blocking: bool = False) -> "Store":
-        """Connect. With `blocking`, its coroutines never suspend, so `finish` can run them."""
+        """Connect. With `blocking`, its coroutines never suspend, for `run_blocking`."""
         url = settings.store_url
         durability = DurabilitySettings(settings.prefix, settings.assume_durable, settings.replicas)
         connection = (

@@ -6,7 +6,7 @@ import os
 import httpx2
 
 from roundsman.runtime.settings import Settings
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman.store.store import Store
 from tests.support.processes import PATIENCE_S, Fleet
 from tests.support.world import World
@@ -79,7 +79,7 @@ class Service(Fleet):
         self.store = Store.open(settings, blocking=True)
 
     def __exit__(self, *error):
-        finish(self.store.close())
+        run_blocking(self.store.close())
         super().__exit__(*error)
 
     @property
@@ -92,8 +92,8 @@ class Service(Fleet):
     def caller(self, role, tenant=None):
         """With no role, a stranger who has no token."""
         name = self.new_name()
-        secret = role and finish(self.store.tokens.create(name, role, tenant))
+        secret = role and run_blocking(self.store.tokens.create(name, role, tenant))
         return Caller(self, name, secret, tenant)
 
     def revoke(self, caller):
-        finish(self.store.tokens.revoke(caller.name))
+        run_blocking(self.store.tokens.revoke(caller.name))

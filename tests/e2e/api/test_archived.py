@@ -4,11 +4,11 @@ import pytest
 from fastapi.testclient import TestClient
 
 from roundsman import Agent, Say, Scripted
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman_dispatcher.api.app import build_app
 from roundsman_dispatcher.console.app import mount_console
 from tests.e2e.api.service import problem
-from tests.integration.keeping.site import Site
+from tests.integration.retention.site import Site
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def site(server, tmp_path):
 
 @pytest.fixture
 def caller(site):
-    app, secret = build_app(site.store, None), finish(site.store.tokens.create("a", "admin"))
+    app, secret = build_app(site.store, None), run_blocking(site.store.tokens.create("a", "admin"))
     mount_console(app, site.store)
     caller = TestClient(app, headers={"Authorization": f"Bearer {secret}"})
     caller.post("/console/sign-in", data={"token": secret})

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from roundsman import Agent, Call, Limits, Say, Scripted, ToolContext, TransientError, tool
 from roundsman_worker.round import reserve
 
-reserve.LEAST_PATIENCE_S = 0  # or a run would wait half a minute for a write that hangs
+reserve.MIN_ATTEMPT_WAIT_S = 0  # or a run would wait half a minute for a write that hangs
 
 print("shop is being imported")
 

@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from roundsman import Rejected, SetupError
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman_kit.cli.commands import tokens
 from roundsman_kit.cli.session import open_session
 
@@ -15,7 +15,7 @@ def token(*arguments):
 
 def holder_of(secret):
     with open_session() as session:
-        return finish(session.store.tokens.check(secret))
+        return run_blocking(session.store.tokens.check(secret))
 
 
 @pytest.fixture

@@ -21,7 +21,7 @@ from roundsman_kit.northstar import northstar
 from roundsman_worker.round import reserve
 from tests.support.world import World
 
-reserve.LEAST_PATIENCE_S = 0  # or a run would wait half a minute for a write that hangs
+reserve.MIN_ATTEMPT_WAIT_S = 0  # or a run would wait half a minute for a write that hangs
 
 world = World(os.environ["WORLD"])
 provider_url = os.environ["PROVIDER_URL"]

@@ -6,7 +6,7 @@ import re
 import httpx2
 
 from roundsman.runtime.settings import Settings
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman.store.store import Store
 from tests.support.processes import PATIENCE_S
 
@@ -39,7 +39,7 @@ class Console:
     def close(self):
         for visitor in self._visitors:
             visitor.close()
-        finish(self.store.close())
+        run_blocking(self.store.close())
 
     def submit(self, *calls, prompt="Order A-1 came broken", agent="support", **terms):
         return self.client.submit(agent, prompt, data=calls, **{"tenant": self.tenant, **terms})
@@ -51,11 +51,12 @@ class Console:
         """Its name and its secret."""
         name = unique(role)
         tenant = None if fleet_wide else self.tenant
-        return name, finish(self.store.tokens.create(name, role, tenant))
+        return name, run_blocking(self.store.tokens.create(name, role, tenant))
 
     def link(self, secret):
-        token = finish(self.store.tokens.check(secret))
-        return f"{self.url}/sign-in?code={finish(self.store.tokens.issue_pass(token, 'link', 60))}"
+        token = run_blocking(self.store.tokens.check(secret))
+        code = run_blocking(self.store.tokens.issue_pass(token, "link", 60))
+        return f"{self.url}/sign-in?code={code}"
 
     def stranger(self):
         self._visitors.append(Visitor(base_url=self.url, trust_env=False, timeout=PATIENCE_S))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from tests.e2e.console.console import APPROVE, REFUND, unique
 
 
@@ -100,13 +100,13 @@ def test_a_submit_token_reads_a_packet_but_cannot_resolve_it(console):
     assert visitor.send_form(f"/packets/{packet.id}", **APPROVE).status_code == 403
     assert visitor.send_form("/handoffs", verb="close", ids=packet.id).status_code == 403
     visitor.send_form(f"/runs/{packet.run_id}/stop")
-    assert finish(console.store.runs.header(packet.run_id)).cancelled_by is None
+    assert run_blocking(console.store.runs.header(packet.run_id)).cancelled_by is None
     assert not console.client.packet(packet.id).final
 
 
 @pytest.mark.parametrize(("role", "fleet_wide"), [("oncall", True), ("admin", False)])
 def test_only_an_admin_of_the_whole_fleet_discards(console, role, fleet_wide):
-    (sink,) = finish(console.store.fleet.stats()).sinks
+    (sink,) = run_blocking(console.store.fleet.stats()).sinks
     reply = console.visitor(role, fleet_wide=fleet_wide).send_form(f"/receivers/{sink.id}/discard")
     assert reply.status_code == 403
 

@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from tests.e2e.console.console import REFUND, last_ending, press, unique
 from tests.support.processes import PATIENCE_S, until
 from tests.support.provider import Answer
@@ -164,7 +164,7 @@ def test_a_parents_page_follows_its_child_and_leads_to_its_handoff(console, open
 
 def test_a_revoked_token_stops_the_updates(console, open_page):
     page = open_page(f"/runs/{console.stopped(REFUND).run_id}")
-    finish(console.store.tokens.revoke(page.name))
+    run_blocking(console.store.tokens.revoke(page.name))
     expect(page.locator("#offline")).to_contain_text("signed out")
 
 
@@ -181,7 +181,7 @@ def test_markup_stays_text_and_every_page_fits_a_phone(console, open_page):
 
 def test_an_admin_discards_the_backlog_of_a_dead_receiver(console, open_page):
     def receiver():
-        return finish(console.store.fleet.stats()).sinks[0]
+        return run_blocking(console.store.fleet.stats()).sinks[0]
 
     console.stopped(agent="unheard")
     until(lambda: receiver().failing_since_ms)

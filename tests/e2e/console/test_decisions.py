@@ -5,7 +5,7 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from tests.e2e.console.console import REFUND, last_ending, press, unique
 from tests.support.processes import PATIENCE_S, until
 
@@ -95,7 +95,7 @@ def test_text_that_cannot_be_sent_is_handed_back(console, open_page):
 
     page.goto(f"{console.url}/packets/{console.stopped(SECOND).id}")
     page.get_by_label("Arguments").fill(EDIT)
-    finish(console.store.tokens.revoke(page.name))
+    run_blocking(console.store.tokens.revoke(page.name))
     press(page, "Approve")
     expect(page.get_by_role("alert")).to_contain_text("signed out, so nothing was done")
     expect(page.get_by_label("Your arguments for call 1-1, not sent")).to_have_value(EDIT)

@@ -13,7 +13,7 @@ from PIL import Image
 from roundsman import Agent, Attachment, Call, Say, Scripted
 from roundsman.core.log import Stop
 from roundsman.core.rules import endings
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman.store.retention.recovery import hold_run
 from roundsman.store.runs.journal import Journal
 from roundsman_dispatcher.console.app import mount_console
@@ -172,7 +172,7 @@ def test_a_bad_address_gets_a_page_that_says_so(console):
 def console_of(fleet):
     app = FastAPI()
     mount_console(app, fleet._store)
-    browser, secret = TestClient(app), finish(fleet._store.tokens.create("a", "admin"))
+    browser, secret = TestClient(app), run_blocking(fleet._store.tokens.create("a", "admin"))
     browser.post("/console/sign-in", data={"token": secret})
     return browser
 
@@ -180,7 +180,7 @@ def console_of(fleet):
 def test_a_restored_run_is_not_said_to_have_made_no_write():
     with TestFleet(Agent("quiet", model=Scripted([Say("finished")]))) as fleet:
         run, browser = fleet.client.submit("quiet", "go"), console_of(fleet)
-        finish(hold_run(fleet._store, run.id))
+        run_blocking(hold_run(fleet._store, run.id))
         page = browser.get(f"/console/packets/{run.packet().id}").text
         assert "<h1>The run is held after a restore" in page
         assert 'id="restored"' in page
@@ -193,10 +193,10 @@ def test_a_restored_run_is_not_said_to_have_made_no_write():
 def test_a_full_store_is_not_offered_as_a_limit_to_raise():
     with TestFleet(Agent("quiet", model=Scripted([Say("finished")]))) as fleet:
         run = fleet.client.submit("quiet", "go")
-        journal = finish(Journal.open(fleet._store, run.id))
+        journal = run_blocking(Journal.open(fleet._store, run.id))
         full = Stop(reason="budget_exhausted", detail="No room.", limit_hit="maxmemory")
         journal.extend(endings.end(journal.run, full, fleet._store.clock.now_ms()))
-        finish(journal.commit("ended"))
+        run_blocking(journal.commit("ended"))
         page = console_of(fleet).get(f"/console/packets/{run.packet().id}").text
         assert "<h1>Redis has no room" in page
         assert "<summary>Resume</summary>" in page

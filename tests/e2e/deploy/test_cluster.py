@@ -10,7 +10,7 @@ from roundsman import CeleryTask, Client
 from roundsman.core.errors import SetupError, StoreUnavailable
 from roundsman.runtime.messages import Sender
 from roundsman.runtime.settings import Settings
-from roundsman.store.redis.connection import BlockingConnection, finish
+from roundsman.store.redis.connection import BlockingConnection, run_blocking
 from roundsman.store.redis.durability import DurabilitySettings
 from roundsman.store.schedule import RoundMessage
 from roundsman_kit.doctor import examine
@@ -125,11 +125,11 @@ def test_a_fleet_follows_its_slot_from_a_frozen_primary_to_its_replica(cluster, 
     patient = BlockingConnection.to(
         f"{cluster.url}&socket_timeout=9999", DurabilitySettings(fleet.prefix)
     )
-    finish(patient.call("PING"))
+    run_blocking(patient.call("PING"))
     primary.signal(signal.SIGSTOP)
     world.open("frozen")
-    assert finish(patient.call("PING")) == "PONG"
-    finish(patient.close())
+    assert run_blocking(patient.call("PING")) == "PONG"
+    run_blocking(patient.close())
     assert patiently(run.wait, timeout=60).reason == "end_turn"
     assert len(world.seen("effect", run.id)) == 2
     assert all(process.alive for process in fleet.processes)

@@ -7,7 +7,7 @@ import pytest
 import redis
 
 from roundsman.runtime.settings import Settings
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman.store.store import Store
 from tests.support.processes import Fleet, until
 from tests.support.world import World
@@ -102,7 +102,7 @@ def test_a_worker_takes_no_more_than_its_concurrency_however_long_the_queue(flee
     # The slots of a worker that has just died make the dispatcher admit too many.
     store = Store.open(Settings(redis_url=fleet.server.url, prefix=fleet.prefix), blocking=True)
     offer = {"lease_ms": 60_000, "queues": ["default"], "agents": ["doer"], "slots": 20}
-    finish(store.fleet.heartbeat("dead", leases={}, **offer))
+    run_blocking(store.fleet.heartbeat("dead", leases={}, **offer))
     runs, messages = [], []
     for _ in range(12):
         runs.append(fleet.submit(["join_crowd", {"before": "flood"}]))

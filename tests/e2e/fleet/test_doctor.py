@@ -6,7 +6,7 @@ import pytest
 
 from roundsman.runtime.settings import Settings
 from roundsman.store.redis import durability
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman.store.store import Store
 from roundsman_kit.doctor import examine
 from tests.support.processes import Fleet, RedisServer, free_port, until
@@ -125,7 +125,7 @@ def test_an_open_breaker_a_failing_receiver_and_a_stuck_worker_are_problems(own_
     failing = {"label": "shop", "failing_since": 1, "error": "HTTP 500"}
     own_server.redis.hset(store.db.key("sink", "s"), mapping=failing)
     offer = {"lease_ms": 60_000, "queues": ["default"], "agents": ["doer"], "slots": 0}
-    finish(store.fleet.heartbeat("stuck", leases={}, **offer))
+    run_blocking(store.fleet.heartbeat("stuck", leases={}, **offer))
     problems = found("problem", own_server.url)
     assert problems.keys() == {"breakers", "on_end shop", "worker stuck", *NO_FLEET}
     assert "openai:down" in problems["breakers"]

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from roundsman import Allow, Call, Review
-from tests.integration.agents.props import DONE, calls, done_after, rejected, spy, statuses
+from tests.integration.agents.helpers import DONE, calls, done_after, rejected, spy, statuses
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 import pytest
 
 from roundsman import TransientError
-from tests.integration.agents.props import DONE, calls, for_ever, spy, statuses
+from tests.integration.agents.helpers import DONE, calls, for_ever, spy, statuses
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 import pytest
 
 from roundsman import Call
-from tests.integration.agents.props import DONE, for_ever, rejected, spy
+from tests.integration.agents.helpers import DONE, for_ever, rejected, spy
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import pytest
 from pydantic import BaseModel
 
 from roundsman import Progress, Say
-from tests.integration.agents.props import DONE, calls, done_after, for_ever, never_done, spy
+from tests.integration.agents.helpers import DONE, calls, done_after, for_ever, never_done, spy
 from tests.support.provider import Answer
 
 

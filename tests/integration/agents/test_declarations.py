@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 from roundsman import Agent, Call, Limits, Say, Scripted, SetupError, ToolContext, tool
 from roundsman_kit.testing import TestFleet
-from tests.integration.agents.props import spy
+from tests.integration.agents.helpers import spy
 
 read = tool(effect="read")
 

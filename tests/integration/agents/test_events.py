@@ -3,7 +3,7 @@ from itertools import pairwise
 import pytest
 
 from roundsman import Call, Say, TransientError
-from tests.integration.agents.props import (
+from tests.integration.agents.helpers import (
     DONE,
     calls,
     done_after,

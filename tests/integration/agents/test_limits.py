@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from roundsman import Call, Limits, Price, Progress, ToolError, TransientError, tool
-from tests.integration.agents.props import (
+from tests.integration.agents.helpers import (
     DONE,
     calls,
     done_after,

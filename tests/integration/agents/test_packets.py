@@ -4,7 +4,7 @@ import jsonschema
 import pytest
 
 from roundsman import Call, Packet, ToolError, TransientError
-from tests.integration.agents.props import DONE, calls, done_after, for_ever, rejected, spy
+from tests.integration.agents.helpers import DONE, calls, done_after, for_ever, rejected, spy
 from tests.support.processes import ROOT
 from tests.support.provider import Failure
 

@@ -1,7 +1,7 @@
 import pytest
 
 from roundsman import Allow, Call, Deny, Review, tool
-from tests.integration.agents.props import DONE, calls, spy, statuses
+from tests.integration.agents.helpers import DONE, calls, spy, statuses
 
 
 def no_odd(call, run):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.integration.agents.props import (
+from tests.integration.agents.helpers import (
     DONE,
     calls,
     done_after,

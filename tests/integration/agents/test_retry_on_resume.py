@@ -1,7 +1,7 @@
 """A person who has fixed a tool and resumes expects the failed call to be made."""
 
 from roundsman import ToolError, TransientError
-from tests.integration.agents.props import DONE, calls, spy, statuses
+from tests.integration.agents.helpers import DONE, calls, spy, statuses
 
 DOWN = TransientError("the shop is down")
 

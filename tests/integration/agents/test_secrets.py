@@ -6,7 +6,7 @@ from roundsman.client.checks import check_edit
 from roundsman.runtime.settings import Settings
 from roundsman_worker.agents import LoadedAgent
 from roundsman_worker.sealing import Sealer
-from tests.integration.agents.props import spy
+from tests.integration.agents.helpers import spy
 from tests.support.provider import Answer, Call
 
 SECRET = "shop-7c1e5b9d3a"

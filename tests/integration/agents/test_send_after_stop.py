@@ -3,7 +3,7 @@
 import pytest
 
 from roundsman import Call, Rejected
-from tests.integration.agents.props import rejected, spy, statuses
+from tests.integration.agents.helpers import rejected, spy, statuses
 
 
 def pay_again_and_again(run):

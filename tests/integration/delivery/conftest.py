@@ -7,7 +7,7 @@ from anyio.from_thread import start_blocking_portal
 
 from roundsman import Agent, Client, Say, Scripted
 from roundsman.runtime.settings import Settings
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman.store.store import Store
 from roundsman_dispatcher.delivery.relay import OutboxRelay
 from roundsman_dispatcher.scheduler.tick import DispatcherContext, tick
@@ -26,17 +26,17 @@ class Outbox:
 
     def subscribe(self, *sinks):
         agent = Agent("a", model=Scripted([Say("hi")]), on_end=sinks)
-        finish(self.store.fleet.register([LoadedAgent(agent).manifest]))
+        run_blocking(self.store.fleet.register([LoadedAgent(agent).manifest]))
 
     def post(self, count=1):
         runs = [self.client.submit("a", "Größe ✓") for _ in range(count)]
         for run in runs:
             run.cancel()
-        finish(tick(DispatcherContext(self.store, print, agent_grace_ms=3_600_000)))
+        run_blocking(tick(DispatcherContext(self.store, print, agent_grace_ms=3_600_000)))
         return [run.wait(timeout=5) for run in runs]
 
     def health(self, sink):
-        return next(s for s in finish(self.store.fleet.stats()).sinks if s.id == sink.id)
+        return next(s for s in run_blocking(self.store.fleet.stats()).sinks if s.id == sink.id)
 
     def error_of(self, sink):
         return until(lambda: self.health(sink).error, "a failure")

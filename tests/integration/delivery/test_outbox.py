@@ -6,7 +6,7 @@ import pytest
 
 from roundsman import Client, Exchange
 from roundsman.store.redis.clock import SetClock
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman.store.store import Store
 
 HOLD_MS = 15_000
@@ -23,12 +23,12 @@ def set_clock(outbox):
 
 def take(outbox, after_ms=0, **terms):
     outbox.store.clock.advance(after_ms)
-    return finish(outbox.store.outbox.take(most=100, hold_ms=HOLD_MS, **terms))
+    return run_blocking(outbox.store.outbox.take(most=100, hold_ms=HOLD_MS, **terms))
 
 
 def report(outbox, deliveries, failure=None):
     for delivery in deliveries:
-        finish(outbox.store.outbox.report(delivery, failure))
+        run_blocking(outbox.store.outbox.report(delivery, failure))
 
 
 def test_a_delivery_falls_due_again_until_it_is_reported_delivered(outbox):
@@ -38,7 +38,7 @@ def test_a_delivery_falls_due_again_until_it_is_reported_delivered(outbox):
     assert take(outbox, 1) == [delivery]
     report(outbox, [delivery, delivery])
     assert take(outbox, HOLD_MS) == []
-    assert finish(outbox.store.fleet.stats()).counters["deliveries", SINK.label, "ok"] == 1
+    assert run_blocking(outbox.store.fleet.stats()).counters["deliveries", SINK.label, "ok"] == 1
 
 
 def test_a_skipped_sink_keeps_its_deliveries(outbox):
@@ -80,7 +80,7 @@ def test_what_waits_for_a_removed_sink_stays_until_it_is_discarded(outbox):
     outbox.subscribe()
     outbox.post()
     report(outbox, deliveries := take(outbox), "down")
-    assert finish(outbox.store.outbox.discard(SINK.id)) == 2
+    assert run_blocking(outbox.store.outbox.discard(SINK.id)) == 2
     report(outbox, deliveries, "down")
     assert take(outbox, 3_600_000) == []
-    assert not any(sink.error for sink in finish(outbox.store.fleet.stats()).sinks)
+    assert not any(sink.error for sink in run_blocking(outbox.store.fleet.stats()).sinks)

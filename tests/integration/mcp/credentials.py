@@ -3,7 +3,7 @@
 from roundsman.runtime.credentials import Credential, OAuthClient
 from roundsman.runtime.settings import Settings, fleet_key
 from roundsman.store.access.vault import Cipher
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 
 ACME, GLOBEX, REFRESH = "acme-sEcReT/1", "globex-sEcReT/2", "first-rt-sEcReT"
 
@@ -12,7 +12,7 @@ def put(store, tenant, server, token=None, **fields):
     entry = Cipher(fleet_key(Settings())).seal(
         tenant, server, Credential(access_token=token, **fields), 0
     )
-    finish(store.vault.put(entry))
+    run_blocking(store.vault.put(entry))
     return entry
 
 

@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from roundsman import MCP, Call
 from roundsman.store.formats import dump
 from roundsman.store.keys import scope_of
-from roundsman.store.redis.connection import BlockingConnection, finish
+from roundsman.store.redis.connection import BlockingConnection, run_blocking
 from roundsman.store.redis.database import Database
 from roundsman.store.store import Store
 from roundsman_kit.testing import TestFleet
@@ -49,7 +49,7 @@ def test_a_run_goes_on_once_its_tenant_has_a_good_credential(fleet_of, site):
     packet = fleet.resolve(packet, "resume")
     assert packet.reason == "review_required"
 
-    finish(fleet._store.vault.remove("acme", site.url))
+    run_blocking(fleet._store.vault.remove("acme", site.url))
     assert fleet.resolve(packet, "approve").actions[0].status == "failed"
     assert not any(call.token for call in site.calls)
 
@@ -84,7 +84,9 @@ def test_a_ciphertext_opens_nowhere_else(fleet_of, site, stolen_from, relabelled
     entry, link = put(fleet._store, *owner, GLOBEX), fleet._store.db
     if relabelled:
         entry = entry.model_copy(update={"tenant": "acme", "server": site.url})
-    finish(link.connection.call("HSET", link.key("vault", scope_of("acme")), site.url, dump(entry)))
+    run_blocking(
+        link.connection.call("HSET", link.key("vault", scope_of("acme")), site.url, dump(entry))
+    )
     assert "does not open" in fleet.run("Go.", tenant="acme").detail
     assert site.seen == []
 

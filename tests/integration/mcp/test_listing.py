@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from roundsman import MCP, Call, Deny, Limits, SetupError, tool
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman_worker.tools.mcp.listing import portable_name
 from tests.integration.mcp.http_server import Raw, raising
 from tests.integration.mcp.plain_server import text
@@ -36,7 +36,7 @@ def test_a_server_is_asked_only_by_the_worker_that_holds_the_run(fleet_of, site)
     places = []
 
     def page(_):
-        places.append(finish(fleet._store.runs.header(run.id)).place)
+        places.append(run_blocking(fleet._store.runs.header(run.id)).place)
         return {"tools": []}
 
     site.list_tools = page

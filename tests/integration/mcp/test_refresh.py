@@ -9,7 +9,7 @@ import pytest
 
 from roundsman import MCP, Call, ToolError
 from roundsman.runtime.settings import Settings
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman.store.store import Store
 from roundsman_worker.tools.credentials import Credentials
 from tests.integration.mcp.credentials import ACME, GLOBEX, REFRESH, put, put_oauth
@@ -110,7 +110,7 @@ class Workers:
 def workers(server, site):
     workers = Workers(server, site)
     yield workers
-    finish(workers.store.close())
+    run_blocking(workers.store.close())
 
 
 def test_one_worker_refreshes_for_all(workers, site):
@@ -126,9 +126,9 @@ def test_a_caller_that_gives_up_does_not_lose_the_new_token(workers, site):
 def test_a_refresh_does_not_bring_back_what_was_erased(workers, server, site):
     vault = workers.store.vault
     other = put(workers.store, "globex", site.url, GLOBEX)
-    assert workers.race(2, lambda tasks: finish(vault.remove("acme", None))) == [None, None]
-    assert finish(vault.all()) == [other]
-    finish(vault.remove("globex", None))
+    assert workers.race(2, lambda tasks: run_blocking(vault.remove("acme", None))) == [None, None]
+    assert run_blocking(vault.all()) == [other]
+    run_blocking(vault.remove("globex", None))
     assert server.redis.keys(f"{workers.settings.prefix}:*") == []
 
 
@@ -138,7 +138,7 @@ def test_a_refresh_does_not_overwrite_a_newer_credential(workers, site):
 
 def test_the_lock_of_a_dead_worker_expires(workers, site):
     vault = workers.store.vault
-    assert finish(vault.lock(finish(vault.get("acme", site.url)), "dead", 200))
+    assert run_blocking(vault.lock(run_blocking(vault.get("acme", site.url)), "dead", 200))
     assert workers.race(1, lambda tasks: None) == site.issued
 
 

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 from roundsman import Rejected
 from roundsman.runtime.settings import Settings, fleet_key
 from roundsman.store.access.vault import Cipher
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman.store.store import Store
 from roundsman_kit.cli.commands.vault import app
 from tests.integration.mcp.credentials import ACME, REFRESH
@@ -26,10 +26,10 @@ def vault(server, monkeypatch):
 
     store = Store.open(Settings(), blocking=True)
     run.stored = lambda: Cipher(fleet_key(Settings())).open(
-        "acme", URL, finish(store.vault.all())[0]
+        "acme", URL, run_blocking(store.vault.all())[0]
     )
     yield run
-    finish(store.close())
+    run_blocking(store.close())
 
 
 def test_set_list_and_remove(vault, server):

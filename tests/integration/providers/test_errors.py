@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 from roundsman import Agent, Limits, tool
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman_kit.testing import TestFleet
 from tests.support.provider import PROTOCOLS, Answer, Call, Failure
 
@@ -86,7 +86,7 @@ def test_runs_that_lose_every_model_are_one_group_whichever_answered(provider, s
     fleet = fleet_on(provider.model(name="first"), spare.model(name="second"), max_outage_s=0)
     packets = [fleet.run("Pay") for _ in range(2)]
     assert [(packet.reason, packet.rounds) for packet in packets] == [(reason, 1), (reason, 0)]
-    summaries = finish(fleet._store.lists.handoffs()).items
+    summaries = run_blocking(fleet._store.lists.handoffs()).items
     assert (len(summaries), len({summary.group for summary in summaries})) == (2, 1)
 
 

@@ -10,7 +10,7 @@ from roundsman.core.errors import Rejected, SetupError
 from roundsman.runtime.credentials import Credential
 from roundsman.runtime.settings import Settings
 from roundsman.store.access.vault import Cipher
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman.store.store import Store
 from roundsman_kit.cli.commands.vault import app
 from roundsman_worker.sealing import Sealer
@@ -29,7 +29,7 @@ class Site:
         return self.settings.model_copy(update={"secret_key": key})
 
     def join(self, key):
-        return finish(Sealer.joining(self.store, self.under(key)))
+        return run_blocking(Sealer.joining(self.store, self.under(key)))
 
     def vault(self, key, *arguments, input=""):
         names = ("redis_url", "prefix", "home", "secret_key")
@@ -37,7 +37,7 @@ class Site:
         return CliRunner().invoke(app, arguments, input, env, catch_exceptions=False).output
 
     def token(self, key):
-        entry = finish(self.store.vault.get("acme", "shop"))
+        entry = run_blocking(self.store.vault.get("acme", "shop"))
         return Cipher(key).open("acme", "shop", entry).access_token
 
 
@@ -45,7 +45,7 @@ class Site:
 def site(server, tmp_path):
     site = Site(server, tmp_path)
     yield site
-    finish(site.store.close())
+    run_blocking(site.store.close())
 
 
 def test_a_worker_on_another_machine_with_no_key_set_refuses_to_start(new_fleet, tmp_path):
@@ -73,12 +73,12 @@ def test_no_credential_is_stored_under_another_key(site):
     site.join(OLD)
     with pytest.raises(SetupError, match="ROUNDSMAN_SECRET_KEY"):
         site.vault(NEW, "set", "acme", "shop", input=TOKEN)
-    assert finish(site.store.vault.all()) == []
+    assert run_blocking(site.store.vault.all()) == []
 
 
 def test_a_fleet_with_no_check_value_takes_the_key_that_opens_its_vault(site):
     entry = Cipher(OLD).seal("acme", "shop", Credential(access_token=TOKEN), 0)
-    finish(site.store.vault.put(entry))
+    run_blocking(site.store.vault.put(entry))
     with pytest.raises(SetupError, match="ROUNDSMAN_SECRET_KEY"):
         site.join(NEW)
     site.join(OLD)
@@ -112,7 +112,7 @@ def test_a_lost_key_is_replaced_and_the_credentials_to_set_again_are_named(site)
 def test_the_key_is_not_changed_under_running_workers(site):
     site.join(OLD)
     beat = {"leases": {}, "lease_ms": 600_000, "queues": ["q"], "agents": ["a"], "slots": 1}
-    finish(site.store.fleet.heartbeat("busy", **beat))
+    run_blocking(site.store.fleet.heartbeat("busy", **beat))
     with pytest.raises(Rejected, match="Stop the workers"):
         site.vault(NEW, "change-key", input=OLD)
     site.join(OLD)

@@ -27,7 +27,7 @@ def practice(tmp_path, monkeypatch, capsys):
 
 def test_it_fixes_the_test_and_pushes_after_approval(practice):
     with TestFleet(runpy.run_path(EXAMPLE)["coder"]) as fleet:
-        review = fleet.run("Mend the failing test.")
+        review = fleet.run("Fix the failing test.")
         failing, _, _, passing, *_, push = review.actions
         assert "FAILED" in str(failing.result) and "OK" in str(passing.result)
         assert (review.reason, practice.pushes) == ("review_required", 0)
@@ -46,6 +46,6 @@ def test_nobody_is_asked_to_approve_a_commit_that_fails(practice):
 
     steps = script_of(f"touch x; {COMMIT}", push_to("main"), example["CHECK"], push_anyway)
     with TestFleet(example["coder"], model=Scripted(steps)) as fleet:
-        packet = fleet.run("Mend the failing test.")
+        packet = fleet.run("Fix the failing test.")
     assert [a.status for a in packet.actions if a.tool == "git_push"] == ["denied", "denied"]
     assert not packet.ok and practice.pushes == 0

@@ -8,7 +8,7 @@ from roundsman import Call, Repository, Sandbox, SetupError
 from roundsman.runtime.credentials import Credential
 from roundsman.runtime.settings import Settings, fleet_key
 from roundsman.store.access.vault import Cipher
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from tests.integration.sandbox.helpers import COMMIT, TOKEN, after, printed, push_to
 from tests.support.git_server import GitServer, git
 
@@ -169,7 +169,7 @@ def test_a_token_from_the_vault_serves_its_own_tenant_alone(fleet_of, origin, mo
     entry = Cipher(fleet_key(Settings.load())).seal(
         "acme", origin.url, Credential(access_token=TOKEN), 0
     )
-    finish(fleet._store.vault.put(entry))
+    run_blocking(fleet._store.vault.put(entry))
     assert fleet.run("Go.", tenant="acme").actions[0].result == printed("one\n")
     assert "has no credential" in fleet.run("Go.", tenant="other").actions[0].error
 

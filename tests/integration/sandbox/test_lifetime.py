@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from roundsman import Agent, Call, Sandbox, Say, Scripted, tool
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman.toolsets.sandbox import Driver, SandboxLost
 from roundsman_worker.tools import sandbox
 from roundsman_worker.tools.sandbox import manager
@@ -89,7 +89,7 @@ def test_it_is_kept_for_a_message_but_not_once_the_run_has_left_the_store(fleet_
     assert (in_held.status, in_brief.error) == ("succeeded", LOST)
 
     link = fleet._store.db
-    finish(link.connection.call("DEL", link.key("run", packet.run_id)))
+    run_blocking(link.connection.call("DEL", link.key("run", packet.run_id)))
     until(lambda: not kept.exists(), "the sweep")
 
 

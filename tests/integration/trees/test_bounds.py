@@ -4,7 +4,7 @@ import pytest
 
 from roundsman import Agent, Call, Limits
 from roundsman_kit.testing import TestFleet
-from tests.integration.agents.props import statuses
+from tests.integration.agents.helpers import statuses
 from tests.support.provider import Answer, Provider, Tokens
 from tests.support.provider import Call as Calls
 from tests.support.stage import DONE, agent, chore, tasks, working

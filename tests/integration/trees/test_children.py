@@ -7,7 +7,7 @@ from roundsman import Agent, Call, Progress, Rejected, Say, SetupError, ToolCont
 from roundsman.runtime.settings import Settings
 from roundsman_kit.testing import TestFleet
 from roundsman_worker.agents import AgentRegistry
-from tests.integration.agents.props import statuses
+from tests.integration.agents.helpers import statuses
 from tests.simulation.timeline import here
 from tests.support.provider import Answer, Provider
 from tests.support.provider import Call as Calls

@@ -4,7 +4,7 @@ import pytest
 
 from roundsman import Call, CeleryTask, Packet, tool
 from roundsman_kit.testing import TestFleet
-from tests.integration.agents.props import statuses
+from tests.integration.agents.helpers import statuses
 from tests.support.stage import agent, chore, tasks, working
 
 

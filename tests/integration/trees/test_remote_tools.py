@@ -6,10 +6,10 @@ import pytest
 
 from roundsman import Allow, Call, Deny, SetupError, ToolContext, TransientError, tool
 from roundsman.runtime.settings import Settings
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman_kit.testing import TestFleet
 from roundsman_worker.agents import AgentRegistry
-from tests.integration.agents.props import statuses
+from tests.integration.agents.helpers import statuses
 from tests.simulation.timeline import here
 from tests.support.stage import agent, chore, working
 
@@ -71,7 +71,7 @@ def test_with_no_worker_there_the_run_waits_without_a_slot_until_one_comes(stage
     clerk = agent("clerk", working(0), far)
     run = start(stage, clerk, lab=False)
     stage.pass_time(700)
-    load = finish(stage.cluster.sound_store.fleet.stats()).queues
+    load = run_blocking(stage.cluster.sound_store.fleet.stats()).queues
     assert (run.info().state, stage.tenant().running) == ("waiting", 0)
     assert ("lab", 1, 0, 0) in load
 

@@ -36,8 +36,8 @@ class Prompt:
 class PromptBuilder:
     def __init__(self, scope: RunScope, model: Model, rendered: RenderedTurns) -> None:
         run, agent = scope.run, scope.agent
-        assert run.terms and model.context_window and model.max_output_tokens is not None
-        self._scope, self._instructions = scope, run.terms.instructions
+        assert run.start and model.context_window and model.max_output_tokens is not None
+        self._scope, self._instructions = scope, run.start.instructions
         self._output_cap = model.max_output_tokens
         self._estimate = run.conversation.estimates[model.origin]
         self._renderer = WindowRenderer(

@@ -17,7 +17,7 @@ from roundsman.core.errors import StoreUnavailable
 from roundsman.runtime.logs import get_logger
 from roundsman.runtime.messages import Sender
 from roundsman.runtime.settings import Settings
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman.store.store import Store
 from roundsman_worker.agents import AgentRegistry
 from roundsman_worker.models.providers import Providers
@@ -208,10 +208,10 @@ class Service:
             try:
                 if now >= renew_at:
                     slots = 0 if self._local_problem() else self._slots
-                    finish(self._leases.renew(store, slots))
+                    run_blocking(self._leases.renew(store, slots))
                     self._store_seen = now
                     renew_at = now + self._interval_s
-                if finish(store.fleet.await_cancel(self._leases.worker, renew_at - now)):
+                if run_blocking(store.fleet.await_cancel(self._leases.worker, renew_at - now)):
                     renew_at = 0  # the renewal says which run was cancelled
             except Exception as error:
                 if self._store_seen != NEVER:

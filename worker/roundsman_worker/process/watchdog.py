@@ -18,7 +18,7 @@ import psutil
 
 from roundsman.runtime.logs import get_logger
 from roundsman.runtime.settings import Settings
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman.store.store import Store
 
 LOOP_DEAD_S = 60.0
@@ -105,9 +105,11 @@ class _WatchLoop:
             if pulse:
                 is_running = status not in _STOPPED and not self._shared[_KILLED]
                 with suppress(Exception):  # the worker's own heartbeat logs the store's errors
-                    finish(self._fleet.vouch(self._worker, self._lease_ms, is_running=is_running))
+                    run_blocking(
+                        self._fleet.vouch(self._worker, self._lease_ms, is_running=is_running)
+                    )
         if pulse or self._shared[_PULSE]:
-            finish(self._fleet.report_exit(self._worker))
+            run_blocking(self._fleet.report_exit(self._worker))
 
     def _status(self) -> str | None:
         """The worker's process status, or None once it has died."""

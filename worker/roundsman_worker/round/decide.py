@@ -26,8 +26,8 @@ MAX_LISTING_FAILURES = 8
 async def decide(round: Round) -> None:
     """It does nothing while calls of the last turn are still open."""
     run, agent = round.run, round.agent
-    if run.terms is None and not agent.tools_only:
-        round.add(agent.terms(run.job, round.scrubber))
+    if run.start is None and not agent.tools_only:
+        round.add(agent.start_entry(run.job, round.scrubber))
     if not (run.needs_turn and round.may_go_on):
         return
     if agent.tools_only:

@@ -16,7 +16,7 @@ from roundsman_worker.round.context import Halt, Round, halt_on, retry_store
 from roundsman_worker.round.verdicts import ValidCall
 from roundsman_worker.tools.attempt import AttemptResult
 
-LEAST_PATIENCE_S = 30
+MIN_ATTEMPT_WAIT_S = 30
 """A run waits this long for an attempt that runs on, or for its time-out if that is longer."""
 
 
@@ -72,8 +72,8 @@ async def await_earlier_writes(round: Round) -> None:
     running = await retry_store(lambda: round.store.runs.still_running(run.id, actions))
     round.add(*(log.AttemptStopped(action_id=a.id) for a in actions if a.id not in running))
     for action in left_running.values():
-        patience_s = max(LEAST_PATIENCE_S, action.timeout_s or 0)
-        if round.now_ms >= action.outcome_at_ms + patience_s * 1000:
+        wait_s = max(MIN_ATTEMPT_WAIT_S, action.timeout_s or 0)
+        if round.now_ms >= action.outcome_at_ms + wait_s * 1000:
             raise Halt(stop=effects.still_running(action))
     if left_running:
         raise round.poll_later()

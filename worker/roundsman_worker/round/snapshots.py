@@ -8,7 +8,7 @@ from roundsman.core.errors import SetupError, StoreUnavailable
 from roundsman.core.state.run import Run
 from roundsman.runtime.logs import get_logger
 from roundsman.runtime.settings import Settings
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman.store.retention.exporting import take_snapshot
 from roundsman.store.retention.files import SnapshotFolder, encode, write_atomically
 from roundsman.store.store import Store
@@ -46,10 +46,10 @@ class Snapshots:
     def _write(self, run: Run) -> bool:
         root_id = run.job.root_id
         try:
-            finish(self.store.retention.note_snapshot_folder(self.folder.path))
+            run_blocking(self.store.retention.note_snapshot_folder(self.folder.path))
             self.folder.make()  # someone may have cleared it
             with self.folder.locked(root_id) as file:
-                write_atomically(file, encode(finish(take_snapshot(self.store, root_id))))
+                write_atomically(file, encode(run_blocking(take_snapshot(self.store, root_id))))
         except StoreUnavailable:
             raise
         except Exception as error:

@@ -15,7 +15,7 @@ def round_span(run: Run) -> AbstractContextManager[Span]:
     """The first round's span is the parent of the rest."""
     agent = run.job.agent
     facts: dict[str, str | int] = {"gen_ai.agent.name": agent, "gen_ai.conversation.id": run.id}
-    parent = (run.terms and run.terms.traceparent) or run.job.traceparent
+    parent = (run.start and run.start.traceparent) or run.job.traceparent
     return span("invoke_agent", agent, facts, parent=parent)
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from roundsman import Packet, RunHandle
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman_kit.cli import options
 from roundsman_kit.cli.packets import print_child_handoff, print_ending
 from roundsman_kit.cli.session import Session, open_session
@@ -81,7 +81,7 @@ def send(
             seen_version = _show_any_stop(run)
         by = by or options.login()
         run.send(text, by=by, idempotency_key=idempotency_key, seen_version=seen_version)
-        header = finish(session.store.runs.header(run.id))
+        header = run_blocking(session.store.runs.header(run.id))
         waits_on = header.packet_id if header.blocks_messages else None
         if waits_on:
             err.line(f"The run reads it once a person has resolved {waits_on}.")
@@ -112,7 +112,7 @@ def _await_ending(session: Session, run: RunHandle) -> Packet:
     while True:
         with suppress(TimeoutError):
             return run.wait(POLL_CHILDREN_S)
-        for child in finish(session.store.lists.handoffs_below(run.id)):
+        for child in run_blocking(session.store.lists.handoffs_below(run.id)):
             if child.packet_id not in shown and (packet := session.packet(child.id)):
                 shown.add(packet.id)
                 print_child_handoff(err, packet)

@@ -10,7 +10,7 @@ import typer
 from roundsman import Rejected
 from roundsman.core.log.states import REASONS
 from roundsman.core.views.display import plural, usd
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman.store.tenants.usage import UsageRow
 from roundsman_dispatcher.api.usage import Month
 from roundsman_kit.cli.options import AsJson, Filter, load_settings
@@ -93,12 +93,12 @@ def outbox(
 ) -> None:
     """List each sink, with the packets that wait for it."""
     with open_session() as session:
-        sinks = finish(session.store.fleet.stats()).sinks
+        sinks = run_blocking(session.store.fleet.stats()).sinks
         if discard is not None:
             if not (chosen := [sink.id for sink in sinks if sink.label == discard]):
                 raise Rejected("no_such_sink", f"There is no sink {discard!r}.")
-            err.line(f"Discarded: {finish(session.store.outbox.discard(chosen[0]))}.")
-            sinks = finish(session.store.fleet.stats()).sinks
+            err.line(f"Discarded: {run_blocking(session.store.outbox.discard(chosen[0]))}.")
+            sinks = run_blocking(session.store.fleet.stats()).sinks
     rows = [[sink.label, str(sink.waiting), sink.error or ""] for sink in sinks]
     head = ["SINK", "WAITING", "LAST ERROR"]
     print_list([sink._asdict() for sink in sinks], as_json, head, rows, "No agent has an on_end.")

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from roundsman.core.views.display import plural
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman.store.retention.exporting import export_snapshot
 from roundsman.store.retention.files import encode, load
 from roundsman.store.retention.recovery import hold_restored_runs
@@ -30,7 +30,7 @@ def export(
     with open_session() as session:
         run, path = session.run(id), output or file
         if path is None:
-            sys.stdout.buffer.write(encode(finish(export_snapshot(session.store, run.id))))
+            sys.stdout.buffer.write(encode(run_blocking(export_snapshot(session.store, run.id))))
         else:
             path = path / f"{run.id}.json" if path.is_dir() else path
             run.export(path)
@@ -49,7 +49,7 @@ def import_run(
     """Import a snapshot, and print the id of its run. A live run continues."""
     snapshot = load(file)
     with open_session(create=True) as session:
-        finish(session.store.retention.import_snapshot(snapshot))
+        run_blocking(session.store.retention.import_snapshot(snapshot))
         info = session.run(snapshot.run_id).info()
         print_result(info, as_json, info.id)
         if info.packet_id is None:
@@ -107,7 +107,7 @@ def recover(
             "Hold every live run for review, and have each of its writes need approval?"
         )
     with open_session() as session:
-        recovered = finish(hold_restored_runs(session.store))
+        recovered = run_blocking(hold_restored_runs(session.store))
     if as_json:
         print_json(recovered)
     else:

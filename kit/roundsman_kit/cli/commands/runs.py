@@ -8,7 +8,7 @@ from roundsman import RunInfo
 from roundsman.client.reading import read_since
 from roundsman.core.log.states import MOVES
 from roundsman.core.views.display import timestamp, usd
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman_kit.cli.options import AnyId, AsJson, Filter, RunId, check_choice
 from roundsman_kit.cli.packets import print_fields, print_packet, print_since
 from roundsman_kit.cli.session import Session, open_session
@@ -57,7 +57,7 @@ def show(id: AnyId, as_json: AsJson = False) -> None:
         elif isinstance(found, RunInfo):
             _print_live(session, found)
         else:
-            if since := finish(read_since(session.store, found)):
+            if since := run_blocking(read_since(session.store, found)):
                 print_since(out, since)
             print_packet(out, found, [] if found.final else session.unread(found.run_id))
 
@@ -81,7 +81,7 @@ def _note_on(run: RunInfo) -> str:
 
 def _print_live(session: Session, run: RunInfo) -> None:
     calls = [row for row in session.run(run.id).trace() if row.child_id and not row.depth]
-    below = finish(session.store.lists.handoffs_below(run.id))
+    below = run_blocking(session.store.lists.handoffs_below(run.id))
     fields: list[tuple[str, Span]] = [
         ("Run", run.id),
         ("Parent", run.parent_id or ""),

@@ -8,7 +8,7 @@ import typer
 
 from roundsman import Rejected
 from roundsman.runtime.listening import DEFAULT_PORT, LOOPBACK
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman_kit.apps import load_agents
 from roundsman_kit.cli.options import App, load_settings
 from roundsman_kit.cli.session import open_session
@@ -54,9 +54,9 @@ def _sign_in_link(host: str, port: int) -> str:
     with open_session() as session:
         tokens = session.store.tokens
         with suppress(Rejected):  # an earlier `up` made it
-            finish(tokens.create(UP_TOKEN, "admin"))
-        token = next(token for token in finish(tokens.all()) if token.name == UP_TOKEN)
-        code = finish(tokens.issue_pass(token, "link", LINK_TTL_S))
+            run_blocking(tokens.create(UP_TOKEN, "admin"))
+        token = next(token for token in run_blocking(tokens.all()) if token.name == UP_TOKEN)
+        code = run_blocking(tokens.issue_pass(token, "link", LINK_TTL_S))
     host = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(host, host)
     return f"http://{f'[{host}]' if ':' in host else host}:{port}/console/sign-in?code={code}"
 

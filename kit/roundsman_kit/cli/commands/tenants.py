@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from roundsman.core.views.display import usd
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman.store.tenants import EVERY_TENANT, TenantInfo
 from roundsman_kit.cli.options import AsJson
 from roundsman_kit.cli.session import open_session
@@ -35,22 +35,22 @@ def set_caps(
     if not caps:
         raise typer.BadParameter("give --monthly-usd, --max-running or --max-queued.")
     with open_session(create=True) as session:
-        finish(session.store.tenants.set(tenant, **caps))
-        _show(finish(session.store.tenants.info(tenant)), as_json)
+        run_blocking(session.store.tenants.set(tenant, **caps))
+        _show(run_blocking(session.store.tenants.info(tenant)), as_json)
 
 
 @app.command()
 def show(tenant: Name, as_json: AsJson = False) -> None:
     """Show the caps that apply to a tenant, and its use of them."""
     with open_session() as session:
-        _show(finish(session.store.tenants.info(tenant)), as_json)
+        _show(run_blocking(session.store.tenants.info(tenant)), as_json)
 
 
 @app.command("list")
 def list_tenants(as_json: AsJson = False) -> None:
     """List the tenants that were given caps, or have usage this month."""
     with open_session() as session:
-        tenants = finish(session.store.tenants.all())
+        tenants = run_blocking(session.store.tenants.all())
     print_list(tenants, as_json, HEAD, [_row(tenant) for tenant in tenants], "No tenants.")
 
 

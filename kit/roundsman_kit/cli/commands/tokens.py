@@ -6,7 +6,7 @@ import typer
 
 from roundsman.core.views.display import timestamp
 from roundsman.store.access.tokens import Role
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman_kit.cli.options import AsJson
 from roundsman_kit.cli.session import open_session
 from roundsman_kit.cli.terminal import out, print_list
@@ -24,14 +24,14 @@ def create(
 ) -> None:
     """Print a new token. Only its hash is kept, so it cannot be shown again."""
     with open_session(create=True) as session:
-        print(finish(session.store.tokens.create(name, role, tenant)), flush=True)
+        print(run_blocking(session.store.tokens.create(name, role, tenant)), flush=True)
 
 
 @app.command("list")
 def list_tokens(as_json: AsJson = False) -> None:
     """List tokens by name."""
     with open_session() as session:
-        tokens = finish(session.store.tokens.all())
+        tokens = run_blocking(session.store.tokens.all())
     public = [token.model_dump(exclude={"format", "hash"}) for token in tokens]
     rows = [[t.name, t.role, timestamp(t.created_at), t.tenant or "(all)"] for t in tokens]
     print_list(public, as_json, ["NAME", "ROLE", "CREATED", "TENANT"], rows, "No tokens.")
@@ -41,5 +41,5 @@ def list_tokens(as_json: AsJson = False) -> None:
 def revoke(name: Name) -> None:
     """Revoke a token, which also ends its open streams and its console sessions."""
     with open_session() as session:
-        finish(session.store.tokens.revoke(name))
+        run_blocking(session.store.tokens.revoke(name))
     out.line(f"Revoked {name}.")

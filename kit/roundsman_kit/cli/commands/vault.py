@@ -12,7 +12,7 @@ from roundsman.core.views.display import timestamp
 from roundsman.runtime.credentials import Credential, is_exposed, refresh_at_ms
 from roundsman.runtime.settings import fleet_key
 from roundsman.store.access.vault import Cipher
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman_kit.cli.options import AsJson
 from roundsman_kit.cli.session import open_session
 from roundsman_kit.cli.terminal import err, out, print_list
@@ -77,8 +77,8 @@ def set_credential(
         if not allow_http and any(map(is_exposed, filter(None, (server, token_url)))):
             message = "The credential would travel unencrypted: use https://, or pass --allow-http."
             raise Rejected("invalid_server", message)
-        finish(session.store.key_check.join(settings))
-        finish(session.store.vault.put(entry))
+        run_blocking(session.store.key_check.join(settings))
+        run_blocking(session.store.vault.put(entry))
     out.line(f"Stored the credential of {entry.tenant} for {entry.server}.")
     if settings.redis_url and not settings.secret_key:
         err.line(f"No ROUNDSMAN_SECRET_KEY is set: workers must share {settings.home} to use it.")
@@ -91,7 +91,7 @@ def list_credentials(
 ) -> None:
     """List credentials, without their secrets."""
     with open_session() as session:
-        entries = finish(session.store.vault.all(tenant))
+        entries = run_blocking(session.store.vault.all(tenant))
     public = [entry.model_dump(exclude={"format", "sealed"}) for entry in entries]
     rows = [[e.tenant, e.kind, timestamp(e.updated_at), e.server] for e in entries]
     print_list(public, as_json, ["TENANT", "KIND", "UPDATED", "SERVER"], rows, "No credentials.")
@@ -101,7 +101,7 @@ def list_credentials(
 def remove(tenant: Tenant, server: Server) -> None:
     """Remove a credential. No call that begins afterwards carries it."""
     with open_session() as session:
-        finish(session.store.vault.remove(tenant, server))
+        run_blocking(session.store.vault.remove(tenant, server))
     out.line(f"Removed the credential of {tenant} for {server}.")
 
 
@@ -121,10 +121,10 @@ def change_key(
         if not old_key:
             raise Rejected("invalid_key", "Give the old key on standard input, or pass --lost.")
     with open_session(create=True) as session:
-        if workers := finish(session.store.fleet.stats()).workers:
+        if workers := run_blocking(session.store.fleet.stats()).workers:
             message = f"Stop the workers first, since they have the old key: {workers[0].worker}."
             raise Rejected("conflict", message)
-        unreadable = finish(session.store.key_check.change(session.settings, old_key))
+        unreadable = run_blocking(session.store.key_check.change(session.settings, old_key))
     out.line("The fleet's key is changed. Start the workers with the new one.")
     for entry in unreadable:
         out.line(f"Set the credential of {entry.tenant} for {entry.server} again.")

@@ -49,7 +49,7 @@ def child_job(run: Run, action: ActionState, child: Manifest, task: str) -> JobS
             "asked_limits": inherited,
             "limits": child.limits.tightest(inherited),
             "versions": child.versions,
-            "traceparent": run.terms.traceparent if run.terms else None,
+            "traceparent": run.start.traceparent if run.start else None,
         }
     )
 

@@ -21,7 +21,8 @@ class Run:
 
     def __init__(self, job: log.JobSubmitted, submitted_ms: int) -> None:
         self.job, self.id, self.versions = job, job.run_id, job.versions
-        self.terms: log.RunStarted | None = None
+        self.start: log.RunStarted | None = None
+        """The instructions, models and limits that the run began with."""
         self.version = 0
         """How many records have been committed. An entry being applied belongs to the next."""
         self.state: State = "ready"
@@ -117,7 +118,7 @@ class Run:
             case log.JobSubmitted():
                 pass  # the run was made from it
             case log.RunStarted():
-                self.terms, budget.limits, self.versions = entry, entry.limits, entry.versions
+                self.start, budget.limits, self.versions = entry, entry.limits, entry.versions
             case log.TakenOver():
                 streaks.takeovers += 1
                 streaks.crashes_alone += self.isolated

@@ -176,7 +176,7 @@ def _versions(run: Run) -> Versions:
 
     If every model has failed, it names the first, so that one outage makes one group of handoffs.
     """
-    specs = {model.origin: model.spec for model in run.terms.models} if run.terms else {}
+    specs = {model.origin: model.spec for model in run.start.models} if run.start else {}
     if run.streaks.outage_since_ms is not None or specs.keys() <= run.streaks.ruled_out:
         return run.versions
     answered = (

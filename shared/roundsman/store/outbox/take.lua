@@ -1,5 +1,5 @@
 #!lua flags=allow-oom
--- Hands out the deliveries that are due. Each falls due again, unless its taker reports in time.
+-- Returns the deliveries that are due. Each falls due again, unless its taker reports in time.
 -- A failing sink gets one delivery at a time, so a dead receiver costs the same however many wait.
 
 local PROBE_CHOICES = 32

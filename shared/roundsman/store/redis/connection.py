@@ -124,7 +124,7 @@ class AsyncConnection:
 
 
 class BlockingConnection:
-    """A connection whose coroutines block, so that `finish` can run them with no event loop."""
+    """A connection whose coroutines block, for `run_blocking` to run with no event loop."""
 
     def __init__(
         self, server: redis.Redis | RedisEndpoint, durability: DurabilitySettings | None = None
@@ -165,7 +165,7 @@ class BlockingConnection:
         return await _send_one(router, server.url, command, durable=durable)
 
 
-def finish(work: Coroutine[Any, Any, T]) -> T:
+def run_blocking(work: Coroutine[Any, Any, T]) -> T:
     """Run a coroutine that uses only a `BlockingConnection`."""
     try:
         work.send(None)

@@ -1,5 +1,5 @@
 #!lua flags=allow-oom
--- Hands out finished runs that are due to be archived. Each falls due again, unless it is evicted.
+-- Returns finished runs that are due to be archived. Each falls due again, unless it is evicted.
 
 local HOLD_MS, UNARCHIVED_STAY_MS = 60000, 600000
 

@@ -6,7 +6,7 @@ import pytest
 
 from roundsman import Agent, Call, Scripted, SetupError, ToolContext, ToolError, tool
 from roundsman_kit.testing import TestFleet
-from tests.integration.agents.props import DONE, calls, spy, statuses
+from tests.integration.agents.helpers import DONE, calls, spy, statuses
 from tests.support import provider as wire
 
 

@@ -4,7 +4,7 @@ import os
 
 from roundsman.runtime.settings import Settings
 from roundsman.store.redis.clock import SetClock
-from roundsman.store.redis.connection import BlockingConnection, finish
+from roundsman.store.redis.connection import BlockingConnection, run_blocking
 from roundsman.store.redis.database import Database
 from roundsman.store.store import Store
 from roundsman_dispatcher.archiver import Archiver
@@ -34,11 +34,11 @@ class Site(TestFleet):
 
     def archive_after(self, seconds=WEEK_S):
         self.advance(seconds)
-        while finish(self.archiver.move_some()):
+        while run_blocking(self.archiver.move_some()):
             pass
 
     def stats(self):
-        return finish(self.store.fleet.stats()).counters
+        return run_blocking(self.store.fleet.stats()).counters
 
     def stored_keys(self):
         return self.server.redis.keys(f"{self.prefix}:*")

@@ -4,10 +4,10 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 from roundsman import Agent, ArchiveUnavailable, Call, Say, Scripted, SetupError
 from roundsman.core.log import LateResult
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman.store.retention.files import Archive
-from tests.integration.agents.props import DONE, calls, spy
-from tests.integration.keeping.site import WEEK_S, Site
+from tests.integration.agents.helpers import DONE, calls, spy
+from tests.integration.retention.site import WEEK_S, Site
 
 STEPS = [*calls(1, 2), DONE, Say("Again.")]
 
@@ -171,7 +171,7 @@ def test_a_result_that_comes_after_the_run_has_left_is_kept(site, tmp_path):
     run = fleet.client.run(fleet.run("Go.").run_id)
     fleet.archive_after()
     late = LateResult(action_id="1-1", attempt=1, result="late")
-    finish(fleet.store.runs.keep_late_result(run.id, late))
+    run_blocking(fleet.store.runs.keep_late_result(run.id, late))
     run.export(tmp_path / "run.json")
     assert site([]).client.import_run(tmp_path / "run.json").wait().late_results == [late]
     fleet.archive_after()
@@ -183,5 +183,5 @@ def test_a_full_redis_can_still_be_emptied(own_server, tmp_path):
         run = fleet.client.run(fleet.run("Go.").run_id)
         fleet.advance(WEEK_S)
         own_server.redis.config_set("maxmemory", 1)
-        assert finish(fleet.archiver.move_some()) == 1
+        assert run_blocking(fleet.archiver.move_some()) == 1
         assert run.info().archived

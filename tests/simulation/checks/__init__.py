@@ -7,7 +7,7 @@ from functools import cached_property
 
 from roundsman import Packet
 from tests.simulation.agents import FORBIDDEN_USD, NEEDS_APPROVAL_USD, clerk
-from tests.simulation.evidence import Stored, micros
+from tests.simulation.checks.evidence import Stored, micros
 from tests.simulation.people import People
 from tests.simulation.provider import Provider
 from tests.simulation.scenario import Scenario

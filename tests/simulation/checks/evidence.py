@@ -11,7 +11,7 @@ from roundsman.core.state.run import Run
 from roundsman.runtime.scrubbing import Scrubber
 from roundsman.store.formats import parse
 from roundsman.store.header import RunHeader
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman.store.redis.sockets import pairs
 from roundsman.store.runs.journal import read_run
 
@@ -118,7 +118,9 @@ class Headcount:
     def _look(self, command):
         if command.answer:
             self._ids.add(command.args["id"])
-            headers = finish(self._runs.headers(sorted(self._ids))) if len(self._ids) > 1 else []
+            headers = (
+                run_blocking(self._runs.headers(sorted(self._ids))) if len(self._ids) > 1 else []
+            )
             self.most |= Counter(h.tenant for h in headers if h.place in ("sent", "leased"))
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from roundsman.store.keys import scope_of
 from tests.simulation.agents import FAR, FAR_TOOLS
 from tests.simulation.checks import check
-from tests.simulation.evidence import micros
+from tests.simulation.checks.evidence import micros
 
 # Trees
 

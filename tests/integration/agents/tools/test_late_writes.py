@@ -8,7 +8,7 @@ import pytest
 
 from roundsman import Agent, Call, NotHappened, Scripted, ToolContext, TransientError, tool
 from roundsman_kit import testing
-from tests.integration.agents.props import DONE, rejected, statuses
+from tests.integration.agents.helpers import DONE, rejected, statuses
 from tests.support.processes import until
 
 HOLD, SHIP = Call("set_status", status="held"), Call("set_status", status="shipped")

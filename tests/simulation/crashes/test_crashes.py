@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.simulation.crash_cases import CASES
-from tests.simulation.crash_sweep import Sweep
-from tests.simulation.forecast import Outcome, forecast
+from tests.simulation.crashes.cases import CASES
+from tests.simulation.crashes.forecast import Outcome, forecast
+from tests.simulation.crashes.sweep import Sweep
 from tests.simulation.mutations import without
 from tests.simulation.network import is_write
 from tests.support.scripts import SCRIPTS

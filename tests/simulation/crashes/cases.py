@@ -6,7 +6,7 @@ from roundsman import Agent, Call, Say, Scripted
 from roundsman_kit.northstar import CASES as NORTHSTAR_JOBS
 from roundsman_kit.northstar import northstar
 from tests.simulation.agents import NEEDS_APPROVAL_USD, deputy, talker
-from tests.simulation.forecast import (
+from tests.simulation.crashes.forecast import (
     DECISION,
     DELEGATE,
     HOP,

@@ -8,15 +8,15 @@ from itertools import pairwise
 
 from roundsman import Agent, Scripted
 from roundsman.runtime.settings import Settings
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman_kit.northstar import northstar
 from roundsman_kit.northstar.world import Library
 from roundsman_worker.agents import AgentRegistry
 from tests.simulation.agents import FAR
+from tests.simulation.checks.evidence import Stored, micros
 from tests.simulation.cluster import Cluster
-from tests.simulation.evidence import Stored, micros
+from tests.simulation.crashes.forecast import Crash, Outcome
 from tests.simulation.faults import Calm
-from tests.simulation.forecast import Crash, Outcome
 from tests.simulation.network import is_write
 from tests.simulation.people import LOOK_AGAIN_S, ending_bell, submit
 from tests.simulation.provider import Provider
@@ -117,7 +117,7 @@ class Sweep:
             came_to_rest = timeline.run(until_over(), HORIZON_S)
             history = "\n".join(history_lines(timeline.notes))
             assert came_to_rest and not timeline.failures, (timeline.failures, history)
-            stored, polls = finish(Stored.read(cluster.sound_store)), _polls(faults.carried)
+            stored, polls = run_blocking(Stored.read(cluster.sound_store)), _polls(faults.carried)
             outcome = self._outcome(stored, provider, polls, history)
             return Trial(faults.points, faults.crash, outcome, history)
 

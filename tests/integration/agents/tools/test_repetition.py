@@ -4,7 +4,7 @@ import pytest
 from pydantic import SecretStr
 
 from roundsman import Call, ToolError, tool
-from tests.integration.agents.props import DONE, calls, never_done, spy, statuses
+from tests.integration.agents.helpers import DONE, calls, never_done, spy, statuses
 
 
 @pytest.mark.parametrize("outcome", ["same", ToolError("No.")])

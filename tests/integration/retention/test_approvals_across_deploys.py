@@ -7,9 +7,9 @@ import pytest
 from pydantic import AfterValidator, BaseModel
 
 from roundsman import Agent, Call, Deny, Scripted, TransientError, tool
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman_worker.agents import LoadedAgent
-from tests.integration.agents.props import DONE
+from tests.integration.agents.helpers import DONE
 
 STEPS = [Call("refund", order="1"), DONE]
 
@@ -127,6 +127,6 @@ def test_a_default_can_be_edited_while_only_an_older_release_is_registered(site,
     new = site(STEPS, refund_of(10, paid, approval=True))
     review = new.run("Go.")
     older = LoadedAgent(Agent(review.agent, model=Scripted(STEPS))).manifest
-    finish(new._store.fleet.register([older]))
+    run_blocking(new._store.fleet.register([older]))
     new.resolve(review, "approve", arguments={"order": "1", "amount": 5})
     assert paid == [5]

@@ -5,10 +5,10 @@ from pydantic import SecretStr
 
 from roundsman import Agent, Allow, Call, Deny, Limits, Scripted, tool
 from roundsman.runtime.settings import Settings
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman_worker.replay import Replays
-from tests.integration.agents.props import DONE, calls, done_after, spy
-from tests.integration.keeping.site import KEY
+from tests.integration.agents.helpers import DONE, calls, done_after, spy
+from tests.integration.retention.site import KEY
 
 
 def changes(fleet, packet, tools=None, **today):
@@ -70,7 +70,7 @@ def test_fewer_denials_allowed_is_shown(site):
 
 def test_a_higher_cap_would_not_have_helped_a_tenant_with_no_money(site):
     fleet = site([*calls(1), DONE], spy("unsafe", cost_usd=0.5))
-    finish(fleet.store.tenants.set("default", monthly_usd=0.1))
+    run_blocking(fleet.store.tenants.set("default", monthly_usd=0.1))
     packet = fleet.run("Go.")
     assert packet.reason == "budget_exhausted"
     assert changes(fleet, packet, limits=Limits(max_cost_usd=9)) == []

@@ -12,10 +12,10 @@ from pydantic_core import to_jsonable_python
 from roundsman.core.log import Entry
 from roundsman.core.values import FORMAT
 from roundsman.store.access.vault import Cipher
-from roundsman.store.redis.connection import finish
-from tests.integration.keeping.fixtures.office import PASSWORD, WINDOW, Office, answer
-from tests.integration.keeping.fixtures.stored import defaults, load_keys, reading
-from tests.integration.keeping.site import KEY, Site
+from roundsman.store.redis.connection import run_blocking
+from tests.integration.retention.fixtures.office import PASSWORD, WINDOW, Office, answer
+from tests.integration.retention.fixtures.stored import defaults, load_keys, reading
+from tests.integration.retention.site import KEY, Site
 from tests.support.provider import Provider
 
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -42,7 +42,7 @@ def opened(old):
     load_keys(old.site, old.read("store.json"))
     # A test fleet's heartbeat lasts for ever, but the fleet that wrote this store is gone.
     old.site.server.redis.hdel(f"{old.site.prefix}:workers", "old-fleet")
-    finish(old.site.worker.leases.renew(old.site.store, 64))
+    run_blocking(old.site.worker.leases.renew(old.site.store, 64))
     for name, snapshot in old.read("archive.json").items():
         path = old.site.archive / old.site.prefix / name
         path.parent.mkdir(parents=True)
@@ -86,12 +86,12 @@ def test_everything_reads_as_it_was_recorded(opened):
     for run_id, recorded in opened.runs.items():
         assert like(reading(client.run(run_id), len(recorded["events"])), recorded) == recorded
 
-    assert finish(store.tokens.check(opened.token)).name == "backend"
-    assert finish(store.tenants.info("acme")).monthly_usd == 50
+    assert run_blocking(store.tokens.check(opened.token)).name == "backend"
+    assert run_blocking(store.tenants.info("acme")).monthly_usd == 50
     where = "acme", "https://crm.example/mcp"
-    entry = finish(store.vault.get(*where))
+    entry = run_blocking(store.vault.get(*where))
     assert Cipher(KEY).open(*where, entry).access_token == PASSWORD
-    deliveries = finish(store.outbox.take(most=100, hold_ms=1000))
+    deliveries = run_blocking(store.outbox.take(most=100, hold_ms=1000))
     assert f"{opened.ids['finished']}-p1" in [delivery.id for delivery in deliveries]
 
 

@@ -3,7 +3,7 @@ from contextlib import ExitStack
 import pytest
 
 from roundsman import Agent, Limits, Scripted
-from tests.integration.keeping.site import Site
+from tests.integration.retention.site import Site
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 import pytest
 
 from roundsman.store.runs import Runs
-from tests.integration.agents.props import DONE
+from tests.integration.agents.helpers import DONE
 
 
 @pytest.mark.parametrize("read", ["wait", "trace", "log", "last"])

@@ -1,8 +1,8 @@
 import pytest
 
 from roundsman import Agent, Call, Say
-from tests.integration.agents.props import DONE, calls, rejected, spy, statuses
-from tests.integration.keeping.site import Site
+from tests.integration.agents.helpers import DONE, calls, rejected, spy, statuses
+from tests.integration.retention.site import Site
 from tests.support import provider
 
 

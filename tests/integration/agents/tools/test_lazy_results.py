@@ -6,7 +6,7 @@ from concurrent.futures import Future
 import pytest
 
 from roundsman import ToolError, TransientError
-from tests.integration.agents.props import DONE, calls, spy, statuses
+from tests.integration.agents.helpers import DONE, calls, spy, statuses
 
 
 def rows(error):

@@ -9,7 +9,7 @@ import pytest
 from pydantic import BaseModel, SecretStr
 
 from roundsman import Packet, Progress, ToolError
-from tests.integration.agents.props import DONE, calls, spy
+from tests.integration.agents.helpers import DONE, calls, spy
 
 
 class Colour(Enum):

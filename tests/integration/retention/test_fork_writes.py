@@ -3,8 +3,8 @@
 import pytest
 
 from roundsman import Agent, Call, Limits, Scripted, tool
-from tests.integration.agents.props import DONE, calls, spy
-from tests.integration.keeping.test_fork import fork_of
+from tests.integration.agents.helpers import DONE, calls, spy
+from tests.integration.retention.test_fork import fork_of
 
 
 def told(fleet, packet):

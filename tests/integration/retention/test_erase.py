@@ -3,11 +3,11 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import pytest
 
 from roundsman import Agent, Call, Memory, Say, Scripted, Webhook
-from roundsman.store.redis.connection import finish
+from roundsman.store.redis.connection import run_blocking
 from roundsman.store.retention.files import SnapshotFolder
 from roundsman_worker.round.snapshots import Snapshots
-from tests.integration.agents.props import DONE, calls, rejected, spy
-from tests.integration.keeping.site import Site
+from tests.integration.agents.helpers import DONE, calls, rejected, spy
+from tests.integration.retention.site import Site
 from tests.support.processes import until
 
 NOTE = Call("memory_write", title="PRIVATE title", text="PRIVATE note")
@@ -95,7 +95,7 @@ def test_an_erasure_that_was_cut_short_spares_the_run_once_it_is_imported_again(
     fleet, file = site([DONE]), tmp_path / "run.json"
     packet, other = fleet.run("Go."), fleet.run("Go.")
     fleet.client.run(packet.run_id).export(file)
-    finish(fleet.store.retention.erase(packet.run_id))
+    run_blocking(fleet.store.retention.erase(packet.run_id))
     run = fleet.client.import_run(file)
     fleet.advance(1)
     fleet.archive_after()

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from roundsman import Happened, NotHappened, ToolError, TransientError, Unknown, tool
-from tests.integration.agents.props import DONE, calls, done_after, spy, statuses
+from tests.integration.agents.helpers import DONE, calls, done_after, spy, statuses
 from tests.support import provider as wire
 
 ONE_CALL = [*calls(1), DONE]
