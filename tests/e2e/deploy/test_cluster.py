@@ -16,7 +16,7 @@ from roundsman.store.schedule import RoundMessage
 from roundsman_kit.doctor import examine
 from tests.e2e.deploy.failovers import patiently
 from tests.e2e.deploy.servers import Cluster
-from tests.integration.delivery.conftest import Depot
+from tests.integration.delivery.conftest import Outbox
 from tests.support.processes import Fleet, until
 from tests.support.world import World
 
@@ -71,10 +71,10 @@ def test_packets_reach_celery_queues_on_every_node(cluster):
     queues = {cluster.primary_of(queue): queue for queue in "abc"}
     for node in queues:
         node.redis.execute_command("ACL SETUSER roundsman ~a ~b ~c")
-    depot = Depot(cluster)
-    depot.subscribe(*(CeleryTask("note", queue) for queue in queues.values()))
-    depot.post()
-    with depot.client, depot.courier():
+    outbox = Outbox(cluster)
+    outbox.subscribe(*(CeleryTask("note", queue) for queue in queues.values()))
+    outbox.post()
+    with outbox.client, outbox.relay():
         until(lambda: [node.redis.llen(queue) for node, queue in queues.items()] == [1, 1, 1])
 
 

@@ -12,7 +12,7 @@ from roundsman.runtime.settings import Settings
 from roundsman.store.schedule import RoundMessage
 from roundsman_kit.doctor import examine
 from tests.e2e.deploy.servers import PASSWORD, GuardedRedis, documented_acl
-from tests.integration.delivery.conftest import Depot
+from tests.integration.delivery.conftest import Outbox
 from tests.support.processes import ROOT, Fleet, http_get, until
 from tests.support.world import World
 
@@ -35,7 +35,7 @@ def problems(**settings):
 
 def test_the_manual_grants_what_the_source_sends_and_beyond_data_types_no_more(guarded):
     store = ROOT / "shared/roundsman/store"
-    source = "\n".join(path.read_text() for path in [*store.glob("*.py"), *store.glob("lua/*")])
+    source = "\n".join(path.read_text() for path in [*store.rglob("*.py"), *store.rglob("*.lua")])
     words = {word.lower() for word in re.findall(r"""['"]([A-Z_]{3,})['"]""", source)}
     commands = {name.decode() for name in guarded.redis.command_list()}
     needed = (words & commands | SENT_BY_LIBRARIES) - OPTIONAL - {"readonly"}
@@ -75,10 +75,10 @@ def test_packets_are_delivered_with_the_manuals_further_keys(guarded):
     guarded.redis.execute_command("ACL SETUSER roundsman ~shop ~_kombu.binding.news ~reader")
     with kombu.Connection(f"redis://127.0.0.1:{guarded.port}") as own:
         kombu.Queue("reader", kombu.Exchange("news", "topic"), "#")(own).declare()
-    depot = Depot(guarded)
-    depot.subscribe(CeleryTask("note", "shop"), Exchange("news"))
-    depot.post()
-    with depot.client, depot.courier():
+    outbox = Outbox(guarded)
+    outbox.subscribe(CeleryTask("note", "shop"), Exchange("news"))
+    outbox.post()
+    with outbox.client, outbox.relay():
         until(lambda: guarded.redis.llen("shop") == guarded.redis.llen("reader") == 1, "packets")
 
 

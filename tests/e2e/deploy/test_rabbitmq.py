@@ -9,7 +9,7 @@ from roundsman.runtime.settings import Settings
 from roundsman.store.schedule import RoundMessage
 from roundsman_kit.doctor import examine
 from tests.e2e.deploy.servers import RabbitMQ
-from tests.integration.delivery.conftest import Depot
+from tests.integration.delivery.conftest import Outbox
 from tests.support.processes import Fleet, http_get, until
 from tests.support.world import World
 
@@ -81,17 +81,17 @@ def test_a_deleted_queue_is_declared_again(fleet, world, rabbit):
 
 def test_packets_wait_for_their_exchange_and_their_celery_queue(server, rabbit, monkeypatch):
     monkeypatch.setenv("SHOP_BROKER", rabbit.url)
-    depot, there = Depot(server), {"broker_url_env": "SHOP_BROKER"}
-    depot.subscribe(news := Exchange("news", **there), task := CeleryTask("note", "shop", **there))
-    (packet,) = depot.post()
-    with depot.client, depot.courier(), rabbit.connect() as broker:
-        assert depot.error_of(news) == "no queue is bound to the exchange yet"
-        assert depot.error_of(task) == "the queue does not exist yet"
+    outbox, there = Outbox(server), {"broker_url_env": "SHOP_BROKER"}
+    outbox.subscribe(news := Exchange("news", **there), task := CeleryTask("note", "shop", **there))
+    (packet,) = outbox.post()
+    with outbox.client, outbox.relay(), rabbit.connect() as broker:
+        assert outbox.error_of(news) == "no queue is bound to the exchange yet"
+        assert outbox.error_of(task) == "the queue does not exist yet"
         cancels = kombu.Queue("cancels", kombu.Exchange("news", "topic"), "user_cancel")(broker)
         calls = kombu.Queue("shop")(broker)
         for queue, sink in ((cancels, news), (calls, task)):
             queue.declare()
-            depot.await_empty(sink)
+            outbox.await_empty(sink)
         call = calls.get(no_ack=True)
         assert (call.headers["task"], call.payload[0][0]["id"]) == ("note", packet.id)
         assert cancels.get(no_ack=True).payload["id"] == packet.id

@@ -11,7 +11,7 @@ from roundsman.store.redis import durability
 from roundsman_kit.doctor import examine
 from tests.e2e.deploy.failovers import SUBMITTERS, fail_over
 from tests.e2e.deploy.servers import PASSWORD, SENTINEL_PASSWORD, Sentinels
-from tests.integration.delivery.conftest import Depot
+from tests.integration.delivery.conftest import Outbox
 from tests.support.processes import Fleet, free_port, until
 from tests.support.world import World
 
@@ -41,10 +41,10 @@ def findings(sentinels, fleet):
 
 
 def test_a_packet_reaches_a_celery_task_through_the_sentinels(sentinels):
-    depot = Depot(sentinels)
-    depot.subscribe(CeleryTask("note", queue := f"{depot.settings.prefix}.rounds.shop"))
-    depot.post()
-    with depot.client, depot.courier():
+    outbox = Outbox(sentinels)
+    outbox.subscribe(CeleryTask("note", queue := f"{outbox.settings.prefix}.rounds.shop"))
+    outbox.post()
+    with outbox.client, outbox.relay():
         until(lambda: sentinels.redis.llen(queue) == 1, "the packet")
 
 

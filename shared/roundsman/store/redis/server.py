@@ -1,5 +1,6 @@
 """Reads Redis's INFO and CONFIG, and refuses a server that could lose runs."""
 
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -87,12 +88,12 @@ class Server:
         return info
 
     async def _await_first_file(self, info: Info) -> None:
-        for _ in range(round(durability.TIMEOUT_S / POLL_S)):
-            if not durability.is_first_file(info):
-                return
+        deadline = time.monotonic() + durability.TIMEOUT_S
+        while durability.is_first_file(info):
+            if time.monotonic() > deadline:
+                raise StoreUnavailable(durability.FIRST_FILE)
             await self.db.connection.pause(POLL_S)
             info = await self.info("persistence")
-        raise StoreUnavailable(durability.FIRST_FILE)
 
     async def _after_any_rewrite(self) -> Info:
         while durability.is_rewriting(info := await self.info("persistence")):
