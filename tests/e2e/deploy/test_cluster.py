@@ -74,7 +74,7 @@ def test_packets_reach_celery_queues_on_every_node(cluster):
     outbox = Outbox(cluster)
     outbox.subscribe(*(CeleryTask("note", queue) for queue in queues.values()))
     outbox.post()
-    with outbox.client, outbox.relay():
+    with outbox.client, outbox.relaying():
         until(lambda: [node.redis.llen(queue) for node, queue in queues.items()] == [1, 1, 1])
 
 

@@ -78,7 +78,7 @@ def test_packets_are_delivered_with_the_manuals_further_keys(guarded):
     outbox = Outbox(guarded)
     outbox.subscribe(CeleryTask("note", "shop"), Exchange("news"))
     outbox.post()
-    with outbox.client, outbox.relay():
+    with outbox.client, outbox.relaying():
         until(lambda: guarded.redis.llen("shop") == guarded.redis.llen("reader") == 1, "packets")
 
 

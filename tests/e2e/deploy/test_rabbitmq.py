@@ -84,7 +84,7 @@ def test_packets_wait_for_their_exchange_and_their_celery_queue(server, rabbit, 
     outbox, there = Outbox(server), {"broker_url_env": "SHOP_BROKER"}
     outbox.subscribe(news := Exchange("news", **there), task := CeleryTask("note", "shop", **there))
     (packet,) = outbox.post()
-    with outbox.client, outbox.relay(), rabbit.connect() as broker:
+    with outbox.client, outbox.relaying(), rabbit.connect() as broker:
         assert outbox.error_of(news) == "no queue is bound to the exchange yet"
         assert outbox.error_of(task) == "the queue does not exist yet"
         cancels = kombu.Queue("cancels", kombu.Exchange("news", "topic"), "user_cancel")(broker)

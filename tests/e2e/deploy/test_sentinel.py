@@ -44,7 +44,7 @@ def test_a_packet_reaches_a_celery_task_through_the_sentinels(sentinels):
     outbox = Outbox(sentinels)
     outbox.subscribe(CeleryTask("note", queue := f"{outbox.settings.prefix}.rounds.shop"))
     outbox.post()
-    with outbox.client, outbox.relay():
+    with outbox.client, outbox.relaying():
         until(lambda: sentinels.redis.llen(queue) == 1, "the packet")
 
 
