@@ -22,7 +22,7 @@ COLUMNS = 2
 
 
 def draw(samples: Samples, sides: list[str], loads: dict[str, Load], path: Path) -> None:
-    measures = [each for each in MEASURES if each.aim is not None and each.name in samples]
+    measures = [each for each in MEASURES if each.plotted and each.name in samples]
     rows = -(-len(measures) // COLUMNS)
     sheet = Figure(figsize=(11, rows * (0.9 + 0.4 * len(sides)) + 0.3), layout="constrained")
     sheet.get_layout_engine().set(hspace=0.12, wspace=0.06, h_pad=0.1, w_pad=0.12)

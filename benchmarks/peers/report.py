@@ -1,4 +1,4 @@
-"""Sets each measure against the best peer's, and against its target."""
+"""Sets each measure against the best peer's."""
 
 import statistics
 from collections.abc import Iterator
@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from benchmarks.gauges import figure, print_table, with_spread
 from benchmarks.peers.sides import OURS, Entrant
-from benchmarks.peers.trials import TRIALS
 from benchmarks.work import Load
 
 Samples = dict[str, dict[str, list[float]]]
@@ -20,10 +19,7 @@ class Measure:
     name: str
     trial: str
     heading: str
-    must: float | None = None
-    aim: float | None = None
-    absolute: bool = False
-    """The targets are in the measure's own unit, and not ratios to the best peer."""
+    plotted: bool = True
     more_is_better: bool = False
 
     def title(self, loads: dict[str, Load]) -> str:
@@ -36,30 +32,16 @@ class Measure:
             return None
         return statistics.median(by_side[ours]) / (max if self.more_is_better else min)(peers)
 
-    def verdict(self, target: float | None, by_side: dict[str, list[float]]) -> str:
-        if target is None:
-            return ""
-        wanted = f"{'≥' if self.more_is_better else '≤'} {target:g}{'' if self.absolute else 'x'}"
-        if OURS not in by_side:
-            return wanted
-        reached = statistics.median(by_side[OURS]) if self.absolute else self.ratio(by_side)
-        if reached is None:
-            return wanted
-        met = reached >= target if self.more_is_better else reached <= target
-        return f"{wanted}: {'met' if met else 'missed'}"
-
 
 MEASURES = (
-    Measure(
-        "rounds_per_s", "burst", "rounds a second, {runs:,} runs at once", 2, 5, more_is_better=True
-    ),
-    Measure("cpu_ms", "burst", "CPU per round, ms", 0.5, 0.2),
-    Measure("round_ms", "alone", "one run alone, ms per round", 1, 0.5),
-    Measure("start_ms", "alone", "submit to first decision, ms", 1, 0.5),
-    Measure("crowd_s", "crowd", "{runs:,} runs with a {model_s:g} s model, s", 21, 17, True),
-    Measure("worker_mb", "crowd", "its worker's peak memory, MB", 250, absolute=True),
-    Measure("stored_mb", "storage", "stored for {rounds} rounds, MB", 2, 1),
-    Measure("growth", "storage", "its growth (1 is linear)", 1.1, absolute=True),
+    Measure("rounds_per_s", "burst", "rounds a second, {runs:,} runs at once", more_is_better=True),
+    Measure("cpu_ms", "burst", "CPU per round, ms"),
+    Measure("round_ms", "alone", "one run alone, ms per round"),
+    Measure("start_ms", "alone", "submit to first decision, ms"),
+    Measure("crowd_s", "crowd", "{runs:,} runs with a {model_s:g} s model, s"),
+    Measure("worker_mb", "crowd", "its worker's peak memory, MB", plotted=False),
+    Measure("stored_mb", "storage", "stored for {rounds} rounds, MB"),
+    Measure("growth", "storage", "its growth (1 is linear)", plotted=False),
 )
 
 
@@ -83,7 +65,7 @@ def best_finalists(samples: Samples, finalists: dict[str, list[Entrant]]) -> Sam
 
 
 def print_report(samples: Samples, sides: list[str], loads: dict[str, Load]) -> None:
-    header = ["measure", *sides, "to the best peer", "must", "aim"]
+    header = ["measure", *sides, "to the best peer"]
     print_table(header, list(_rows(samples, sides, loads)))
     if "cpu_ms" in samples:
         by_role = [samples.get(f"cpu_ms.{role}", {}) for role in ROLES]
@@ -98,11 +80,8 @@ def _rows(samples: Samples, sides: list[str], loads: dict[str, Load]) -> Iterato
     for measure in MEASURES:
         if by_side := samples.get(measure.name):
             ratios = [measure.ratio(by_side, side) for side in sides if side.startswith(OURS)]
-            applies = not measure.absolute or loads[measure.trial] == TRIALS[measure.trial].load
             yield [
                 measure.title(loads),
                 *(with_spread(by_side[side]) for side in sides),
                 ", ".join(f"{figure(ratio)}x" for ratio in ratios if ratio is not None),
-                measure.verdict(measure.must, by_side) if applies else "",
-                measure.verdict(measure.aim, by_side) if applies else "",
             ]

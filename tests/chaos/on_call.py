@@ -46,7 +46,7 @@ def _first(packet, status):
 
 
 def _settle(job, action, outside):
-    if getattr(action, "may_still_act", False):  # older versions do not say
+    if action.may_still_act:
         return None
     happened = bool(outside.seen("effect", job, key=action.idempotency_key))
     outside.record("settled", job, key=action.idempotency_key, happened=happened)

@@ -1,8 +1,11 @@
 """A client remembers an agent's terms, and no job is stored on terms that have changed."""
 
+import hashlib
+
 import pytest
 
 from roundsman import Agent, Client, Limits, Rejected, Scripted
+from roundsman.core.values import digest
 from roundsman.store.redis.clock import SetClock
 from roundsman.store.redis.connection import run_blocking
 from roundsman.store.redis.database import Database
@@ -42,3 +45,11 @@ def test_a_client_whose_clock_stood_still_dates_its_job_by_the_stores(bench):
     bench.clock.advance(3_600_000)
     (submitted,) = client.submit("a", "go").log()
     assert submitted.at.timestamp() * 1000 == pytest.approx(bench.clock.now_ms(), abs=1)
+
+
+def test_a_message_that_format_1_stored_is_known_when_it_is_sent_again(bench, server):
+    run, stored = bench.submit(), '{"format":1,"message":{"kind":"heard","text":"Hé","by":"Ann"}}'
+    sent = {f"op:{digest('key')}": hashlib.sha1(stored.encode()).hexdigest()}
+    server.redis.hset(bench.db.key("inbox", run.id), mapping=sent)
+    run.send("Hé", by="Ann", idempotency_key="key")
+    assert run_blocking(bench.store.runs.header(run.id)).messages_sent == 0

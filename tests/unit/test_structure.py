@@ -3,6 +3,9 @@
 import re
 from collections import Counter
 
+from roundsman.core.log.states import REASONS
+from roundsman.core.views.runbook import ADVICE
+from roundsman_dispatcher.console.rendering import HEADLINES
 from tests.support.processes import ROOT
 from tests.support.scripts import SCRIPTS, STORE
 
@@ -26,3 +29,7 @@ def test_no_folder_is_too_full_to_read():
     files = [*SOURCE, *STORE.rglob("*.lua")]
     sizes = Counter(path.parent for path in files if path.name != "__init__.py")
     assert {folder.name: size for folder, size in sizes.items() if size > MOST_FILES} == {}
+
+
+def test_every_reason_has_advice_and_a_headline():
+    assert ADVICE.keys() == HEADLINES.keys() == set(REASONS)

@@ -42,7 +42,7 @@ class Session:
 
     def warn_if_no_fleet(self, agent: str) -> None:
         if not self.settings.redis_url and not is_served(self.store, agent):
-            err.line(f"No fleet serves {agent}: this takes effect when `roundsman up APP` runs.")
+            err.line(f"No worker serves {agent} yet. To start one, run `roundsman up APP`.")
 
 
 @contextmanager

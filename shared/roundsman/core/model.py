@@ -54,9 +54,8 @@ class Model(Data):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.protocol not in get_args(Protocol) or not self.name:
-            raise ValueError(
-                f"{self.spec!r} is invalid: write openai:NAME, openai-chat:NAME or anthropic:NAME"
-            )
+            forms = ", ".join(f"{protocol}:NAME" for protocol in get_args(Protocol))
+            raise ValueError(f"{self.spec!r} is not a model: write one of {forms}")
         if self.base_url is not None:
             url = urlsplit(self.base_url)
             if url.scheme not in ("http", "https") or not url.hostname:

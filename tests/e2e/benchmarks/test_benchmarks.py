@@ -45,7 +45,7 @@ def test_work_is_void_if_it_lacks(spoil):
         work.check(TINY, spoil(runs))
 
 
-def test_each_measure_is_judged_against_its_own_best_peer(capsys):
+def test_each_measure_is_set_against_its_own_best_peer(capsys):
     samples = {
         "rounds_per_s": {"roundsman": [900, 800, 1], "dbos": [400], "langgraph": [100]},
         "round_ms": {"roundsman": [6], "dbos": [9], "langgraph": [4]},
@@ -56,8 +56,8 @@ def test_each_measure_is_judged_against_its_own_best_peer(capsys):
 
     lines = capsys.readouterr().out.splitlines()[-2:]
     rate, alone = ([cell.strip() for cell in line.split("|")[2:-1]] for line in lines)
-    assert rate == ["800 (1-900)", "400", "100", "2x", "≥ 2x: met", "≥ 5x: missed"]
-    assert alone == ["6", "9", "4", "1.5x", "≤ 1x: missed", "≤ 0.5x: missed"]
+    assert rate == ["800 (1-900)", "400", "100", "2x"]
+    assert alone == ["6", "9", "4", "1.5x"]
 
 
 def test_a_peer_is_credited_with_its_best_tuning_for_each_measure():

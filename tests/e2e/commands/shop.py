@@ -11,9 +11,9 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from roundsman import Agent, Call, Limits, Say, Scripted, ToolContext, TransientError, tool
-from roundsman_worker.round import reserve
+from roundsman_worker.round import earlier_writes
 
-reserve.MIN_ATTEMPT_WAIT_S = 0  # or a run would wait half a minute for a write that hangs
+earlier_writes.MIN_ATTEMPT_WAIT_S = 0  # or a run would wait half a minute for a write that hangs
 
 print("shop is being imported")
 

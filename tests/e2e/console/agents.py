@@ -18,10 +18,10 @@ from roundsman import (
     tool,
 )
 from roundsman_kit.northstar import northstar
-from roundsman_worker.round import reserve
+from roundsman_worker.round import earlier_writes
 from tests.support.world import World
 
-reserve.MIN_ATTEMPT_WAIT_S = 0  # or a run would wait half a minute for a write that hangs
+earlier_writes.MIN_ATTEMPT_WAIT_S = 0  # or a run would wait half a minute for a write that hangs
 
 world = World(os.environ["WORLD"])
 provider_url = os.environ["PROVIDER_URL"]

@@ -97,3 +97,11 @@ def test_resuming_without_allow_leaves_the_call_denied(fleet_of):
     fleet = fleet_of([*calls(1), DONE], spy("unsafe"), policy=no_odd)
     packet = fleet.resolve(fleet.run("Go"), "resume")
     assert (packet.reason, statuses(packet)) == ("end_turn", ["denied"])
+
+
+def test_a_policy_sees_the_reads_before_a_call_as_begun_though_they_run_together(play):
+    def quota(call, run):
+        return Deny("Two is enough.") if sum(a.attempts for a in run.actions) >= 2 else Allow()
+
+    packet = play([calls(1, 2, 3, 4), DONE], work := spy("read"), policy=quota)
+    assert (packet.reason, sorted(work.seen)) == ("policy_denied", [1, 2])

@@ -121,3 +121,11 @@ def test_its_snapshot_goes_on_in_an_empty_store(old, tmp_path):
     (file := tmp_path / "run.json").write_text(json.dumps(old.read("snapshot.json")))
     packet = settle_the_call_in_flight(old.site, old.site.client.import_run(file).id)
     assert (packet.reason, packet.spend.usd, old.made) == ("end_turn", 0.25, [])
+
+
+def test_a_claimed_handoff_stays_in_the_group_that_it_was_filed_under(opened):
+    site = opened.site
+    packet = site.client.handoffs()[0]
+    site.server.redis.hset(site.store.db.key("summary", packet.id), "group", "earlier")
+    site.client.claim(packet.id, by="Ann")
+    assert run_blocking(site.store.lists.handoffs()).items[0].group == "earlier"

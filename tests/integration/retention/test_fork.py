@@ -83,3 +83,9 @@ def test_a_hosted_model_accepts_the_history_of_a_fork_at_any_round(server, tmp_p
             assert "summary" in [row.status for row in fleet.client.run(source.run_id).trace()]
             assert {fork_of(fleet, source, round=n).reason for n in (2, 7)} == {"end_turn"}
     assert (hosted.refusals, work.seen) == ([], list(range(1, 9)))
+
+
+def test_a_fork_knows_that_a_call_was_rejected(site):
+    fleet = site([*calls(1), DONE], spy("unsafe", approval=True))
+    source = fleet.resolve(fleet.run("Go."), "reject")
+    assert [action.rejected for action in fork_of(fleet, source, round=1).actions] == [True]

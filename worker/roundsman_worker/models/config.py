@@ -11,6 +11,7 @@ from roundsman.core.model import Model
 from roundsman.core.values import Json
 from roundsman.runtime.secret_detection import SHORTEST_SECRET, secrets_in_setting
 
+_VENDORS = {"openai": "openai", "openai-chat": "openai", "anthropic": "anthropic"}
 _VENDOR_URLS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
 
 EXTRAS = ("extra_body", "extra_headers", "extra_query")
@@ -73,7 +74,7 @@ def is_vendor_host(model: Model) -> bool:
 
 def vendor(model: Model) -> str:
     """The company whose protocol the model speaks, which is also the name of its SDK."""
-    return "anthropic" if model.protocol == "anthropic" else "openai"
+    return _VENDORS[model.protocol]
 
 
 def check_options(model: Model) -> None:

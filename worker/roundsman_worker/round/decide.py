@@ -74,6 +74,7 @@ async def _list_tools(round: Round) -> None:
     if not (names := [n for n in round.agent.servers if n not in run.conversation.listings]):
         return
     round.change_state("deciding", "listing tools")
+    await round.commit()  # listing may be slow, and the run's clock has started
     errors = await asyncio.gather(*(_list_tools_of(round, name) for name in names))
     if round.lease.interrupt.done():
         raise Halt

@@ -30,9 +30,12 @@ async def run_round(worker: WorkerContext, run_id: str, version: int) -> None:
             try:
                 await resume(round)  # commits a takeover, if the last worker died
                 await decide(round)  # commits the model call's hold
-                while calls := await validate(round):
-                    reserved = await reserve(round, calls)  # commits the reply, verdicts, intents
-                    await execute(round, reserved)  # commits each result
+                while True:
+                    valid = validate(round)  # yields the calls that may run together
+                    calls = await reserve(round, valid)  # commits the reply, verdicts and intents
+                    if not calls:
+                        break
+                    await execute(round, calls)  # commits each result
             except Halt as halt:
                 round.halt(halt)
             await persist(round)  # commits the next round, a wait or a packet

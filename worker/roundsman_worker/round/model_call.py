@@ -55,7 +55,7 @@ class ModelCall:
     def __init__(self, round: Round, model: Model) -> None:
         self.model = model
         self._round, self._breakers = round, round.store.breakers
-        self._credential = credential_id(model, round.sealer.pepper)
+        self._credential = "" if model is SCRIPT else credential_id(model, round.sealer.pepper)
         # It names the call in a rate limit, so that a script that is sent twice counts once.
         self._id = f"{round.run.id}/{round.lease.header.version}"
 

@@ -10,7 +10,7 @@ from roundsman.store.header import Place
 from roundsman.store.schedule import RoundMessage
 from roundsman_worker.progress import check_progress
 from roundsman_worker.round.context import Halt, Round
-from roundsman_worker.round.reserve import await_earlier_writes
+from roundsman_worker.round.earlier_writes import await_earlier_writes
 
 logger = get_logger(__name__)
 

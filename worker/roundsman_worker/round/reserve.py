@@ -1,38 +1,42 @@
-"""Reserve: hold the money and the room in Redis that a call needs, and commit its intent.
+"""Reserve: hold the money and the Redis memory that a call needs, and commit its intent.
 
-A model call holds its money in model_call.py, with the same `reserve_shared`.
+A hold is the `hold_micros` of an intent: `_add_intent` makes one for a tool, and `ModelCall.hold`
+for a model. commit.lua checks it against the run's own cap. `reserve_shared` is only for the caps
+of a tenant or an ancestor. Amounts are in micros, which are millionths of a dollar.
 """
 
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from functools import partial
 
 from roundsman.core import log
 from roundsman.core.money import cost_in_micros
 from roundsman.core.rules import effects, endings, holds
 from roundsman.core.rules.capacity import WATERMARK_PERCENT, StoreMemory, no_room
-from roundsman.core.views.run_view import Action
 from roundsman.store.runs.journal import Fenced
 from roundsman.store.tenants import Grant
 from roundsman_worker.round.context import Halt, Round, halt_on, retry_store
+from roundsman_worker.round.earlier_writes import await_earlier_writes
 from roundsman_worker.round.verdicts import ValidCall
 from roundsman_worker.tools.attempt import AttemptResult
 
-MIN_ATTEMPT_WAIT_S = 30
-"""A run waits this long for an attempt that runs on, or for its time-out if that is longer."""
 
-
-async def reserve(round: Round, calls: list[ValidCall]) -> list[ValidCall]:
-    """Return the calls that may begin: as many of the first as there is money and room for."""
+async def reserve(round: Round, calls: AsyncGenerator[ValidCall, None]) -> list[ValidCall]:
+    """Return the calls that may begin: as many of the first as there is money and memory for."""
     reserved: list[ValidCall] = []
     try:
-        for call in calls:
-            await _add_intent(round, call)
-            reserved.append(call)
+        async with aclosing(calls):
+            async for call in calls:
+                await _add_intent(round, call)
+                reserved.append(call)
     except Halt:
         if not reserved:  # otherwise, the next batch meets the same halt
             raise
+    if not reserved:
+        return []
     await round.commit()
 
-    if not calls[0].tool.delegates and not await _is_safe_to_begin(round, calls[0]):
+    if not reserved[0].tool.delegates and not await _is_safe_to_begin(round, reserved[0]):
         for call in reserved:
             round.add(*effects.attempt_ended(call.action, "withdrawn"))
         raise round.poll_later()
@@ -58,25 +62,6 @@ async def reserve_shared(round: Round, what: str, least: int, most: int) -> Gran
             raise round.poll_later()
         case "ok":
             return grant
-
-
-async def await_earlier_writes(round: Round) -> None:
-    """Halt while an earlier attempt of a write may still be running.
-
-    A thread cannot be stopped at its time-out, nor a paused worker at the end of its lease. Either
-    could otherwise land after, and undo, what the run does next.
-    """
-    run, left_running = round.run, round.run.ledger.left_running
-    if not (actions := [Action.of(action, None) for action in left_running.values()]):
-        return
-    running = await retry_store(lambda: round.store.runs.still_running(run.id, actions))
-    round.add(*(log.AttemptStopped(action_id=a.id) for a in actions if a.id not in running))
-    for action in left_running.values():
-        wait_s = max(MIN_ATTEMPT_WAIT_S, action.timeout_s or 0)
-        if round.now_ms >= action.outcome_at_ms + wait_s * 1000:
-            raise Halt(stop=effects.still_running(action))
-    if left_running:
-        raise round.poll_later()
 
 
 async def take_room(round: Round, tool: str, size: int) -> log.Stop | None:

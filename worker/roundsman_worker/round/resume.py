@@ -1,7 +1,7 @@
 """Resume: take in what has happened since the run's last round, such as the death of its worker."""
 
 from roundsman.core import log
-from roundsman.core.rules import endings
+from roundsman.core.rules import effects
 from roundsman.runtime.logs import get_logger
 from roundsman_worker.round.context import Round
 from roundsman_worker.round.quarantine import must_run_alone
@@ -32,9 +32,13 @@ async def resume(round: Round) -> None:
 
 
 def _take_over(round: Round, lost_by: str) -> None:
-    """Close what the lost worker had in flight. `validate` decides what to do about each call."""
+    """Mark each attempt that a dead worker had in flight as lost.
+
+    sweep.lua set `lost_by` when the lease expired. In `validate`, `effects.way_forward` then
+    decides whether to retry each call, to reconcile it, or to give up.
+    """
     logger.info("taking over", lost_by=lost_by)
     round.add(log.TakenOver(worker=lost_by))
     may_still_act = not round.worker.is_known_dead(lost_by)
-    lost_work = endings.settle_lost_work(round.run, may_still_act=may_still_act, worker=lost_by)
+    lost_work = effects.settle_lost_work(round.run, may_still_act=may_still_act, worker=lost_by)
     round.journal.extend(lost_work)

@@ -1,9 +1,10 @@
 """Validate: find the turn's next calls that may run now, in order.
 
 Neighbouring reads run together, and so do neighbouring sub-agents. Any other call runs alone. Each
-call gets its verdict just before it runs, so that a policy sees what the calls before it did.
+call gets its verdict only once those before it are reserved, so that a policy sees them as begun.
 """
 
+from collections.abc import AsyncGenerator
 from dataclasses import replace
 from functools import partial
 
@@ -22,11 +23,11 @@ from roundsman_worker.tools.results import explain, log_failure, normalise
 MAX_PARALLEL_READS = 16
 
 
-async def validate(round: Round) -> list[ValidCall]:
-    """The next batch of calls. It is empty once the turn is done, or the run must stop."""
+async def validate(round: Round) -> AsyncGenerator[ValidCall, None]:
+    """Yield the next batch of calls. It is empty once the turn is done, or the run must stop."""
     run = round.run
     if run.needs_turn or endings.due_stop(run):
-        return []
+        return
     round.change_state("executing", "acting on the turn")
     if run.ledger.delegations:
         await run_children(round)
@@ -44,13 +45,13 @@ async def validate(round: Round) -> list[ValidCall]:
             if call := await (_retry(round, action) if action.tries else _first_try(round, action)):
                 await _go_to_its_queue(round, call)
                 batch.append(call)
+                yield call
         except Halt as halt:  # the calls beside it need not wait for it
             halts.append(halt)
         if action.is_open:
             group = _group_of(round, action)
     if halts and not batch:
         raise min(halts, key=lambda halt: halt.until_ms)
-    return batch
 
 
 def _group_of(round: Round, action: ActionState) -> str:

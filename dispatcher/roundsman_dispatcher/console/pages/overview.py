@@ -5,6 +5,7 @@ from collections import Counter
 from fastapi import APIRouter, HTTPException, Response
 
 from roundsman.core.errors import Rejected
+from roundsman.core.log.states import SUCCESSES
 from roundsman.runtime.logs import get_logger
 from roundsman.store.fleet import SinkHealth
 from roundsman_dispatcher.console.context import PageContext, SignedIn
@@ -27,6 +28,7 @@ async def overview_page(ctx: SignedIn, month: str = "") -> Response:
         month=month,
         usage=usage,
         endings=endings,
+        successes=sum(endings[reason] for reason in SUCCESSES),
         open_handoffs=await ctx.store.lists.count_handoffs(tenant=ctx.tenant()),
         stats=await ctx.stats(),
     )

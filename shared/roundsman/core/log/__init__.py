@@ -337,6 +337,9 @@ class ChildFinished(Data):
     """A worker on which one of the child's writes may still be running."""
 
 
+REJECTED = "A reviewer rejected this call."
+
+
 class CallFinished(Data):
     """A call's final status, and the result or error that the model is given."""
 
@@ -346,6 +349,8 @@ class CallFinished(Data):
     status: Status
     result: Json = None
     error: str | None = None
+    rejected: bool = False
+    """It is `denied` because a reviewer rejected it."""
 
 
 # Progress and endings
@@ -501,6 +506,8 @@ class Record(Data):
 def _from_format_1(entry: Entry) -> Entry:
     if isinstance(entry, InstructionAdded) and entry.by == "person":
         return MessageReceived(text=entry.text, by="person", from_inbox=False)
+    if isinstance(entry, CallFinished) and entry.status == "denied":
+        return entry.model_copy(update={"rejected": (entry.error or "").startswith(REJECTED)})
     if isinstance(entry, AttemptEnded) and entry.error:  # only its text said what kind it was
         if entry.error.startswith("The sandbox was lost, "):
             return entry.model_copy(update={"error_kind": "sandbox_lost"})

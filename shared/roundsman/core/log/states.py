@@ -1,4 +1,4 @@
-"""Where a run can be, and the legal moves between those places."""
+"""A run's states, the reasons for which it can end, and the legal moves between them."""
 
 from typing import Literal, get_args
 
@@ -21,6 +21,14 @@ Reason = Literal[
     "fatal_error",
     "user_cancel",
 ]
+"""Why a run ended. To add a reason:
+
+1. Stop the run with it: return a `Stop` from `due_stop` in rules/endings.py, or raise
+   `Halt(stop=...)` in a step of the round. If it is a success, add it to `SUCCESSES`.
+2. Add it to `ADVICE` in views/runbook.py, and to `HEADLINES` in the console's rendering.py.
+3. A handoff offers `resume` and `close`. For other choices, change `options` in views/packet.py.
+4. Raise `FORMAT`, since an earlier release cannot read the new reason.
+"""
 State = Live | Reason
 
 REASONS: tuple[Reason, ...] = get_args(Reason)

@@ -1,14 +1,18 @@
 """What follows an attempt that did not succeed, by effect class."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 from roundsman.core.log import AttemptEnded, Entry, ErrorKind, Outcome, Stop
 from roundsman.core.log.states import Effect
+from roundsman.core.rules import holds
 from roundsman.core.state.ledger import ActionState
+from roundsman.core.state.run import Run
 from roundsman.core.values import Json, digest
 
 FIRST_BACKOFF_MS = 500
 MAX_BACKOFF_MS = 30_000
+WORKER_LOST = "the worker was lost during the call"
 
 
 def attempt_ended(
@@ -97,3 +101,16 @@ def backoff_ms(failures: int, seed: str) -> int:
     """A pause that doubles with each failure. The seed spreads out callers that failed together."""
     ceiling_ms: int = min(FIRST_BACKOFF_MS * 2 ** min(failures - 1, 16), MAX_BACKOFF_MS)
     return ceiling_ms // 2 + int(digest([seed, failures]), 16) % (ceiling_ms // 2)
+
+
+def settle_lost_work(
+    run: Run, *, may_still_act: bool, worker: str | None = None
+) -> Iterator[Entry]:
+    """Account for whatever a worker had in flight when it lost its lease."""
+    if run.budget.request:
+        yield holds.lost_request(run.budget.request, WORKER_LOST)
+    running_on = worker if may_still_act else None
+    for action in run.ledger.in_flight:
+        yield from attempt_ended(
+            action, "lost", error=WORKER_LOST, may_still_act=may_still_act, running_on=running_on
+        )

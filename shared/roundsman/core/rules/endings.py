@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 from roundsman.core.log import Entry, HandoffResolved, RunEnded, Stop
 from roundsman.core.log.states import SUCCESSES
-from roundsman.core.rules import effects, holds
+from roundsman.core.rules import effects
 from roundsman.core.state.run import Run
 from roundsman.core.values import one_line
 
 MAX_DETAIL_CHARS = 600
-WORKER_LOST = "the worker was lost during the call"
 CRASHES_ALONE_TOLERATED = 1
 
 CRASH_LOOP = Stop(
@@ -96,22 +95,9 @@ def _out_of_rounds(run: Run) -> Stop | None:
     return None
 
 
-def settle_lost_work(
-    run: Run, *, may_still_act: bool, worker: str | None = None
-) -> Iterator[Entry]:
-    """Account for whatever a worker had in flight when it lost its lease."""
-    if run.budget.request:
-        yield holds.lost_request(run.budget.request, WORKER_LOST)
-    running_on = worker if may_still_act else None
-    for action in run.ledger.in_flight:
-        yield from effects.attempt_ended(
-            action, "lost", error=WORKER_LOST, may_still_act=may_still_act, running_on=running_on
-        )
-
-
 def end(run: Run, stop: Stop, now_ms: int, lost_by: str | None = None) -> Iterator[Entry]:
     """End the run. `lost_by` is the worker that lost its lease, if the log does not yet say so."""
-    yield from settle_lost_work(run, may_still_act=True, worker=lost_by)
+    yield from effects.settle_lost_work(run, may_still_act=True, worker=lost_by)
     for action in run.ledger.open:
         if action.in_doubt:
             yield action.finished("unknown", error=action.error)

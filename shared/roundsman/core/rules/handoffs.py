@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field, StrictBool, TypeAdapter, ValidationError
 
 from roundsman.core.errors import Rejected, in_one_line
 from roundsman.core.log import (
+    REJECTED,
     CallApproved,
     Entry,
     HandoffClaimed,
@@ -20,7 +21,7 @@ from roundsman.core.rules.endings import drop_open_actions
 from roundsman.core.state.ledger import ActionState
 from roundsman.core.state.run import Run
 from roundsman.core.values import Data, Json, as_text, size_bytes, storable
-from roundsman.core.views.packet import REJECTED, Packet, options
+from roundsman.core.views.packet import Packet, options
 from roundsman.core.views.run_view import Action
 
 MAX_NAME_CHARS = 200
@@ -110,7 +111,7 @@ def resolve(run: Run, packet_id: str, decision: Decision, now_ms: int) -> Iterat
         case Reject():
             action = _chosen_action(run, decision.action_id, "awaiting_review")
             why = f"{REJECTED} {decision.message or ''}".strip()
-            yield action.finished("denied", error=why)
+            yield action.finished("denied", error=why).model_copy(update={"rejected": True})
             yield from _decided(run, decision, action)
         case Settle():
             action = _chosen_action(run, decision.action_id, "unknown")

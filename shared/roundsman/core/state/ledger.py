@@ -70,7 +70,7 @@ class ActionState:
     error_kind: log.ErrorKind | None = None
     in_doubt: bool = False
     """An attempt may have taken effect."""
-    may_still_act: bool = False
+    end_unseen: bool = False
     """An attempt was not seen to end, so "it has not happened" settles nothing."""
     running_on: str | None = None
     """The worker on which its last attempt may still be running."""
@@ -219,7 +219,7 @@ class Ledger:
         action.outcome, action.outcome_at_ms, action.error = entry.outcome, at_ms, entry.error
         action.outcomes[entry.outcome] += 1
         action.in_doubt |= action.is_write and entry.outcome in MAY_HAVE_TAKEN_EFFECT
-        action.may_still_act |= entry.may_still_act
+        action.end_unseen |= entry.may_still_act
         action.running_on, action.error_kind = entry.running_on, entry.error_kind
         if entry.running_on:
             self.left_running[action.id] = action
@@ -227,7 +227,7 @@ class Ledger:
     def on_reconciled(self, entry: log.CallReconciled) -> None:
         action = self.by_id[entry.action_id]
         action.reconciled = True
-        if entry.finding == "not_happened" and not action.may_still_act:
+        if entry.finding == "not_happened" and not action.end_unseen:
             action.in_doubt = False
 
     def on_child_requested(self, entry: log.ChildRequested, at_ms: int) -> None:
@@ -245,6 +245,7 @@ class Ledger:
     def on_finished(self, entry: log.CallFinished, at_ms: int) -> None:
         action, failed = self.by_id[entry.action_id], entry.status != "succeeded"
         action.result, action.error, action.status = entry.result, entry.error, entry.status
+        action.rejected = entry.rejected
         text = (entry.error or entry.status) if failed else as_text(entry.result)
         if entry.status == "unknown":
             text = f"Nobody knows whether this call took effect, so do not make it again. {text}"
@@ -264,8 +265,6 @@ class Ledger:
             action.arguments, action.shown_digest = entry.arguments or {}, None
 
     def on_resolved(self, entry: log.HandoffResolved) -> None:
-        if entry.resolution == "reject" and entry.action_id:
-            self.by_id[entry.action_id].rejected = True
         for action in self.unknown:
             action.waived = entry.resolution == "close"
 

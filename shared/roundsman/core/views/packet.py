@@ -7,7 +7,7 @@ from typing import TypeVar
 from pydantic import TypeAdapter, ValidationError, ValidationInfo, field_validator
 
 from roundsman.core.limits import Limits
-from roundsman.core.log import LateResult
+from roundsman.core.log import REJECTED, LateResult
 from roundsman.core.log.states import SUCCESSES, Closing, Reason, Resolution
 from roundsman.core.manifest import Versions
 from roundsman.core.money import in_usd
@@ -16,7 +16,6 @@ from roundsman.core.values import FORMAT, Data, Json, as_datetime, as_text, cut
 from roundsman.core.views.run_view import Action, Spend
 from roundsman.core.views.runbook import advice
 
-REJECTED = "A reviewer rejected this call."
 BRIEF_BYTES = 1000
 RECENT_ACTIONS = 25
 OLDER_BRIEF_BYTES = 64

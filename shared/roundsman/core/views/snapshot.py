@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 from roundsman.core import log
 from roundsman.core.errors import Rejected
 from roundsman.core.manifest import NAME
-from roundsman.core.rules import endings
+from roundsman.core.rules import effects
 from roundsman.core.state.run import Run
 from roundsman.core.tenants import MAX_PRIORITY, checked_tenant
 from roundsman.core.values import FORMAT, Data
@@ -140,7 +140,7 @@ def _arrival(run: Run, copied_at_ms: int, is_stale: bool) -> Iterator[log.Entry]
     yield log.Imported(copied_at_ms=copied_at_ms)
     if is_stale:
         yield log.Restored()
-    yield from endings.settle_lost_work(run, may_still_act=True)
+    yield from effects.settle_lost_work(run, may_still_act=True)
     if run.state != "ready":
         yield run.changed_to("ready", "imported")
 

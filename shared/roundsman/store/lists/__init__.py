@@ -37,12 +37,15 @@ class Group(NamedTuple):
 
 class _Row(Reply):
     oldest: str
+    filed_under: str
+    """The group that it was listed in. An earlier release may have chosen that."""
     size: int
     cursor: str
 
     @property
     def group(self) -> Group:
-        return Group(parse(HandoffSummary, self.oldest), self.size)
+        oldest = parse(HandoffSummary, self.oldest)
+        return Group(oldest.model_copy(update={"group": self.filed_under}), self.size)
 
 
 async def every_item(read_page: Callable[..., Awaitable[Page[T]]]) -> AsyncIterator[T]:

@@ -10,6 +10,7 @@ for i = 1, #page, 2 do
     local members = key.handoffs(args.scope .. ':group:' .. id)
     id, size = redis.call('ZRANGE', members, 0, 0)[1], redis.call('ZCARD', members)
   end
-  rows[#rows + 1] = reply{cursor = page[i + 1], oldest = redis.call('HGET', key.summary(id), 'card'), size = size}
+  local summary, group = unpack(redis.call('HMGET', key.summary(id), 'card', 'group'))
+  rows[#rows + 1] = reply{cursor = page[i + 1], oldest = summary, filed_under = group, size = size}
 end
 return rows

@@ -1,5 +1,6 @@
 """Submitting, cancelling and reading runs, and the other writes that need no lease."""
 
+import hashlib
 import re
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from roundsman.core.log import (
     Record,
     TimedEntry,
 )
+from roundsman.core.log.states import SUCCESSES
 from roundsman.core.rules.capacity import StoreMemory
 from roundsman.core.state.run import Run
 from roundsman.core.values import digest
@@ -160,6 +162,8 @@ class Runs:
             durable=True,
             id=_as_key(run_id),
             op=self.db.random_hex(8) if idempotency_key is None else digest(idempotency_key),
+            digest=_digest_of(message),
+            successes=dict.fromkeys(SUCCESSES, True),
             seen=seen_version,
             shown=shown_version,
             canceller=canceller,
@@ -338,3 +342,11 @@ def _as_lines(entries: list[TimedEntry]) -> Iterator[LogLine]:
 def _as_key(id: str) -> str:
     """Ids come from outside, and Lua cannot read every text."""
     return id if _ID.fullmatch(id) else ""
+
+
+def _digest_of(message: MessageReceived) -> str:
+    """Tells a retry from another message. It is stored, so it stays as format 1 made it."""
+    text = InboxMessage(format=1, message=message).model_dump_json(
+        exclude={"message": {"from_inbox"}}
+    )
+    return hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest()

@@ -9,9 +9,8 @@ local MAX_UNREAD = 100
 local run, message = headers.read(args.id), next_payload()
 if not run then return reply{refusal = 'missing'} end
 
-local digest = redis.sha1hex(message)
 local earlier = redis.call('HGET', key.inbox(run.id), 'op:' .. args.op)
-if earlier then return reply{refusal = earlier ~= digest and 'key_reused'} end
+if earlier then return reply{refusal = earlier ~= args.digest and 'key_reused'} end
 
 -- A message reopens a stopped run, so its sender must know of the stop.
 local function is_by_sender(cancel)
@@ -21,7 +20,7 @@ end
 if run.cancel and not is_by_sender(run.cancel) then
   return reply{refusal = 'stopped', stopping_by = run.cancel}
 end
-local was_stopped = headers.is_over(run) and run.state ~= 'completed' and run.state ~= 'end_turn'
+local was_stopped = headers.is_over(run) and not args.successes[run.state]
 local must_have_seen = args.seen or (run.stopped_by and not is_by_sender(run.stopped_by))
 if was_stopped and must_have_seen and (args.seen or args.shown) < tonumber(run.version) then
   return reply{refusal = 'stopped'}
@@ -30,7 +29,7 @@ end
 if headers.unread_messages(run) >= MAX_UNREAD then return reply{refusal = 'inbox_full'} end
 
 headers.set(run, {sent = (run.sent or 0) + 1})
-redis.call('HSET', key.inbox(run.id), run.sent, message, 'op:' .. args.op, digest)
+redis.call('HSET', key.inbox(run.id), run.sent, message, 'op:' .. args.op, args.digest)
 if run.place == 'ended' and not headers.is_at_rest(run) then
   redis.call('ZADD', key.due, now, run.id)
   signal(key.wake)

@@ -4,7 +4,9 @@ A server that speaks one of these protocols needs only `Model(base_url=...)`. To
 
 1. Subclass `base.Adapter` in a new file here, and add it to `ADAPTERS`.
 2. Add its name to `Protocol` in `roundsman.core.model`.
-3. If it needs another SDK, add its vendor in `models/config.py` and its client in `Endpoint`.
+3. Name its vendor in `_VENDORS`, in ../config.py. If that is a new one, add its SDK's client to
+   `Endpoint`, in ../providers.py.
+4. Check that ../pricing.py finds its prices, and that ../errors.py knows its errors.
 """
 
 from roundsman.core.model import Protocol
