@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 
 import pytest
 
@@ -50,12 +48,6 @@ def test_a_newer_format_is_refused_by_name(bench, server):
     server.redis.xadd(bench.db.key("log", run.id), {"record": record, "op": "x"}, id="2-0")
     with pytest.raises(RoundsmanError, match=f"format {FORMAT + 1}.*upgrade"):
         run.trace()
-
-
-def test_importing_roundsman_loads_no_sdk_and_no_framework():
-    heavy = "{'openai', 'anthropic', 'fastapi', 'starlette', 'celery', 'kombu', 'genai_prices'}"
-    code = f"import sys, roundsman; print(sorted({heavy} & set(sys.modules)))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
 
 
 def test_an_ending_that_redis_loses_between_two_reads_is_not_a_missing_run(bench, server):

@@ -1,7 +1,11 @@
 """Rules of the source's shape that import-linter cannot state."""
 
 import re
+import subprocess
+import sys
 from collections import Counter
+
+import pytest
 
 from roundsman.core.log.states import REASONS
 from roundsman.core.views.runbook import ADVICE
@@ -33,3 +37,10 @@ def test_no_folder_is_too_full_to_read():
 
 def test_every_reason_has_advice_and_a_headline():
     assert ADVICE.keys() == HEADLINES.keys() == set(REASONS)
+
+
+@pytest.mark.parametrize("module", ["roundsman", "roundsman_kit.cli"])
+def test_the_client_and_the_command_start_with_no_sdk_and_no_framework(module):
+    heavy = "{'openai', 'anthropic', 'fastapi', 'starlette', 'celery', 'kombu', 'genai_prices'}"
+    code = f"import sys, {module}; print(sorted({heavy} & set(sys.modules)))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

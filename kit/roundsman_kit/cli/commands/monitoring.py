@@ -12,7 +12,6 @@ from roundsman.core.log.states import REASONS
 from roundsman.core.views.display import plural, usd
 from roundsman.store.redis.connection import run_blocking
 from roundsman.store.tenants.usage import UsageRow
-from roundsman_dispatcher.api.usage import Month
 from roundsman_kit.cli.options import AsJson, Filter, load_settings
 from roundsman_kit.cli.session import open_session
 from roundsman_kit.cli.terminal import Span, err, out, print_json, print_list, styled
@@ -22,6 +21,8 @@ STYLES = {"ok": "green", "note": "yellow", "problem": "bold red"}
 AppToLoad = Annotated[
     str | None, typer.Argument(metavar="APP", help="Also check that its agents load.")
 ]
+
+Month = Annotated[str | None, typer.Option(metavar="YYYY-MM", help="In UTC. By default, all time.")]
 
 
 def doctor(app: AppToLoad = None, as_json: AsJson = False) -> None:
