@@ -24,7 +24,7 @@ def test_a_handoff_outlives_the_fleet_and_goes_on_at_the_next(shell):
     assert stat.S_IMODE(shell.home.stat().st_mode) == 0o700
     assert (shell.home / ".gitignore").read_text() == "*\n"
 
-    assert "when `roundsman up APP` runs" in shell("resolve", packet["id"], "approve").stderr
+    assert "run `roundsman up APP`" in shell("resolve", packet["id"], "approve").stderr
     assert not (shell.home / "store.sock").exists()
     shell.start("worker", APP, "--queues", "default,other", "--concurrency", "2")
     shell.start("dispatcher", "--port", "0")

@@ -114,7 +114,7 @@ def test_a_mistake_in_a_tool_is_named_at_once(declare, function, message):
     "settings, message",
     [
         ({"name": "two words"}, "its name must be"),
-        ({"model": "gpt"}, "write openai:NAME"),
+        ({"model": "gpt"}, "write one of openai:NAME"),
         ({"tools": [plain]}, "plain is not a tool"),
         ({"tools": spy("read")}, "tools must be a list"),
         ({"tools": [spy("read"), spy("unsafe")]}, "two tools are named work"),

@@ -132,6 +132,8 @@ class Ledger:
     by_id: dict[str, ActionState] = field(default_factory=dict)
     latest: tuple[ActionState, ...] = ()
     """The calls of the last turn. Only these can be open."""
+    in_flight: list[ActionState] = field(default_factory=list)
+    """The calls with an attempt under way. It is read for each call, so it is not searched for."""
     left_running: dict[str, ActionState] = field(default_factory=dict)
     """The writes that have an attempt which may still be running."""
     calls: Counter[str] = field(default_factory=Counter)
@@ -145,10 +147,6 @@ class Ledger:
     @property
     def open(self) -> list[ActionState]:
         return [action for action in self.latest if action.is_open]
-
-    @property
-    def in_flight(self) -> list[ActionState]:
-        return [action for action in self.latest if action.in_flight]
 
     @property
     def delegations(self) -> list[ActionState]:
@@ -202,6 +200,7 @@ class Ledger:
         action.effect, action.contained = entry.effect, entry.contained
         action.hold_micros, action.timeout_s = entry.hold_micros, entry.timeout_s
         action.reconciled = False
+        self.in_flight = [*self.in_flight, action]
         action.attempts += 1
         if action.attempts == 1:
             action.started_at_ms = at_ms
@@ -210,6 +209,7 @@ class Ledger:
     def on_attempt_ended(self, entry: log.AttemptEnded, at_ms: int) -> None:
         action = self.by_id[entry.action_id]
         action.hold_micros = None
+        self.in_flight = [other for other in self.in_flight if other is not action]
         if entry.outcome == "withdrawn":
             action.attempts -= 1
             if not action.attempts:

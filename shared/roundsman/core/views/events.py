@@ -62,7 +62,7 @@ def _events_of(entry: log.Entry, version: int, at_ms: int) -> Iterator[_TypeAndD
             error = {"source": "tool", "kind": entry.outcome, "message": entry.error}
             yield "error", {**error, "action_id": entry.action_id}
         case log.CallFinished():
-            yield "tool_result", entry.model_dump(exclude={"kind"})
+            yield "tool_result", entry.model_dump(exclude={"kind", "rejected"})
         case log.RunEnded():
             ending = entry.model_dump(include={"packet_id", "reason", "detail"})
             yield "done", {**ending, "ok": entry.reason in SUCCESSES, "final": not entry.handoff}
