@@ -50,7 +50,9 @@ class Bench:
         return run_blocking(self.store.schedule.lease(run_id, version, worker, LEASE_MS)).header
 
     def journal(self, lease):
-        return Journal(self.store, run_blocking(read_run(self.store, lease.id)), lease.token)
+        return Journal(
+            self.store, run_blocking(read_run(self.store, lease.id)), lease.token, LEASE_MS
+        )
 
     def leased(self, **terms):
         self.submit(**terms)

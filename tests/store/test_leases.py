@@ -186,3 +186,15 @@ def test_a_silent_worker_may_still_act_for_the_time_out_unless_its_exit_was_seen
     assert (may_still_act("cut off"), may_still_act("exited")) == (True, False)
     store.clock.advance(2000)
     assert not may_still_act("cut off")
+
+
+def test_a_commit_renews_a_lease_that_expired_before_its_worker_knew_of_it(bench):
+    journal = bench.journal(bench.leased())
+    bench.clock.advance(LEASE_MS + 1)
+    journal.add(journal.run.changed_to("deciding", "asking the model"))
+    run_blocking(journal.commit("leased"))
+    bench.beat()  # it was put together before the lease's reply was read
+    assert bench.tick() == []
+    assert len(bench.tick(after_ms=LEASE_MS - 1)) == 0
+    bench.beat()
+    assert len(bench.tick(after_ms=2)) == 1

@@ -96,7 +96,7 @@ class Round(RunScope):
         agent = worker.agents[lease.header.agent]
         super().__init__(cached.loaded.run, agent, worker.sealer, worker.scrubber)
         self.worker, self.store, self.lease, self.cached = worker, worker.store, lease, cached
-        self.journal = Journal(worker.store, cached.loaded, lease.token)
+        self.journal = Journal(worker.store, cached.loaded, lease.token, worker.leases.lease_ms)
         self.add = self.journal.add
         self.began_ms = self.now_ms
         self.halted = Halt()

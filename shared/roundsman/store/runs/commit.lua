@@ -88,6 +88,13 @@ local function store_packets()
   end
 end
 
+-- A call may begin once this commit is stored. After a pause, its lease may have expired with no
+-- takeover yet, and the heartbeat that follows may not know of it.
+local function renew_lease_if_short()
+  local expires = tonumber(redis.call('ZSCORE', key.due, run.id) or 0)
+  if expires < now + args.lease_ms / 2 then redis.call('ZADD', key.due, now + args.lease_ms, run.id) end
+end
+
 local function wake_parent_if_last(parent)
   local was_last = redis.call('SREM', key.children(parent), run.id) == 1
     and redis.call('EXISTS', key.children(parent)) == 0
@@ -136,7 +143,10 @@ hold_or_release_room()
 update_header()
 add_to_totals()
 store_packets()
-if args.place == 'leased' then return answer('ok') end
+if args.place == 'leased' then
+  renew_lease_if_short()
+  return answer('ok')
+end
 
 headers.set(run, {crashes = false})
 if args.place == 'sent' and not queues.must_give_way(run) then

@@ -60,10 +60,12 @@ class Committed(Reply):
 
 
 class Journal:
-    def __init__(self, store: Store, loaded: LoadedRun, token: str | None = None) -> None:
+    def __init__(
+        self, store: Store, loaded: LoadedRun, token: str | None = None, lease_ms: int = 0
+    ) -> None:
         """Without a lease's `token`, a commit fails if anyone has leased or changed the run."""
         self.run, self._op, self.size = loaded
-        self._store, self._token = store, token
+        self._store, self._token, self._lease_ms = store, token, lease_ms
         self._was_writing = False
         self._entries: list[log.TimedEntry] = []
         self._counts: Counter[Series] = Counter()
@@ -138,6 +140,7 @@ class Journal:
             "version": run.version,
             "op": self._op,
             "token": self._token,
+            "lease_ms": self._lease_ms,
             "state": state_fields(run),
             "place": place,
             "due": run.ending.expires_at_ms if run.ending else due_ms,
