@@ -1,6 +1,9 @@
 import pytest
 
 from roundsman import Call
+from roundsman.authoring.agent import Agent
+from roundsman.authoring.scripted import Say, Scripted
+from roundsman_kit.testing import TestFleet
 from tests.integration.agents.helpers import DONE, for_ever, rejected, spy
 
 
@@ -113,3 +116,8 @@ def test_a_run_that_does_not_exist(fleet, method):
 def test_a_packet_that_does_not_exist(fleet):
     with rejected("no_such_packet"):
         fleet.resolve("run_none-p1", "close")
+
+
+def test_a_worker_keeps_no_run_in_memory_once_it_has_ended():
+    with TestFleet(Agent("clerk", model=Scripted([Say("Done.")]))) as fleet:
+        assert fleet._worker.cache.take(fleet.run("Go.").run_id) is None

@@ -167,7 +167,8 @@ class Round(RunScope):
     ) -> Committed:
         committed = await self._send(self.journal.prepare(place, due_ms, queue))
         self.unrecorded = None
-        self.worker.cache.put(replace(self.cached, loaded=self.journal.loaded))
+        if place != "ended":  # few runs go on after an ending, and the rest would fill the cache
+            self.worker.cache.put(replace(self.cached, loaded=self.journal.loaded))
         return committed
 
     async def confirm_lease(self) -> bool:
