@@ -28,6 +28,7 @@ class Store:
         self.db = db
         """Only `roundsman.store` may use this."""
         self.clock, self.random_hex, self.offload = db.clock, db.random_hex, db.offload
+        self.each = db.each
         self.server = Server(db)
         self.runs = Runs(db)
         self.schedule = Schedule(db)

@@ -2,23 +2,26 @@
 
 import asyncio
 import errno
+import logging
 import os
 import time
-from collections.abc import AsyncGenerator, Coroutine
+from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
 from typing import Any, Protocol, Self, TypeVar
 
 import redis
 from redis.exceptions import AskError
 
 from roundsman.core.errors import SetupError, StoreFull, StoreUnavailable
-from roundsman.runtime.logs import get_logger
 from roundsman.store.redis.batching import Batcher
 from roundsman.store.redis.durability import DurabilitySettings, NotDurable, is_denial
 from roundsman.store.redis.endpoint import RedisEndpoint, address
+from roundsman.store.redis.lockstep import LockstepRouter
 from roundsman.store.redis.routing import CONNECTION_ERRORS, Batch, Router
 from roundsman.store.redis.sockets import AsyncSocket, BlockingSocket, Command, pack
 
 T = TypeVar("T")
+Item = TypeVar("Item")
+Work = Callable[[Item], Coroutine[Any, Any, T]]
 
 MAX_BLOCK_S = 1.0
 """A command that waits must come back well before its silence is taken for an outage."""
@@ -27,7 +30,7 @@ _TRANSIENT_ERRORS = ("BUSY", "MISCONF", "READONLY", "MASTERDOWN", "NOREPLICAS", 
 _NO_SOCKET = " Start a fleet with `roundsman up APP`, or set ROUNDSMAN_REDIS_URL."
 _DENIALS_IN_SCRIPTS = ("The user executing the script", "ACL failure in script")
 
-logger = get_logger(__name__)
+logger = logging.getLogger(__name__)  # not structlog, which clients would be slow to import
 
 
 class CommandDenied(SetupError):
@@ -46,6 +49,9 @@ class Connection(Protocol):
 
         If that cannot be confirmed it raises `StoreUnavailable`, and the write may have been made.
         """
+
+    async def together(self, work: Work[Item, T], items: Sequence[Item]) -> list[T | BaseException]:
+        """Do the work for every item at once, sharing round trips. Errors may be returned."""
 
     async def pause(self, seconds: float) -> None: ...
 
@@ -93,10 +99,15 @@ class AsyncConnection:
         except NotDurable as error:
             if str(error) != self._not_durable:  # logged once, since workers retry silently
                 self._not_durable = str(error)
-                logger.error("the store could lose writes, so work waits", error=str(error))
+                logger.error(
+                    "the store could lose writes, so work waits", extra={"error": str(error)}
+                )
             raise
         self._not_durable = None
         return reply
+
+    async def together(self, work: Work[Item, T], items: Sequence[Item]) -> list[T | BaseException]:
+        return await asyncio.gather(*map(work, items), return_exceptions=True)
 
     async def pause(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
@@ -131,7 +142,7 @@ class BlockingConnection:
     ) -> None:
         """`server` is a client only for fakeredis, which has no sockets and no disk."""
         self._server, self.durability = server, durability or DurabilitySettings()
-        self._by_process: dict[int, Router] = {}
+        self._by_process: dict[int, LockstepRouter] = {}
         """By process id, because a forked child must not share its parent's sockets."""
         if not isinstance(server, RedisEndpoint):
             server.response_callbacks = {}  # type: ignore[assignment]
@@ -148,6 +159,11 @@ class BlockingConnection:
     async def call_durably(self, *command: str | float) -> Any:
         return await self._send(command, durable=True)
 
+    async def together(self, work: Work[Item, T], items: Sequence[Item]) -> list[T | BaseException]:
+        if not isinstance(self._server, RedisEndpoint):
+            return [await work(item) for item in items]
+        return await self._router(self._server).together([work(item) for item in items])
+
     async def pause(self, seconds: float) -> None:
         time.sleep(seconds)
 
@@ -156,13 +172,16 @@ class BlockingConnection:
             router.close()
 
     async def _send(self, command: Command, *, durable: bool) -> Any:
-        server, process = self._server, os.getpid()
+        server = self._server
         if not isinstance(server, RedisEndpoint):
             return server.execute_command(*command)  # type: ignore[no-untyped-call]
-        router = self._by_process.get(process) or self._by_process.setdefault(
-            process, Router(BlockingSocket, server, self.durability)
+        return await _send_one(self._router(server), server.url, command, durable=durable)
+
+    def _router(self, server: RedisEndpoint) -> LockstepRouter:
+        process = os.getpid()
+        return self._by_process.get(process) or self._by_process.setdefault(
+            process, LockstepRouter(BlockingSocket, server, self.durability)
         )
-        return await _send_one(router, server.url, command, durable=durable)
 
 
 def run_blocking(work: Coroutine[Any, Any, T]) -> T:

@@ -3,9 +3,10 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 from typing import Any, TypeVar
 
 from pydantic_core import to_json
@@ -14,13 +15,15 @@ from redis.exceptions import NoScriptError
 from roundsman.core.values import as_datetime
 from roundsman.store.keys import key
 from roundsman.store.redis.clock import Clock
-from roundsman.store.redis.connection import MAX_BLOCK_S, BlockingConnection, Connection
+from roundsman.store.redis.connection import MAX_BLOCK_S, BlockingConnection, Connection, Item, Work
 from roundsman.store.redis.endpoint import hash_tag
 from roundsman.store.redis.scripts import load_script, read_reply
 
 T = TypeVar("T")
 
 DAY_MS = 86_400_000
+AT_ONCE = 32
+"""How many items `each` takes at a time. Redis serves nobody else while it answers them."""
 
 
 @dataclass
@@ -77,6 +80,19 @@ class Database:
         latest_ms = store_ms + int((time.monotonic() - sent_at) * 1000)
         self.clock.observe(min(max(self.clock.now_ms(), store_ms), latest_ms))
         return read_reply(reply, value[0] if value else None)
+
+    async def each(self, work: Work[Item, T], items: Iterable[Item]) -> list[T]:
+        """Do the work for each item, several at a time, so that they share round trips and fsyncs.
+
+        The results are in order. After an error, only the items that have begun are finished.
+        """
+        results, rest = [], iter(items)
+        while some := list(islice(rest, AT_ONCE)):
+            for outcome in await self.connection.together(work, some):
+                if isinstance(outcome, BaseException):
+                    raise outcome
+                results.append(outcome)
+        return results
 
     async def offload(self, work: Callable[[], T]) -> T:
         """Do what may block, such as reading a file, without holding up an event loop."""
