@@ -147,7 +147,12 @@ class TestFleet:
         return next((p for p in holding if run_id in self._lineage(p.run_id)), None)
 
     def _open_store(self) -> Store:
-        fake = fakeredis.FakeRedis(server=fakeredis.FakeServer(), protocol=2, decode_responses=True)
+        fake = fakeredis.FakeRedis(
+            server=fakeredis.FakeServer(),
+            protocol=2,
+            decode_responses=True,
+            encoding_errors="surrogateescape",
+        )
         return Store(
             Database(BlockingConnection(fake), "roundsman", self._clock, real_server=False)
         )

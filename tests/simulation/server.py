@@ -19,7 +19,7 @@ class Socket:
     def __init__(self, path):
         self._socket = socket.socket(socket.AF_UNIX)
         self._socket.connect(str(path))
-        self._reader = hiredis.Reader(encoding="utf-8", notEnoughData=...)
+        self._reader = hiredis.Reader(encoding="utf-8", errors="surrogateescape", notEnoughData=...)
         self._info = {}
 
     def ask(self, *words):

@@ -57,7 +57,13 @@ class Database:
         return await self.connection.call(*command)
 
     async def run(
-        self, script: str, reply: type[T], /, *payloads: str, durable: bool = False, **args: Any
+        self,
+        script: str,
+        reply: type[T],
+        /,
+        *payloads: str | bytes,
+        durable: bool = False,
+        **args: Any,
     ) -> T:
         """Run a script, such as `runs/commit`, and read its reply as that type.
 
@@ -70,7 +76,7 @@ class Database:
         keys = ("1", f"{self.key_prefix}:slot") if self.in_cluster else ("0",)
         # Lua would take a JSON null for true.
         given = to_json({name: value for name, value in args.items() if value is not None})
-        argv = (*keys, self.key_prefix, self.clock.override(), given.decode(), *payloads)
+        argv: Any = (*keys, self.key_prefix, self.clock.override(), given.decode(), *payloads)
         sent_at = time.monotonic()
         try:
             store_ms, *value = await call("EVALSHA", lua.sha, *argv)

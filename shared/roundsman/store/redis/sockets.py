@@ -35,6 +35,11 @@ def pairs(flat: Sequence[str]) -> dict[str, str]:
     return dict(zip(flat[::2], flat[1::2], strict=True))
 
 
+def as_bytes(reply: str) -> bytes:
+    """A binary value as it is stored. Every reply arrives as text."""
+    return reply.encode("utf-8", "surrogateescape")
+
+
 class Socket(ABC):
     """A socket to Redis. Close it after any exception. An error reply is returned, not raised."""
 
@@ -53,6 +58,7 @@ class Socket(ABC):
             protocolError=redis.ConnectionError,
             replyError=BaseParser.parse_error,
             encoding="utf-8",
+            errors="surrogateescape",  # for `as_bytes`
             notEnoughData=_INCOMPLETE,
         )
 

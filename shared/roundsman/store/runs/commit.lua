@@ -27,12 +27,13 @@ local function answer(outcome)
 end
 
 local function is_repeat()
+  if run and run.packed then return tonumber(run.version) == version and run.op == args.op end
   local written = redis.call('XRANGE', key.log(args.id), item_id, item_id)[1]
   return written and written[2][4] == args.op
 end
 
 local function is_fenced()
-  if run.token ~= args.token or run.archived then return true end
+  if run.token ~= args.token or run.packed or run.archived then return true end
   -- If Redis lost the last record that the caller read, another may now have its version.
   if run.op ~= args.follows then return true end
   if args.read_all and state.heard < tonumber(run.sent or 0) then return true end
