@@ -1,5 +1,8 @@
 """Roundsman runs LLM agent jobs on a Celery fleet, one durable round per task."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from roundsman.authoring.agent import Agent, Allow, Deny, Progress, Review
 from roundsman.authoring.harness import Ask, Harness, Loop, PlanFirst
 from roundsman.authoring.scripted import Call, Say, Scripted
@@ -13,9 +16,6 @@ from roundsman.authoring.tools import (
     Unknown,
     tool,
 )
-from roundsman.client import AsyncClient, AsyncRunHandle, Client, RunHandle, RunInfo
-from roundsman.client.attachments import Attachment
-from roundsman.client.reading import LogEntry
 from roundsman.core.errors import (
     ArchiveUnavailable,
     Rejected,
@@ -31,6 +31,28 @@ from roundsman.core.views.packet import Packet
 from roundsman.core.views.run_view import Action, RunView, Spend
 from roundsman.core.views.trace import TraceRow
 from roundsman.toolsets import MCP, Memory, Repository, Resources, Sandbox
+
+if TYPE_CHECKING:
+    from roundsman.client import (
+        AsyncClient,
+        AsyncRunHandle,
+        Attachment,
+        Client,
+        LogEntry,
+        RunHandle,
+        RunInfo,
+    )
+else:
+
+    def __getattr__(name: str) -> object:
+        # The client is imported on first use, so that declaring an agent does not load the store.
+        if name in __all__:
+            return getattr(import_module("roundsman.client"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "MCP",

@@ -39,8 +39,16 @@ def test_every_reason_has_advice_and_a_headline():
     assert ADVICE.keys() == HEADLINES.keys() == set(REASONS)
 
 
-@pytest.mark.parametrize("module", ["roundsman", "roundsman_kit.cli"])
-def test_the_client_and_the_command_start_with_no_sdk_and_no_framework(module):
-    heavy = "{'openai', 'anthropic', 'fastapi', 'starlette', 'celery', 'kombu', 'genai_prices'}"
-    code = f"import sys, {module}; print(sorted({heavy} & set(sys.modules)))"
+@pytest.mark.parametrize(
+    ("start", "needless"),
+    [
+        ("from roundsman import Agent, tool", {"redis", "roundsman.store", "rich"}),
+        ("from roundsman import Client", {"rich"}),
+        ("import roundsman_kit.cli", set()),
+    ],
+)
+def test_a_start_loads_no_sdk_no_framework_and_nothing_needless(start, needless):
+    heavy = {"openai", "anthropic", "fastapi", "starlette", "celery", "kombu", "genai_prices"}
+    heavy |= {"structlog", "jsonschema", "fsspec", "aiohttp", *needless}
+    code = f"import sys; {start}; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

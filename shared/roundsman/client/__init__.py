@@ -1,8 +1,17 @@
 """What a backend uses: submit jobs, follow them, and resolve their handoffs."""
 
 from roundsman.client.asynchronous import AsyncClient
+from roundsman.client.attachments import Attachment
 from roundsman.client.blocking import Client, RunHandle
 from roundsman.client.handle import AsyncRunHandle
-from roundsman.client.reading import RunInfo
+from roundsman.client.reading import LogEntry, RunInfo
 
-__all__ = ["AsyncClient", "AsyncRunHandle", "Client", "RunHandle", "RunInfo"]
+__all__ = [
+    "AsyncClient",
+    "AsyncRunHandle",
+    "Attachment",
+    "Client",
+    "LogEntry",
+    "RunHandle",
+    "RunInfo",
+]

@@ -7,7 +7,8 @@ from pydantic import ConfigDict, Field, field_validator
 
 from roundsman.core.values import Data, digest
 
-_Name = Annotated[str, Field(pattern=r"^[\w.:-]{1,200}$")]
+# The length is not in the pattern, since a count of Unicode's \w is very slow to compile.
+_Name = Annotated[str, Field(pattern=r"^[\w.:-]+$", max_length=200)]
 _Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
 

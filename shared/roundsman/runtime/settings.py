@@ -35,7 +35,7 @@ class Settings(BaseSettings):
     secret_env: str = ""
     """Further variables whose values are secrets, with commas between their names."""
     home: Path = Path(".roundsman")
-    prefix: Annotated[str, Field(pattern=r"^[\w.:-]{1,64}$")] = "roundsman"
+    prefix: Annotated[str, Field(pattern=r"^[\w.:-]+$", max_length=64)] = "roundsman"
     lease_s: Seconds = 6
     drain_s: Annotated[float, Field(ge=0, le=1e9)] = 60
     agent_grace_s: Seconds = 86_400

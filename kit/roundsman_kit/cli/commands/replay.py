@@ -3,16 +3,18 @@
 import asyncio
 import sys
 from contextlib import redirect_stdout
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from roundsman import Rejected
-from roundsman.runtime.logs import configure_logs
+from roundsman import Rejected, RunInfo
 from roundsman_kit.apps import load_agents
 from roundsman_kit.cli.options import App, AsJson, Filter
 from roundsman_kit.cli.session import open_session
 from roundsman_kit.cli.terminal import Span, err, out, print_json
+
+if TYPE_CHECKING:
+    from roundsman_worker.replay import Change, Replays
 
 
 def replay(
@@ -26,6 +28,7 @@ def replay(
     as_json: AsJson = False,
 ) -> None:
     """Show the verdicts that the current code would change. No tool or model is called."""
+    from roundsman.runtime.logs import configure_logs
     from roundsman_worker.replay import Replays
 
     with open_session() as session, redirect_stdout(sys.stderr):  # APP may print
@@ -38,7 +41,7 @@ def replay(
         ]
         if unknown := next((run for run in chosen if run.agent not in replays.agents), None):
             raise Rejected("no_such_agent", f"{app} has no agent named {unknown.agent}.")
-        changes = [change for run in chosen for change in asyncio.run(replays.changes(run.id))]
+        changes = asyncio.run(_changes(replays, chosen))
 
     if as_json:
         print_json(changes)
@@ -49,3 +52,7 @@ def replay(
         out.table(rows, head=["RUN", "ROUND", "OF", "WAS", "NOW", "WHY"], wrap={5: 1})
     affected = len({change.run_id for change in changes})
     err.line(f"Runs replayed: {len(chosen)}. With a changed verdict: {affected}.")
+
+
+async def _changes(replays: "Replays", runs: list[RunInfo]) -> list["Change"]:
+    return [change for run in runs for change in await replays.changes(run.id)]
