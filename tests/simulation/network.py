@@ -114,6 +114,9 @@ class Network:
     def call_durably(self, *words):
         return self.call(*words, durably=True)
 
+    async def together(self, work, items):
+        return [await work(item) for item in items]
+
     async def call_surely(self, *words):
         """Only an outage of the whole store holds it up."""
         await self.outages.wait_out_any()

@@ -34,6 +34,9 @@ class Socket:
 
     call_durably = call
 
+    async def together(self, work, items):
+        return [await work(item) for item in items]
+
     def save(self):
         self.ask("EVAL", _COPY_ALL, 0)
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from roundsman import Client, Packet, RunHandle
+from roundsman import Client, Packet, RunHandle, TraceRow
+from roundsman.client.traces import own_trace
 from roundsman.core.log import MessageReceived
 from roundsman.runtime.settings import Settings
 from roundsman.store.redis.connection import run_blocking
@@ -32,6 +33,9 @@ class Session:
         if run_id_of(run_or_packet):
             return self.client.packet(run_or_packet)
         return self.client.run(run_or_packet).packet()
+
+    def own_trace(self, run_id: str) -> list[TraceRow]:
+        return run_blocking(own_trace(self.store, run_id))
 
     def unread(self, run_id: str) -> list[MessageReceived]:
         """The messages that the run has not read yet."""

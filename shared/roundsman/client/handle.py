@@ -4,14 +4,14 @@ import math
 import os
 import re
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable
-from dataclasses import replace
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from roundsman.client.checks import checked_message
 from roundsman.client.reading import LogEntry, RunInfo, entries_after, last_entries
+from roundsman.client.traces import whole_trace
 from roundsman.core.errors import Rejected, StoreUnavailable
 from roundsman.core.log import Deltas, Record
 from roundsman.core.rules import forks
@@ -19,7 +19,7 @@ from roundsman.core.rules.handoffs import checked_name, refusal_while_running
 from roundsman.core.values import encodable, one_line
 from roundsman.core.views.events import Event, events_in
 from roundsman.core.views.packet import Packet
-from roundsman.core.views.trace import TraceRow, trace
+from roundsman.core.views.trace import TraceRow
 from roundsman.runtime.scrubbing import Scrubber
 from roundsman.store.formats import parse
 from roundsman.store.header import RunHeader
@@ -34,6 +34,7 @@ ANONYMOUS = "a client"
 MAX_NOTE_CHARS = 300
 MAX_OUTAGE_S = 60
 """How long `wait` and `events` retry while the store is unavailable."""
+POINTERS_AT_ONCE = 16
 CURSOR = re.compile(r"([0-9]{1,15})-([0-9]{1,15})-([0-9]{1,15})")
 
 
@@ -170,8 +171,8 @@ class AsyncRunHandle:
         while True:
             read = partial(runs.read_page, self.id, f"{version}-{position}")
             page = await self._retrying(read)
-            for item in page.items:
-                for index, event in enumerate(await self._events_at(item)):
+            async for item, events in self._with_events(page.items):
+                for index, event in enumerate(events):
                     if (item.version, item.position, index) > seen:
                         yield event
                 version, position = item.version, item.position + 1
@@ -188,17 +189,18 @@ class AsyncRunHandle:
     async def trace(self) -> list[TraceRow]:
         """A row for each step so far."""
         await self._header()
-        return await self._rows(self.id, depth=0)
+        return await whole_trace(self._store, self.id)
 
-    async def _rows(self, run_id: str, depth: int) -> list[TraceRow]:
-        items = self._store.runs.records(run_id, outline=True)
-        records = [parse(Record, item.text) async for item in items]
-        rows = []
-        for row in trace(records) if records else ():
-            rows.append(replace(row, depth=depth))
-            if row.child_id:
-                rows += await self._rows(row.child_id, depth + 1)
-        return rows
+    async def _with_events(
+        self, items: list[LogItem]
+    ) -> AsyncIterator[tuple[LogItem, list[Event]]]:
+        """Each item with its events. Items in sub-agents' logs are read a few at a time."""
+        for start in range(0, len(items), POINTERS_AT_ONCE):
+            some = items[start : start + POINTERS_AT_ONCE]
+            pointers = [item for item in some if item.kind == "child"]
+            below = iter(await self._store.each(self._events_at, pointers))
+            for item in some:
+                yield item, next(below) if item.kind == "child" else await self._events_at(item)
 
     async def _events_at(self, item: LogItem) -> list[Event]:
         run_id, source = self.id, item

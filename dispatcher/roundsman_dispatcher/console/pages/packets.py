@@ -3,6 +3,7 @@
 from fastapi import APIRouter, Response
 
 from roundsman.client.reading import read_since
+from roundsman.client.traces import own_trace
 from roundsman.core.errors import Rejected
 from roundsman.core.values import digest
 from roundsman.core.views.display import suggested_limits, usable_options
@@ -74,7 +75,7 @@ async def _show(
     whole: str,
     rejection: Rejected | None = None,
 ) -> Response:
-    trace = await ctx.client.run(header.id).trace()
+    trace = await own_trace(ctx.store, header.id)
     since = await read_since(ctx.store, packet)
     return ctx.page(
         "packet",
@@ -97,7 +98,7 @@ async def _show(
 def _decided(trace: list[TraceRow], packet: Packet) -> dict[str, TraceRow]:
     """The decisions about this packet's calls, by action."""
     endings, decided = 0, {}
-    for row in (row for row in trace if row.depth == 0):
+    for row in trace:
         endings += row.kind == "ending"
         if row.kind == "person" and row.action_id and packet.id.endswith(f"-p{endings}"):
             decided[row.action_id] = row
@@ -106,7 +107,7 @@ def _decided(trace: list[TraceRow], packet: Packet) -> dict[str, TraceRow]:
 
 def _is_history(row: TraceRow) -> bool:
     described = row.kind == "message" and row.action != "compaction"
-    return row.depth == 0 and (described or row.kind in ("ending", "person"))
+    return described or row.kind in ("ending", "person")
 
 
 def _fingerprint(ctx: PageContext, header: RunHeader, packet: Packet) -> str:

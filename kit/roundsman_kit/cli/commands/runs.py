@@ -80,7 +80,7 @@ def _note_on(run: RunInfo) -> str:
 
 
 def _print_live(session: Session, run: RunInfo) -> None:
-    calls = [row for row in session.run(run.id).trace() if row.child_id and not row.depth]
+    calls = [row for row in session.own_trace(run.id) if row.child_id]
     below = run_blocking(session.store.lists.handoffs_below(run.id))
     fields: list[tuple[str, Span]] = [
         ("Run", run.id),

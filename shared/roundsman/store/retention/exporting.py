@@ -1,5 +1,7 @@
 """Takes a snapshot of a run, from Redis or from the archive."""
 
+from functools import partial
+
 from roundsman.core.errors import Rejected
 from roundsman.core.log import Deltas, InboxMessage, LateResult, Record
 from roundsman.core.state.run import Run
@@ -22,7 +24,7 @@ async def take_snapshot(store: Store, run_id: str) -> Snapshot:
         late = (store.db.key("late", id) for id in tree)
         if root.archived and root.at_rest and not await store.db.call("EXISTS", *late):
             return await store.retention.read_archived(root)
-        copies = [await _copy(store, header) for header in await runs.headers(tree)]
+        copies = await store.each(partial(_copy, store), await runs.headers(tree))
         whole = [copy for copy in copies if copy]
         if len(whole) == len(tree) and tree == await runs.tree(run_id):
             return Snapshot(run_id=run_id, taken_at_ms=store.clock.now_ms(), runs=whole)
@@ -37,12 +39,16 @@ async def export_snapshot(store: Store, run_id: str) -> Snapshot:
 
 async def runs_below(store: Store, run: Run) -> dict[str, Run]:
     """Every descendant of a run, including its source's for the rounds that a fork copied."""
-    found = {}
-    for child_id in (action.child_id for action in run.ledger.actions if action.delegated):
-        if await store.runs.headers([child_id]):
-            found[child_id] = child = (await read_run(store, child_id)).run
-            found |= await runs_below(store, child)
-    return found
+
+    async def from_child(child_id: str) -> dict[str, Run]:
+        if not await store.runs.headers([child_id]):
+            return {}
+        child = (await read_run(store, child_id)).run
+        return {child_id: child} | await runs_below(store, child)
+
+    children = [action.child_id for action in run.ledger.actions if action.delegated]
+    trees = await store.each(from_child, children)
+    return {id: below for tree in trees for id, below in tree.items()}
 
 
 async def _copy(store: Store, header: RunHeader) -> RunCopy | None:
