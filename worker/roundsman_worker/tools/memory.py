@@ -50,7 +50,7 @@ def memory_tools(memory: Memory, agent: str) -> list[Tool[..., Any]]:
     @tool(effect="read")
     async def memory_read(ctx: InternalToolContext, title: Title) -> str:
         """Read a whole note."""
-        if note := (await ctx.store.notes.read(ctx.tenant, name)).get(title):
+        if note := await ctx.store.notes.get(ctx.tenant, name, title):
             return note.text
         raise ToolError("No note has that title.")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 
 from roundsman.core.values import FORMAT, Data
 from roundsman.store.formats import dump, parse
@@ -36,15 +37,20 @@ class Notes:
             **limits,
         )
 
+    async def get(self, tenant: str, memory: str, title: str) -> Note | None:
+        stored = await self.db.call("HGET", self._key(tenant, memory), title)
+        return None if stored is None else parse(Note, stored)
+
     async def read(self, tenant: str, memory: str) -> dict[str, Note]:
         """Every note, by its title."""
-        stored = await self.db.call(
-            "HGETALL", self.db.key("memory", f"{scope_of(tenant)}:{memory}")
-        )
+        stored = await self.db.call("HGETALL", self._key(tenant, memory))
         return {title: parse(Note, json) for title, json in pairs(stored).items()}
 
     async def erase(self, tenant: str, written_by: Collection[str] | None = None) -> None:
         for memory in await self.db.call("SMEMBERS", self.db.key("memories", scope_of(tenant))):
-            for title, note in (await self.read(tenant, memory)).items():
-                if written_by is None or note.run_id in written_by:
-                    await self.write(tenant, memory, title, None)
+            notes = (await self.read(tenant, memory)).items()
+            titles = [t for t, note in notes if written_by is None or note.run_id in written_by]
+            await self.db.each(partial(self.write, tenant, memory, note=None), titles)
+
+    def _key(self, tenant: str, memory: str) -> str:
+        return self.db.key("memory", f"{scope_of(tenant)}:{memory}")
