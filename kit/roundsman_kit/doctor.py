@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 from redis import Redis, RedisError
@@ -255,7 +256,9 @@ def check_fleet(store: Store, prefix: str, agents: Sequence[str]) -> Iterator[Fi
     """Check the dispatchers, workers, agents, queues, sinks and breakers."""
     stats = run_blocking(store.fleet.stats())
     yield from _processes(stats, prefix)
-    yield from (_agent(store, stats, name) for name in sorted({*stats.agents, *agents}))
+    yield from run_blocking(
+        store.each(partial(_agent, store, stats), sorted({*stats.agents, *agents}))
+    )
     yield from _work(stats)
 
 
@@ -274,10 +277,10 @@ def _processes(stats: FleetStats, prefix: str) -> Iterator[Finding]:
         yield Finding(f"worker {worker}", "problem", "It is live, but takes no rounds.", fix)
 
 
-def _agent(store: Store, stats: FleetStats, name: str) -> Finding:
+async def _agent(store: Store, stats: FleetStats, name: str) -> Finding:
     check = f"agent {name}"
     try:
-        manifest = run_blocking(store.fleet.manifest(name))
+        manifest = await store.fleet.manifest(name)
     except NewerFormat as error:
         return Finding(check, "problem", explain(error), "Use the release that its workers run.")
     if manifest is None:

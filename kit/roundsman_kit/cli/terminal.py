@@ -3,14 +3,17 @@
 import json
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
-from itertools import zip_longest
+from itertools import groupby, zip_longest
+from operator import itemgetter
 
 import typer
 from pydantic_core import to_jsonable_python
 from rich.cells import cell_len
 from rich.console import Console
+from rich.segment import Segment, Segments
+from rich.style import Style
 from rich.text import Text
 
 from roundsman.core.tenants import DEFAULT_TENANT
@@ -38,7 +41,10 @@ class Screen:
 
     def line(self, *spans: Span, end: str = "\n") -> None:
         """Print one line. It is never wrapped, so that ids and commands can be copied."""
-        self._console.print(Text.assemble(*map(_escaped, spans)), end=end)
+        self._print([*map(_escaped, spans), (end, "")])
+
+    def lines(self, texts: Iterable[str]) -> None:
+        self._print((f"{_escaped(text)[0]}\n", "") for text in texts)
 
     def paragraph(self, span: Span) -> None:
         self.table([[span]], wrap={0: 1})
@@ -54,19 +60,26 @@ class Screen:
         headed = [[(title, "bold") for title in head], *rows] if head else rows
         cells = [[_escaped(span) for span in row] for row in headed]
         widths = self._widths(cells, wrap or {})
-        # rich is slow for each object that it is given, so it gets all the lines as one text.
-        whole = Text()
+        whole: list[tuple[str, str]] = []
         for row in cells:
             texts, styles = zip(*row, strict=True)
             for pieces in zip_longest(*map(self._folded, texts, widths), fillvalue=""):
                 indent = ""
                 for piece, style, width in zip(pieces, styles, widths, strict=True):
                     if piece := piece.rstrip():
-                        whole.append(indent).append(piece, style)
+                        whole += (indent, ""), (piece, style)
                         indent = ""
                     indent += " " * (width - cell_len(piece)) + GAP
-                whole.append("\n")
-        self._console.print(whole, end="")
+                whole.append(("\n", ""))
+        self._print(whole)
+
+    def _print(self, spans: Iterable[tuple[str, str]]) -> None:
+        """Print text that is already escaped and laid out. rich is slow for each piece it gets."""
+        segments = (
+            Segment("".join(text for text, _ in alike), Style.parse(style) if style else None)
+            for style, alike in groupby(spans, key=itemgetter(1))
+        )
+        self._console.print(Segments(segments), end="")
 
     def _folded(self, text: str, width: int) -> list[str]:
         if "\n" not in text and cell_len(text) <= width:

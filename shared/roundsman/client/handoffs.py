@@ -1,6 +1,6 @@
 """The client's methods for handoffs: list, claim and resolve them."""
 
-from collections.abc import AsyncIterator, Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
@@ -9,6 +9,7 @@ from typing import Any
 from roundsman.client.checks import check_edit, checked_message, scrubbed
 from roundsman.core.errors import Rejected
 from roundsman.core.log import CallApproved, Entry, MessageReceived
+from roundsman.core.manifest import Manifest
 from roundsman.core.rules import handoffs
 from roundsman.core.rules.handoffs import Decision
 from roundsman.core.state.run import Run
@@ -32,6 +33,11 @@ class BulkResult:
     """Each packet that was left alone, and why."""
 
 
+async def summaries(store: Store, **filters: Any) -> list[HandoffSummary]:
+    """Every open handoff that matches, oldest first. A summary is far smaller than its packet."""
+    return [summary async for summary in every_item(partial(store.lists.handoffs, **filters))]
+
+
 class HandoffClient:
     _store: Store
     _scrubber: Scrubber
@@ -40,10 +46,8 @@ class HandoffClient:
         self, *, reason: str | None = None, agent: str | None = None, tenant: str | None = None
     ) -> list[Packet]:
         """The packets that wait for a person, oldest first."""
-        ids = [
-            summary.id
-            async for summary in self._summaries(reason=reason, agent=agent, tenant=tenant)
-        ]
+        listed = await summaries(self._store, reason=reason, agent=agent, tenant=tenant)
+        ids = [summary.id for summary in listed]
         pages = [
             await self._store.runs.packets(ids[i : i + PAGE]) for i in range(0, len(ids), PAGE)
         ]
@@ -56,12 +60,14 @@ class HandoffClient:
 
     async def claim(self, packet_id: str, *, by: str, take_over: bool = False) -> Packet:
         """Claim a handoff, so that nobody else resolves it until it is released or taken over."""
-        return await self._change(
-            packet_id, lambda run: handoffs.claim(run, packet_id, by, take_over)
-        )
+        packet = await self.packet(packet_id)
+        await self._change(packet, lambda run: handoffs.claim(run, packet_id, by, take_over))
+        return await self.packet(packet_id)
 
     async def release(self, packet_id: str, *, by: str) -> Packet:
-        return await self._change(packet_id, lambda run: handoffs.release(run, packet_id, by))
+        packet = await self.packet(packet_id)
+        await self._change(packet, lambda run: handoffs.release(run, packet_id, by))
+        return await self.packet(packet_id)
 
     async def resolve(
         self, /, packet_id: str, resolution: str, *, by: str, **details: Json
@@ -73,7 +79,9 @@ class HandoffClient:
         `result`.
         """
         decision = handoffs.read_decision(resolution, by, details)
-        return await self._decide(packet_id, decision, dry_run=False)
+        packet = await self.packet(packet_id)
+        await self._decide(packet, await self._store.fleet.manifest(packet.agent), decision)
+        return await self.packet(packet_id)
 
     async def resolve_all(
         self,
@@ -100,32 +108,41 @@ class HandoffClient:
             raise Rejected("invalid_resolution", "A denied call must be allowed one at a time.")
         decision, result = handoffs.read_decision(resolution, by, details), BulkResult()
         # Listed first, so that a run which fails again meanwhile is not resumed twice.
-        summaries = {
-            summary.id: summary
-            async for summary in self._summaries(
-                reason=reason, agent=agent, tenant=tenant, group=group
-            )
-            if ended_by is None or summary.ended_at <= ended_by
-        }
-        for id in summaries if ids is None else dict.fromkeys(map(encodable, ids)):
+        listed = await summaries(
+            self._store, reason=reason, agent=agent, tenant=tenant, group=group
+        )
+        shown = {each.id: each for each in listed if ended_by is None or each.ended_at <= ended_by}
+        agents = list({summary.agent for summary in shown.values()})
+        read = await self._store.each(self._store.fleet.manifest, agents)
+        manifests = dict(zip(agents, read, strict=True))
+
+        async def refusal_of(id: str) -> str | None:
             try:
-                if id not in summaries:
+                if id not in shown:
                     raise Rejected("handoff_closed", "It is no longer open, or does not match.")
-                if "settle" in summaries[id].options:
+                if "settle" in shown[id].options:
                     raise Rejected("not_an_option", "An effect is unknown, so settle it by itself.")
-                await self._decide(id, decision, dry_run)
-                result.resolved.append(id)
+                packet = await self.packet(id)
+                await self._decide(packet, manifests[packet.agent], decision, dry_run)
             except Rejected as refusal:
-                result.skipped[id] = str(refusal)
+                return str(refusal)
+            return None
+
+        chosen = list(shown if ids is None else dict.fromkeys(map(encodable, ids)))
+        for id, refusal in zip(chosen, await self._store.each(refusal_of, chosen), strict=True):
+            if refusal is not None:
+                result.skipped[id] = refusal
+            else:
+                result.resolved.append(id)
         return result
 
-    async def _decide(self, packet_id: str, decision: Decision, dry_run: bool) -> Packet:
-        packet = await self.packet(packet_id)
-        manifest = await self._store.fleet.manifest(packet.agent)
+    async def _decide(
+        self, packet: Packet, manifest: Manifest | None, decision: Decision, dry_run: bool = False
+    ) -> None:
         decision = decision.model_copy(update=scrubbed(dict(decision), self._scrubber, manifest))
 
         def entries(run: Run) -> Iterator[Entry]:
-            for entry in handoffs.resolve(run, packet_id, decision, self._store.clock.now_ms()):
+            for entry in handoffs.resolve(run, packet.id, decision, self._store.clock.now_ms()):
                 if isinstance(entry, CallApproved) and entry.arguments is not None:
                     action = run.ledger.by_id[entry.action_id]
                     check_edit(action.tool, entry.arguments, manifest, action.arguments)
@@ -135,19 +152,18 @@ class HandoffClient:
             # Only the log says whether the handoff is open: Redis may lose a close that was seen.
             handoffs.check_stopped(packet, decision)
 
-        return await self._change(packet_id, entries, dry_run, stops=decision.resolution == "close")
+        await self._change(packet, entries, dry_run, stops=decision.resolution == "close")
 
     async def _change(
         self,
-        packet_id: str,
+        packet: Packet,
         entries: Callable[[Run], Iterator[Entry]],
         dry_run: bool = False,
         *,
         stops: bool = False,
-    ) -> Packet:
-        run_id = (await self.packet(packet_id)).run_id
+    ) -> None:
         for _ in range(MAX_RACES):
-            journal = await Journal.open(self._store, run_id)
+            journal = await Journal.open(self._store, packet.run_id)
             journal.extend(entries(journal.run))
             read_all = False
             if stops:  # a message that is left unread would reopen the run, and so undo this
@@ -159,8 +175,5 @@ class HandoffClient:
                     await journal.commit(read_all=read_all)
             except Fenced:
                 continue  # someone else was first: see what is left to decide
-            return await self.packet(packet_id)
-        raise Rejected("conflict", f"Others keep changing packet {packet_id}: try again.")
-
-    def _summaries(self, **filters: Any) -> AsyncIterator[HandoffSummary]:
-        return every_item(partial(self._store.lists.handoffs, **filters))
+            return
+        raise Rejected("conflict", f"Others keep changing packet {packet.id}: try again.")

@@ -6,10 +6,11 @@ from typing import Annotated
 import typer
 
 from roundsman import Packet, Rejected
-from roundsman.client.handoffs import BulkResult
+from roundsman.client.handoffs import BulkResult, summaries
 from roundsman.core.log.states import FAILURES, REASONS, RESOLUTIONS
 from roundsman.core.values import Json
 from roundsman.core.views.display import json_or_text, plural, usd
+from roundsman.store.redis.connection import run_blocking
 from roundsman_kit.cli import options
 from roundsman_kit.cli.session import Session, open_session
 from roundsman_kit.cli.terminal import (
@@ -35,12 +36,15 @@ def handoffs(
     """List the packets that wait for a person, oldest first."""
     options.check_choice(reason, REASONS, "--reason")
     with open_session() as session:
-        found = session.client.handoffs(reason=reason, agent=agent, tenant=tenant)
+        if as_json:
+            print_json(session.client.handoffs(reason=reason, agent=agent, tenant=tenant))
+            return
+        found = run_blocking(summaries(session.store, reason=reason, agent=agent, tenant=tenant))
     rows: list[list[Span]] = [
-        [p.id, p.agent, styled(p.reason), usd(p.spend.usd), age(p.ended_at)] for p in found
+        [p.id, p.agent, styled(p.reason), usd(p.spend_usd), age(p.ended_at)] for p in found
     ]
     head = ["PACKET", "AGENT", "REASON", "SPENT", "AGE"]
-    add_tenant_column(head, rows, [packet.tenant for packet in found])
+    add_tenant_column(head, rows, [summary.tenant for summary in found])
     print_list(found, as_json, head, rows, "No open handoffs.")
 
 
@@ -135,7 +139,7 @@ def resolve(
 
 def _check_is_first_handoff(session: Session, packet: Packet) -> None:
     """Refuse a run's id if it has had several handoffs: the user may have read an older one."""
-    rows = [row for row in session.run(packet.run_id).trace() if not row.depth]
+    rows = session.own_trace(packet.run_id)
     last_ending = max(index for index, row in enumerate(rows) if row.kind == "ending")
     had_one = any(row.kind == "ending" and row.action in FAILURES for row in rows[:last_ending])
     if had_one and not packet.final:
@@ -154,8 +158,7 @@ def _resolve_all(
     if dry_run or ids is not None or not can_ask():
         return resolve_all(ids=ids, dry_run=dry_run)
     preview = resolve_all(dry_run=True)
-    for id in preview.resolved:
-        err.line(id)
+    err.lines(preview.resolved)
     if not preview.resolved:
         return preview
     confirm_or_exit(f"{resolution.capitalize()} {plural(len(preview.resolved), 'handoff')}?")
@@ -167,9 +170,7 @@ def _print_bulk(result: BulkResult, resolution: str, dry_run: bool, as_json: boo
     if as_json:
         print_json(result)
         return
-    for id in result.resolved:
-        out.line(id)
-    for id, why in result.skipped.items():
-        err.line(f"Skipped {id}: {why}")
+    out.lines(result.resolved)
+    err.lines(f"Skipped {id}: {why}" for id, why in result.skipped.items())
     did = f"Would {resolution}" if dry_run else f"{resolution.capitalize()}d"
     err.line(f"{did} {len(result.resolved)}, and left {len(result.skipped)} alone.")

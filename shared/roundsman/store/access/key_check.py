@@ -87,13 +87,16 @@ class KeyCheck:
     ) -> list[StoredCredential]:
         vault, new, unreadable = Vault(self.db), Cipher(key), []
         ciphers = [new, *map(Cipher, earlier)]
-        for entry in await vault.all():
+
+        async def encrypt_again(entry: StoredCredential) -> None:
             if not (cipher := next((each for each in ciphers if each.opens(entry)), None)):
                 unreadable.append(entry)
-                continue
+                return
             credential = cipher.open(entry.tenant, entry.server, entry)
             sealed = new.seal(entry.tenant, entry.server, credential, 0).sealed
             await vault.put(entry.model_copy(update={"sealed": sealed}), replacing=entry)
+
+        await self.db.each(encrypt_again, await vault.all())
         return unreadable
 
     async def _stored(self) -> str:

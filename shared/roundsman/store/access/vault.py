@@ -103,10 +103,9 @@ class Vault:
     async def all(self, tenant: str | None = None) -> list[StoredCredential]:
         call = self.db.call
         tenants = [tenant] if tenant else await call("SMEMBERS", self.db.key("vaults"))
-        stored = [json for each in tenants for json in await call("HVALS", self._key(each))]
-        return sorted(
-            (parse(StoredCredential, json) for json in stored), key=lambda e: (e.tenant, e.server)
-        )
+        vaults = await self.db.each(lambda name: call("HVALS", self._key(name)), tenants)
+        entries = (parse(StoredCredential, json) for vault in vaults for json in vault)
+        return sorted(entries, key=lambda entry: (entry.tenant, entry.server))
 
     async def remove(self, tenant: str, server: str | None) -> None:
         """Remove one credential, or with no `server` all. A refresh under way brings none back."""

@@ -28,7 +28,7 @@ async def erase_run(store: Store, run_id: str) -> Erased:
         header.check_is_root()
         tree = await store.runs.tree(run_id)
         if is_at_rest := all(each.at_rest for each in await store.runs.headers(tree)):
-            await store.notes.erase(header.tenant, written_by=tree)
+            await store.notes.erase(header.tenant, written_by=set(tree))
         if not (is_at_rest and await store.retention.erase(run_id)):
             message = f"Run {run_id} is live: cancel it, or wait for its ending."
             raise Rejected("still_live", message)
@@ -37,10 +37,10 @@ async def erase_run(store: Store, run_id: str) -> Erased:
 
 async def erase_tenant(store: Store, tenant: str) -> Erased:
     erased = Erased()
-    async for header in every_item(partial(store.lists.runs, tenant=checked_tenant(tenant))):
-        if not header.parent_id:
-            is_erased = await store.retention.erase(header.id)
-            (erased.runs if is_erased else erased.live).append(header.id)
+    headers = every_item(partial(store.lists.runs, tenant=checked_tenant(tenant)))
+    roots = [header.id async for header in headers if not header.parent_id]
+    for id, is_erased in zip(roots, await store.each(store.retention.erase, roots), strict=True):
+        (erased.runs if is_erased else erased.live).append(id)
     await store.notes.erase(tenant)
     await store.vault.remove(tenant, server=None)
     erased.remains = await _erase_files(store)
@@ -69,6 +69,5 @@ async def _erase_files(store: Store) -> list[str]:
     ]
     if store.db.real_server and not await store.server.rewrite_append_only_file():
         remains.append("Redis's own files hold the content until they are next rewritten.")
-    for run_id in pending:
-        await retention.finish_erasing(run_id)
+    await store.each(retention.finish_erasing, pending)
     return remains

@@ -1,6 +1,7 @@
 """Holds the runs of a store that was restored from a backup, so that none redoes its work."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 from roundsman.core import log
 from roundsman.core.errors import Rejected
@@ -25,8 +26,8 @@ async def hold_restored_runs(store: Store) -> Recovered:
         raise Rejected("workers_live", message)
     recovered = Recovered()
     in_handoffs = [summary.run_id async for summary in every_item(store.lists.handoffs)]
-    for run_id in dict.fromkeys([*await store.schedule.due_runs(), *in_handoffs]):
-        was_live = await hold_run(store, run_id)
+    ids = dict.fromkeys([*await store.schedule.due_runs(), *in_handoffs])
+    for run_id, was_live in zip(ids, await store.each(partial(hold_run, store), ids), strict=True):
         (recovered.held if was_live else recovered.marked).append(run_id)
     return recovered
 
