@@ -1,5 +1,6 @@
 """The dispatcher's HTTP application: the API under `/v1`, health checks and metrics."""
 
+import asyncio
 import re
 from importlib.metadata import version
 
@@ -66,6 +67,9 @@ def probes(scheduler: Scheduler) -> APIRouter:
             stats = await scheduler.stats()
         except StoreUnavailable:
             return PlainTextResponse("the store is unavailable\n", status_code=503)
-        return Response(exposition(stats), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        # With hundreds of agents this takes long enough to hold up the scheduler.
+        return Response(
+            await asyncio.to_thread(exposition, stats), media_type=CONTENT_TYPE_PLAIN_0_0_4
+        )
 
     return router

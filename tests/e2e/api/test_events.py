@@ -119,3 +119,11 @@ def test_callers_who_leave_free_their_redis_connections(service, acme, held_run)
         assert acme.get("/v1/runs").is_success
     until(nobody_waits, seconds=15)
     assert "Traceback" not in service.dispatcher.log
+
+
+def test_events_that_are_ready_are_sent_together(service, acme):
+    id = acme.submit(LOOK)
+    events = list(service.client.run(id).events())
+    with follow(acme, id) as response:
+        chunks = list(response.iter_raw())
+    assert len(chunks) <= 2 < len(events) == b"".join(chunks).count(b"\nid: ")
