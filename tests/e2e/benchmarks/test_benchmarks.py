@@ -6,6 +6,9 @@ from dataclasses import replace
 import pytest
 
 from benchmarks import work
+from benchmarks.interfaces.features import IN_ORDER, REPEATABLE
+from benchmarks.interfaces.starts import time_starts
+from benchmarks.interfaces.timing import print_comparison, time_features
 from benchmarks.peers.report import MEASURES, ROLES, best_finalists, print_report
 from benchmarks.peers.sides import Entrant
 from benchmarks.peers.trials import TRIALS
@@ -105,3 +108,16 @@ def test_a_chunk_is_timed_only_while_every_stream_is_open():
     early, late = [(0, 9), (1, 1.1), (2, 2.1)], [(1, 1.1), (2, 2.1), (3, 9)]
     assert delays([early, late]) == ["2", "4", "100", "100"]
     assert "never all open" in delays([early[:1], late])
+
+
+def test_every_feature_is_timed_through_its_interfaces(capsys):
+    timings = asyncio.run(time_features(size=10, repeats=1))
+    print_comparison(timings, timings)
+    assert len(timings) == len(REPEATABLE) + len(IN_ORDER)
+    assert capsys.readouterr().out.splitlines()[3].count("(1x)") == 4
+
+
+def test_a_start_is_set_against_a_bare_python(capsys):
+    time_starts(["runs"], repeats=1, programs=())
+    bare, runs = (line.split("|")[3] for line in capsys.readouterr().out.splitlines()[-2:])
+    assert float(bare) == 1 < float(runs)
