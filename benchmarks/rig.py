@@ -4,7 +4,7 @@ import asyncio
 import os
 import tempfile
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
@@ -73,13 +73,18 @@ class Rig:
 
 @asynccontextmanager
 async def running_rig(
-    *, concurrency: int, workers: int = 1, app: str = "benchmarks.agents", **env: str
+    *,
+    concurrency: int,
+    workers: int = 1,
+    app: str = "benchmarks.agents",
+    settings: Mapping[str, object] | None = None,
+    **env: str,
 ) -> AsyncIterator[Rig]:
-    """Settings are the defaults, and Redis has `appendfsync always`. `env` is the worker's."""
+    """Redis has `appendfsync always`. `settings` are the fleet's, and `env` is the worker's."""
     with (
         tempfile.TemporaryDirectory(prefix="roundsman-bench-") as folder,
         RedisServer(Path(folder, "redis")) as server,
-        Fleet(server, Path(folder), app) as fleet,
+        Fleet(server, Path(folder), app, **settings or {}) as fleet,
     ):
         rig = Rig(fleet, fleet.start("--concurrency", str(concurrency), workers=workers, **env))
         async with rig.client:

@@ -52,7 +52,7 @@ async def _serve(settings: Settings, listener: socket.socket) -> None:
                 app, log_config=None, access_log=False, timeout_graceful_shutdown=2
             )
             services = (scheduler, OutboxRelay(store, settings), Archiver.of(store, settings))
-            tasks = asyncio.gather(*(each.run_forever() for each in services if each))
+            tasks = asyncio.gather(*(each.run_forever() for each in services))
             logger.info("dispatcher ready", port=listener.getsockname()[1])
             # uvicorn raises the signal again once it has stopped, which must not kill the process.
             for number in (signal.SIGINT, signal.SIGTERM):

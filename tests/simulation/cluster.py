@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from roundsman import AsyncClient, StoreUnavailable
 from roundsman.runtime.scrubbing import Scrubber
 from roundsman.store.redis.database import Database
+from roundsman.store.retention.packing import pack_some
 from roundsman.store.store import Store
 from roundsman_dispatcher.scheduler.loop import OUTAGE_PAUSE_S, REPORTER_TERM_MS, STALL_MS
 from roundsman_dispatcher.scheduler.tick import DispatcherContext, tick
@@ -83,6 +84,10 @@ class Cluster:
     def add_dispatcher(self):
         self.supervise("dispatcher", self._dispatch)
 
+    def add_packer(self):
+        """A dispatcher's packing. It hardly waits, so that it races with readers and messages."""
+        self.supervise("dispatcher", self._pack)
+
     def is_known_dead(self, worker):
         dead = (process.name for process in self.timeline.processes if not process.alive)
         return self.one_machine and worker in dead
@@ -109,6 +114,15 @@ class Cluster:
             else:
                 due_in_s = IDLE_S if due_ms is None else store.clock.seconds_until(due_ms)
                 await nap(wake, min(max(due_in_s, 0.001), IDLE_S))
+
+    async def _pack(self):
+        store = self.connect()
+        ended = self.network.bell(["runs/commit"], lambda c: c.args["place"] == "ended")
+        while True:
+            with suppress(StoreUnavailable):
+                await pack_some(store, after_ms=0)
+            await nap(ended, 6 * IDLE_S)
+            await asyncio.sleep(self.faults.seconds(0, 2))
 
 
 class Seat:

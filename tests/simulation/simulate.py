@@ -77,6 +77,7 @@ def _staff(cluster, scenario, world, provider):
         cluster.timeline.outside.call_later(at_s, *upgrade)
     for _ in range(scenario.dispatchers):
         cluster.add_dispatcher()
+        cluster.add_packer()
 
 
 def _tally(after, storm):
@@ -147,6 +148,8 @@ def _tally(after, storm):
                 "takeovers": kinds["taken_over"],
                 "fenced writes": sent["runs/commit", True],
                 "runs put back": sent["schedule/put_back", False],
+                "runs left packed": sum(run.header.packed for run in runs),
+                "packed runs restored": sent["retention/restore", False],
                 "late results": sent["runs/late_result", False],
                 "reconciles": kinds["reconciled"],
                 "breakers opened": sum(after.stored.counted("breaker_opens").values()),

@@ -15,6 +15,7 @@ import redis
 from prometheus_client.parser import text_string_to_metric_families
 
 from roundsman import Client
+from roundsman.store.content import Content
 from roundsman.store.keys import key
 from roundsman_kit.embedded.store import find_server
 
@@ -203,8 +204,14 @@ class Fleet:
 
     def history(self, run_id, kind=None, server=None):
         """A run's log entries as they are stored, each with the store's time in `at_ms`."""
-        lines = (server or self.server).redis.xrange(self.key("log", run_id))
-        records = [json.loads(fields[b"record"]) for _, fields in lines if b"record" in fields]
+        reads = (server or self.server).redis.pipeline()
+        lines, packed = (
+            reads.xrange(self.key("log", run_id)).get(self.key("packed", run_id)).execute()
+        )
+        texts = [fields[b"record"] for _, fields in lines if b"record" in fields]
+        if packed:
+            texts = [line.text for line in Content.unpack(packed).log if line.kind == "record"]
+        records = map(json.loads, texts)
         entries = ({**entry, "at_ms": at_ms} for r in records for at_ms, entry in r["entries"])
         return [entry for entry in entries if kind in (None, entry["kind"])]
 

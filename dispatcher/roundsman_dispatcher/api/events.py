@@ -39,7 +39,7 @@ LastEventId = Annotated[
 async def _resume_point(run: VisibleRun, caller: Caller, cursor: LastEventId = "") -> str | None:
     """Validate `Last-Event-ID`. This comes first, since an open stream cannot change its status."""
     if run.archived:
-        await caller.store.runs.unarchive(run.id)
+        await caller.store.runs.job(run.id)  # fails if the archive is out of reach
     if not cursor:
         return None
     if int(cursor.partition("-")[0]) > run.version:

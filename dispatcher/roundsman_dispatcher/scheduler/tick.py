@@ -61,6 +61,8 @@ async def tick(
 async def handle_due_run(store: Store, run_id: str, cause: Cause) -> None:
     """End or reopen a run that no worker holds. That needs none of the agent's code."""
     try:
+        if cause in ("ended", "cancel"):
+            await store.runs.cold.restore(run_id)
         journal = await Journal.open(store, run_id)
         run = journal.run
         if run.ledger.delegations and not await journal.join_children():

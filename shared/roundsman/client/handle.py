@@ -176,7 +176,7 @@ class AsyncRunHandle:
                     if (item.version, item.position, index) > seen:
                         yield event
                 version, position = item.version, item.position + 1
-            if page.next_start or (header.archived and await runs.unarchive(self.id)):
+            if page.next_start:
                 continue
             if header.version < version:  # the log has moved on since the header was read
                 header = await self._retrying(self._header)

@@ -39,6 +39,7 @@ class Settings(BaseSettings):
     lease_s: Seconds = 6
     drain_s: Annotated[float, Field(ge=0, le=1e9)] = 60
     agent_grace_s: Seconds = 86_400
+    pack_after_s: Annotated[float, Field(ge=0, le=1e9)] = 60
     archive_url: str | None = Field(None, repr=False)
     retention_s: Annotated[float, Field(ge=0, le=1e9)] = 604_800
     snapshot_dir: Path | None = None

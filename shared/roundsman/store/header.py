@@ -3,7 +3,6 @@
 runs/headers.lua describes the fields.
 """
 
-from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import Field
@@ -14,9 +13,10 @@ from roundsman.core.money import cap_in_micros
 from roundsman.core.rules.handoffs import blocks_messages
 from roundsman.core.state.run import Run
 from roundsman.core.values import Json, one_line
-from roundsman.core.views.snapshot import LogLine, RunCopy
+from roundsman.core.views.snapshot import RunCopy
 from roundsman.core.views.summary import TITLE_CHARS, HandoffSummary
-from roundsman.store.formats import dump, dump_outline
+from roundsman.store.content import Content
+from roundsman.store.formats import dump
 from roundsman.store.keys import scope_of
 from roundsman.store.redis.scripts import Reply
 
@@ -53,6 +53,8 @@ class RunHeader(Reply):
     messages_read: int = Field(0, alias="heard")
     sent_before_cancel: int = 0
     blocks_messages: bool = Field(False, alias="deaf")
+    idempotency_digest: str | None = Field(None, alias="claim")
+    packed: bool = False
     archived: bool = False
 
     @property
@@ -73,6 +75,11 @@ class RunHeader(Reply):
         """It has ended, and no cancel or message is about to change that."""
         will_reopen = self.messages_sent > self.messages_read and not self.blocks_messages
         return self.place == "ended" and self.cancelled_by is None and not will_reopen
+
+    @property
+    def is_cold(self) -> bool:
+        """Its content is packed or archived, so it must be restored before it can change."""
+        return self.packed or self.archived
 
     def check_is_root(self) -> None:
         if self.parent_id:
@@ -105,13 +112,8 @@ class NewRun:
             (str(n), dump(InboxMessage(message=m))) for n, m in enumerate(copy.unheard, read + 1)
         ]
         inbox += [(f"op:{op}", digest) for op, digest in copy.sends.items()]
-        content: dict[str, Sequence[tuple[str, ...]]] = {
-            "log": [_as_stored(line) for line in copy.lines],
-            "files": list(copy.files.items()),
-            "late": [(f"{late.action_id}/{late.attempt}", dump(late)) for late in copy.late],
-            "packets": [(packet.id, dump(packet)) for packet in packets],
-        }
-        self.content = [text for items in content.values() for item in items for text in item]
+        content = Content.of(copy, packets)
+        self.content = content.payloads()
         self.inbox = [text for item in inbox for text in item]
         self.summary = None
         if run.ending and run.handoff_open:
@@ -122,7 +124,7 @@ class NewRun:
             "priority": job.priority,
             "key": copy.claim or False,
             "handoff": filing(self.summary, is_open=True) if self.summary else False,
-            "sizes": {"inbox": len(inbox), **{name: len(each) for name, each in content.items()}},
+            "sizes": {"inbox": len(inbox), **content.sizes()},
             "state": state_fields(run),
             "fields": {
                 "agent": job.agent,
@@ -143,14 +145,3 @@ class NewRun:
 def filing(summary: HandoffSummary, *, is_open: bool) -> dict[str, Json]:
     """What a script needs to list or unlist a handoff."""
     return {"id": summary.id, "reason": summary.reason, "group": summary.group, "open": is_open}
-
-
-def _as_stored(line: LogLine) -> tuple[str, ...]:
-    """Its id in the stream, its kind, its text and its outline."""
-    item_id = f"{line.version}-{line.position}"
-    if line.record:
-        text = dump(line.record)
-        return item_id, "record", text, dump_outline(line.record.entries, text)
-    if line.deltas:
-        return item_id, "deltas", dump(line.deltas), ""
-    return item_id, "child", str(line.child), ""

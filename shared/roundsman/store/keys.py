@@ -14,6 +14,7 @@ KEYS = {
     "late": "late:%s",  # hash: attempt -> what it returned too late
     "inbox": "inbox:%s",  # hash: the messages that it has not yet read, by number
     "files": "files:%s",  # hash: digest -> an attachment in base64
+    "packed": "packed:%s",  # string: a finished run's log, files and packets, compressed
     "children": "children:%s",  # set: the sub-agents' runs that it still waits for
     "tree": "tree:%s",  # list: a root's descendants, in the order in which they began
     "ending_signal": "bell:%s",  # stream, for a few seconds: wakes those who wait for an ending
@@ -52,6 +53,7 @@ KEYS = {
     # Lists. A scope is `*` or one tenant's; a facet is `all`, `agent:NAME` and so on.
     "serial": "serial",  # string: how many runs were ever submitted
     "runs": "runs:%s",  # sorted set, for each SCOPE:FACET: runs by serial number
+    "archived_runs": "archived:%s",  # sorted set, for each SCOPE:FACET: see lists/serials.lua
     "handoffs": "handoffs:%s",  # sorted set, for each SCOPE:FACET: open handoffs by age
     "summary": "card:%s",  # hash: the summary of an open handoff
     # Totals
@@ -60,8 +62,12 @@ KEYS = {
     "months": "months",  # set: every month that has usage
     "spenders": "spenders:%s",  # set: a month's tenants
     # Retention
-    "finished": "resting",  # sorted set: finished roots that are still in Redis, by when they ended
-    "unarchived": "thawed",  # sorted set: roots that were read back from an archive, by when
+    "finished": "resting",  # sorted set: finished roots that are not yet packed, by when they ended
+    "to_archive": "to_archive",  # sorted set: finished roots that packing is done with, likewise
+    "unarchived": "thawed",  # sorted set: roots that format 1 read back from an archive
+    "catalog": "catalog",  # hash: a packed or archived run -> its header: see retention/catalog.lua
+    "scopes": "scopes",  # hash: each tenant that has had a run in the catalog -> its scope
+    "catalog_ids": "catalog:%s",  # hash, for each hundred serial numbers: serial -> archived run
     "archives": "archives",  # set: the URL of every archive that this fleet has used
     "snapshot_dirs": "snapshot_dirs",  # set: every folder to which its workers wrote snapshots
     "erasing": "erasing",  # set: erased roots whose files are yet to be deleted

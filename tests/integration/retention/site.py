@@ -1,6 +1,7 @@
 """A `TestFleet` on a real server, with an archive."""
 
 import os
+import zlib
 
 from roundsman.runtime.settings import Settings
 from roundsman.store.redis.clock import SetClock
@@ -11,8 +12,12 @@ from roundsman_dispatcher.archiver import Archiver
 from roundsman_kit.testing import TestFleet
 from roundsman_worker.sealing import Sealer
 
-WEEK_S = 604_800
+MINUTE_S, WEEK_S = 60, 604_800
 KEY = "a-key-for-tests-" + "0123456789" * 3
+
+
+def unpacked(key, value):
+    return zlib.decompress(value) if b":packed:" in key else value
 
 
 class Site(TestFleet):
@@ -32,8 +37,13 @@ class Site(TestFleet):
         self.archive = url
         self.archiver = Archiver.of(self.store, Settings(archive_url=str(url), prefix=self.prefix))
 
-    def archive_after(self, seconds=WEEK_S):
+    def pack_after(self, seconds=MINUTE_S):
         self.advance(seconds)
+        while run_blocking(self.archiver.pack_some()):
+            pass
+
+    def archive_after(self, seconds=WEEK_S):
+        self.pack_after(seconds)
         while run_blocking(self.archiver.move_some()):
             pass
 
@@ -57,7 +67,7 @@ class Site(TestFleet):
     def stored_text(self):
         redis = self.server.redis
         read = {
-            b"string": redis.get,
+            b"string": lambda key: unpacked(key, redis.get(key)),
             b"hash": redis.hgetall,
             b"set": redis.smembers,
             b"stream": redis.xrange,

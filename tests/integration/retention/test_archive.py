@@ -40,7 +40,6 @@ def test_a_finished_run_leaves_redis_and_reads_as_before(site, remote):
     (listed,) = fleet.client.runs(tenant="acme", state="end_turn")
     assert (listed.id, listed.rounds, listed.archived) == (run_id, 3, True)
     assert reading(fleet, run_id) == before
-    fleet.archive_after(600)
     assert "a private result" not in fleet.stored_text()
 
 
@@ -147,9 +146,8 @@ def test_a_thousand_runs_past_their_retention_leave_only_their_entries_in_the_li
     for run in runs:
         run.cancel()  # the cheapest way to an ending
     fleet.wait(runs[-1].id)
-    full = fleet.stored_bytes()
     fleet.archive_after()
-    assert fleet.stored_bytes() < min(full / 20, 1500 * len(runs))
+    assert fleet.stored_bytes() < 300 * len(runs)
     assert [run.id for run in fleet.client.runs(limit=2000)] == [run.id for run in runs[::-1]]
     assert runs[500].wait().prompt == "Job 500"
 
@@ -183,5 +181,7 @@ def test_a_full_redis_can_still_be_emptied(own_server, tmp_path):
         run = fleet.client.run(fleet.run("Go.").run_id)
         fleet.advance(WEEK_S)
         own_server.redis.config_set("maxmemory", 1)
+        assert run_blocking(fleet.archiver.pack_some()) == 1
+        assert run.wait().ok
         assert run_blocking(fleet.archiver.move_some()) == 1
-        assert run.info().archived
+        assert (run.wait().ok, run.info().archived) == (True, True)

@@ -7,7 +7,7 @@ from roundsman.store.redis.connection import run_blocking
 from roundsman.store.retention.files import SnapshotFolder
 from roundsman_worker.round.snapshots import Snapshots
 from tests.integration.agents.helpers import DONE, calls, rejected, spy
-from tests.integration.retention.site import Site
+from tests.integration.retention.site import MINUTE_S, WEEK_S, Site
 from tests.support.processes import until
 
 NOTE = Call("memory_write", title="PRIVATE title", text="PRIVATE note")
@@ -20,18 +20,18 @@ def busy_site(site):
     return site(steps, Memory(), child, spy("unsafe", "PRIVATE", cost_usd=0.25), on_end=[sink])
 
 
-@pytest.mark.parametrize("archived", [False, True])
-def test_erasing_a_run_leaves_only_its_spend(site, archived):
+@pytest.mark.parametrize("after_s", [0, MINUTE_S, WEEK_S], ids=["fresh", "packed", "archived"])
+def test_erasing_a_run_leaves_only_its_spend(site, after_s):
     fleet = busy_site(site)
     run = fleet.client.submit("clerk", "PRIVATE", data="PRIVATE", idempotency_key="ticket")
     child_id = fleet.wait(run.id).actions[1].child_id
     usage = fleet.client.usage()
-    if archived:
-        fleet.archive_after()
+    fleet.archive_after(after_s)
 
     assert fleet.client.erase(run.id).runs == [run.id]
     text = fleet.stored_text()
     assert not [word for word in ("PRIVATE", run.id, child_id) if word in text]
+    assert ":archived:" not in text
     assert not list(fleet.archive.rglob("*.json"))
     assert fleet.client.usage() == usage
     assert fleet.client.runs() == []

@@ -117,6 +117,30 @@ def test_its_runs_go_on_and_repeat_no_effect(opened):
     assert client.submit("clerk", "Job: finished.", **terms).id == ids["finished"]
 
 
+def test_its_finished_runs_are_packed_and_archived_and_read_as_they_did(opened):
+    site = opened.site
+    finished = [run.id for run in site.client.runs(state="end_turn", limit=100)]
+
+    def readings():
+        return [reading(site.client.run(id), len(opened.runs[id]["events"])) for id in finished]
+
+    before = readings()
+    site.pack_after()
+    assert all(header.is_cold for header in run_blocking(site.store.runs.headers(finished)))
+    assert readings() == before
+    site.archive_after()
+    assert all(site.client.run(id).info().archived for id in finished)
+    assert [each["events"] for each in readings()] == [each["events"] for each in before]
+
+
+def test_a_run_that_format_1_had_brought_back_from_the_archive_leaves_again(opened):
+    site, run_id = opened.site, opened.ids["finished"]
+    site.server.redis.zrem(f"{site.prefix}:resting", run_id)
+    site.server.redis.zadd(f"{site.prefix}:thawed", {run_id: opened.now_ms})
+    site.archive_after(0)
+    assert site.client.run(run_id).info().archived
+
+
 def test_its_snapshot_goes_on_in_an_empty_store(old, tmp_path):
     (file := tmp_path / "run.json").write_text(json.dumps(old.read("snapshot.json")))
     packet = settle_the_call_in_flight(old.site, old.site.client.import_run(file).id)

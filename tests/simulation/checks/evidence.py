@@ -35,11 +35,15 @@ class StoredRun:
     async def read(cls, store, run_id):
         header = await store.runs.header(run_id)
         lines = [line async for line in store.runs.records(run_id)]
-        packets = await store.runs.packets(await _ids(store, "packet", f"{run_id}-"))
+        replayed = (await read_run(store, run_id, items=lines)).run
+        # One more than the log has, to find a packet that should not exist.
+        packets = await store.runs.packets(
+            [f"{run_id}-p{n + 1}" for n in range(replayed.endings + 1)]
+        )
         follow = AsyncRunHandle(store, run_id, Scrubber()).events
         return cls(
             header,
-            replayed=(await read_run(store, run_id, items=lines)).run,
+            replayed=replayed,
             versions=[line.version for line in lines],
             timed_entries=[each for line in lines for each in parse(Record, line.text).entries],
             packets=packets,
@@ -80,8 +84,9 @@ class Stored:
             return sorted(await (call("SMEMBERS", name) if is_set else call("ZRANGE", name, 0, -1)))
 
         scheduled = [key(kind, id) for kind in SCHEDULED for id in ids_of(kind)]
+        run_ids = sorted([*ids_of("run"), *await call("HKEYS", key("catalog"))])
         return cls(
-            runs=[await StoredRun.read(store, id) for id in ids_of("run") if with_runs],
+            runs=[await StoredRun.read(store, id) for id in run_ids if with_runs],
             counters={tuple(series.split("|")): int(n) for series, n in counters.items()},
             handoffs=await call("ZRANGE", key("handoffs", "*:all"), 0, -1),
             scheduled={name: await members(name) for name in (key("due"), *scheduled)},
@@ -122,9 +127,3 @@ class Headcount:
                 run_blocking(self._runs.headers(sorted(self._ids))) if len(self._ids) > 1 else []
             )
             self.most |= Counter(h.tenant for h in headers if h.place in ("sent", "leased"))
-
-
-async def _ids(store, name, start=""):
-    found = await store.db.connection.call("KEYS", store.db.key(name, f"{start}*"))
-    ids = (key.removeprefix(store.db.key(name, "")) for key in found)
-    return sorted(ids, key=lambda id: (len(id), id))

@@ -19,6 +19,7 @@ T = TypeVar("T")
 
 MAX_LOOKED_AT = 5 * PAGE
 """One index serves each page. With a second filter, a page may come back short, with a cursor."""
+_ABOVE_EVERY_SERIAL = str(2**53)
 _CURSOR = re.compile(r"[0-9]{1,16}(\.[0-9]{1,20})?")
 
 
@@ -77,14 +78,12 @@ class Lists:
             facet = f"state:{state if state in REASONS else 'live'}"
         else:
             facet = f"agent:{_plain(agent)}" if agent else "all"
-        index = self.db.key("runs", f"{scope_of(tenant)}:{facet}")
         wanted = {"agent": agent, "state": None if state == "live" else state}
         found: list[RunHeader] = []
         for _ in range(MAX_LOOKED_AT // PAGE):
-            below = _beyond(cursor) if cursor else "+inf"
             most = PAGE if any(wanted.values()) else min(PAGE, limit + 1)
-            page = await self.db.call("ZREVRANGEBYSCORE", index, below, "-inf", "LIMIT", 0, most)
-            for header in await Runs(self.db).headers(page):
+            page = await self._read_runs(tenant, facet, cursor, most)
+            for header in page:
                 if len(found) == limit:
                     return Page(found, cursor)
                 cursor = str(header.serial)
@@ -146,19 +145,27 @@ class Lists:
                 parents += [header.id for header in headers if header.state == "waiting"]
         return sorted(found, key=lambda header: header.serial)
 
+    async def _read_runs(
+        self, tenant: str | None, facet: str, cursor: str | None, most: int
+    ) -> list[RunHeader]:
+        name, below = f"{scope_of(tenant)}:{facet}", _checked(cursor or _ABOVE_EVERY_SERIAL)
+        return await self.db.run(
+            "lists/read_runs", list[RunHeader], list=name, below=below, most=most
+        )
+
     async def _read_handoffs(
         self, tenant: str | None, facet: str, cursor: str | None, most: int
     ) -> list[_Row]:
-        scope, after = scope_of(tenant), _beyond(cursor) if cursor else "-inf"
+        scope, after = scope_of(tenant), f"({_checked(cursor)}" if cursor else "-inf"
         return await self.db.run(
             "lists/read_handoffs", list[_Row], scope=scope, facet=facet, after=after, most=most
         )
 
 
-def _beyond(cursor: str) -> str:
+def _checked(cursor: str) -> str:
     if not _CURSOR.fullmatch(cursor):
         raise Rejected("invalid_cursor", f"{cursor!r} is not the cursor of a page.")
-    return f"({cursor}"
+    return cursor
 
 
 def _plain(name: str) -> str:

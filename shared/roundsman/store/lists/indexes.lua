@@ -12,15 +12,22 @@ function indexes.state_of(run)
   return run.packet and run.state or 'live'
 end
 
-local function in_every_list(run, ...)
+-- The SCOPE:FACET of each list that a run is in.
+function indexes.lists_of(run)
+  local names = {}
   for _, facet in ipairs({'all', 'agent:' .. run.agent, 'state:' .. indexes.state_of(run)}) do
-    indexes.in_both_scopes(key.runs, run.scope, facet, ...)
+    names[#names + 1], names[#names + 2] = '*:' .. facet, run.scope .. ':' .. facet
   end
+  return names
 end
 
-function indexes.list(run) in_every_list(run, 'ZADD', run.serial, run.id) end
+function indexes.list(run)
+  for _, name in ipairs(indexes.lists_of(run)) do redis.call('ZADD', key.runs(name), run.serial, run.id) end
+end
 
-function indexes.unlist(run) in_every_list(run, 'ZREM', run.id) end
+function indexes.unlist(run)
+  for _, name in ipairs(indexes.lists_of(run)) do redis.call('ZREM', key.runs(name), run.id) end
+end
 
 function indexes.relist(run, old_state)
   local state = indexes.state_of(run)

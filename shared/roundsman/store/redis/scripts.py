@@ -19,6 +19,10 @@ _REQUIRE = re.compile(r"^local (\w+) = require\('([\w/]+)'\)$", re.MULTILINE)
 _KEY = re.compile(r"(?<![\w.])key\.(\w+)")
 
 
+Hash = Annotated[dict[str, str], BeforeValidator(pairs)]
+"""A field of a `Reply` that holds what `HGETALL` returns."""
+
+
 class Script(NamedTuple):
     source: str
     sha: str

@@ -1,9 +1,8 @@
-"""Runs outside Redis: the archive, snapshots from other stores, and erasure."""
+"""Finished runs: packing, the archive, snapshots from other stores, and erasure."""
 
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from types import NoneType
 from typing import Any
 
 from roundsman.core.errors import ArchiveUnavailable, Rejected
@@ -12,7 +11,15 @@ from roundsman.core.views.snapshot import Snapshot
 from roundsman.store.formats import dump
 from roundsman.store.header import NewRun, RunHeader
 from roundsman.store.redis.database import Database
+from roundsman.store.redis.scripts import Reply
 from roundsman.store.retention.files import Archive
+
+
+class DueTree(Reply):
+    ids: list[str]
+    """The root, and then its descendants."""
+    version: int
+    ended_ms: int
 
 
 @dataclass(frozen=True)
@@ -31,10 +38,13 @@ class Retention:
         if folder not in await self.snapshot_folders():  # a full Redis still reads
             await self.db.call("SADD", self.db.key("snapshot_dirs"), str(folder))
 
-    async def take_due(self, archive: Archive, retention_ms: int, most: int) -> list[str]:
-        """The ids of finished runs that are due to be archived."""
+    async def take_due(
+        self, after_ms: int, most: int, archive: Archive | None = None
+    ) -> list[DueTree]:
+        """Trees that have been finished for so long: to pack, or else to move to the archive."""
+        url = archive and archive.url
         return await self.db.run(
-            "retention/take_due", list[str], url=archive.url, retention_ms=retention_ms, most=most
+            "retention/take_due", list[DueTree], url=url, after_ms=after_ms, most=most
         )
 
     async def evict(self, archived: Snapshot) -> str:
@@ -54,11 +64,6 @@ class Retention:
                 problems.append(f"{archive.url} ({type(error).__name__}: {error})")
         where = " or ".join(problems)
         raise ArchiveUnavailable(f"Run {root.id} is archived, and cannot be read from {where}.")
-
-    async def unarchive(self, root: RunHeader) -> None:
-        runs = [NewRun(copy) for copy in (await self.read_archived(root)).runs]
-        payloads = [text for run in runs for text in run.content]
-        await self.db.run("retention/unarchive", NoneType, *payloads, runs=[r.args for r in runs])
 
     async def import_snapshot(self, snapshot: Snapshot) -> None:
         """Import a tree from another store. Its live runs go on."""

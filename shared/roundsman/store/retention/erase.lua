@@ -1,6 +1,7 @@
 #!lua flags=allow-oom
 -- Removes all that Redis holds of a tree that is at rest. Totals stay.
 
+local catalog = require('retention/catalog')
 local handoffs = require('lists/handoffs')
 local headers = require('runs/headers')
 local indexes = require('lists/indexes')
@@ -9,7 +10,7 @@ local trees = require('retention/trees')
 
 local runs = {}
 for i, id in ipairs(trees.ids(args.id)) do
-  runs[i] = headers.read(id)
+  runs[i] = catalog.find(id)
   if not runs[i] then return 'missing' end
   if not headers.is_at_rest(runs[i]) then return 'live' end
 end
@@ -26,6 +27,7 @@ for _, run in ipairs(runs) do
     end
   end
   trees.drop_content(run)
+  catalog.remove(run)
   indexes.unlist(run)
   redis.call('ZREM', key.due, run.id)
   redis.call('UNLINK', key.run(run.id), key.inbox(run.id), key.tree(run.id), key.children(run.id))

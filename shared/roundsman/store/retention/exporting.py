@@ -52,24 +52,24 @@ async def runs_below(store: Store, run: Run) -> dict[str, Run]:
 
 
 async def _copy(store: Store, header: RunHeader) -> RunCopy | None:
-    """The run as of its header. None if it read a message, or left Redis, meanwhile."""
+    """The run as of its header. None if it read a message, or was erased, meanwhile."""
     call, key, id = store.db.call, store.db.key, header.id
     inbox = pairs(await call("HGETALL", key("inbox", id)))
     unread = [inbox.get(str(n + 1)) for n in range(header.messages_read, header.messages_sent)]
     items = [item async for item in store.runs.read_log(id) if item.version <= header.version]
-    files, late = await store.runs.files(id), await call("HVALS", key("late", id))
-    if None in unread or not await call("EXISTS", key("log", id)):
+    extras = await store.runs.extras(id)
+    if None in unread or not items or not await store.runs.headers([id]):
         return None
-    its_key = await call("HGET", key("run", id), "claim")
+    its_key = header.idempotency_digest
     job = its_key and await call("HGET", key("idempotency", its_key), "job")
     return RunCopy(
         lines=list(map(_parsed, items)),
-        files=files,
-        late=[parse(LateResult, json) for json in sorted(late)],
+        files=extras.files,
+        late=[parse(LateResult, json) for json in sorted(extras.late.values())],
         unheard=[parse(InboxMessage, json).message for json in unread if json],
         cancelled_by=header.cancelled_by,
         unheard_before_cancel=max(0, header.sent_before_cancel - header.messages_read),
-        claim=IdempotencyKey(key=its_key, job=job) if job else None,
+        claim=IdempotencyKey(key=its_key, job=job) if its_key and job else None,
         sends={name[3:]: said for name, said in inbox.items() if name.startswith("op:")},
     )
 

@@ -2,6 +2,7 @@
 -- Takes in a tree from another store. What it spent there counts in no total here.
 -- Payloads, for each run: its content; its inbox; the summary of its handoff, if it has one.
 
+local catalog = require('retention/catalog')
 local handoffs = require('lists/handoffs')
 local headers = require('runs/headers')
 local indexes = require('lists/indexes')
@@ -9,7 +10,7 @@ local logs = require('runs/logs')
 local queues = require('schedule/queues')
 
 for _, new in ipairs(args.runs) do
-  local existing = headers.read(new.id)
+  local existing = catalog.find(new.id)
   if existing then return existing.imported == args.op end
 end
 

@@ -36,6 +36,7 @@ async def hold_run(store: Store, run_id: str) -> bool:
     """Hold one run, and return whether it was live."""
     for _ in range(MAX_RACES):
         await store.schedule.revoke(run_id)
+        await store.runs.cold.restore(run_id)
         journal = await Journal.open(store, run_id)
         run, was_live = journal.run, journal.run.ending is None
         if run.ledger.restored and not was_live:

@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from types import NoneType
 from typing import Any, Literal, NamedTuple
 
@@ -23,14 +24,14 @@ from roundsman.core.values import digest
 from roundsman.core.views.packet import Packet
 from roundsman.core.views.run_view import Action
 from roundsman.core.views.snapshot import IdempotencyKey, LogLine, RunCopy
+from roundsman.store.content import Kind
 from roundsman.store.formats import dump, dump_record, parse
 from roundsman.store.header import NewRun, RunHeader
 from roundsman.store.redis.connection import MAX_BLOCK_S
 from roundsman.store.redis.database import Database
-from roundsman.store.redis.scripts import Reply
+from roundsman.store.redis.scripts import Hash, Reply
 from roundsman.store.redis.server import Server
-from roundsman.store.redis.sockets import pairs
-from roundsman.store.retention import Retention
+from roundsman.store.retention.cold import ColdRuns
 
 PAGE = 200
 RECORD_CHARS = 1_000_000
@@ -45,15 +46,26 @@ class LogItem(NamedTuple):
     version: int
     position: int
     """0 for a record. Live text, and pointers to descendants' items, follow it."""
-    kind: Literal["record", "deltas", "child"]
+    kind: Kind
     text: str
     op: str
-    """The id of the commit that wrote it."""
+    """The id of the commit that wrote it or, if the run has been packed since, its last record."""
 
 
 class LogPage(Reply):
     items: list[LogItem]
     next_start: str | None = None
+    cold: RunHeader | None = None
+
+
+class Extras(Reply):
+    """What a run has beside its log and its packets."""
+
+    files: Hash
+    """Its attachments in base64, by digest."""
+    late: Hash
+    """Its late results, by attempt."""
+    cold: RunHeader | None = None
 
 
 class Inbox(NamedTuple):
@@ -69,7 +81,8 @@ class _StoredInbox(Reply):
 
 class _StoredPacket(Reply):
     packet: str | None = None
-    late: list[str]
+    late: Hash
+    cold: RunHeader | None = None
 
 
 class _Submitted(Reply):
@@ -94,6 +107,10 @@ def no_such_run(run_id: str) -> Rejected:
 @dataclass(frozen=True)
 class Runs:
     db: Database
+
+    @cached_property
+    def cold(self) -> ColdRuns:
+        return ColdRuns(self.db, self._find)
 
     def new_id(self) -> str:
         return f"run_{self.db.random_hex(10)}"
@@ -188,7 +205,13 @@ class Runs:
 
     async def files(self, run_id: str) -> dict[str, str]:
         """The run's attachments in base64, by digest."""
-        return pairs(await self.db.call("HGETALL", self.db.key("files", run_id)))
+        return (await self.extras(run_id)).files
+
+    async def extras(self, run_id: str) -> Extras:
+        while (extras := await self.db.run("runs/read_extras", Extras, id=run_id)).cold:
+            if content := await self.cold.content(extras.cold):
+                return Extras.model_construct(files=content.files, late=content.late | extras.late)
+        return extras
 
     async def keep_late_result(self, run_id: str, late: LateResult) -> None:
         attempt = f"{late.action_id}/{late.attempt}"
@@ -200,7 +223,7 @@ class Runs:
         """Of actions that were left running on a worker, the ids of those that may still be."""
         attempts = [
             {
-                "name": f"{action.id}/{action.attempts}",
+                "name": _last_attempt(action),
                 "worker": action.running_on,
                 "timeout_ms": min(action.timeout_s or 0, 1e9) * 1000,
             }
@@ -223,27 +246,28 @@ class Runs:
         return await self.db.run("runs/read_headers", list[RunHeader], ids=ids)
 
     async def header(self, run_id: str) -> RunHeader:
-        if found := await self.headers([_as_key(run_id)]):
-            return found[0]
+        if found := await self._find(run_id):
+            return found
         raise no_such_run(run_id)
+
+    async def _find(self, run_id: str) -> RunHeader | None:
+        return next(iter(await self.headers([_as_key(run_id)])), None)
 
     async def tree(self, root_id: str) -> list[str]:
         """A root and its descendants, each after its parent."""
         return [root_id, *await self.db.call("LRANGE", self.db.key("tree", root_id), 0, -1)]
-
-    async def unarchive(self, run_id: str) -> bool:
-        """Bring a run back from the archive. Return False if it is not there."""
-        found = await self.headers([_as_key(run_id)])
-        if archived := bool(found and found[0].archived):
-            await Retention(self.db).unarchive(await self.header(found[0].root_id))
-        return archived
 
     # The log
 
     async def read_page(self, run_id: str, start: str, most: int = PAGE, **want: bool) -> LogPage:
         """About a megabyte of the log. `want` may set `backwards`, `records` and `outline`."""
         args: dict[str, Any] = {"id": run_id, "start": start, "most": most, **want}
-        return await self.db.run("runs/read_log", LogPage, **args)
+        while (page := await self.db.run("runs/read_log", LogPage, **args)).cold:
+            if content := await self.cold.content(page.cold):
+                lines, next_start = content.page(start, most, want)
+                items = [LogItem(*line, page.cold.op) for line in lines]
+                return LogPage(items=items, next_start=next_start)
+        return page
 
     async def read_log(
         self, run_id: str, first: str = "1-0", most: int = PAGE, **want: bool
@@ -251,9 +275,6 @@ class Runs:
         start: str | None = first
         while start:
             page = await self.read_page(run_id, start, most, **want)
-            if not (page.items or page.next_start):
-                await self.unarchive(run_id)  # unless another reader just has
-                page = await self.read_page(run_id, start, most, **want)
             for item in page.items:
                 yield item
             start = page.next_start
@@ -292,12 +313,11 @@ class Runs:
 
     async def packets(self, ids: list[str]) -> list[Packet]:
         """Those of the packets that exist."""
-        found = await self._stored_packets(ids)
-        if absent := [id for id, stored in zip(ids, found, strict=True) if not stored.packet]:
-            for id in absent:
-                await self.unarchive(run_id_of(id))
-            found = await self._stored_packets(ids)
-        return [await self._up_to_date(each.packet, each.late) for each in found if each.packet]
+        found = []
+        for id, stored in zip(ids, await self._stored_packets(ids), strict=True):
+            if packet := await self._packet(id, stored):
+                found.append(packet)
+        return found
 
     async def outcome(self, run_id: str, final: bool = False) -> tuple[RunHeader, Packet | None]:
         """The header, and the packet if the run is at rest; with `final`, if no handoff is open."""
@@ -316,14 +336,23 @@ class Runs:
             found += await self.db.run("runs/read_packets", list[_StoredPacket], packets=rest)
         return found
 
-    async def _up_to_date(self, json: str, late: list[str]) -> Packet:
+    async def _packet(self, id: str, stored: _StoredPacket) -> Packet | None:
+        while stored.cold:
+            if content := await self.cold.content(stored.cold):
+                json, late = content.packets.get(id), content.late | stored.late
+                return await self._up_to_date(json, late) if json else None
+            (stored,) = await self._stored_packets([id])
+        return await self._up_to_date(stored.packet, stored.late) if stored.packet else None
+
+    async def _up_to_date(self, json: str, late: Mapping[str, str]) -> Packet:
         """A stored packet, with what has become of the attempts that were left running."""
         packet, over = parse(Packet, json), {"may_still_act": False, "running_on": None}
         actions = packet.actions
         if left := [action for action in actions if action.running_on]:
-            running = await self.still_running(packet.run_id, left)
+            silent = [a for a in left if a.child_id or _last_attempt(a) not in late]
+            running = await self.still_running(packet.run_id, silent)
             actions = [a if a.id in running else a.model_copy(update=over) for a in actions]
-        late_results = [parse(LateResult, each) for each in sorted(late)]
+        late_results = [parse(LateResult, each) for each in sorted(late.values())]
         return packet.model_copy(update={"actions": actions, "late_results": late_results})
 
 
@@ -337,6 +366,11 @@ def _as_lines(entries: list[TimedEntry]) -> Iterator[LogLine]:
         chars += len(dump_record([entry]))
     for version, record in enumerate(records, 1):
         yield LogLine(version=version, record=Record(entries=tuple(record)))
+
+
+def _last_attempt(action: Action) -> str:
+    """The name under which it would leave a late result."""
+    return f"{action.id}/{action.attempts}"
 
 
 def _as_key(id: str) -> str:

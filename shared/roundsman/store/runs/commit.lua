@@ -27,7 +27,6 @@ local function answer(outcome)
 end
 
 local function is_repeat()
-  if run and run.packed then return tonumber(run.version) == version and run.op == args.op end
   local written = redis.call('XRANGE', key.log(args.id), item_id, item_id)[1]
   return written and written[2][4] == args.op
 end

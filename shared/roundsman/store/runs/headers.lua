@@ -27,6 +27,7 @@
 --   sent           how many messages were put in its inbox
 --   cancel sent_before_cancel   who has cancelled it, and `sent` at that time
 --   stopped_by     who cancelled it, from its ending until it is reopened
+--   packed         set while its log, packets and files are one compressed value
 --   archived       set while its log, packets and files are only in an archive
 
 local headers = {}
@@ -92,6 +93,11 @@ end
 -- It has ended, and no decision by a person will send it on.
 function headers.is_over(run)
   return run.place == 'ended' and (not run.handoff or run.state == 'user_cancel')
+end
+
+-- Its content is packed or archived, so it must be restored before it can change.
+function headers.is_cold(run)
+  return run.packed or run.archived
 end
 
 -- It has ended, and no cancel or message is about to change that.

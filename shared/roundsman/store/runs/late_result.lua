@@ -2,6 +2,8 @@
 -- Keeps a result that came after its run stopped waiting. It needs no lease and changes no state.
 -- Payload: the result.
 
-if redis.call('EXISTS', key.run(args.id)) == 1 then
+local catalog = require('retention/catalog')
+
+if catalog.find(args.id) then
   redis.call('HSET', key.late(args.id), args.attempt, next_payload())
 end

@@ -1,11 +1,11 @@
 #!lua flags=no-writes
 -- Reads the headers of those runs that exist.
 
-local headers = require('runs/headers')
+local catalog = require('retention/catalog')
 
 local found = {}
 for _, id in ipairs(args.ids) do
-  local run = headers.read(id)
+  local run = catalog.find(id)
   if run then found[#found + 1] = reply(run) end
 end
 return found

@@ -2,11 +2,12 @@
 -- Puts a message in a run's inbox. No version changes, so no result is fenced out.
 -- Payload: the message.
 
+local catalog = require('retention/catalog')
 local headers = require('runs/headers')
 
 local MAX_UNREAD = 100
 
-local run, message = headers.read(args.id), next_payload()
+local run, message = catalog.find(args.id), next_payload()
 if not run then return reply{refusal = 'missing'} end
 
 local earlier = redis.call('HGET', key.inbox(run.id), 'op:' .. args.op)
@@ -28,6 +29,7 @@ end
 
 if headers.unread_messages(run) >= MAX_UNREAD then return reply{refusal = 'inbox_full'} end
 
+catalog.reinstate(run)
 headers.set(run, {sent = (run.sent or 0) + 1})
 redis.call('HSET', key.inbox(run.id), run.sent, message, 'op:' .. args.op, args.digest)
 if run.place == 'ended' and not headers.is_at_rest(run) then

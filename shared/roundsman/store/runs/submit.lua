@@ -3,6 +3,7 @@
 -- Payloads: the run's content.
 
 local caps = require('tenants/caps')
+local catalog = require('retention/catalog')
 local headers = require('runs/headers')
 local indexes = require('lists/indexes')
 local logs = require('runs/logs')
@@ -10,7 +11,7 @@ local queues = require('schedule/queues')
 
 local new = args.run
 
-if redis.call('EXISTS', key.run(new.id)) == 1 then return reply{run_id = new.id} end
+if catalog.find(new.id) then return reply{run_id = new.id} end
 
 local earlier = new.key and read_hash(key.idempotency(new.key.key)) or {}
 if earlier.run then
