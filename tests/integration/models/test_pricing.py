@@ -1,8 +1,11 @@
 import math
+import random
+from datetime import UTC, datetime
 from decimal import Decimal
 
 import genai_prices
 import pytest
+from genai_prices.data_snapshot import get_snapshot
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -10,7 +13,8 @@ from roundsman.core.errors import SetupError
 from roundsman.core.log.transcript import Usage
 from roundsman.core.model import Model, Price
 from roundsman_worker.models.pricing import complete, cost_micros, highest_rates
-from roundsman_worker.models.usage import anthropic_usage, openai_usage
+from roundsman_worker.models.tariffs import cost_usd
+from roundsman_worker.models.usage import anthropic_usage, consistent, openai_usage
 
 OWN = Model("openai:own", price=Price(input=0.1, output=3, cache_read=0.01), context_window=4096)
 GPT, CLAUDE = "openai:gpt-6.2-sol", "anthropic:claude-opus-5-6"
@@ -139,3 +143,18 @@ def test_hour_long_writes_and_thinking_are_counted_apart():
         }
     )
     assert (usage.input_tokens, usage.cache_write_1h_tokens, usage.reasoning_tokens) == (50, 20, 4)
+
+
+def test_a_cost_is_what_the_price_library_works_out_for_every_listed_model():
+    dice, priced = random.Random(1), 0
+    for known in (each for provider in get_snapshot().providers for each in provider.models):
+        prices = known.get_prices(datetime(2027, 1, 1, tzinfo=UTC))
+        if prices.input_mtok is None or (priced := priced + 1) % 3:
+            continue
+        for most in (1000, 10**6):
+            usage = consistent(Usage(**{kind: dice.randrange(most) for kind in Usage.model_fields}))
+            counts = dict(usage)
+            counts["output_reasoning_tokens"] = counts.pop("reasoning_tokens")
+            expected = prices.calc_price(genai_prices.Usage(**counts))["total_price"]
+            assert cost_usd(prices, usage) == expected, known.id
+    assert priced > 500

@@ -6,7 +6,6 @@ from decimal import ROUND_CEILING, Context, Decimal
 from functools import lru_cache
 from typing import NamedTuple
 
-import genai_prices
 from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import ModelInfo, ModelPrice, TieredPrices
 
@@ -18,6 +17,7 @@ from roundsman.core.values import Json
 from roundsman_worker.models.clouds import cloud_of
 from roundsman_worker.models.clouds.base import Listing
 from roundsman_worker.models.config import body_options, check_options, vendor
+from roundsman_worker.models.tariffs import cost_usd
 from roundsman_worker.models.thinking import thinking_budget
 from roundsman_worker.models.usage import consistent
 
@@ -64,10 +64,7 @@ def cost_micros(model: Model, usage: Usage, service_tier: str | None = None) -> 
         conditions = {"service_tier": service_tier or asked_tier, "speed": speed}
         listing, premium = _require_listing(model)
         prices = _prices_at(listing, datetime.now(UTC), conditions)
-    counts = consistent(usage).model_dump()
-    counts["output_reasoning_tokens"] = counts.pop("reasoning_tokens")
-    usd = prices.calc_price(genai_prices.Usage(**counts))["total_price"]
-    return math.ceil(usd * premium * MICROS_PER_USD)
+    return math.ceil(cost_usd(prices, consistent(usage)) * premium * MICROS_PER_USD)
 
 
 def highest_rates(model: Model, input_bound: int) -> Rates:
@@ -80,7 +77,7 @@ def highest_rates(model: Model, input_bound: int) -> Rates:
         candidates = _possible_prices(listing, *_tier_and_speed(model), today)
 
     def highest(*kinds: str) -> Decimal:
-        rates = (_top_rate(getattr(p, kind), input_bound) for p in candidates for kind in kinds)
+        rates = (_top_rate(vars(p).get(kind), input_bound) for p in candidates for kind in kinds)
         return max(rates) * premium
 
     input_rate = highest("input_mtok", "cache_read_mtok", "cache_write_mtok")
