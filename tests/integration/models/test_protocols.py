@@ -1,5 +1,7 @@
 """What holds on all three protocols."""
 
+from dataclasses import replace
+
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -27,10 +29,24 @@ def test_a_reply_streams_and_keeps_its_order(ask, provider, protocol):
     assert [call.arguments for call in turn.calls] == [{"order": 7}, {"order": 8}]
     assert (turn.finish, turn.origin) == ("whole", model.origin)
     assert (ask.shown("thinking"), ask.shown("text_delta")) == (LOOK_UP.thinking, LOOK_UP.text)
-    assert len(ask.deltas) > 2
     assert "look-up" not in str([part.native for part in turn.parts])
     [seen] = provider.requests
     assert (seen.instructions, seen.tools, seen.max_output_tokens) == ("Be brief.", ["find"], 500)
+
+
+def test_events_that_arrive_together_are_read_as_they_would_be_apart(ask, provider, protocol):
+    provider.play([LOOK_UP, replace(LOOK_UP, gap_s=0.005)])
+    together, shown_together = ask(provider.model(protocol)), ask.deltas.copy()
+    ask.deltas.clear()
+    apart = ask(provider.model(protocol))
+
+    def said(reply):
+        parts = reply.turn.parts
+        return [part.model_dump(exclude={"id", "native"}) for part in parts], reply.usage
+
+    assert said(together) == said(apart)
+    assert "".join(text for _, text in shown_together) == "".join(text for _, text in ask.deltas)
+    assert len(ask.deltas) > 2
 
 
 @pytest.mark.parametrize("second", PROTOCOLS)

@@ -17,13 +17,12 @@ from roundsman_worker.models.config import extra, vendor
 from roundsman_worker.models.endpoints import (
     CONNECT_TIMEOUT_S,
     Endpoint,
-    OnEvent,
     as_bytes,
     lost,
     refusal,
     silence,
 )
-from roundsman_worker.models.events import EventParser
+from roundsman_worker.models.events import EventParser, OnEvents
 
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 
@@ -64,11 +63,11 @@ class CloudEndpoint(Endpoint):
         if error := await asyncio.shield(self._renewal):
             raise error
 
-    async def stream(self, model: Model, path: str, body: Object, on_event: OnEvent) -> None:
+    async def stream(self, model: Model, path: str, body: Object, on_events: OnEvents) -> None:
         try:
             response = await self._post(model, path, body)
             async with aclosing(response), aclosing(response.aiter_bytes()) as chunks:
-                parser = EventParser(on_event)
+                parser = EventParser(on_events)
                 async for chunk in chunks:
                     parser.feed(chunk)
                 parser.close()

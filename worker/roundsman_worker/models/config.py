@@ -4,6 +4,7 @@ import hmac
 import json
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from roundsman.core.errors import SetupError
@@ -75,9 +76,12 @@ def base_url(model: Model) -> str:
 
 def is_vendor_host(model: Model) -> bool:
     """Whether requests go to the vendor's own host, and over HTTPS."""
-    if model.cloud:
-        return False
-    url, own = urlsplit(base_url(model)), urlsplit(_VENDOR_URLS[vendor(model)])
+    return not model.cloud and _is_at(base_url(model), _VENDOR_URLS[vendor(model)])
+
+
+@lru_cache(maxsize=256)
+def _is_at(base_url: str, vendor_url: str) -> bool:
+    url, own = urlsplit(base_url), urlsplit(vendor_url)
     return url.scheme == "https" and f".{url.hostname}".endswith(f".{own.hostname}")
 
 

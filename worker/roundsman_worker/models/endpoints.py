@@ -5,7 +5,7 @@ import json
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
@@ -21,14 +21,12 @@ from roundsman_worker.models.adapters.base import Object
 from roundsman_worker.models.adapters.quirks import KnownQuirks
 from roundsman_worker.models.config import base_url, extra, is_vendor_host, vendor
 from roundsman_worker.models.errors import BrokenStream, ProviderError
-from roundsman_worker.models.events import EventParser
-
-OnEvent = Callable[[Object], None]
+from roundsman_worker.models.events import EventParser, OnEvents
 
 CONNECT_TIMEOUT_S = 10
 KEEP_ALIVE_S = 4
 """Under the 5 s after which many servers close an idle connection."""
-PAUSE_SHARE, LEAST_PAUSE_S, MAX_PAUSE_S = 0.1, 0.02, 0.08
+PAUSE_SHARE, LEAST_PAUSE_S, MAX_PAUSE_S = 0.1, 0.02, 0.1
 """The pause between reads is this share of a reply's time so far, so it delays none by more."""
 LARGE_CHUNK_BYTES = 32_000
 MAX_ERROR_BYTES = 1_000_000
@@ -59,7 +57,7 @@ class Endpoint(ABC):
         """Renew the credentials if that is due, or raise `SetupError`. A key needs no renewal."""
 
     @abstractmethod
-    async def stream(self, model: Model, path: str, body: Object, on_event: OnEvent) -> None:
+    async def stream(self, model: Model, path: str, body: Object, on_events: OnEvents) -> None:
         """Send a request. Any bytes restart the idle timer, so pings cover silent thinking."""
 
     @abstractmethod
@@ -79,7 +77,7 @@ class KeyEndpoint(Endpoint):
         self._sessions: dict[bool, aiohttp.ClientSession] = {}
         self._keeps_alive = False
 
-    async def stream(self, model: Model, path: str, body: Object, on_event: OnEvent) -> None:
+    async def stream(self, model: Model, path: str, body: Object, on_events: OnEvents) -> None:
         given = {name.lower(): value for name, value in extra(model, "extra_headers").items()}
         try:
             async with self._open().post(
@@ -100,7 +98,7 @@ class KeyEndpoint(Endpoint):
                 self._keeps_alive = response.headers.get("server") != "llama.cpp"
                 if response.status >= 300:
                     raise refusal(await _start_of(response), response.status, response.headers)
-                await _read(response, EventParser(on_event))
+                await _read(response, EventParser(on_events))
         except aiohttp.SocketTimeoutError:
             raise silence(model) from None
         except aiohttp.ClientError as error:

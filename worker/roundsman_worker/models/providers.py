@@ -8,12 +8,13 @@ from roundsman.core.model import Model
 from roundsman.core.values import encodable, one_line
 from roundsman.runtime.scrubbing import MASK
 from roundsman_worker.models.adapters import ADAPTERS
-from roundsman_worker.models.adapters.base import Adapter, Object
+from roundsman_worker.models.adapters.base import Adapter
 from roundsman_worker.models.cloud_endpoint import CloudEndpoint
 from roundsman_worker.models.clouds.base import LoginUnavailable
 from roundsman_worker.models.config import api_key, extra, vendor
 from roundsman_worker.models.endpoints import Endpoint, KeyEndpoint
 from roundsman_worker.models.errors import BrokenStream, ProviderError
+from roundsman_worker.models.events import Events
 from roundsman_worker.models.interface import ModelError, OnDelta, Reply, Request
 
 MAX_MESSAGE_CHARS = 300
@@ -107,16 +108,16 @@ async def _get_reply(endpoint: Endpoint, adapter: Adapter) -> Reply:
 async def _stream(endpoint: Endpoint, adapter: Adapter, deadline: float) -> None:
     model, now = adapter.request.model, asyncio.get_running_loop().time
 
-    def on_event(event: Object) -> None:
+    def on_events(events: Events) -> None:
         had_ended = adapter.ended
-        adapter.read(event)
+        adapter.read(events)
         if adapter.ended != had_ended and not timer.expired():
             linger_s = min(model.idle_timeout_s, LINGER_S)
             timer.reschedule(min(now() + linger_s, deadline) if adapter.ended else deadline)
 
     try:
         async with asyncio.timeout_at(deadline) as timer:
-            await endpoint.stream(model, adapter.path, adapter.body(), on_event)
+            await endpoint.stream(model, adapter.path, adapter.body(), on_events)
     except TimeoutError:
         raise BrokenStream(f"The reply took more than {model.timeout_s:g} s.") from None
     if not adapter.ended:

@@ -13,7 +13,14 @@ from roundsman.core.log.transcript import (
     Turn,
 )
 from roundsman.core.values import Json, as_text
-from roundsman_worker.models.adapters.base import Adapter, Object, is_image, pick, string
+from roundsman_worker.models.adapters.base import (
+    Adapter,
+    Object,
+    StreamedField,
+    is_image,
+    pick,
+    string,
+)
 from roundsman_worker.models.adapters.history import AnyPart, is_usual_id, without_dangling_thinking
 from roundsman_worker.models.adapters.quirks import KnownQuirks
 from roundsman_worker.models.errors import BrokenStream, ProviderError
@@ -126,6 +133,17 @@ class AnthropicMessages(Adapter):
             or self._assume("no_thinking", error, THINKING_EXPECTED, lasts=False)
             or self._assume("cache_control", error, NO_CACHING)
         )
+
+    def _streamed_field(self, event: Object) -> StreamedField | None:
+        if event.get("type") == "content_block_delta" and len(delta := event["delta"]) == 2:
+            for field in _STREAMED_FIELDS:
+                if delta.get(field):
+                    return field, event["index"]
+        return None
+
+    def _delta_of(self, event: Object) -> Object:
+        delta: Object = event["delta"]
+        return delta
 
     def _read(self, event: Object) -> None:
         match event.get("type"):

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from itertools import groupby
 from typing import ClassVar
 
 from roundsman.core.log.transcript import (
@@ -26,11 +27,14 @@ from roundsman_worker.models.adapters.history import (
 from roundsman_worker.models.adapters.quirks import KnownQuirks, Quirk, Quirks
 from roundsman_worker.models.config import body_options
 from roundsman_worker.models.errors import ProviderError
+from roundsman_worker.models.events import Events
 from roundsman_worker.models.interface import DeltaKind, OnDelta, Reply, Request
 from roundsman_worker.models.thinking import within_cap
 from roundsman_worker.models.wordings import UNKNOWN_FIELD
 
 Object = dict[str, Json]
+StreamedField = tuple[str, object]
+"""A field's name, and the part of the reply that it belongs to."""
 
 
 class Adapter(ABC):
@@ -72,8 +76,22 @@ class Adapter(ABC):
             return self.quirks.assume("output_limit", limit)
         return self._repair(error) or self._drop_field(error) or self._drop_result_files()
 
-    def read(self, event: Object) -> None:
-        """Take in one event of the stream. Raises `ProviderError` if it is an error."""
+    def read(self, events: Events) -> None:
+        """Take in the stream's next events. Raises `ProviderError` if one is an error.
+
+        Most events add a few characters to one field. Neighbours of that kind are read as one.
+        """
+        for streamed, neighbours in groupby(events, self._streamed_field):
+            if streamed is None:
+                for event in neighbours:
+                    self._read_event(event)
+            else:
+                field, alike = streamed[0], list(neighbours)
+                deltas = list(map(self._delta_of, alike))
+                deltas[-1][field] = "".join([delta[field] for delta in deltas])
+                self._read_event(alike[-1])
+
+    def _read_event(self, event: Object) -> None:
         if event.get("error") or "error" in (event.get("type"), event.get("object")):
             raise ProviderError(event)
         if (event.get("base_resp") or {}).get("status_code"):  # MiniMax's form
@@ -95,6 +113,14 @@ class Adapter(ABC):
     @abstractmethod
     def _read(self, event: Object) -> None:
         """The protocol's part of `read`. It sets `has_output`, `ended` and `usage`."""
+
+    @abstractmethod
+    def _streamed_field(self, event: Object) -> StreamedField | None:
+        """The field to which the event adds text, if that is all that it does."""
+
+    @abstractmethod
+    def _delta_of(self, event: Object) -> Object:
+        """The part of such an event that has the field."""
 
     def _options(self) -> Object:
         return within_cap(self.options, self.output_cap)

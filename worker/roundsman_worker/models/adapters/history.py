@@ -33,7 +33,8 @@ def portable_history(messages: Sequence[Message], origin: str, keeps_id: KeepsId
                 else part
                 for part in (message.parts if is_own else _neutral(message))
             ]
-            message = message.model_copy(update={"parts": tuple(parts)})
+            if tuple(parts) != message.parts:
+                message = message.model_copy(update={"parts": tuple(parts)})
             unanswered = message.calls
         elif not message.text.strip():
             message = message.model_copy(update={"text": BLANK})

@@ -17,6 +17,7 @@ from roundsman.core.values import as_text
 from roundsman_worker.models.adapters.base import (
     Adapter,
     Object,
+    StreamedField,
     data_url,
     inline_pdf,
     is_image,
@@ -89,6 +90,12 @@ class OpenAIResponses(Adapter):
         if error.mentions(UNKNOWN_FIELD) and self._assume("store", error, r"\bstore\b"):
             return True  # only by name, since a server that knows the field would keep the run
         return self._assume("no_earlier_thinking", error, REASONING_REJECTED, lasts=False)
+
+    def _streamed_field(self, event: Object) -> StreamedField | None:
+        return ("delta", event.get("type")) if type(event.get("delta")) is str else None
+
+    def _delta_of(self, event: Object) -> Object:
+        return event
 
     def _read(self, event: Object) -> None:
         kind = event.get("type", "")

@@ -8,7 +8,7 @@ from operator import itemgetter
 from roundsman.core.log.transcript import Finish, Text, Thinking, Usage
 from roundsman.core.values import encodable
 from roundsman_worker.models import wordings
-from roundsman_worker.models.adapters.base import Adapter, Object, string
+from roundsman_worker.models.adapters.base import Adapter, Object, StreamedField, string
 from roundsman_worker.models.adapters.history import AnyPart
 from roundsman_worker.models.adapters.openai_chat.calls import Calls
 from roundsman_worker.models.adapters.openai_chat.reasoning import (
@@ -32,6 +32,7 @@ from roundsman_worker.models.interface import OnDelta, Reply, Request
 from roundsman_worker.models.usage import openai_usage, reported_cost
 
 _ANSWER = "answer"
+_STREAMED_FIELDS = ("content", *TEXT_FIELDS)
 
 # Finish reasons, in lower case. Any other counts as cut, so that its calls do not run.
 _WITH_CALLS = ("tool_calls", "tool_call", "tool_use", "function_call")
@@ -93,9 +94,24 @@ class OpenAIChat(Adapter):
     def _repair(self, error: ProviderError) -> bool:
         return any(self._assume(quirk, error, wording) for quirk, wording in _REPAIRS.items())
 
-    def read(self, event: Object) -> None:
+    def _streamed_field(self, event: Object) -> StreamedField | None:
+        choice, field = _choice(event), None
+        if choice.get("finish_reason") or "error" in choice or "error" in event:
+            return None
+        for name, value in (choice.get("delta") or {}).items():
+            if value is not None and name != "role":
+                if field or name not in _STREAMED_FIELDS or not (value and type(value) is str):
+                    return None
+                field = name
+        return (field, None) if field else None
+
+    def _delta_of(self, event: Object) -> Object:
+        delta: Object = event["choices"][0]["delta"]
+        return delta
+
+    def _read_event(self, event: Object) -> None:
         try:
-            super().read(event)
+            super()._read_event(event)
         except ProviderError:
             self.usage = self._usage_in(event) or self.usage
             if self._reason != "length":  # OpenRouter reports a cut again, as an error
@@ -128,9 +144,6 @@ class OpenAIChat(Adapter):
         return openai_usage(reported, "prompt_tokens", "completion_tokens")
 
     def _read_delta(self, delta: Object) -> None:
-        if len(delta) == 1 and isinstance(text := delta.get("content"), str):  # as most are
-            self._add_content(self._tags.feed(text))
-            return
         in_details = "".join(map(self._details.add, delta.get(DETAILS) or ()))
         if in_details:
             self._emit_delta("thinking", in_details)  # any other field only repeats it
