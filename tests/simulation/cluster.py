@@ -177,9 +177,9 @@ class Worker:
         await process.exit()
 
     async def _consume(self):
-        broker = self._cluster.broker
+        broker, queues = self._cluster.broker, [*self._queues, self._worker.leases.queue]
         while not self._worker.draining:
-            if len(self._rounds) < self._slots and (message := broker.take(self._queues)):
+            if len(self._rounds) < self._slots and (message := broker.take(queues)):
                 run_id, version, _ = message
                 self._rounds.add(task := here().spawn(run_round(self._worker, run_id, version)))
                 task.add_done_callback(self._free_slot)

@@ -4,6 +4,7 @@ from roundsman import Action
 from roundsman.core import log
 from roundsman.core.log.transcript import ToolCall, Turn
 from roundsman.core.rules import endings
+from roundsman.store.formats import dump
 from roundsman.store.redis.connection import run_blocking
 from roundsman.store.runs.journal import Fenced, Journal, OverBudget, read_run
 from tests.store.conftest import LEASE_MS
@@ -171,7 +172,7 @@ def test_scripts_that_are_sent_twice_act_once(bench):
     bench.send_everything_twice()
     journal = bench.journal(bench.lease(message))
     write(journal, hold(5))
-    run_blocking(journal.append_live_text(1, log.Deltas(pieces=(("text_delta", "once"),))))
+    run_blocking(journal.append_live_text(1, dump(log.Deltas(pieces=(("text_delta", "once"),)))))
     journal.extend(endings.end(journal.run, endings.CRASH_LOOP, 0))
     write(journal, place="ended")
     bench.client.resolve(run.packet().id, "close", by="on-call")

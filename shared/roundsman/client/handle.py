@@ -183,8 +183,13 @@ class AsyncRunHandle:
             if header.at_rest and header.version <= version:
                 self._seen_version = header.version
                 return
-            next_item = partial(runs.await_item, self.id, version, max(0, position - 1))
-            header = await self._read_after(next_item, self._header, math.inf)
+            next_item = partial(runs.await_item, self.id, version)
+            while text := await self._retrying(partial(next_item, max(0, position - 1))):
+                for index, event in enumerate(await self._events_at(text)):
+                    if (version, text.position, index) > seen:
+                        yield event
+                position = text.position + 1
+            header = await self._retrying(self._header)
 
     async def trace(self) -> list[TraceRow]:
         """A row for each step so far."""

@@ -45,6 +45,7 @@ class Sender:
         self._pending: SimpleQueue[RoundMessage | None] = SimpleQueue()
         self._broker = Broker.at(broker_url(settings))
         self._connection = self._broker.connection()
+        self._declared: dict[str, str] = {}
         self._thread = threading.Thread(target=self._run, name="roundsman-sender", daemon=True)
         self._thread.start()
 
@@ -74,6 +75,7 @@ class Sender:
             except Exception as error:
                 failure = error
                 broken, self._connection = self._connection, self._broker.connection()
+                self._declared.clear()
                 with suppress(Exception):
                     broken.collect()
         # The dispatcher sends again whatever no worker picks up.
@@ -82,19 +84,26 @@ class Sender:
 
     def _publish(self, messages: list[RoundMessage]) -> None:
         channel = self._connection.default_channel
-        names = {message.queue for message in messages}
-        queues = {name: broker_queue(self._settings, name) for name in names}
-        for queue in queues.values():
-            # AMQP silently drops a message for a missing queue, or on a dead connection.
-            if queue.expires or not self._broker.is_redis:
-                queue.declare(channel=channel)
+        keys = {name: self._declare(name) for name in {message.queue for message in messages}}
         producer = Producer(channel, auto_declare=False)
         with producer.batch():
             for message in messages:
                 producer.publish(
                     [[message.run_id, message.version], {}, {}],
-                    routing_key=queues[message.queue].name,
+                    routing_key=keys[message.queue],
                     headers={"lang": "py", "task": TASK_NAME, "id": uuid.uuid4().hex},
                     serializer="json",
                     delivery_mode="transient",
                 )
+
+    def _declare(self, name: str) -> str:
+        """Return the queue's routing key."""
+        if name in self._declared:
+            return self._declared[name]
+        queue = broker_queue(self._settings, name)
+        if queue.expires or not self._broker.is_redis:
+            queue.declare(channel=self._connection.default_channel)
+        # AMQP silently drops a message for a missing queue, or on a dead connection.
+        if self._broker.is_redis:
+            self._declared[name] = queue.name
+        return str(queue.name)

@@ -41,6 +41,8 @@ class RunHeader(Reply):
     ancestors: str = ""
     shares_money: bool = False
     """Set with a lease, if an ancestor's or a tenant's cap also bounds the run."""
+    any_model_paused: bool = False
+    """Set with a lease, if a breaker or a rate limit holds back calls to any model."""
     packet_id: str | None = Field(None, alias="packet")
     place: Place
     token: str | None = None

@@ -29,11 +29,13 @@ KEYS = {
     "parked": "parked:%s",  # sorted set: the turns that a tenant at its cap is owed, by queue
     "ever_parked": "ever_parked",  # set: tenants to look at again when a cap changes
     "admitted": "admitted:%s",  # set: a queue's runs that are sent or leased
+    "slots": "slots",  # hash: queue:NAME -> the fleet's slots for it, as of the last tick
     "wake": "wake",  # list: tells a dispatcher not to wait for its next tick
     "cancel_signal": "nudge:%s",  # list: tells a worker that one of its runs was cancelled
     # Breakers and rate limits
     "breaker": "gate:%s",  # hash: a model's breaker, or the back-off of one credential
     "breakers": "gates",  # hash: each breaker that has ever opened -> its model
+    "paused": "paused",  # sorted set: until when each breaker or credential may hold calls back
     "rate_calls": "calls:%s",  # sorted set: a rate-limited model's calls of the last minute
     "rate_tokens": "weights:%s",  # hash: their tokens
     # Tenants

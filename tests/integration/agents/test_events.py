@@ -2,7 +2,7 @@ from itertools import pairwise
 
 import pytest
 
-from roundsman import Call, Say, TransientError
+from roundsman import Allow, Call, Say, TransientError
 from tests.integration.agents.helpers import (
     DONE,
     calls,
@@ -94,3 +94,14 @@ def test_a_trace_has_a_row_for_each_step(fleet_of):
         ("ending", "completed", None),
     ]
     assert (rows[4].gained, rows[4].cost_usd, rows[4].left_usd) == (["1-1"], 2, 3)
+
+
+def test_a_slow_policy_does_not_hold_back_the_end_of_the_text(fleet_of):
+    def policy(*_):
+        (info,) = fleet.client.runs()
+        shown.append(next(e for e in fleet.client.run(info.id).events() if e.type == "text_delta"))
+        return Allow()
+
+    shown, fleet = [], fleet_of([[Say("Looking."), *calls(1)], DONE], spy("read", 5), policy=policy)
+    assert fleet.run("Go").ok
+    assert [event.data for event in shown] == [{"text": "Looking."}]

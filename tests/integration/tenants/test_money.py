@@ -68,7 +68,11 @@ def test_a_reply_that_is_paid_for_but_not_yet_stored_still_counts(stage):
 
 def test_a_dead_workers_hold_counts_as_spent(stage):
     async def die(side, command=None):
-        if (side, command.name, here().name) == ("after", "breakers/report", "worker-1"):
+        if biller.times and (side, command.name, here().name) == (
+            "before",
+            "runs/commit",
+            "worker-1",
+        ):
             await here().crash()
 
     writer, biller = priced(holds_usd=0.6), Biller(usd=0.01)

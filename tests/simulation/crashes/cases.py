@@ -119,7 +119,8 @@ def _one_call(tool, *, priced=True, usd=1, then=None, **terms):
     # 220 and then 260 tokens in at USD 3 a million, and 30 out at USD 15.
     asks = (replace(ASK, micros=micros) for micros in (1110, 1230))
     first, second = asks if priced else (SCRIPT_ASK, SCRIPT_ASK)
-    attempt = [Record("intent", tool, TOOL_MICROS), RESULT]
+    # With no `done_when` to ask, the result is stored with the round's last record.
+    attempt = [Record("intent", tool, TOOL_MICROS)]
     finish = [NEXT, second, end("end_turn")]
     return CrashCase(
         agent=talker if priced else replace(talker, model=script),
@@ -194,9 +195,10 @@ CASES = {
         "pay",
         recovery="hand over",
         faults=["tool lands after its time-out"],
-        then=lambda attempt, finish: [attempt[0], RESULT, end("effect_unknown")],
+        then=lambda attempt, finish: [*attempt, RESULT, end("effect_unknown")],
     ),
     "capped_and_reopened": _capped_and_reopened(),
     "delegated": _delegated(),
+    "slow_model": _one_call("save", faults=["model is slow"]),
     "drained_worker": _one_call("save", first_worker_drains=True),
 }

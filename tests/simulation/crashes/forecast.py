@@ -98,7 +98,7 @@ def _recovered(case, crash):
 
 def _after_a_lost_attempt(case, intent, made, rest):
     if case.recovery == "reconcile" and made:
-        return rest[1:]  # the finding is stored with the round's last record
+        return rest  # the finding is stored with the round's last record
     if case.recovery == "retry" or (case.recovery == "reconcile" and case.one_machine):
         return [intent, *rest]
     return [end("effect_unknown")]

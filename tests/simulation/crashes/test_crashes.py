@@ -11,7 +11,7 @@ from tests.support.scripts import SCRIPTS
 
 # No agent in the cases goes through these. A new script belongs in a case, or else here.
 NOT_SWEPT = {"schedule/revoke", "fleet/take_room", "fleet/vouch"}
-NOT_SWEPT_FOLDERS = ("outbox/", "access/", "retention/", "toolsets/")
+NOT_SWEPT_FOLDERS = ("outbox/", "access/", "retention/", "toolsets/", "breakers/")
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)

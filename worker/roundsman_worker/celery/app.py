@@ -58,7 +58,7 @@ def run_worker(
         threads=threads or default_threads(slots),
         stop_consuming=_stop_consuming,
     )
-    app = _celery_app(settings, service, registry.queues)
+    app = _celery_app(settings, service, [*registry.queues, service.own_queue])
 
     def on_signal(number: int, _frame: object) -> None:
         if number == signal.SIGINT and lifetime.stop_requested:

@@ -78,6 +78,7 @@ class Service:
         self._slots, self._thread_limit = slots, threads
         self._stop_consuming = stop_consuming
         self._leases = Leases(new_worker_name(), settings.lease_ms, agents.queues, agents.manifests)
+        self.own_queue = self._leases.queue
         self._interval_s = min(settings.lease_s / RENEWALS_PER_LEASE, MAX_RENEWAL_INTERVAL_S)
         self._watchdog = Watchdog(settings, self._leases.worker, self._interval_s)
         self.shortage: Shortage | None = None

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar
 
 from roundsman.authoring.tools import ToolContext
@@ -165,11 +166,19 @@ class Round(RunScope):
     async def commit_and_release(
         self, place: Place, due_ms: int | None = None, queue: str | None = None
     ) -> Committed:
-        committed = await self._send(self.journal.prepare(place, due_ms, queue))
+        async with self._committing:
+            committed = await self._send(self.journal.prepare(place, due_ms, queue))
         self.unrecorded = None
         if place != "ended":  # few runs go on after an ending, and the rest would fill the cache
             self.worker.cache.put(replace(self.cached, loaded=self.journal.loaded))
         return committed
+
+    async def send_live_text(self) -> None:
+        async with self._committing:  # or it could land after the record that follows it
+            if self.journal.live_text:
+                await retry_store(
+                    partial(self.journal.append_live_text, *self.journal.take_live_text())
+                )
 
     async def confirm_lease(self) -> bool:
         """Whether the lease was still good a moment ago. If the store is too slow to say, no."""

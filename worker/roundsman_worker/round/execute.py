@@ -70,14 +70,16 @@ async def _attempt(round: Round, call: ValidCall) -> None:
     if action.is_write:
         await _record_write(round, action, attempt, result or timed_out)
     elif result and (size := result.size) > LARGE_RESULT_BYTES:
-        return await _store_large_read(round, action, result, size)
+        await _store_large_read(round, action, result, size)
     elif result is None and round.lease.interrupt.done():
         round.add(*effects.attempt_ended(action, "abandoned"))
     elif result is None and wait_s < rules.timeout_s:
         round.add(*effects.attempt_ended(action, "abandoned"), endings.timed_out(round.run))
     else:
         round.add(*(result or timed_out).as_entries(action))
-    return await round.commit()
+    # Users' code may be slow, or kill the worker. If none follows, `persist` commits at once.
+    if round.run.ledger.open or round.agent.declared.done_when:
+        await round.commit()
 
 
 async def _record_write(

@@ -2,12 +2,17 @@
 
 import asyncio
 import math
+from collections import Counter
 from collections.abc import Sequence
 
-from roundsman.core.manifest import Manifest, Release
+from roundsman.core.manifest import HOST_QUEUE, Manifest, Release
 from roundsman.core.rules.capacity import StoreMemory
+from roundsman.core.values import digest
 from roundsman.store.header import RunHeader
 from roundsman.store.store import Store
+
+SHARE_FACTOR, SHARE_MARGIN = 1.25, 4
+"""How far over its share a worker may be, since a run that moves must be read from its start."""
 
 
 class Lease:
@@ -36,11 +41,28 @@ class Leases:
     ) -> None:
         self.worker, self.lease_ms, self.queues = worker, lease_ms, queues
         self.release = Release.of(manifests, queues)
+        self.queue = f"{HOST_QUEUE}worker-{digest(worker)[:12]}"
+        """The worker's own queue in the broker, by which a run stays where its log is cached."""
         self.held: dict[str, Lease] = {}
+        self._held_by_queue: Counter[str] = Counter()
+        self._slots = 0
         self.memory: StoreMemory | None = None
         """Redis's memory, as of the last heartbeat or commit."""
         self._manifests = manifests
         self._tools_only = [each.name for each in manifests if each.queue not in queues]
+
+    def add(self, lease: Lease) -> None:
+        self.held[lease.token] = lease
+        self._held_by_queue[lease.header.queue] += 1
+
+    def remove(self, lease: Lease) -> None:
+        del self.held[lease.token]
+        self._held_by_queue[lease.header.queue] -= 1
+
+    def is_within_share(self, queue: str, load: float) -> bool:
+        """Whether it has about its share of a queue's runs. `load` is the fleet's, from 0 to 1."""
+        most = SHARE_FACTOR * load * self._slots + SHARE_MARGIN
+        return self._slots > 0 and self._held_by_queue[queue] <= most
 
     async def register(self, store: Store) -> None:
         """Publish the agents. A worker that runs only an agent's tools replaces no manifest."""
@@ -48,7 +70,7 @@ class Leases:
 
     async def renew(self, store: Store, slots: int) -> None:
         """Renew them all in one script. Any thread may call this, with a store of its own."""
-        held = self.held.copy()
+        held, self._slots = self.held.copy(), slots
         renewal = await store.fleet.heartbeat(
             self.worker,
             leases={token: lease.header.id for token, lease in held.items()},

@@ -32,13 +32,13 @@ async def lease(worker: WorkerContext, run_id: str, version: int) -> AsyncIterat
         raise NotLeased
 
     held, round = Lease(header), None
-    leases.held[held.token] = held
+    leases.add(held)
     try:
         round = Round(worker, held, await _catch_up(worker, header, leased.records))
         with round_span(round.run):
             yield round
     finally:
-        del leases.held[held.token]
+        leases.remove(held)
         worker.quarantine.leave(held.token)
         if round and round.unrecorded:
             round.keep_late_result(round.unrecorded)

@@ -35,10 +35,10 @@ async def run_round(worker: WorkerContext, run_id: str, version: int) -> None:
                     calls = await reserve(round, valid)  # commits the reply, verdicts and intents
                     if not calls:
                         break
-                    await execute(round, calls)  # commits each result
+                    await execute(round, calls)  # commits each result that more work follows
             except Halt as halt:
                 round.halt(halt)
-            await persist(round)  # commits the next round, a wait or a packet
+            await persist(round)  # commits the rest, with the next round, a wait or a packet
 
 
 @contextmanager

@@ -108,7 +108,7 @@ class ModelCall:
         if reply is None:
             round.add(holds.lost_request(request, "the call was cut short"))
             raise Halt(stop=None if round.lease.interrupt.done() else endings.timed_out(round.run))
-        await self._report("ok")
+        round.journal.note_answer(self.model.origin, self._credential)
         if reply.usage and self.model.tokens_per_minute:
             await self._count(reply.usage.input_tokens + reply.usage.output_tokens, is_final=True)
         return reply
@@ -131,7 +131,7 @@ class ModelCall:
             return error
         finally:
             task.cancel()
-            await live.close(is_whole=reply is not None)
+            live.close(is_whole=reply is not None)
         return reply
 
     async def _record_failure(self, request: log.ModelRequested, error: ModelError) -> int:
@@ -176,12 +176,9 @@ class ModelCall:
         is_hopeless = never_fits and run.streaks.rate_limits >= WAITS_BEFORE_SHRINKING
         return limit if error.kind == "overflow" or is_hopeless else None
 
-    async def _report(
-        self, outcome: Literal["ok", "rate_limit", "unavailable"], error: ModelError | None = None
-    ) -> bool:
-        report = partial(self._breakers.report, self.model, self._round.lease.header, outcome)
-        retry_after_s = error.retry_after_s if error else None
-        return await retry_store(lambda: report(retry_after_s, self._credential))
+    async def _report(self, kind: Literal["rate_limit", "unavailable"], error: ModelError) -> bool:
+        report = partial(self._breakers.report, self.model, self._round.lease.header, kind)
+        return await retry_store(lambda: report(error.retry_after_s, self._credential))
 
     async def _pass_rate_limit(self, prompt: Prompt, output_cap: int) -> None:
         if self.model.requests_per_minute or self.model.tokens_per_minute:

@@ -43,8 +43,11 @@ async def persist(round: Round) -> None:
     else:
         round.change_state("ready", "next round")
         place: Place = "sent" if header.queue == home else "queued"
-        if (await round.commit_and_release(place, queue=home)).outcome == "sent":
-            round.worker.send(RoundMessage(run.id, run.version, home))
+        committed = await round.commit_and_release(place, queue=home)
+        if committed.outcome == "sent":
+            worker = round.worker
+            stays = not worker.draining and worker.leases.is_within_share(home, committed.load)
+            worker.send(RoundMessage(run.id, run.version, worker.leases.queue if stays else home))
 
 
 async def _check_turn(round: Round) -> None:

@@ -528,11 +528,14 @@ def _from_format_1(entry: Entry) -> Entry:
     return entry
 
 
+Piece = tuple[Literal["text_delta", "thinking", "reset"], str]
+
+
 class Deltas(Data):
     """Text of a reply in progress. It is there for live readers, and changes no state."""
 
     format: int = FORMAT
-    pieces: tuple[tuple[Literal["text_delta", "thinking", "reset"], str], ...]
+    pieces: tuple[Piece, ...]
 
 
 class InboxMessage(Data):

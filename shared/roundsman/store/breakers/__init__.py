@@ -1,7 +1,8 @@
 """Each model's circuit breaker, and each credential's rate limits on it, for the whole fleet."""
 
 from dataclasses import dataclass
-from typing import Literal
+from functools import lru_cache
+from typing import Any, Literal
 
 from roundsman.core.model import Model
 from roundsman.core.values import digest
@@ -17,6 +18,9 @@ class BreakerState(Reply):
     probe_failed: bool = False
 
 
+CLOSED = BreakerState()
+
+
 @dataclass(frozen=True)
 class Breakers:
     """A `credential` names the key in use, and reveals nothing of it. With no key, it is empty."""
@@ -24,11 +28,12 @@ class Breakers:
     db: Database
 
     async def check(self, model: Model, lease: RunHeader, credential: str = "") -> BreakerState:
+        if not lease.any_model_paused:
+            return CLOSED
         return await self.db.run(
             "breakers/check",
             BreakerState,
-            breaker=digest(model.origin),
-            account=_account(model, credential),
+            **breaker_ids(model.origin, credential),
             id=lease.id,
             token=lease.token,
         )
@@ -37,16 +42,15 @@ class Breakers:
         self,
         model: Model,
         lease: RunHeader,
-        outcome: Literal["ok", "rate_limit", "unavailable"],
+        outcome: Literal["rate_limit", "unavailable"],
         retry_after_s: float | None = None,
         credential: str = "",
     ) -> bool:
-        """Record how a call went. Return whether the breaker is open."""
+        """Record a failed call, and return whether the breaker is open."""
         return await self.db.run(
             "breakers/report",
             bool,
-            breaker=digest(model.origin),
-            account=_account(model, credential),
+            **breaker_ids(model.origin, credential),
             model=model.spec,
             token=lease.token,
             op=self.db.random_hex(4),
@@ -65,7 +69,7 @@ class Breakers:
         return await self.db.run(
             "breakers/rate_limit",
             int,
-            account=_account(model, credential),
+            account=breaker_ids(model.origin, credential)["account"],
             call=call,
             tokens=tokens,
             used=tokens if is_final else None,
@@ -74,5 +78,6 @@ class Breakers:
         )
 
 
-def _account(model: Model, credential: str) -> str:
-    return digest([model.origin, credential])
+@lru_cache(maxsize=1024)
+def breaker_ids(origin: str, credential: str) -> dict[str, Any]:
+    return {"breaker": digest(origin), "account": digest([origin, credential])}

@@ -296,18 +296,24 @@ class Runs:
         items = (await self.read_page(run_id, item_id, most=1)).items
         return (run_id, items[0]) if items else None
 
-    async def await_item(self, run_id: str, version: int, position: int, seconds: float) -> None:
-        """Return when the log grows past that item, or after a short while."""
-        await self._await_stream(self.db.key("log", run_id), f"{version}-{position}", seconds)
+    async def await_item(
+        self, run_id: str, version: int, position: int, seconds: float = MAX_BLOCK_S
+    ) -> LogItem | None:
+        """Wait a short while for the item after that one. Return it, if it is more live text."""
+        after = f"{version}-{position}"
+        match await self._await_stream(self.db.key("log", run_id), after, seconds):
+            case [[_, [[item_id, ["deltas", text, *_]]]]] if item_id == f"{version}-{position + 1}":
+                return LogItem(version, position + 1, "deltas", text, "")
+        return None
 
     async def await_ending(self, run_id: str, version: int, seconds: float) -> None:
         """Return when the run ends after that version, or after a short while."""
         await self._await_stream(self.db.key("ending_signal", run_id), f"{version}-0", seconds)
 
-    async def _await_stream(self, stream: str, after: str, seconds: float) -> None:
+    async def _await_stream(self, stream: str, after: str, seconds: float) -> Any:
         block_ms = max(1, round(min(seconds, MAX_BLOCK_S) * 1000))
         command = ("XREAD", "COUNT", 1, "BLOCK", block_ms, "STREAMS", stream, after)
-        await self.db.connection.wait(*command)
+        return await self.db.connection.wait(*command)
 
     # Packets
 

@@ -1,8 +1,10 @@
 #!lua flags=allow-oom
 -- The one way in which a run changes: appends a record, and writes all that follows from it.
 -- A worker must show its lease's token. Without a token, the run must not be leased.
--- Payloads: the record; its outline; then the packet and the summary of each of args.packets.
+-- Payloads: the record; its outline; any live text that comes before it; then the packet
+-- and the summary of each of args.packets.
 
+local breakers = require('breakers/breakers')
 local caps = require('tenants/caps')
 local capacity = require('fleet/capacity')
 local handoffs = require('lists/handoffs')
@@ -20,6 +22,7 @@ local item_id, memory = version .. '-0', capacity.read()
 local function answer(outcome)
   return reply{
     outcome = outcome,
+    load = outcome == 'sent' and run and queues.load(run.queue),
     cancelled_by = run and run.cancel,
     holds_room = memory.limit == 0 or (run and run.room ~= nil),
     memory = capacity.as_reply(memory),
@@ -45,8 +48,9 @@ local function is_over_budget()
 end
 
 local function append_record()
-  local record = next_payload()
-  logs.append(run.id, item_id, 'record', record, next_payload(), args.op)
+  local record, outline = next_payload(), next_payload()
+  if args.live_text then logs.append_live_text(run, args.live_text, next_payload()) end
+  logs.append(run.id, item_id, 'record', record, outline, args.op)
   logs.show_to_ancestors(run, item_id)
   capacity.use(memory, #record)
 end
@@ -140,6 +144,7 @@ end
 if is_fenced() then return answer('fenced') end
 if is_over_budget() then return answer('over_budget') end
 
+if args.answered then breakers.note_answer(args.answered) end
 append_record()
 hold_or_release_room()
 update_header()

@@ -13,6 +13,7 @@ from roundsman.core.views import metrics
 from roundsman.core.views.metrics import Series
 from roundsman.core.views.packet import Packet
 from roundsman.core.views.summary import HandoffSummary
+from roundsman.store.breakers import breaker_ids
 from roundsman.store.formats import dump, dump_outline, dump_record, parse
 from roundsman.store.header import Place, filing, state_fields
 from roundsman.store.keys import SERIES_SEPARATOR
@@ -53,6 +54,8 @@ class Commit(NamedTuple):
 class Committed(Reply):
     outcome: Literal["ok", "sent", "fenced", "over_budget"]
     """`sent` means that the run keeps its slot, and the caller is to send its next round."""
+    load: float = 0
+    """With `sent`, the share of the fleet's slots for the run's queue that are taken."""
     cancelled_by: str | None = None
     holds_room: bool = False
     """Whether there is room for the result of the write in flight, if there is one."""
@@ -71,6 +74,10 @@ class Journal:
         self._counts: Counter[Series] = Counter()
         self._packets: dict[str, tuple[Packet, HandoffSummary]] = {}
         self._deliveries: dict[str, str] = {}
+        self._answered: dict[str, Any] | None = None
+        self._position = 0
+        self.live_text: list[log.Piece] = []
+        """What live readers have yet to be sent. The next commit takes it along."""
 
     @classmethod
     async def open(cls, store: Store, run_id: str) -> Self:
@@ -103,6 +110,10 @@ class Journal:
         for series, amount in amounts:
             if amount:
                 self._counts[series] += amount
+
+    def note_answer(self, origin: str, credential: str) -> None:
+        """Tell a model's breaker that it has answered, with the next commit."""
+        self._answered = breaker_ids(origin, credential)
 
     async def read_inbox(self) -> Inbox:
         return await self._store.runs.inbox(self.run.id, self.run.conversation.inbox_read)
@@ -150,9 +161,13 @@ class Journal:
             "counts": counts,
             "usage": {name: counts[name] for name in by_tenant},
             "month": self._store.db.month(),
+            "answered": self._answered,
             "packets": [],
         }
         payloads = [record, dump_outline(self._entries, record)]
+        if self.live_text:
+            args["live_text"], text = self.take_live_text()
+            payloads.append(text)
         for id, (packet, summary) in self._packets.items():
             delivery = {"delivery": self._deliveries.get(id, False)}
             args["packets"].append(filing(summary, is_open=not packet.final) | delivery)
@@ -165,6 +180,7 @@ class Journal:
         run.version += 1
         self.size, self._was_writing = self.size + len(record), is_writing
         self._entries, self._counts, self._packets, self._deliveries = [], Counter(), {}, {}
+        self._answered, self._position = None, 0
         return Commit(args, payloads, durable)
 
     async def send(self, commit: Commit) -> Committed:
@@ -177,9 +193,15 @@ class Journal:
             raise OverBudget(self.run.id)
         return committed
 
-    async def append_live_text(self, position: int, deltas: log.Deltas) -> None:
+    def take_live_text(self) -> tuple[int, str]:
+        """The waiting text as an item of the log, and its position after the last record."""
+        deltas, self.live_text = log.Deltas(pieces=tuple(self.live_text)), []
+        self._position += 1
+        return self._position, dump(deltas)
+
+    async def append_live_text(self, position: int, text: str) -> None:
         where: dict[str, Any] = {"id": self.run.id, "token": self._token, "position": position}
-        await self._store.db.run("runs/live_text", NoneType, dump(deltas), **where)
+        await self._store.db.run("runs/live_text", NoneType, text, **where)
 
     def _update_packet(self, ending: log.RunEnded, cause: log.Entry) -> None:
         packet = Packet.of(self.run)

@@ -22,6 +22,14 @@ function logs.show_to_ancestors(run, item_id)
   end
 end
 
+-- Live text goes after the run's last record. A repeat fails, since its position is taken.
+function logs.append_live_text(run, position, text)
+  local item_id = run.version .. '-' .. position
+  if redis.pcall('XADD', key.log(run.id), item_id, 'deltas', text) == item_id then
+    logs.show_to_ancestors(run, item_id)
+  end
+end
+
 -- Writes a run's log, files, late results and packets from the payloads. `sizes` counts each.
 function logs.write_content(id, sizes, op)
   for _ = 1, sizes.log do

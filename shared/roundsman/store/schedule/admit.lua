@@ -38,6 +38,7 @@ local function next_queue()
 end
 
 for queue, total in pairs((workers.slots())) do
+  queues.note_slots(queue, total)
   free_slots[queue] = math.min(total - redis.call('SCARD', key.admitted(queue)), args.most)
   find_next_turn(queue)
 end

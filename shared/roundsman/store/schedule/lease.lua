@@ -2,6 +2,7 @@
 -- Gives a worker the lease, which is the sole right to write a run, if its message is the one that
 -- the run waits for. The reply has the records from version args.known on, if they fit in a page.
 
+local breakers = require('breakers/breakers')
 local caps = require('tenants/caps')
 local headers = require('runs/headers')
 local logs = require('runs/logs')
@@ -21,4 +22,5 @@ end
 local wanted = args.version - args.known + 1
 local records = wanted <= MAX_RECORDS and logs.read_page(run.id, args.known .. '-0', wanted, {records = true})
 run.shares_money = (run.ancestors or caps.get(run.scope, 'monthly_micros')) ~= nil
+run.any_model_paused = breakers.is_any_paused()
 return reply{header = reply(run), records = records and #records == wanted and records}

@@ -92,6 +92,19 @@ function queues.keep_slot(run)
   mark_sent(run)
 end
 
+function queues.note_slots(queue, slots)
+  if queues.is_temporary(queue) or tonumber(redis.call('HGET', key.slots, 'queue:' .. queue) or 0) == slots then
+    return
+  end
+  redis.call('HSET', key.slots, 'format', FORMAT, 'queue:' .. queue, slots)
+end
+
+-- The share of a queue's slots that are taken, as text: Redis would round a number down.
+function queues.load(queue)
+  local slots = tonumber(redis.call('HGET', key.slots, 'queue:' .. queue) or 0)
+  return tostring(redis.call('SCARD', key.admitted(queue)) / math.max(slots, 1))
+end
+
 -- How many more runs the tenant may have running. It is negative if the cap was lowered.
 function queues.slots_left(scope)
   local cap = caps.get(scope, 'max_running')
