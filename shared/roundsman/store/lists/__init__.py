@@ -78,7 +78,8 @@ class Lists:
             facet = f"state:{state if state in REASONS else 'live'}"
         else:
             facet = f"agent:{_plain(agent)}" if agent else "all"
-        wanted = {"agent": agent, "state": None if state == "live" else state}
+        # What the index leaves to be checked.
+        wanted = {"agent": state and agent, "state": None if facet == f"state:{state}" else state}
         found: list[RunHeader] = []
         for _ in range(MAX_LOOKED_AT // PAGE):
             most = PAGE if any(wanted.values()) else min(PAGE, limit + 1)
