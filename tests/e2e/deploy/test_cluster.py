@@ -13,6 +13,7 @@ from roundsman.runtime.settings import Settings
 from roundsman.store.redis.connection import BlockingConnection, run_blocking
 from roundsman.store.redis.durability import DurabilitySettings
 from roundsman.store.schedule import RoundMessage
+from roundsman.store.store import Store
 from roundsman_kit.doctor import examine
 from tests.e2e.deploy.failovers import patiently
 from tests.e2e.deploy.servers import Cluster
@@ -133,3 +134,22 @@ def test_a_fleet_follows_its_slot_from_a_frozen_primary_to_its_replica(cluster, 
     assert patiently(run.wait, timeout=60).reason == "end_turn"
     assert len(world.seen("effect", run.id)) == 2
     assert all(process.alive for process in fleet.processes)
+
+
+@pytest.mark.parametrize("tier", ["packed", "archived"])
+def test_a_dispatcher_packs_and_archives_a_run_which_a_message_then_reopens(
+    cluster, tmp_path, tier
+):
+    archive = {"archive_url": tmp_path / "archive", "retention_s": 0} if tier == "archived" else {}
+    with Fleet(cluster, tmp_path, pack_after_s=0, **archive) as fleet:
+        fleet.start()
+        run = fleet.submit(["flaky", {}])
+        first = run.wait(timeout=30)
+        store = Store.open(Settings(redis_url=cluster.url, prefix=fleet.prefix), blocking=True)
+        until(
+            lambda: getattr(run_blocking(store.runs.header(run.id)), tier), f"the run to be {tier}"
+        )
+        run_blocking(store.close())
+        assert run.wait() == first
+        run.send("Again.")
+        assert run.wait(timeout=30).id == f"{run.id}-p2"
