@@ -36,7 +36,7 @@ KINDS = {
 async def cost_per_run(rig: Rig, load: Load) -> dict[str, float]:
     def sizes() -> dict[str, int]:
         written = rig.redis.info("persistence")["aof_current_size"]
-        return {"memory, KB": rig.used_memory(), "append-only file, KB": written}
+        return {"memory until it is packed, KB": rig.used_memory(), "append-only file, KB": written}
 
     before = sizes()
     with cpu_used(rig.pids) as cpu_s:
