@@ -70,6 +70,7 @@ class Batcher:
                 requests += self._waiting
                 self._waiting.clear()
             replies = [error] * len(requests)
+        batch.on_slow = None  # or the cycle would keep every command and reply until a collection
         _answer(requests, replies)
 
     def _take(self) -> list[_Request]:
