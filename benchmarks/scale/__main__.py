@@ -5,13 +5,14 @@ import asyncio
 
 from benchmarks.gauges import machine
 from benchmarks.scale.backlog import compare_backlogs
+from benchmarks.scale.ceiling import find_the_ceiling
 from benchmarks.scale.in_flight import fill_a_worker
 from benchmarks.scale.listeners import time_live_text
 from benchmarks.scale.sizing import size_the_store
 from benchmarks.scale.workers import compare_fleets
 from benchmarks.work import Load
 
-PARTS = ("backlog", "in-flight", "sizing", "workers", "listeners")
+PARTS = ("backlog", "in-flight", "sizing", "ceiling", "workers", "listeners")
 
 
 def main() -> None:
@@ -24,6 +25,7 @@ def main() -> None:
     parser.add_argument("--in-flight", type=int, default=5000, help="runs on one worker")
     parser.add_argument("--model-s", type=float, default=20, help="their model's delay")
     parser.add_argument("--sizing-runs", type=int, default=500)
+    parser.add_argument("--ceiling-runs", type=int, default=2048)
     parser.add_argument("--fleet-rounds", type=int, default=2000, help="in a sample of a fleet")
     parser.add_argument("--streams", nargs="+", type=int, default=(100, 250, 500, 1000))
     options = parser.parse_args()
@@ -34,6 +36,8 @@ def main() -> None:
         asyncio.run(fill_a_worker(Load(options.in_flight, rounds=2, model_s=options.model_s)))
     if "sizing" in options.parts:
         asyncio.run(size_the_store(options.sizing_runs))
+    if "ceiling" in options.parts:
+        asyncio.run(find_the_ceiling(options.ceiling_runs))
     if "workers" in options.parts:
         asyncio.run(compare_fleets(options.fleet_rounds))
     if "listeners" in options.parts:

@@ -13,6 +13,7 @@ from benchmarks.peers.report import MEASURES, ROLES, best_finalists, print_repor
 from benchmarks.peers.sides import Entrant
 from benchmarks.peers.trials import TRIALS
 from benchmarks.scale.backlog import compare_backlogs
+from benchmarks.scale.ceiling import find_the_ceiling
 from benchmarks.scale.in_flight import most_at_once
 from benchmarks.scale.listeners import delays
 from benchmarks.scale.workers import compare_fleets
@@ -102,6 +103,11 @@ def test_two_backlogs_are_filled_probed_and_drained(capsys):
 def test_fleets_of_two_sizes_do_the_same_work(capsys):
     asyncio.run(compare_fleets(total_rounds=8, workers=2, repeats=1))
     assert "runs of 50 rounds: read from Redis, KB" in capsys.readouterr().out
+
+
+def test_a_recorded_run_can_be_sent_again_as_many(capsys):
+    asyncio.run(find_the_ceiling(runs=8, streams=["short"]))
+    assert "5 chunks" in capsys.readouterr().out
 
 
 def test_a_chunk_is_timed_only_while_every_stream_is_open():
