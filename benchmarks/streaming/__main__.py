@@ -4,15 +4,18 @@ import argparse
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing
+from functools import partial
 from statistics import median
+
+import aiohttp
 
 from benchmarks import work
 from benchmarks.gauges import cpu_used, figure, machine, print_table, with_spread
 from benchmarks.rig import Rig, running_rig
 from benchmarks.server import running_model
-from benchmarks.streaming.bare import BareSdks
+from benchmarks.streaming.bare import BareSdks, least_read
 from benchmarks.work import CHUNK, MODEL_URL, STREAMS, Load, WorkNotDone
 from tests.support.provider import PROTOCOLS
 
@@ -32,15 +35,21 @@ async def through_fleet(rig: Rig, agent: str, load: Load) -> dict[str, float]:
     return {role: 1000 * cpu_s[role] / load.total_rounds for role in ("worker", "store")}
 
 
-async def bare(stream: Callable[[], AsyncIterator[str]], load: Load) -> dict[str, float]:
+async def cpu_ms_per_read(read: Callable[[], Awaitable[int]], load: Load) -> float:
+    """`read` returns how many chunks it got."""
+
     async def converse() -> None:
         for _ in range(load.rounds):
-            if [chunk async for chunk in stream()] != [CHUNK] * CHUNKS:
-                raise WorkNotDone(f"The bare SDK did not get {CHUNKS} chunks.")
+            if await read() < CHUNKS:
+                raise WorkNotDone(f"A bare reader did not get {CHUNKS} chunks.")
 
     began = time.process_time()
     await asyncio.gather(*(converse() for _ in range(load.runs)))
-    return {"bare": 1000 * (time.process_time() - began) / load.total_rounds}
+    return 1000 * (time.process_time() - began) / load.total_rounds
+
+
+async def sdk_read(sdks: BareSdks, protocol: str) -> int:
+    return [chunk async for chunk in sdks.streams[protocol]()].count(CHUNK)
 
 
 async def measure(url: str, protocols: list[str], load: Load, repeats: int) -> None:
@@ -49,33 +58,47 @@ async def measure(url: str, protocols: list[str], load: Load, repeats: int) -> N
     async with (
         running_rig(concurrency=max(load.runs, 256), app=app, **{MODEL_URL: url}) as rig,
         aclosing(BareSdks(url)) as sdks,
+        aiohttp.ClientSession(url) as session,
     ):
         warm_up = Load(load.runs, rounds=2)
         for each in (warm_up, *[load] * repeats):
             for agent in (*protocols, SCRIPTED):
                 sample = await through_fleet(rig, agent, each)
                 if agent != SCRIPTED:
-                    sample |= await bare(sdks.streams[agent], each)
+                    sample["bare"] = await cpu_ms_per_read(partial(sdk_read, sdks, agent), each)
+                    sample["floor"] = await cpu_ms_per_read(
+                        partial(least_read, session, agent), each
+                    )
                 for role, cpu_ms in sample.items() if each is load else ():
                     samples[agent, role].append(cpu_ms)
 
     rows = [
         [
             protocol,
-            *(with_spread(samples[protocol, role]) for role in ("worker", "store", "bare")),
+            *(
+                with_spread(samples[protocol, role])
+                for role in ("worker", "store", "floor", "bare")
+            ),
             f"{figure(median(samples[protocol, 'worker']) / median(samples[protocol, 'bare']))}x",
         ]
         for protocol in protocols
     ]
     scripted = [with_spread(samples[SCRIPTED, role]) for role in ("worker", "store")]
-    header = ["CPU per round, ms", "worker", "store", "bare SDK", "worker to bare SDK"]
-    print_table(header, [*rows, ["a scripted model", *scripted, "", ""]])
+    header = [
+        "CPU per round, ms",
+        "worker",
+        "store",
+        "bare aiohttp",
+        "bare SDK",
+        "worker to bare SDK",
+    ]
+    print_table(header, [*rows, ["a scripted model", *scripted, "", "", ""]])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.streaming", description=__doc__)
     parser.add_argument("--protocols", nargs="+", choices=PROTOCOLS, default=list(PROTOCOLS))
-    parser.add_argument("--runs", type=int, default=20, help="runs at once")
+    parser.add_argument("--runs", type=int, default=50, help="runs at once")
     parser.add_argument("--rounds", type=int, default=8)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()

@@ -1,15 +1,29 @@
-"""Each SDK by itself, as its manual shows it: typed events, a one-line history, nothing stored."""
+"""A stream read with no engine: a one-line history, and nothing stored."""
 
 from collections.abc import AsyncIterator, Callable
 
+import aiohttp
+import msgspec
 from anthropic import AsyncAnthropic
 from openai import AsyncOpenAI
+
+from tests.support.provider import PATHS
 
 HISTORY = [{"role": "user", "content": "Work."}]
 HISTORY_IN_BLOCKS = [{"role": "user", "content": [{"type": "text", "text": "Work."}]}]
 
 
+async def least_read(session: aiohttp.ClientSession, protocol: str) -> int:
+    """The floor for any reader on aiohttp: it only parses each event. Returns how many it did."""
+    (path,) = (path for path, each in PATHS.items() if each == protocol)
+    async with session.post(path, json={"model": "long", "messages": HISTORY}) as response:
+        lines = (await response.read()).split(b"\n")
+    return len([msgspec.json.decode(line[5:]) for line in lines if line.startswith(b"data: {")])
+
+
 class BareSdks:
+    """Each SDK as its manual shows it, with typed events."""
+
     def __init__(self, url: str) -> None:
         self._openai = AsyncOpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0)
         self._anthropic = AsyncAnthropic(base_url=url, api_key="none", max_retries=0)
