@@ -1,6 +1,7 @@
 """A hosted model: its endpoint, price and limits."""
 
 import re
+from functools import lru_cache
 from typing import Annotated, Any, Literal, Self, cast, get_args
 from urllib.parse import urlsplit
 
@@ -99,16 +100,12 @@ class Model(Data):
     @property
     def protocol(self) -> Protocol:
         """The wire protocol, whoever hosts the model."""
-        for pattern, protocol in _CLOUD_SPECS.items() if self.cloud else ():
-            if re.fullmatch(pattern, self.spec):
-                return protocol
-        return cast(Protocol, self.spec.partition(":")[0])
+        return _protocol_of(self.spec)
 
     @property
     def cloud(self) -> CloudName | None:
         """The cloud that hosts the model, and whose login it uses."""
-        prefix = self.spec.partition(":")[0].removesuffix("-chat")
-        return cast(CloudName, prefix) if prefix in _CLOUD_ADVICE else None
+        return _cloud_of(self.spec)
 
     @property
     def name(self) -> str:
@@ -118,6 +115,18 @@ class Model(Data):
     def origin(self) -> str:
         """The endpoint and model. Calls to one origin share a breaker and can reuse thinking."""
         return f"{self.spec}@{self.base_url}" if self.base_url else self.spec
+
+
+@lru_cache(maxsize=1024)
+def _cloud_of(spec: str) -> CloudName | None:
+    prefix = spec.partition(":")[0].removesuffix("-chat")
+    return cast(CloudName, prefix) if prefix in _CLOUD_ADVICE else None
+
+
+@lru_cache(maxsize=1024)
+def _protocol_of(spec: str) -> Protocol:
+    at_clouds = (protocol for form, protocol in _CLOUD_SPECS.items() if re.fullmatch(form, spec))
+    return next(at_clouds, cast(Protocol, spec.partition(":")[0]))
 
 
 SCRIPT = Model.model_construct(
