@@ -86,10 +86,11 @@ class Adapter(ABC):
                 for event in neighbours:
                     self._read_event(event)
             else:
-                field, alike = streamed[0], list(neighbours)
-                deltas = list(map(self._delta_of, alike))
-                deltas[-1][field] = "".join([delta[field] for delta in deltas])
-                self._read_event(alike[-1])
+                field, texts = streamed[0], []
+                for event in neighbours:
+                    texts.append(self._delta_of(event)[field])
+                self._delta_of(event)[field] = "".join(texts)
+                self._read_event(event)
 
     def _read_event(self, event: Object) -> None:
         if event.get("error") or "error" in (event.get("type"), event.get("object")):
