@@ -1,4 +1,4 @@
-"""The same work on one worker and on several, where runs move between them."""
+"""The same work on one worker and on several."""
 
 from benchmarks import work
 from benchmarks.gauges import cpu_used, print_table, with_spread
@@ -7,6 +7,8 @@ from benchmarks.work import Load
 
 SLOTS = 256
 RUN_LENGTHS = (8, 50)
+NO_PACKING = {"pack_after_s": 86_400}
+"""Or one sample would be charged for packing the runs of another."""
 
 
 async def cost_per_round(rig: Rig, load: Load) -> dict[str, float]:
@@ -28,8 +30,8 @@ async def cost_per_round(rig: Rig, load: Load) -> dict[str, float]:
 async def compare_fleets(total_rounds: int, workers: int = 4, repeats: int = 5) -> None:
     rows = []
     async with (
-        running_rig(concurrency=SLOTS) as one,
-        running_rig(concurrency=SLOTS, workers=workers) as several,
+        running_rig(concurrency=SLOTS, settings=NO_PACKING) as one,
+        running_rig(concurrency=SLOTS, workers=workers, settings=NO_PACKING) as several,
     ):
         for rig in (one, several):
             await rig.play(Load(max(1, total_rounds // 20)))

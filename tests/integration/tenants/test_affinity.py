@@ -24,17 +24,17 @@ def test_a_run_stays_on_one_of_several_workers(stage):
 
 def test_a_new_worker_gets_its_share_of_the_runs_under_way(stage):
     work = chore()
-    doer = agent("doer", working(*[1] * 12), work)
-    stage.serve(doer, slots=100)
-    runs = [stage.submit(doer) for _ in range(60)]
+    doer = agent("doer", working(*[3] * 8), work)
+    stage.serve(doer, slots=200)
+    runs = [stage.submit(doer) for _ in range(120)]
     stage.pass_time(2)
-    stage.serve(doer, slots=100)
+    stage.serve(doer, slots=200)
     for run in runs:
         assert stage.wait(run).ok
 
     last_rounds = Counter(workers[-1] for workers in workers_by_run(work).values())
     assert len(last_rounds) == 2
-    assert min(last_rounds.values()) >= 15
+    assert min(last_rounds.values()) >= 20
 
 
 def test_a_draining_worker_passes_its_runs_on_at_once(stage):

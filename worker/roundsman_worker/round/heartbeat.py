@@ -11,7 +11,7 @@ from roundsman.core.values import digest
 from roundsman.store.header import RunHeader
 from roundsman.store.store import Store
 
-SHARE_FACTOR, SHARE_MARGIN = 1.25, 4
+SHARE_FACTOR, SHARE_MARGIN = 1.25, 16
 """How far over its share a worker may be, since a run that moves must be read from its start."""
 
 
