@@ -1,4 +1,6 @@
-"""The same work on one worker and on several."""
+"""One worker against several: with the same work in all, and with the same work for each."""
+
+from operator import truediv
 
 from benchmarks import work
 from benchmarks.gauges import cpu_used, print_table, with_spread
@@ -27,7 +29,7 @@ async def cost_per_round(rig: Rig, load: Load) -> dict[str, float]:
     return {name: total / load.total_rounds for name, total in totals.items()}
 
 
-async def compare_fleets(total_rounds: int, workers: int = 4, repeats: int = 5) -> None:
+async def compare_fleets(total_rounds: int, workers: int = 4, repeats: int = 3) -> None:
     rows = []
     async with (
         running_rig(concurrency=SLOTS, settings=NO_PACKING) as one,
@@ -37,13 +39,13 @@ async def compare_fleets(total_rounds: int, workers: int = 4, repeats: int = 5) 
             await rig.play(Load(max(1, total_rounds // 20)))
         for rounds in RUN_LENGTHS:
             load = Load(max(1, total_rounds // rounds), rounds)
-            turns = [
-                (await cost_per_round(one, load), await cost_per_round(several, load))
-                for _ in range(repeats)
-            ]
+            sides = (one, load), (several, load), (several, Load(load.runs * workers, rounds))
+            turns = [[await cost_per_round(*side) for side in sides] for _ in range(repeats)]
             for name in turns[0][0]:
-                pairs = [(alone[name], shared[name]) for alone, shared in turns]
-                ratios = [shared / alone for alone, shared in pairs]
-                cells = map(with_spread, (*zip(*pairs, strict=True), ratios))
-                rows.append([f"runs of {rounds} rounds: {name}", *cells])
-    print_table(["each round", "1 worker", f"{workers} workers", "ratio"], rows)
+                alone, *shared = ([turn[n][name] for turn in turns] for n in range(len(sides)))
+                ratios = (list(map(truediv, each, alone)) for each in shared)
+                rows.append(
+                    [f"runs of {rounds} rounds: {name}", *map(with_spread, (alone, *ratios))]
+                )
+    header = [f"{workers} workers, ratio", f"with {workers} times the runs, ratio"]
+    print_table(["each round", "1 worker", *header], rows)
