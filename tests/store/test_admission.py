@@ -43,6 +43,17 @@ def test_a_message_that_waits_behind_busy_slots_is_not_sent_again(bench):
         assert bench.tick(after_ms=1000) == []
 
 
+def test_a_message_in_a_dead_workers_own_queue_is_sent_again_though_all_slots_are_busy(bench):
+    bench.submit(), bench.submit()
+    bench.beat(slots=2)
+    busy, stranded = map(bench.lease, bench.tick())
+    journal = bench.journal(stranded)
+    assert run_blocking(journal.send(journal.prepare("sent", queue="default"))).outcome == "sent"
+    bench.beat(busy, slots=1)
+    bench.tick(after_ms=3000)
+    assert run_blocking(bench.store.runs.header(stranded.id)).place == "queued"
+
+
 def test_a_run_that_is_put_back_frees_its_slot_and_returns(bench):
     first, second = bench.submit(), bench.submit()
     bench.beat(slots=1)

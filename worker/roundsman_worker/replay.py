@@ -15,7 +15,6 @@ from roundsman.core.rules import endings, holds
 from roundsman.core.state.run import Run
 from roundsman.runtime.settings import Settings, fleet_key
 from roundsman.store.formats import parse
-from roundsman.store.retention.exporting import take_snapshot
 from roundsman.store.store import Store
 from roundsman_worker.agents import AgentRegistry
 from roundsman_worker.progress import check_progress
@@ -45,11 +44,7 @@ class Replays:
 
     async def changes(self, run_id: str) -> list[Change]:
         header = await self._store.runs.header(run_id)
-        if header.archived:  # a snapshot leaves it in the archive, but holds its whole tree
-            copies = (await take_snapshot(self._store, header.root_id)).runs
-            records = next(c.records for c in copies if Run.begin(c.records[0]).id == run_id)
-        else:
-            records = [parse(log.Record, i.text) async for i in self._store.runs.records(run_id)]
+        records = [parse(log.Record, i.text) async for i in self._store.runs.records(run_id)]
         run, agent = Run.begin(records[0]), self.agents[header.agent]
         replayer = _Replayer(RunScope(run, agent, self._sealer, self.agents.scrubber))
         for record in records:

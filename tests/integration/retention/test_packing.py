@@ -12,6 +12,7 @@ from roundsman.core.values import FORMAT
 from roundsman.runtime.settings import Settings
 from roundsman.store.redis.connection import run_blocking
 from roundsman.store.retention.packing import pack_some
+from roundsman.store.runs.journal import Journal
 from roundsman_dispatcher.archiver import Archiver
 from roundsman_kit.testing import TestFleet
 from tests.integration.agents.helpers import DONE, calls, spy
@@ -199,3 +200,17 @@ def test_packing_and_the_catalog_work_on_the_fake_redis(tmp_path):
         assert run_blocking(Archiver.of(fleet._store, settings).move_some()) == 1
         assert [listed.archived for listed in fleet.client.runs()] == [True, True]
         assert fleet.send(run.wait(), "Once more.").output == "Again."
+
+
+def test_an_ending_that_is_sent_again_after_packing_is_known_for_a_repeat(site, monkeypatch):
+    fleet, send, answers = site([DONE]), Journal.send, []
+
+    async def send_twice(journal, commit):
+        committed = await send(journal, commit)
+        if commit.args["place"] == "ended":
+            answers.append((await pack_some(fleet.store, 0), (await send(journal, commit)).outcome))
+        return committed
+
+    monkeypatch.setattr(Journal, "send", send_twice)
+    assert fleet.run("Go.").ok
+    assert answers == [(1, "ok")]

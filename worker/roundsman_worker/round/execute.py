@@ -1,4 +1,4 @@
-"""Execute: call the tools, and commit each result as it arrives."""
+"""Execute: call the tools, and commit each result before any other work."""
 
 import asyncio
 from contextlib import suppress

@@ -59,8 +59,10 @@ class Leases:
         del self.held[lease.token]
         self._held_by_queue[lease.header.queue] -= 1
 
-    def is_within_share(self, queue: str, load: float) -> bool:
-        """Whether it has about its share of a queue's runs. `load` is the fleet's, from 0 to 1."""
+    def may_keep(self, queue: str, load: float) -> bool:
+        """Whether to run a run's next round here. `load` is the fleet's for its queue, 0 to 1."""
+        if len(self.held) >= self._slots and load < 1:
+            return False  # a new run could take the slot, while another worker is idle
         most = SHARE_FACTOR * load * self._slots + SHARE_MARGIN
         return self._slots > 0 and self._held_by_queue[queue] <= most
 

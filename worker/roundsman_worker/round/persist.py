@@ -46,7 +46,7 @@ async def persist(round: Round) -> None:
         committed = await round.commit_and_release(place, queue=home)
         if committed.outcome == "sent":
             worker = round.worker
-            stays = not worker.draining and worker.leases.is_within_share(home, committed.load)
+            stays = not worker.draining and worker.leases.may_keep(home, committed.load)
             worker.send(RoundMessage(run.id, run.version, worker.leases.queue if stays else home))
 
 

@@ -7,6 +7,7 @@
 local breakers = require('breakers/breakers')
 local caps = require('tenants/caps')
 local capacity = require('fleet/capacity')
+local catalog = require('retention/catalog')
 local handoffs = require('lists/handoffs')
 local headers = require('runs/headers')
 local indexes = require('lists/indexes')
@@ -31,11 +32,13 @@ end
 
 local function is_repeat()
   local written = redis.call('XRANGE', key.log(args.id), item_id, item_id)[1]
-  return written and written[2][4] == args.op
+  if written then return written[2][4] == args.op end
+  local cold = catalog.find(args.id)
+  return cold and tonumber(cold.version) == version and cold.op == args.op
 end
 
 local function is_fenced()
-  if run.token ~= args.token or run.packed or run.archived then return true end
+  if run.token ~= args.token or headers.is_cold(run) then return true end
   -- If Redis lost the last record that the caller read, another may now have its version.
   if run.op ~= args.follows then return true end
   if args.read_all and state.heard < tonumber(run.sent or 0) then return true end

@@ -86,9 +86,9 @@ function queues.take_slot(run)
   mark_sent(run)
 end
 
--- For a run whose round is over, and whose next round is sent at once.
+-- For a run whose round is over, and whose next round is sent at once by its `owner`.
 function queues.keep_slot(run)
-  headers.set(run, {token = false, owner = false, ready = now})
+  headers.set(run, {token = false, ready = now})
   mark_sent(run)
 end
 

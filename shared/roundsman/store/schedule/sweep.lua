@@ -46,8 +46,10 @@ local function move_on(run)
     if run.place ~= 'ended' then queues.vacate(run, 'waiting') end
     redis.call('ZADD', key.due, now + queues.RESEND_MS, run.id)
     to_end[#to_end + 1] = {run.id, cause}
-  elseif run.place == 'sent' and (queue_slots or 0) > 0 and busy[run.queue] == queue_slots then
-    queues.set_due(run, now + queues.RESEND_MS)  -- its message is not lost: it waits for a slot
+  elseif run.place == 'sent' and not run.owner and (queue_slots or 0) > 0 and busy[run.queue] == queue_slots then
+    -- Its message is not lost: it waits for a slot. One that a worker sent may be in that worker's
+    -- own queue, which nobody else reads.
+    queues.set_due(run, now + queues.RESEND_MS)
   else
     queues.enqueue(run, queues.is_temporary(run.queue) and not queue_slots and run.home or nil)
   end
