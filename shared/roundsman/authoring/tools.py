@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import (
     Annotated,
@@ -58,6 +58,7 @@ class ToolContext:
     """What the agent's `lifespan` yielded."""
     data: Json = field(default=None, repr=False)
     """What the submitter passed as `data`."""
+    tags: Mapping[str, str] = field(default_factory=dict, repr=False)
     read_actions: Callable[[], Sequence[Action]] = field(default=tuple, repr=False)
 
     @property

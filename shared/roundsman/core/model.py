@@ -63,6 +63,8 @@ class Model(Data):
     spec: str
     base_url: str | None = None
     api_key_env: Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")] | None = None
+    vault: bool = False
+    """The key is the credential that the run's tenant has in the vault for this endpoint."""
     price: Price | None = None
     context_window: PositiveInt | None = None
     max_output_tokens: PositiveInt | None = None
@@ -86,6 +88,13 @@ class Model(Data):
             forms = ", ".join(f"{each}:NAME" for each in get_args(Protocol) + get_args(CloudName))
             advice = _CLOUD_ADVICE[self.cloud] if self.cloud else f"write one of {forms}"
             raise ValueError(f"{self.spec!r} is not a model: {advice}")
+        if self.vault and self.api_key_env:
+            raise ValueError("the key comes from either vault or api_key_env, not both")
+        if self.vault and self.cloud:
+            raise ValueError(
+                f"{self.cloud} has its own login, so it cannot use the vault: "
+                "write openai:NAME or anthropic:NAME, with the endpoint as base_url"
+            )
         if self.base_url is not None:
             url = urlsplit(self.base_url)
             if url.scheme not in ("http", "https") or not url.hostname:

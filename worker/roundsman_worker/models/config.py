@@ -16,6 +16,7 @@ from roundsman_worker.models.clouds.base import LoginUnavailable, setting
 
 _VENDORS = {"openai": "openai", "openai-chat": "openai", "anthropic": "anthropic"}
 _VENDOR_URLS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
+_KEY_HEADER = "authorization"
 
 EXTRAS = ("extra_body", "extra_headers", "extra_query")
 
@@ -47,8 +48,10 @@ def api_key(model: Model) -> str | None:
     """Read the model's key from the environment.
 
     A vendor's key is sent to another host only if `api_key_env` names it. A model at a cloud
-    needs no key, since it can log in.
+    needs no key, since it can log in. One that uses the vault gets its key from `with_key`.
     """
+    if model.vault:
+        return None
     prefix = vendor(model).upper()
     variable = model.api_key_env or f"{prefix}_API_KEY"
     if not model.api_key_env and (cloud := cloud_of(model)):
@@ -66,6 +69,12 @@ def api_key(model: Model) -> str | None:
     if not (key.isascii() and key.isprintable()):
         raise SetupError(f"{variable} holds a character that no HTTP header can carry.")
     return key
+
+
+def with_key(model: Model, key: str) -> Model:
+    """The model with a tenant's key. As a header of each request, it needs no client of its own."""
+    headers = extra(model, "extra_headers") | {_KEY_HEADER: f"Bearer {key}"}
+    return model.model_copy(update={"options": model.options | {"extra_headers": headers}})
 
 
 def base_url(model: Model) -> str:
@@ -145,6 +154,8 @@ def credential_id(model: Model, pepper: str) -> str:
     """
     try:
         credentials = [api_key(model) or "", *sorted(_configured_secrets(model))]
+        if model.vault:
+            credentials.append(extra(model, "extra_headers").get(_KEY_HEADER, ""))
         if cloud := cloud_of(model):
             credentials += cloud.account()
     except SetupError:

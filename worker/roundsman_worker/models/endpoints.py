@@ -182,7 +182,7 @@ def _headers(model: Model, key: str) -> dict[str, str]:
         variables = {}
     else:
         variables = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"}
-    if is_vendor_host(model):
+    if is_vendor_host(model) and not model.vault:  # they name the fleet's account, not a tenant's
         headers |= {name: value for name, each in variables.items() if (value := os.getenv(each))}
         lines = os.getenv(f"{vendor(model).upper()}_CUSTOM_HEADERS", "").splitlines()
         pairs = (line.split(":", 1) for line in lines if ":" in line)

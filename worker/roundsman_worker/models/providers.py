@@ -28,7 +28,7 @@ class Providers:
     """The `Provider` for all hosted models. `ask` and `close` belong to one event loop."""
 
     def __init__(self) -> None:
-        self._endpoints: dict[tuple[str, str | None, str | None], Endpoint] = {}
+        self._endpoints: dict[tuple[object, ...], Endpoint] = {}
         self._lock = threading.Lock()
 
     def prepare(self, model: Model) -> None:
@@ -85,9 +85,9 @@ class Providers:
             return self._endpoints[endpoint_key]
 
 
-def _endpoint_key(model: Model, key: str | None) -> tuple[str, str | None, str | None]:
+def _endpoint_key(model: Model, key: str | None) -> tuple[object, ...]:
     # At a cloud, the model decides the client, the region and what the server supports.
-    return model.spec if model.cloud else vendor(model), model.base_url, key
+    return model.spec if model.cloud else vendor(model), model.base_url, key, model.vault
 
 
 async def _get_reply(endpoint: Endpoint, adapter: Adapter) -> Reply:
