@@ -12,7 +12,7 @@ from roundsman.authoring.scripted import Scripted
 from roundsman.authoring.tools import Tool, tool
 from roundsman.core.errors import SetupError
 from roundsman.core.log import JobSubmitted, RunStarted, ToolsListed
-from roundsman.core.manifest import Manifest, Release, Versions
+from roundsman.core.manifest import Manifest, ModelChoice, Release, Versions
 from roundsman.core.model import SCRIPT, SCRIPTED, Model
 from roundsman.core.state.conversation import FIRST_CHARS_PER_TOKEN
 from roundsman.core.state.run import Run
@@ -25,6 +25,7 @@ from roundsman_worker.context.answers import AnswerForm
 from roundsman_worker.context.recall import recall
 from roundsman_worker.models import pricing
 from roundsman_worker.models.config import UNSTORED_OPTIONS, as_stored, secrets_of
+from roundsman_worker.tools.credentials import Credentials
 from roundsman_worker.tools.failures import describe
 from roundsman_worker.tools.loading import load_toolset
 from roundsman_worker.tools.toolset import Toolbox
@@ -47,11 +48,14 @@ class LoadedAgent:
         self.tools_only = queues is not None and agent.queue not in queues
         self.has_work = queues is None or not queues.isdisjoint(queues_of(agent))
         self.deps: Any = None
+        self._settings = settings or Settings.load()
         try:
-            self.toolsets = [
-                load_toolset(each, agent, settings or Settings.load()) for each in agent.tools
-            ]
-            self.models = [pricing.complete(model) for model in agent.models]
+            self.toolsets = [load_toolset(each, agent, self._settings) for each in agent.tools]
+            self.choices = {
+                name: [pricing.complete(model) for model in agent.models_to_ask(name)]
+                for name in (None, *agent.models)
+            }
+            self.models = [model for models in self.choices.values() for model in models]
             asked = [] if self.tools_only else self.models
             keys = [key for each in asked for key in secrets_of(each)]
             self.answer_form = AnswerForm(agent.output)
@@ -59,11 +63,14 @@ class LoadedAgent:
         except SetupError as error:
             raise SetupError(f"Agent {agent.name}: {error}") from None
         self.secrets = [*keys, *(secret for toolset in self.toolsets for secret in toolset.secrets)]
-        parts = (encodable(agent.instructions), self.answer_form.instructions)
-        self.instructions = "\n\n".join(part for part in parts if part)
+        written = agent.instructions
+        source = self._with_answer_form(written if isinstance(written, str) else _code(written))
         self.manifest = manifest_of(
-            agent, self.instructions, self.models, self.tools, keys, list(self.servers)
+            agent, source, self.choices, self.tools, keys, list(self.servers)
         )
+
+    def _with_answer_form(self, instructions: str) -> str:
+        return "\n\n".join(filter(None, (encodable(instructions), self.answer_form.instructions)))
 
     def _gather_tools(self) -> None:
         self.harness_tools: list[Tool[..., Any]] = list(getattr(self.declared.harness, "tools", ()))
@@ -98,24 +105,30 @@ class LoadedAgent:
             self._toolboxes[key] = Toolbox([*self.tools, *[self.recall] * with_recall, *found])
         return self._toolboxes[key]
 
-    def start_entry(self, job: JobSubmitted, scrubber: Scrubber) -> RunStarted:
+    def start_entry(
+        self, job: JobSubmitted, scrubber: Scrubber, worked_out: str = ""
+    ) -> RunStarted:
+        """`worked_out` is what the agent's instructions returned, if they are a function."""
+        declared = self.declared.instructions
+        instructions = declared if isinstance(declared, str) else worked_out
         return RunStarted(
-            instructions=scrubber.text(self.instructions),
-            models=tuple(map(as_stored, self.models)),
+            instructions=scrubber.text(self._with_answer_form(instructions)),
+            models=tuple(map(as_stored, self.choices[job.model])),
             limits=self.declared.limits.tightest(job.asked_limits),
-            versions=self.manifest.versions,
+            versions=self.manifest.choosing(job.model).versions,
             traceparent=traceparent(),
         )
 
     def models_for(self, run: Run) -> list[Model]:
         """The models that the run started with, each with today's credentials and rate limits."""
         assert run.start is not None
-        if not run.start.models and isinstance(self.declared.model, Scripted):
+        if not run.start.models and isinstance(self.declared.model_named(run.job.model), Scripted):
             return [SCRIPT]
         return [self._with_current_settings(model) for model in run.start.models]
 
     def _with_current_settings(self, stored: Model) -> Model:
-        alike = [model for model in self.models if model.origin == stored.origin] or [stored]
+        same = (stored.origin, stored.vault)
+        alike = [model for model in self.models if (model.origin, model.vault) == same] or [stored]
         current = next(
             (model for model in alike if model.api_key_env == stored.api_key_env), alike[0]
         )
@@ -130,7 +143,9 @@ class LoadedAgent:
     ) -> AsyncIterator[None]:
         """Holds the agent's toolsets open, and its lifespan unless `deps` stands in for it."""
         lifespan, self.deps = self.declared.lifespan, deps
+        self.credentials = Credentials(store, self._settings)
         async with AsyncExitStack() as stack:
+            stack.push_async_callback(self.credentials.close)
             for toolset in [] if self.tools_only else self.toolsets:
                 await stack.enter_async_context(toolset.running(store))
             try:
@@ -195,14 +210,14 @@ def with_sub_agents(agents: Iterable[Agent]) -> list[Agent]:
 
 def _same_but_for_models(one: Agent, other: Agent) -> bool:
     """`TestFleet` serves such a copy, and a circle of sub-agents leads back to the original."""
-    names = vars(one).keys() - {"model", "fallback"}
+    names = vars(one).keys() - {"model", "models", "fallback"}
     return all(getattr(one, name) is getattr(other, name) for name in names)
 
 
 def manifest_of(
     agent: Agent,
     instructions: str,
-    models: Sequence[Model],
+    choices: Mapping[str | None, Sequence[Model]],
     tools: Sequence[Tool[..., Any]],
     keys: Sequence[str],
     tool_servers: Sequence[str],
@@ -212,20 +227,29 @@ def manifest_of(
         tool.name: _version(tool.definition.model_dump(), tool.rules.effect, _code(tool.function))
         for tool in tools
     }
-    model = models[0].spec if models else SCRIPTED
+    usual = _choice_of(choices[None])
+    named = {name: _choice_of(models) for name, models in choices.items() if name}
     hooks = map(_code, (agent.done_when, agent.policy, agent.harness.propose))
-    version = _version(instructions, model, agent.limits.model_dump(), tool_versions, *hooks)
+    specs = [usual.spec, *(f"{name}={choice.spec}" for name, choice in sorted(named.items()))]
+    version = _version(instructions, *specs, agent.limits.model_dump(), tool_versions, *hooks)
     return Manifest(
         name=agent.name,
         queue=agent.queue,
         limits=agent.limits,
-        versions=Versions(agent=version, tools=tool_versions, model=model),
+        versions=Versions(agent=version, tools=tool_versions, model=usual.spec),
         tool_schemas={tool.name: tool.definition.parameters for tool in tools},
         tool_servers=tuple(tool_servers),
         on_end=list(agent.on_end),
         key_digests=key_digests(keys),
-        max_prompt_chars=_max_prompt_chars(models[0]) if models else None,
+        max_prompt_chars=usual.max_prompt_chars,
+        models=named,
     )
+
+
+def _choice_of(models: Sequence[Model]) -> ModelChoice:
+    if not models:
+        return ModelChoice(spec=SCRIPTED)
+    return ModelChoice(spec=models[0].spec, max_prompt_chars=_max_prompt_chars(models[0]))
 
 
 def _max_prompt_chars(model: Model) -> int:

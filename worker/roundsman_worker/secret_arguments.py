@@ -96,7 +96,8 @@ def _was_shown_a_mask(run: Run) -> bool:
     said = (item.text for item in run.conversation.timeline if not isinstance(item, TurnState))
     told = (action.tool_result.text for action in run.ledger.by_id.values() if action.tool_result)
     fixed = (run.job.prompt, run.start.instructions if run.start else "")
-    return bool(run.ledger.sealed) or any(MASK in text for text in (*fixed, *said, *told))
+    earlier = (message.content for message in run.job.history)
+    return bool(run.ledger.sealed) or any(MASK in text for text in (*fixed, *earlier, *said, *told))
 
 
 def sanitize(scope: RunScope, turn: Turn) -> Turn:

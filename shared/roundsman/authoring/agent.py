@@ -60,7 +60,10 @@ class Agent:
     name: str
     _: KW_ONLY
     model: str | Model | Scripted
-    instructions: str = ""
+    models: Mapping[str, str | Model | Scripted] = field(default_factory=dict)
+    """Other models, by name, of which a job may choose one in place of `model`."""
+    instructions: str | Callable[[RunView], str | Awaitable[str]] = ""
+    """A function is called as each run starts, and the run keeps what it returns."""
     description: str = ""
     """What a parent's model is told of this agent. By default, the start of its instructions."""
     tools: Sequence["Tool[..., Any] | Toolset | Agent"] = ()
@@ -81,19 +84,22 @@ class Agent:
         if problem := self._problem():
             raise SetupError(f"Agent {self.name}: {problem}.")
 
-    @property
-    def models(self) -> list[Model]:
-        """The model and then its fallbacks; none if it is scripted."""
-        if isinstance(self.model, Scripted):
+    def model_named(self, name: str | None) -> str | Model | Scripted | None:
+        """The model of a job that chose that one of `models`, or that chose none."""
+        return self.model if name is None else self.models.get(name)
+
+    def models_to_ask(self, name: str | None) -> list[Model]:
+        """That model and then the fallbacks; none if it is scripted."""
+        if isinstance(first := self.model if name is None else self.models[name], Scripted):
             return []
-        return [m if isinstance(m, Model) else Model(m) for m in (self.model, *self.fallback)]
+        return [m if isinstance(m, Model) else Model(m) for m in (first, *self.fallback)]
 
     def _problem(self) -> str | None:
         for label, text in (("its name", self.name), ("queue", self.queue)):
             if not isinstance(text, str) or not NAME.fullmatch(text):
                 return f"{label} must be 1 to 64 letters, digits, dots, dashes or underscores"
         for label, value, kind, wanted in (
-            ("instructions", self.instructions, str, "text"),
+            ("models", self.models, Mapping, 'a dict, such as {"fast": "openai:NAME"}'),
             ("tools", self.tools, list | tuple, "a list"),
             ("fallback", self.fallback, list | tuple, "a list"),
             ("on_end", self.on_end, list | tuple, "a list"),
@@ -102,6 +108,12 @@ class Agent:
         ):
             if not isinstance(value, kind):
                 return f"{label} must be {wanted}"
+        if not (isinstance(self.instructions, str) or callable(self.instructions)):
+            return "instructions must be text, or a function of the run"
+        if not all(isinstance(name, str) and NAME.fullmatch(name) for name in self.models):
+            return (
+                "each name in models must be 1 to 64 letters, digits, dots, dashes or underscores"
+            )
         for label, hook in (("done_when", self.done_when), ("policy", self.policy)):
             if hook is not None and not callable(hook):
                 return f"{label} must be a function"
@@ -118,7 +130,8 @@ class Agent:
             if count > 1:
                 return f"two tools are named {name}"
         try:
-            _ = self.models
+            for choice in (None, *self.models):
+                self.models_to_ask(choice)
         except ValidationError as error:
             return in_one_line(error)
         return None

@@ -29,6 +29,7 @@ class RunInfo(Data):
     tenant: str
     title: str
     """The start of the prompt."""
+    tags: dict[str, str]
     queue: str
     state: str
     """`ready`, `deciding`, `executing`, `waiting`, or the reason for which it ended."""
@@ -36,6 +37,7 @@ class RunInfo(Data):
     rounds: int
     spend_usd: float
     created_at: datetime
+    start_at: datetime | None
     packet_id: str | None
     handoff_open: bool
     archived: bool
@@ -49,6 +51,7 @@ class RunInfo(Data):
             parent_id=header.parent_id,
             spend_usd=in_usd(header.spent_micros + header.spent_below_micros),
             created_at=as_datetime(header.created_ms),
+            start_at=as_datetime(header.start_at_ms) if header.start_at_ms else None,
             handoff_open=header.handoff,
             stopping_by=header.cancelled_by,
         )

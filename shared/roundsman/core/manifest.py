@@ -4,6 +4,9 @@ import re
 from collections.abc import Sequence
 from typing import Self
 
+from pydantic import Field
+
+from roundsman.core.errors import Rejected
 from roundsman.core.limits import Limits
 from roundsman.core.sinks import Sink
 from roundsman.core.values import FORMAT, Data, Json, digest
@@ -22,6 +25,13 @@ class Versions(Data):
     model: str
 
 
+class ModelChoice(Data):
+    """One of the models that a job may choose."""
+
+    spec: str
+    max_prompt_chars: int | None = None
+
+
 class Manifest(Data):
     """An agent as other processes know it, without importing its code."""
 
@@ -34,9 +44,22 @@ class Manifest(Data):
     tool_servers: tuple[str, ...] = ()
     """The MCP servers, which list their own tools."""
     max_prompt_chars: int | None = None
+    models: dict[str, ModelChoice] = Field(default_factory=dict)
     on_end: list[Sink]
     key_digests: list[str]
     """Digests of the agent's API keys, so that a client can mask one that it is given."""
+
+    def choosing(self, model: object) -> Self:
+        """The agent as it is for a job that names one of its `models`, or none."""
+        if model is None:
+            return self
+        if not (isinstance(model, str) and (choice := self.models.get(model))):
+            known = ", ".join(self.models) or "none"
+            message = f"The model must be one that the agent {self.name} names. It names: {known}."
+            raise Rejected("no_such_model", message)
+        versions = self.versions.model_copy(update={"model": choice.spec})
+        changes = {"versions": versions, "max_prompt_chars": choice.max_prompt_chars}
+        return self.model_copy(update=changes)
 
 
 class Build(Data):

@@ -3,22 +3,24 @@
 runs/headers.lua describes the fields.
 """
 
-from typing import Literal
+import json
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from roundsman.core.errors import Rejected
 from roundsman.core.log import InboxMessage
 from roundsman.core.money import cap_in_micros
 from roundsman.core.rules.handoffs import blocks_messages
 from roundsman.core.state.run import Run
-from roundsman.core.values import Json, one_line
+from roundsman.core.values import Json, as_text, one_line
 from roundsman.core.views.snapshot import RunCopy
 from roundsman.core.views.summary import TITLE_CHARS, HandoffSummary
 from roundsman.store.content import Content
 from roundsman.store.formats import dump
 from roundsman.store.keys import scope_of
 from roundsman.store.redis.scripts import Reply
+from roundsman.store.texts import index_entry
 
 Place = Literal["queued", "sent", "leased", "waiting", "ended"]
 
@@ -29,6 +31,8 @@ class RunHeader(Reply):
     agent: str
     tenant: str
     title: str
+    tags: Annotated[dict[str, str], BeforeValidator(json.loads)] = Field(default_factory=dict)
+    start_at_ms: int | None = Field(None, alias="start_at")
     queue: str
     serial: int
     created_ms: int = Field(alias="created")
@@ -124,6 +128,7 @@ class NewRun:
             "id": run.id,
             "version": run.version,
             "priority": job.priority,
+            "text": index_entry(job.prompt),
             "key": copy.claim or False,
             "handoff": filing(self.summary, is_open=True) if self.summary else False,
             "sizes": {"inbox": len(inbox), **content.sizes()},
@@ -133,6 +138,8 @@ class NewRun:
                 "tenant": job.tenant,
                 "scope": scope_of(job.tenant),
                 "title": one_line(job.prompt, TITLE_CHARS),
+                "tags": bool(job.tags) and as_text(job.tags),
+                "start_at": job.start_at_ms or False,
                 "home": job.queue,
                 "queue": job.queue,
                 "created": copy.records[0].entries[0][0],

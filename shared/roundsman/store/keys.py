@@ -56,6 +56,9 @@ KEYS = {
     "serial": "serial",  # string: how many runs were ever submitted
     "runs": "runs:%s",  # sorted set, for each SCOPE:FACET: runs by serial number
     "archived_runs": "archived:%s",  # sorted set, for each SCOPE:FACET: see lists/serials.lua
+    "tagged": "tagged",  # sorted set: each tag of each run: see lists/search.lua
+    "texts": "texts",  # hash: serial -> what is kept of the run's prompt: see texts.py
+    "periods": "periods",  # hash: each hundred serial numbers -> when those runs were submitted
     "handoffs": "handoffs:%s",  # sorted set, for each SCOPE:FACET: open handoffs by age
     "summary": "card:%s",  # hash: the summary of an open handoff
     # Totals

@@ -215,5 +215,6 @@ class Round(RunScope):
             "tenant": self.run.job.tenant,
             "deps": self.agent.deps,
             "data": view.data,
+            "tags": dict(self.run.job.tags),
             "read_actions": lambda: view.actions,
         }

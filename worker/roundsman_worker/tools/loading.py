@@ -43,7 +43,8 @@ def _sub_agent_tool(child: Agent) -> Tool[..., Any]:
     def delegate(task: Annotated[str, StringConstraints(pattern=r"\S")]) -> None:
         """The round starts a child run in place of calling this."""
 
-    about = child.description or one_line(child.instructions, MAX_DESCRIPTION_CHARS)
+    instructions = child.instructions if isinstance(child.instructions, str) else ""
+    about = child.description or one_line(instructions, MAX_DESCRIPTION_CHARS)
     delegate.__doc__ = f"Hand a task to the agent {child.name}, which sees nothing else. {about}"
     declared = tool(effect="idempotent", name=child.name)(delegate)
     declared.delegates = True

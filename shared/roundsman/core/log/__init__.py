@@ -58,6 +58,13 @@ class InheritedWrite(Data):
     result: Json = None
 
 
+class EarlierMessage(Data):
+    """A message of a conversation that began elsewhere."""
+
+    role: Literal["user", "assistant"]
+    content: str
+
+
 class JobSubmitted(Data):
     """The first entry of every log."""
 
@@ -76,10 +83,20 @@ class JobSubmitted(Data):
     writes_to_review: tuple[str, ...] = ()
     """For a sub-agent of a fork or of a restored run: the tools whose calls need approval."""
     priority: int = 0
+    tags: dict[str, str] = Field(default_factory=dict)
+    model: str | None = None
+    """The name of one of the agent's `models`."""
+    history: tuple[EarlierMessage, ...] = ()
+    start_at_ms: int | None = None
     asked_limits: dict[str, Json]
     limits: Limits
     versions: Versions
     traceparent: str | None = None
+
+    @property
+    def chars(self) -> int:
+        """The length of the history and the prompt, which are in every request of the run."""
+        return len(self.prompt) + sum(len(message.content) for message in self.history)
 
     @property
     def root_id(self) -> str:

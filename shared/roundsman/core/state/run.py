@@ -25,7 +25,7 @@ class Run:
         """The instructions, models and limits that the run began with."""
         self.version = 0
         """How many records have been committed. An entry being applied belongs to the next."""
-        self.state: State = "ready"
+        self.state: State = "waiting" if (job.start_at_ms or 0) > submitted_ms else "ready"
         self.isolated = False
         self.uncounted_rounds = 0
         """The rounds before a message reopened the run, or before it was forked."""

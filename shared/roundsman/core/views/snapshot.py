@@ -13,6 +13,7 @@ from roundsman.core.errors import Rejected
 from roundsman.core.manifest import NAME
 from roundsman.core.rules import effects
 from roundsman.core.state.run import Run
+from roundsman.core.tags import checked_tags
 from roundsman.core.tenants import MAX_PRIORITY, checked_tenant
 from roundsman.core.values import FORMAT, Data
 from roundsman.core.views.packet import Packet
@@ -161,6 +162,9 @@ def _checked_job(copy: RunCopy) -> log.JobSubmitted:
     run, packets = copy.rebuild()
     job, budget = run.job, run.budget
     checked_tenant(job.tenant)
+    checked_tags(job.tags)
+    if not 0 <= (job.start_at_ms or 0) <= _LAST_MS:
+        raise ValueError("a run has a start that none can have")
     job.limits.tightest(job.asked_limits)
     if not (_RUN_ID.fullmatch(run.id) and all(map(NAME.fullmatch, (job.agent, job.queue)))):
         raise ValueError("a run, agent or queue has a name that none can have")

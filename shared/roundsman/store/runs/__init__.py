@@ -38,6 +38,7 @@ RECORD_CHARS = 1_000_000
 """A fork's history is cut into records of about this size, so that it can be read in pages."""
 
 _ID = re.compile(r"[A-Za-z0-9_-]{1,100}")
+_ALSO_ASKED = {"tags", "model", "history", "start_at_ms"}
 
 
 class LogItem(NamedTuple):
@@ -127,6 +128,9 @@ class Runs:
         key = None
         if idempotency_key is not None:
             asked = [job.agent, job.prompt, job.data, job.asked_limits, *files]
+            # Only if any is set, so that the keys of format 1 still match.
+            if more := job.model_dump(include=_ALSO_ASKED, exclude_defaults=True):
+                asked.append(more)
             key = IdempotencyKey(key=digest([job.tenant, idempotency_key]), job=digest(asked))
         lines = list(_as_lines([(self.db.clock.now_ms(), job), *history]))
         new = NewRun(RunCopy(lines=lines, files=dict(files), claim=key))

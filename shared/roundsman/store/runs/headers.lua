@@ -4,6 +4,7 @@
 --   agent tenant scope title home ancestors created   from the job; `home` is the agent's queue
 --   serial rank    its number among all runs, and its position in its tenant's line
 --   claim          its idempotency key
+--   tags start_at  from the job, if it has them; `tags` is JSON
 -- Copied from the run's state by each commit:
 --   state rounds spent held cap deadline
 --   heard          how many messages it has read from its inbox
@@ -23,6 +24,7 @@
 --   crashes        leases lost since a worker last gave one up
 --   sends          round messages sent since the last commit
 --   ready          since when it has waited for a worker
+--   scheduled      set while it waits for its start
 --   room           the bytes that are held for the result of a write in flight
 --   sent           how many messages were put in its inbox
 --   cancel sent_before_cancel   who has cancelled it, and `sent` at that time

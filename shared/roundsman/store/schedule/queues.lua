@@ -39,10 +39,22 @@ local function count_queued(run, change)
   if left == 0 and queues.is_temporary(run.queue) then redis.call('HDEL', key.queues, run.queue) end
 end
 
+local function set_scheduled(run, is_scheduled)
+  local change = is_scheduled and 1 or -1
+  headers.set(run, {scheduled = is_scheduled and 1})
+  redis.call('HINCRBY', key.tenant(run.scope), 'scheduled', change)
+  count('runs_scheduled|' .. run.agent, change)
+end
+
+function queues.is_before_start(run)
+  return run.start_at and tonumber(run.start_at) > now
+end
+
 -- Takes away the run's lease, and its slot or its position in line.
 function queues.vacate(run, place)
   local line = queues.line_of(run.queue, run.scope)
   headers.set(run, {place = place, token = false, owner = false})
+  if run.scheduled then set_scheduled(run, false) end
   if redis.call('SREM', key.admitted(run.queue), run.id) == 1 then
     redis.call('HINCRBY', key.tenant(run.scope), 'running', -1)
     queues.unpark(run.scope)
@@ -55,7 +67,12 @@ function queues.vacate(run, place)
   end
 end
 
+-- Whatever sends a run on, it gets no place in line before its start.
 function queues.enqueue(run, queue)
+  if queues.is_before_start(run) then
+    queues.wait(run, tonumber(run.start_at))
+    return set_scheduled(run, true)
+  end
   queues.vacate(run, 'queued')
   headers.set(run, {queue = queue or run.queue, ready = run.ready or now})
   redis.call('ZADD', queues.line_of(run.queue, run.scope), run.rank, run.id)
