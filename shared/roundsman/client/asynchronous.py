@@ -1,21 +1,20 @@
 """The async client. The blocking client runs this same code."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Self, Unpack
 
-from roundsman.client.attachments import AttachmentLike, read_attachments
-from roundsman.client.checks import check_room, checked_job, prompt_chars, scrubbed
 from roundsman.client.handle import AsyncRunHandle
 from roundsman.client.handoffs import HandoffClient
+from roundsman.client.jobs import JobOptions, prepare_job
 from roundsman.client.reading import RunInfo
 from roundsman.core.errors import Rejected
 from roundsman.core.manifest import Manifest
-from roundsman.core.tenants import DEFAULT_TENANT
-from roundsman.core.values import Json
+from roundsman.core.moments import Moment
 from roundsman.runtime.settings import Settings
+from roundsman.store.lists.search import Search
 from roundsman.store.retention.erasing import Erased, erase_run, erase_tenant
 from roundsman.store.retention.files import load
 from roundsman.store.store import Store
@@ -42,31 +41,15 @@ class AsyncClient(HandoffClient):
         await self._store.close()
 
     async def submit(
-        self,
-        agent: str,
-        prompt: str,
-        *,
-        tenant: str | None = None,
-        data: Json = None,
-        idempotency_key: str | None = None,
-        limits: Mapping[str, Json] | None = None,
-        priority: int = 0,
-        attachments: Sequence[AttachmentLike] = (),
+        self, agent: str, prompt: str, **options: Unpack[JobOptions]
     ) -> AsyncRunHandle:
         """Store a job. The same key and job, from the same tenant, give the same run."""
-        if idempotency_key is not None and not (
-            isinstance(idempotency_key, str) and idempotency_key
-        ):
-            raise Rejected("invalid_key", "The idempotency key must be text, and not empty.")
-        runs, tenant = self._store.runs, DEFAULT_TENANT if tenant is None else tenant
-        manifest = await self._manifest(agent)
-        job = checked_job(runs.new_id(), manifest, prompt, tenant, data, limits or {}, priority)
-        read = partial(read_attachments, attachments, job.limits.max_payload_bytes)
-        attached, files = await self._store.offload(read) if attachments else ((), {})
-        prompt = scrubbed(job.prompt, self._scrubber, manifest)
-        job = job.model_copy(update={"prompt": prompt, "attachments": attached})
-        check_room(prompt_chars(job), "prompt, with its attachments,", manifest)
-        return self.run(await runs.submit(job, idempotency_key, files))
+        store, manifest = self._store, await self._manifest(agent)
+        prepare = partial(
+            prepare_job, store.runs.new_id(), manifest, prompt, options, self._scrubber
+        )
+        prepared = await store.offload(prepare) if options.get("attachments") else prepare()
+        return self.run(await store.runs.submit(*prepared))
 
     async def _manifest(self, agent: str) -> Manifest:
         if isinstance(agent, str) and (manifest := await self._store.fleet.manifest(agent)):
@@ -101,15 +84,21 @@ class AsyncClient(HandoffClient):
         agent: str | None = None,
         tenant: str | None = None,
         state: str | None = None,
+        tags: Mapping[str, str] | None = None,
+        text: str | None = None,
+        since: Moment | None = None,
+        until: Moment | None = None,
         limit: int = 50,
     ) -> list[RunInfo]:
-        """The runs that match, newest first."""
+        """The runs that match every filter, newest first. `text` is any part of the prompt."""
+        search = Search.of(tags=tags, text=text, since=since, until=until)
+        read_page = partial(
+            self._store.lists.runs, agent=agent, tenant=tenant, state=state, search=search
+        )
         found: list[RunInfo] = []
         cursor = None
         while len(found) < limit:
-            page = await self._store.lists.runs(
-                agent=agent, tenant=tenant, state=state, cursor=cursor, limit=limit - len(found)
-            )
+            page = await read_page(cursor=cursor, limit=limit - len(found))
             found += map(RunInfo.of, page.items)
             if (cursor := page.next_cursor) is None:
                 break

@@ -1,6 +1,6 @@
-"""Checks a job, a message or a reviewer's edit before any of it is stored."""
+"""Checks a prompt, a message or a reviewer's edit before any of it is stored."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from roundsman.core.errors import Rejected
 from roundsman.core.limits import Limits
@@ -9,57 +9,11 @@ from roundsman.core.manifest import Manifest
 from roundsman.core.rules.handoffs import checked_name
 from roundsman.core.secret_paths import JsonPath, leaves, misplaced_mask, secrets_in, value_at
 from roundsman.core.state.conversation import FIRST_CHARS_PER_TOKEN
-from roundsman.core.tenants import MAX_PRIORITY, checked_tenant
-from roundsman.core.values import Json, as_text, encodable, one_line, size_bytes, storable
+from roundsman.core.values import Json, as_text, encodable, one_line, size_bytes
 from roundsman.runtime.scrubbing import MASK, Scrubber, keys_in
-from roundsman.runtime.tracing import traceparent
 
 PROMPT_AND_MESSAGE_SHARE = 1.25
 """A prompt and a message together may take this much of the room for a prompt."""
-
-
-def checked_job(
-    run_id: str,
-    manifest: Manifest,
-    prompt: str,
-    tenant: str,
-    data: Json,
-    limits: Mapping[str, Json],
-    priority: int,
-) -> JobSubmitted:
-    if not isinstance(priority, int) or abs(priority) > MAX_PRIORITY:
-        message = f"The priority must be a whole number from -{MAX_PRIORITY} to {MAX_PRIORITY}."
-        raise Rejected("invalid_priority", message)
-    if not isinstance(limits, Mapping):
-        raise Rejected("invalid_limits", 'The limits must be a dict, such as {"max_rounds": 5}.')
-    try:
-        data = storable(data)
-    except ValueError as error:
-        raise Rejected("invalid_data", f"The data must be JSON: {error}.") from None
-
-    asked, allowed = manifest.limits.changed(limits), manifest.limits.tightest(limits)
-    for name in limits:
-        if getattr(asked, name) != getattr(allowed, name):
-            message = f"A job can only tighten limits, and {name} is {getattr(allowed, name)}."
-            raise Rejected("invalid_limits", message)
-
-    if size_bytes(data) > allowed.max_payload_bytes:
-        raise Rejected(
-            "too_large", f"The data is over the limit of {allowed.max_payload_bytes} bytes."
-        )
-    return JobSubmitted(
-        run_id=run_id,
-        agent=manifest.name,
-        queue=manifest.queue,
-        tenant=checked_tenant(tenant),
-        prompt=checked_text(prompt, "prompt", manifest, allowed),
-        data=data,
-        priority=priority,
-        asked_limits={name: getattr(allowed, name) for name in limits},
-        limits=allowed,
-        versions=manifest.versions,
-        traceparent=traceparent(),
-    )
 
 
 def checked_text(text: object, label: str, manifest: Manifest | None, limits: Limits) -> str:
@@ -75,15 +29,17 @@ def checked_text(text: object, label: str, manifest: Manifest | None, limits: Li
 
 
 def prompt_chars(job: JobSubmitted) -> int:
-    """The size of the prompt and attachments, which are in every request of the run."""
+    """The size of the history, prompt and attachments, which are in every request of the run."""
     in_files = sum(file.token_estimate for file in job.attachments) * FIRST_CHARS_PER_TOKEN
-    return len(job.prompt) + int(in_files)
+    return job.chars + int(in_files)
 
 
 def checked_message(
     text: str, by: str, job: JobSubmitted, manifest: Manifest | None, scrubber: Scrubber
 ) -> MessageReceived:
     """A person's message, whether it is sent to a run or given with a resolution."""
+    if manifest and job.model in manifest.models:
+        manifest = manifest.choosing(job.model)
     text = checked_text(text, "message", manifest, manifest.limits if manifest else Limits())
     if manifest and manifest.max_prompt_chars:
         room = int(manifest.max_prompt_chars * PROMPT_AND_MESSAGE_SHARE) - prompt_chars(job)

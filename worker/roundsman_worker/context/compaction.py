@@ -136,7 +136,7 @@ class Compactor:
 
     @cached_property
     def _room_chars(self) -> int:
-        return max(0, self.limit_chars - len(self._run.job.prompt))
+        return max(0, self.limit_chars - self._run.job.chars)
 
 
 def _is_over(result: ToolResult | None, cap: int) -> bool:

@@ -5,6 +5,7 @@ Each message depends only on the layout, so between compactions a request grows 
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from roundsman.core.log import Compacted
 from roundsman.core.log.transcript import (
@@ -29,6 +30,7 @@ UNCOMPACTED = Compacted(level=0, page_chars=0)
 MESSAGE_CHARS = 12
 """What each message's role and separators add to its size."""
 NOT_WORTH_CLEARING_CHARS = 120
+OPENING = "(The conversation begins.)"
 
 
 RenderedTurns = dict[tuple[int, bool, bool], tuple[Turn, int, int]]
@@ -43,6 +45,7 @@ class Window:
     chars: int = 0
     bytes: int = 0
     result_files: list[File] = field(default_factory=list)
+    prompt_index: int = 0
 
     def add(self, message: Message, chars: int, bytes: int) -> None:
         self.messages.append(message)
@@ -64,7 +67,8 @@ class Window:
     def attach(self, attachments: Sequence[AttachmentInfo], contents: Mapping[str, str]) -> None:
         """Add the job's files to its prompt."""
         files = tuple(File(**dict(each), base64=contents[each.digest]) for each in attachments)
-        self.messages[0] = self.messages[0].model_copy(update={"files": files})
+        prompt = self.messages[self.prompt_index]
+        self.messages[self.prompt_index] = prompt.model_copy(update={"files": files})
 
 
 @dataclass(frozen=True)
@@ -82,6 +86,8 @@ class WindowRenderer:
         """Render a layout. Turns up to `edited_through` follow text that has since changed."""
         conversation, window = self.run.conversation, Window()
         start = conversation.turns[layout.kept_from - 1].index if layout.kept_from else 1
+        self._add_history(window)
+        window.prompt_index = len(window.messages)
         self._add_user_text(window, conversation.timeline[0])
         if layout.note:
             notes = f"\nYour notes on them:\n{layout.summary}" if layout.summary else ""
@@ -94,6 +100,18 @@ class WindowRenderer:
             else:
                 self._add_user_text(window, item)
         return window
+
+    def _add_history(self, window: Window) -> None:
+        """Some providers insist that the user speaks first, and that the two take turns."""
+        for role, messages in groupby(self.run.job.history, key=lambda message: message.role):
+            text = self.scrubber.text("\n\n".join(message.content for message in messages))
+            if role == "user":
+                window.add_text(UserText(text=text), text)
+                continue
+            if not window.messages:
+                window.add_text(UserText(text=OPENING), OPENING)
+            turn = Turn(parts=(Text(text=text),))
+            window.add(turn, *_size_of(turn))
 
     def _add_user_text(self, window: Window, message: UserText | TurnState) -> None:
         assert isinstance(message, UserText)

@@ -35,7 +35,9 @@ class ScriptedProvider:
         return Reply(turn, Usage())
 
     async def _next_step(self) -> object:
-        script, taken = self.scope.agent.declared.model, self.scope.run.conversation.model_turns
+        run = self.scope.run
+        script = self.scope.agent.declared.model_named(run.job.model)
+        taken = run.conversation.model_turns
         assert isinstance(script, Scripted)
         if not callable(script.steps):
             return script.steps[taken] if taken < len(script.steps) else []

@@ -9,7 +9,7 @@ from roundsman.authoring.tools import ToolError, TransientError
 from roundsman.core import log
 from roundsman.core.log.transcript import Turn
 from roundsman.core.rules import effects, endings
-from roundsman.core.values import encodable
+from roundsman.core.values import encodable, size_bytes
 from roundsman_worker.context.answers import reminder
 from roundsman_worker.models.scripted import turn_of
 from roundsman_worker.round.context import Halt, Round, halt_on
@@ -27,7 +27,7 @@ async def decide(round: Round) -> None:
     """It does nothing while calls of the last turn are still open."""
     run, agent = round.run, round.agent
     if run.start is None and not agent.tools_only:
-        round.add(agent.start_entry(run.job, round.scrubber))
+        await _start(round)
     if not (run.needs_turn and round.may_go_on):
         return
     if agent.tools_only:
@@ -42,6 +42,32 @@ async def decide(round: Round) -> None:
         round.add(log.ModelResponded(round=run.rounds + 1, turn=sanitize(round, proposal)))
     if run.ledger.open:
         await leave_to_better_release(round)
+
+
+async def _start(round: Round) -> None:
+    """Fix the instructions, models and limits that the run keeps."""
+    agent, job = round.agent, round.run.job
+    if job.model not in agent.choices:
+        detail = f"The agent no longer has the model {job.model}, which the job chose."
+        raise Halt(stop=log.Stop(reason="fatal_error", detail=detail, source=agent.name))
+    round.add(agent.start_entry(job, round.scrubber, await _work_out_instructions(round)))
+
+
+async def _work_out_instructions(round: Round) -> str:
+    if isinstance(declared := round.agent.declared.instructions, str):
+        return ""
+    result, most = await call_hook(declared, round.view()), round.run.limits.max_payload_bytes
+    if isinstance(result, Raised):
+        log_failure("instructions raised", result.error, round.scrubber)
+        detail = f"The instructions raised {describe(result.error, round.scrubber)}"
+    elif not isinstance(result.value, str):
+        detail = f"The instructions must return text, not {type(result.value).__name__}."
+    elif size_bytes(encodable(result.value)) > most:
+        detail = f"The instructions are over the limit of {most} bytes."
+    else:
+        return result.value
+    source = f"instructions of {round.agent.name}"
+    raise Halt(stop=log.Stop(reason="fatal_error", detail=detail, source=source))
 
 
 async def _ask_harness(round: Round) -> Ask | Turn:

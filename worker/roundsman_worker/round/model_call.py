@@ -24,6 +24,7 @@ from roundsman_worker.round.context import Halt, Round, halt_on, retry_store
 from roundsman_worker.round.live_text import LiveText
 from roundsman_worker.round.reserve import reserve_shared
 from roundsman_worker.round.spans import chat_span, note_reply
+from roundsman_worker.round.tenant_keys import NoKey, with_tenants_key
 from roundsman_worker.secret_arguments import sanitize
 from roundsman_worker.tools.calling import first_of
 
@@ -193,11 +194,17 @@ class ModelCall:
 
 
 async def _choose_model(round: Round) -> ModelCall:
-    """The first of the run's models that is not ruled out, and whose breaker is closed."""
+    """The run's first model that is not ruled out, has a key, and whose breaker is closed."""
     run, open_breakers = round.run, []
+    why = run.failures[-1].message if run.failures else "the agent has changed"
     for model in round.agent.models_for(run):
         if model.origin not in run.streaks.ruled_out:
-            call = ModelCall(round, model)
+            try:
+                keyed = await with_tenants_key(round, model) if model.vault else model
+            except NoKey as error:
+                why = str(error)
+                continue
+            call = ModelCall(round, keyed)
             breaker = await call.check_breaker()
             if breaker.wait_until_ms is None:
                 return call
@@ -206,7 +213,6 @@ async def _choose_model(round: Round) -> ModelCall:
             open_breakers.append(breaker)
     if open_breakers:
         raise _wait_out_outage(round, open_breakers)
-    why = run.failures[-1].message if run.failures else "the agent has changed"
     detail = f"No model can take this run: {why}"
     raise Halt(stop=log.Stop(reason="fatal_error", detail=detail, source="model"))
 

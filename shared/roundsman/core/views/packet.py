@@ -4,7 +4,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import TypeVar
 
-from pydantic import TypeAdapter, ValidationError, ValidationInfo, field_validator
+from pydantic import Field, TypeAdapter, ValidationError, ValidationInfo, field_validator
 
 from roundsman.core.limits import Limits
 from roundsman.core.log import LateResult, was_rejected_in_format_1
@@ -66,6 +66,7 @@ class Packet(Data):
     agent: str
     versions: Versions
     tenant: str
+    tags: dict[str, str] = Field(default_factory=dict)
     prompt: str
     reason: Reason
     ok: bool
@@ -138,6 +139,7 @@ class Packet(Data):
             agent=run.job.agent,
             versions=_versions(run),
             tenant=run.job.tenant,
+            tags=run.job.tags,
             prompt=run.job.prompt,
             reason=ending.reason,
             ok=ending.reason in SUCCESSES,

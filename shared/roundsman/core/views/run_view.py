@@ -113,7 +113,7 @@ class _Actions(Sequence[Action]):
 
 
 class RunView:
-    """The read-only view of a run that `done_when`, `policy` and a scripted model are given."""
+    """The read-only view of a run that `instructions`, `done_when`, `policy` and a script get."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
@@ -130,6 +130,15 @@ class RunView:
     @property
     def tenant(self) -> str:
         return self._run.job.tenant
+
+    @property
+    def tags(self) -> dict[str, str]:
+        return dict(self._run.job.tags)
+
+    @property
+    def history(self) -> list[dict[str, str]]:
+        """The conversation that came before the prompt, as it was submitted."""
+        return [message.model_dump() for message in self._run.job.history]
 
     @property
     def rounds(self) -> int:

@@ -1,9 +1,10 @@
-"""Runs and handoffs, a page at a time. A page costs the same however many are stored."""
+"""Runs and handoffs, a page at a time. No script takes longer as more are stored."""
 
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from roundsman.core.errors import Rejected
 from roundsman.core.log.states import REASONS
@@ -11,15 +12,18 @@ from roundsman.core.views.summary import HandoffSummary
 from roundsman.store.formats import parse
 from roundsman.store.header import RunHeader
 from roundsman.store.keys import scope_of
-from roundsman.store.redis.database import Database
+from roundsman.store.lists.search import Search
+from roundsman.store.redis.database import AT_ONCE, Database
 from roundsman.store.redis.scripts import Reply
 from roundsman.store.runs import PAGE, Runs
 
 T = TypeVar("T")
 
 MAX_LOOKED_AT = 5 * PAGE
-"""One index serves each page. With a second filter, a page may come back short, with a cursor."""
-_ABOVE_EVERY_SERIAL = str(2**53)
+"""How many handoffs or prompts a page reads. Then it comes back short, with a cursor."""
+MAX_SLICES = 400
+"""Likewise, how many times it runs read_runs.lua."""
+EVERY_RUN = Search()
 _CURSOR = re.compile(r"[0-9]{1,16}(\.[0-9]{1,20})?")
 
 
@@ -34,6 +38,13 @@ class Group(NamedTuple):
 
     oldest: HandoffSummary
     size: int
+
+
+class _Slice(Reply):
+    runs: list[RunHeader]
+    unsure: set[str]
+    """The ids of those whose prompt must be read, to know whether it has the text."""
+    cursor: str | None = None
 
 
 class _Row(Reply):
@@ -70,28 +81,32 @@ class Lists:
         tenant: str | None = None,
         agent: str | None = None,
         state: str | None = None,
+        search: Search = EVERY_RUN,
         cursor: str | None = None,
         limit: int = 50,
     ) -> Page[RunHeader]:
         """Newest first. `state` is a live state, a reason, or `live`."""
+        facets = [f"agent:{_plain(agent)}"] if agent else []
         if state:
-            facet = f"state:{state if state in REASONS else 'live'}"
-        else:
-            facet = f"agent:{_plain(agent)}" if agent else "all"
-        # What the index leaves to be checked.
-        wanted = {"agent": state and agent, "state": None if facet == f"state:{state}" else state}
+            facets.append(f"state:{state if state in REASONS else 'live'}")
+        args: dict[str, Any] = {
+            "lists": [f"{scope_of(tenant)}:{facet}" for facet in facets or ["all"]],
+            "state": _plain(state) if state and state != "live" else None,
+            **search.args,
+        }
         found: list[RunHeader] = []
-        for _ in range(MAX_LOOKED_AT // PAGE):
-            most = PAGE if any(wanted.values()) else min(PAGE, limit + 1)
-            page = await self._read_runs(tenant, facet, cursor, most)
-            for header in page:
-                if len(found) == limit:
-                    return Page(found, cursor)
-                cursor = str(header.serial)
-                if _matches(header, wanted):
-                    found.append(header)
-            if len(page) < most:
-                return Page(found, None)
+        prompts_read = 0
+        for _ in range(MAX_SLICES):
+            # Prompts that have to be read are read together.
+            most = min(PAGE + 1, max(limit + 1 - len(found), AT_ONCE if search.text else 1))
+            below = _checked(cursor) if cursor else None
+            part = await self.db.run("lists/read_runs", _Slice, below=below, most=most, **args)
+            found += await self._confirmed(part, search)
+            cursor, prompts_read = part.cursor, prompts_read + len(part.unsure)
+            if len(found) > limit:
+                return Page(found[:limit], str(found[limit - 1].serial))
+            if cursor is None or len(found) == limit or prompts_read >= MAX_LOOKED_AT:
+                break
         return Page(found, cursor)
 
     async def handoffs(
@@ -146,13 +161,11 @@ class Lists:
                 parents += [header.id for header in headers if header.state == "waiting"]
         return sorted(found, key=lambda header: header.serial)
 
-    async def _read_runs(
-        self, tenant: str | None, facet: str, cursor: str | None, most: int
-    ) -> list[RunHeader]:
-        name, below = f"{scope_of(tenant)}:{facet}", _checked(cursor or _ABOVE_EVERY_SERIAL)
-        return await self.db.run(
-            "lists/read_runs", list[RunHeader], list=name, below=below, most=most
-        )
+    async def _confirmed(self, part: _Slice, search: Search) -> list[RunHeader]:
+        unsure = [run for run in part.runs if run.id in part.unsure]
+        has_text = await self.db.each(partial(search.is_in_prompt, Runs(self.db)), unsure)
+        ruled_out = {run.id for run, has in zip(unsure, has_text, strict=True) if not has}
+        return [run for run in part.runs if run.id not in ruled_out]
 
     async def _read_handoffs(
         self, tenant: str | None, facet: str, cursor: str | None, most: int

@@ -6,6 +6,7 @@ local handoffs = require('lists/handoffs')
 local headers = require('runs/headers')
 local indexes = require('lists/indexes')
 local posting = require('outbox/posting')
+local search = require('lists/search')
 local trees = require('retention/trees')
 
 local runs = {}
@@ -29,6 +30,7 @@ for _, run in ipairs(runs) do
   trees.drop_content(run)
   catalog.remove(run)
   indexes.unlist(run)
+  search.remove(run)
   redis.call('ZREM', key.due, run.id)
   redis.call('UNLINK', key.run(run.id), key.inbox(run.id), key.tree(run.id), key.children(run.id))
   if run.claim then redis.call('DEL', key.idempotency(run.claim)) end

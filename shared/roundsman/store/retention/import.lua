@@ -8,6 +8,7 @@ local headers = require('runs/headers')
 local indexes = require('lists/indexes')
 local logs = require('runs/logs')
 local queues = require('schedule/queues')
+local search = require('lists/search')
 
 for _, new in ipairs(args.runs) do
   local existing = catalog.find(new.id)
@@ -32,6 +33,7 @@ for _, new in ipairs(args.runs) do
   logs.write_content(run.id, new.sizes, args.op)
   for _ = 1, new.sizes.inbox do redis.call('HSET', key.inbox(run.id), next_payload(), next_payload()) end
   indexes.list(run)
+  search.add(run, new.text)
   if run.packet then place_ended(run, new.handoff) else queues.enqueue(run) end
 
   local ancestors = headers.ancestors(run)

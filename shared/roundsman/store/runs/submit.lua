@@ -8,6 +8,7 @@ local headers = require('runs/headers')
 local indexes = require('lists/indexes')
 local logs = require('runs/logs')
 local queues = require('schedule/queues')
+local search = require('lists/search')
 
 local new = args.run
 
@@ -27,13 +28,16 @@ elseif args.is_full then
   return reply{refusal = 'store_full'}
 else
   local cap = caps.get(new.fields.scope, 'max_queued')
-  local queued = tonumber(redis.call('HGET', key.tenant(new.fields.scope), 'queued') or 0)
+  -- The two are counted apart, so that next week's runs do not keep out today's.
+  local line = queues.is_before_start(new.fields) and 'scheduled' or 'queued'
+  local queued = tonumber(redis.call('HGET', key.tenant(new.fields.scope), line) or 0)
   if cap and queued >= cap then return reply{refusal = 'queue_full', max_queued = cap} end
 end
 
 local run = headers.create(new)
 logs.write_content(run.id, new.sizes, args.op)
 indexes.list(run)
+search.add(run, new.text)
 if parent then
   redis.call('SADD', key.children(parent.id), run.id)
   headers.set(run, {rank = parent.rank})  -- the job has waited its turn once already

@@ -1,0 +1,96 @@
+-- The indexes of runs by tag, text and date. They know a run by its serial number, so they stay as
+-- they are when it is packed, archived or restored.
+
+local search = {}
+
+local RUNS_IN_PERIOD = 100
+local SERIAL_DIGITS = 12
+local FILTER_MARK, BITS_IN_BYTE = string.byte(' '), 7  -- see texts.py
+
+-- All members have one score, so they are in the order of their text: by tag, and then by serial.
+local function tag_member(name, value, serial)
+  return name .. ':' .. value .. '\n' .. string.format('%0' .. SERIAL_DIGITS .. 'd', serial)
+end
+
+local function tags_of(run)
+  return pairs(run.tags and cjson.decode(run.tags) or {})
+end
+
+-- The first and the last time at which a run of that period was submitted, if that is known.
+local function span_of(period)
+  local first, last = string.match(redis.call('HGET', key.periods, period) or '', '(%d+) (%d+)')
+  return tonumber(first), tonumber(last)
+end
+
+-- Serial numbers nearly follow time, but an imported run keeps the time that it had.
+local function widen_period(run)
+  local period, created = math.floor(run.serial / RUNS_IN_PERIOD), tonumber(run.created)
+  local first, last = span_of(period)
+  if not first then
+    local follows_format_1 = run.serial > math.max(1, period * RUNS_IN_PERIOD)
+    first, last = follows_format_1 and 0 or created, created
+  end
+  local span = string.format('%.0f %.0f', math.min(first, created), math.max(last, created))
+  redis.call('HSET', key.periods, period, span)
+end
+
+-- `text` is what texts.py has made of its prompt.
+function search.add(run, text)
+  for name, value in tags_of(run) do redis.call('ZADD', key.tagged, 0, tag_member(name, value, run.serial)) end
+  redis.call('HSET', key.texts, run.serial, text)
+  widen_period(run)
+end
+
+function search.remove(run)
+  for name, value in tags_of(run) do redis.call('ZREM', key.tagged, tag_member(name, value, run.serial)) end
+  redis.call('HDEL', key.texts, run.serial)
+end
+
+-- The next two are sources: see read_runs.lua.
+
+function search.tagged(name, value)
+  return function(below, most)
+    local found = redis.call('ZRANGE', key.tagged, '(' .. tag_member(name, value, below),
+      '[' .. tag_member(name, value, 0), 'BYLEX', 'REV', 'LIMIT', 0, most)
+    for i, member in ipairs(found) do found[i] = tonumber(string.sub(member, -SERIAL_DIGITS)) end
+    return found, found[most] or 0
+  end
+end
+
+-- It gives whole periods, so each run's own time has yet to be checked.
+function search.submitted_between(since_ms, until_ms)
+  return function(below, most)
+    local found = {}
+    for _ = 1, most do
+      if below <= 1 or #found >= most then break end
+      local period = math.floor((below - 1) / RUNS_IN_PERIOD)
+      local first, last = span_of(period)
+      if not first or (last >= since_ms and first < until_ms) then
+        for serial = below - 1, period * RUNS_IN_PERIOD, -1 do found[#found + 1] = serial end
+      end
+      below = period * RUNS_IN_PERIOD
+    end
+    return found, below
+  end
+end
+
+function search.texts_of(serials)
+  local fields = {}
+  for i, serial in ipairs(serials) do fields[i] = string.format('%d', serial) end
+  return redis.call('HMGET', key.texts, unpack(fields))
+end
+
+-- Whether the prompt that `entry` stands for has the text: 'yes', 'maybe' or false.
+function search.has_text(entry, text, probes)
+  if not entry then return 'maybe' end  -- format 1 kept none
+  if string.byte(entry) ~= FILTER_MARK then return string.find(entry, text, 1, true) and 'yes' or false end
+  local bits = (#entry - 1) * BITS_IN_BYTE
+  for _, probe in ipairs(probes) do
+    local at = probe % bits
+    local byte = string.byte(entry, 2 + math.floor(at / BITS_IN_BYTE))
+    if byte / 2 ^ (at % BITS_IN_BYTE) % 2 < 1 then return false end
+  end
+  return 'maybe'
+end
+
+return search
