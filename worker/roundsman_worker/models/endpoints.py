@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import suppress
@@ -26,8 +25,8 @@ from roundsman_worker.models.events import EventParser, OnEvents
 CONNECT_TIMEOUT_S = 10
 KEEP_ALIVE_S = 4
 """Under the 5 s after which many servers close an idle connection."""
-PAUSE_SHARE, LEAST_PAUSE_S, MAX_PAUSE_S = 0.1, 0.02, 0.1
-"""The pause between reads is this share of a reply's time so far, so it delays none by more."""
+PAUSE_SHARE, PERIODS_S = 0.2, (1 / 8, 1 / 16, 1 / 32)
+"""A stream is read at multiples of the longest period within this share of its time so far."""
 LARGE_CHUNK_BYTES = 32_000
 MAX_ERROR_BYTES = 1_000_000
 ANTHROPIC_VERSION = "2026-10-21"
@@ -139,16 +138,16 @@ def lost(host: str, cause: BaseException, *, was_sent: bool) -> BrokenStream:
 
 
 async def _read(response: aiohttp.ClientResponse, parser: EventParser) -> None:
-    """Read in bursts. Waking up for each token of a slow reply would cost more than all else."""
-    began = None
+    """Read in bursts, all streams together. Waking for each token would cost more than all else."""
+    began, now = None, asyncio.get_running_loop().time
     while chunk := await response.content.readany():
         parser.feed(chunk)
-        began = began or time.monotonic()
-        pause_s = min(PAUSE_SHARE * (time.monotonic() - began), MAX_PAUSE_S)
+        began = began or now()
+        period_s = next((each for each in PERIODS_S if each <= PAUSE_SHARE * (now() - began)), None)
         transport = response.connection and response.connection.transport
-        if transport and pause_s > LEAST_PAUSE_S and len(chunk) < LARGE_CHUNK_BYTES:
+        if transport and period_s and len(chunk) < LARGE_CHUNK_BYTES:
             transport.pause_reading()
-            await asyncio.sleep(pause_s)
+            await asyncio.sleep(period_s - now() % period_s)
             if not transport.is_closing():  # a TLS transport that has closed cannot resume
                 transport.resume_reading()
     parser.close()

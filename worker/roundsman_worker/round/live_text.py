@@ -1,17 +1,17 @@
 """Carries a reply's text to live readers, a few writes a second however small its chunks."""
 
 import asyncio
-import math
 
 from roundsman.core.values import encodable
 from roundsman.core.views.metrics import observed
 from roundsman_worker.models.interface import DeltaKind
 from roundsman_worker.round.context import Round
 
-GAP_S = 0.1
-"""The least time between two writes of one stream."""
-TICK_S = 0.025
-"""Writes fall on multiples of this, so that those of many streams share a batch and an fsync."""
+PERIOD_S, TICK_S = 1 / 8, 1 / 64
+"""A stream writes once in a period, on a tick, so that many share a batch and an fsync.
+
+A slow stream is read as each period begins, so its text waits here for only one tick.
+"""
 
 
 class LiveText:
@@ -21,7 +21,7 @@ class LiveText:
         self._round = round
         self._pending: list[tuple[DeltaKind, list[str]]] = []
         self._is_closed = self._is_write_due = False
-        self._written_at = -math.inf
+        self._next_period_at = 0.0
         self._asked_ms: int | None = round.now_ms
         # Text may quote a secret argument, which is known for one only once its call has come.
         self._withheld = round.agent.has_secret_arguments
@@ -52,11 +52,12 @@ class LiveText:
     def _write_soon(self) -> None:
         if not self._is_write_due:
             self._is_write_due, loop = True, asyncio.get_running_loop()
-            earliest = max(loop.time(), self._written_at + GAP_S - TICK_S / 2)
+            earliest = max(loop.time(), self._next_period_at)
             loop.call_at((earliest // TICK_S + 1) * TICK_S, self._write)
 
     def _write(self) -> None:
-        self._is_write_due, self._written_at = False, asyncio.get_running_loop().time()
+        self._is_write_due = False
+        self._next_period_at = (asyncio.get_running_loop().time() // PERIOD_S + 1) * PERIOD_S
         if not self._is_closed:
             self._release()
         if self._round.journal.live_text:
