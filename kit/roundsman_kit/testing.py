@@ -6,15 +6,14 @@ import tempfile
 import threading
 import weakref
 from collections import deque
-from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import fakeredis
 from anyio.from_thread import start_blocking_portal
 
 from roundsman import Agent, Client, Model, Packet, Scripted
-from roundsman.client.attachments import AttachmentLike
+from roundsman.client.jobs import JobOptions
 from roundsman.core.values import Json
 from roundsman.runtime.settings import Settings
 from roundsman.store.redis.clock import SetClock
@@ -37,7 +36,7 @@ LATE_WRITE_S = 2
 class TestFleet:
     """Runs an agent with no server and no waiting: the clock skips ahead to each timer.
 
-    `model` replaces the agent's model and its fallbacks, and `deps` replaces its lifespan.
+    `model` replaces all of the agent's models, and `deps` replaces its lifespan.
     """
 
     __test__ = False  # tells pytest that this is not a test class
@@ -46,7 +45,9 @@ class TestFleet:
         self, agent: Agent, *, model: str | Model | Scripted | None = None, deps: Any = None
     ) -> None:
         if model is not None:
-            agent = dataclasses.replace(agent, model=model, fallback=())
+            agent = dataclasses.replace(
+                agent, model=model, models=dict.fromkeys(agent.models, model), fallback=()
+            )
         home = tempfile.TemporaryDirectory(prefix="roundsman-")
         agents = AgentRegistry([agent], Settings.load(home=home.name), ["*"])
         self._agent = agent.name
@@ -88,20 +89,9 @@ class TestFleet:
         """Stop the fleet, and exit the agent's lifespan."""
         self._close()
 
-    def run(
-        self,
-        prompt: str,
-        *,
-        tenant: str | None = None,
-        data: Json = None,
-        limits: Mapping[str, Json] | None = None,
-        attachments: Sequence[AttachmentLike] = (),
-    ) -> Packet:
+    def run(self, prompt: str, **options: Unpack[JobOptions]) -> Packet:
         """Submit a job, and return its first ending."""
-        run = self.client.submit(
-            self._agent, prompt, tenant=tenant, data=data, limits=limits, attachments=attachments
-        )
-        return self.wait(run.id)
+        return self.wait(self.client.submit(self._agent, prompt, **options).id)
 
     def resolve(
         self, packet: Packet | str, resolution: str, *, by: str = "test", **details: Json

@@ -9,8 +9,10 @@ from roundsman import Attachment, LogEntry, Packet, Rejected, RunInfo
 from roundsman.client.attachments import MAX_FILES
 from roundsman.client.reading import entries_after, last_entries
 from roundsman.core.log.states import Live, Reason
+from roundsman.core.tags import parse_tags
 from roundsman.core.tenants import MAX_PRIORITY
 from roundsman.core.values import Json
+from roundsman.store.lists.search import Search
 from roundsman.store.runs import PAGE
 from roundsman_dispatcher.api.auth import Caller, GuardedRoute, VisibleRun, needs
 from roundsman_dispatcher.api.schemas import (
@@ -51,6 +53,14 @@ class Job(Body):
     priority: int = Field(0, ge=-MAX_PRIORITY, le=MAX_PRIORITY)
     """Higher goes first."""
     attachments: list[File] = Field([], max_length=MAX_FILES)
+    tags: dict[str, str] | None = None
+    """Names and values to find the run by."""
+    model: str | None = None
+    """The name of one of the agent's `models`."""
+    history: list[dict[str, str]] | None = None
+    """The conversation so far. Each message has a `role`, `user` or `assistant`, and `content`."""
+    start_at: str | None = None
+    """An ISO 8601 time with its zone. The run waits until then."""
 
 
 class Message(Body):
@@ -96,12 +106,22 @@ async def list_runs(
     agent: Name | None = None,
     tenant: Name | None = None,
     state: Literal["live", Live, Reason] | None = None,
+    tag: Annotated[list[str] | None, Query(description="NAME:VALUE. May be repeated.")] = None,
+    q: Annotated[str | None, Query(description="Any part of the prompt, in any case.")] = None,
+    since: Annotated[str | None, Query(description="Submitted then or later: ISO 8601.")] = None,
+    until: Annotated[str | None, Query(description="Submitted before then: ISO 8601.")] = None,
     cursor: Cursor = None,
     limit: Limit = DEFAULT_LIMIT,
 ) -> Page[RunInfo]:
     """List runs, newest first."""
+    search = Search.of(tags=parse_tags(tag or ()), text=q, since=since, until=until)
     page = await caller.store.lists.runs(
-        tenant=caller.tenant(tenant), agent=agent, state=state, cursor=cursor, limit=limit
+        tenant=caller.tenant(tenant),
+        agent=agent,
+        state=state,
+        search=search,
+        cursor=cursor,
+        limit=limit,
     )
     return Page(items=[RunInfo.of(header) for header in page.items], next_cursor=page.next_cursor)
 

@@ -1,14 +1,13 @@
 """The client for code that does not await. It starts no thread, and is safe across a fork."""
 
 import os
-from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterator
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 from roundsman.client.asynchronous import AsyncClient
-from roundsman.client.attachments import AttachmentLike
 from roundsman.client.handle import ANONYMOUS, AsyncRunHandle
-from roundsman.core.values import Json
+from roundsman.client.jobs import JobOptions
 from roundsman.core.views.events import Event
 from roundsman.runtime.settings import Settings
 from roundsman.store.redis.connection import run_blocking
@@ -94,30 +93,9 @@ class Client:
     resolve_all = _blocking(AsyncClient.resolve_all)
     erase = _blocking(AsyncClient.erase)
 
-    def submit(
-        self,
-        agent: str,
-        prompt: str,
-        *,
-        tenant: str | None = None,
-        data: Json = None,
-        idempotency_key: str | None = None,
-        limits: Mapping[str, Json] | None = None,
-        priority: int = 0,
-        attachments: Sequence[AttachmentLike] = (),
-    ) -> RunHandle:
+    def submit(self, agent: str, prompt: str, **options: Unpack[JobOptions]) -> RunHandle:
         """Store a job. The same key and job, from the same tenant, give the same run."""
-        submitted = self._async.submit(
-            agent,
-            prompt,
-            tenant=tenant,
-            data=data,
-            idempotency_key=idempotency_key,
-            limits=limits,
-            priority=priority,
-            attachments=attachments,
-        )
-        return RunHandle(run_blocking(submitted))
+        return RunHandle(run_blocking(self._async.submit(agent, prompt, **options)))
 
     def import_run(self, path: str | os.PathLike[str]) -> RunHandle:
         """Import a snapshot from another store. A live run goes on, under the effect rules."""

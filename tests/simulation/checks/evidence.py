@@ -102,7 +102,7 @@ class Stored:
         left = {
             f"{name} of {scope}": int(fields.get(name, 0))
             for scope, fields in self.tenants.items()
-            for name in ("held", "running", "queued")
+            for name in ("held", "running", "queued", "scheduled")
         }
         left |= {f"held below {id}": total for id, total in self.held_below.items()}
         return {what: total for what, total in left.items() if total}

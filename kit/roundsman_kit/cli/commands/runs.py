@@ -9,6 +9,7 @@ from roundsman.client.reading import read_since
 from roundsman.core.log.states import MOVES
 from roundsman.core.views.display import timestamp, usd
 from roundsman.store.redis.connection import run_blocking
+from roundsman_kit.cli.job_options import Tag, read_tags
 from roundsman_kit.cli.options import AnyId, AsJson, Filter, RunId, check_choice
 from roundsman_kit.cli.packets import print_fields, print_packet, print_since
 from roundsman_kit.cli.session import Session, open_session
@@ -17,6 +18,7 @@ from roundsman_kit.cli.terminal import (
     add_column,
     add_tenant_column,
     age,
+    brief,
     err,
     out,
     print_json,
@@ -25,18 +27,34 @@ from roundsman_kit.cli.terminal import (
 )
 from roundsman_kit.cli.traces import print_trace
 
+MAX_TAGS_CHARS = 40
+
 
 def runs(
     agent: Filter = None,
     tenant: Filter = None,
     state: Annotated[str | None, typer.Option(help="A live state, a reason, or live.")] = None,
+    tag: Tag = None,
+    text: Annotated[str | None, typer.Option(help="Any part of the prompt, in any case.")] = None,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help="Submitted from then.")] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Submitted before.")] = None,
     limit: Annotated[int, typer.Option(min=1, help="How many to list.")] = 50,
     as_json: AsJson = False,
 ) -> None:
     """List runs, newest first."""
     check_choice(state, ["live", *MOVES], "--state")
+    tags = read_tags(tag)
     with open_session() as session:
-        found = session.client.runs(agent=agent, tenant=tenant, state=state, limit=limit)
+        found = session.client.runs(
+            agent=agent,
+            tenant=tenant,
+            state=state,
+            tags=tags,
+            text=text,
+            since=since,
+            until=until,
+            limit=limit,
+        )
     rows: list[list[Span]] = [
         [r.id, r.agent, styled(r.state), str(r.rounds), usd(r.spend_usd), age(r.created_at)]
         for r in found
@@ -44,6 +62,8 @@ def runs(
     head = ["RUN", "AGENT", "STATE", "ROUNDS", "SPENT", "AGE"]
     if any(notes := [_note_on(run) for run in found]):
         add_column(head, rows, "NOTE", notes)
+    if any(run.tags for run in found):
+        add_column(head, rows, "TAGS", [brief(_tags_of(run), MAX_TAGS_CHARS) for run in found])
     add_tenant_column(head, rows, [run.tenant for run in found])
     print_list(found, as_json, head, rows, "No runs.")
 
@@ -74,6 +94,10 @@ def trace(id: RunId, as_json: AsJson = False) -> None:
         err.line("The run has taken no step yet.")
 
 
+def _tags_of(run: RunInfo) -> str:
+    return ", ".join(f"{name}:{value}" for name, value in run.tags.items())
+
+
 def _note_on(run: RunInfo) -> str:
     notes = {"sub-agent": run.parent_id, "archived": run.archived}
     return ", ".join(note for note, applies in notes.items() if applies)
@@ -88,11 +112,13 @@ def _print_live(session: Session, run: RunInfo) -> None:
         ("Children", "\n".join(f"{row.child_id} ({row.action})" for row in calls)),
         ("Agent", run.agent),
         ("Tenant", run.tenant),
+        ("Tags", _tags_of(run)),
         ("State", run.state),
         ("Version", str(run.version)),
         ("Stopping", f"asked by {run.stopping_by}" if run.stopping_by else ""),
         ("Waits on", "\n".join(f"{child.packet_id} ({child.state})" for child in below)),
         ("Submitted", timestamp(run.created_at)),
+        ("Start", timestamp(run.start_at) if run.start_at else ""),
         ("Rounds", str(run.rounds)),
         ("Spent", usd(run.spend_usd)),
     ]
