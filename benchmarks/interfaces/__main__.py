@@ -4,10 +4,11 @@ import argparse
 import asyncio
 
 from benchmarks.gauges import machine
+from benchmarks.interfaces.searches import time_searches
 from benchmarks.interfaces.starts import COMMANDS, time_starts
 from benchmarks.interfaces.timing import print_comparison, time_features
 
-PARTS = ("features", "starts")
+PARTS = ("features", "searches", "starts")
 
 
 def main() -> None:
@@ -21,6 +22,7 @@ def main() -> None:
         metavar=("SMALL", "LARGE"),
         help="in tenants, from 10 to 10,000; all else is in proportion",
     )
+    parser.add_argument("--runs", type=int, default=100_000, help="to search among; 10 or more")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--only", default="", metavar="PATTERN", help="of the features that repeat")
     parser.add_argument("--commands", nargs="*", choices=COMMANDS, default=COMMANDS)
@@ -29,6 +31,8 @@ def main() -> None:
     if "features" in options.parts:
         fleets = (time_features(size, options.repeats, options.only) for size in options.sizes)
         print_comparison(*map(asyncio.run, fleets))
+    if "searches" in options.parts:
+        asyncio.run(time_searches(options.runs, options.repeats))
     if "starts" in options.parts:
         time_starts(options.commands, options.repeats)
 

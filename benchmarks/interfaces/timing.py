@@ -6,8 +6,8 @@ import json
 import os
 import re
 import time
-from collections.abc import Callable
-from contextlib import redirect_stderr, redirect_stdout
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, redirect_stderr, redirect_stdout
 from functools import partial
 from string import Template
 from types import SimpleNamespace
@@ -84,22 +84,27 @@ class User:
             app(line.split(), standalone_mode=False)
 
 
+@asynccontextmanager
+async def signed_in(rig: Rig, names: dict[str, dict[str, str]]) -> AsyncIterator[User]:
+    rig.redis.config_set("slowlog-log-slower-than", 1000)
+    token = await rig.store.tokens.create("me", "admin")
+    with httpx2.Client(
+        base_url=f"http://127.0.0.1:{rig.fleet.port}",
+        headers={"authorization": f"Bearer {token}"},
+        timeout=PATIENCE_S,
+        follow_redirects=True,
+        trust_env=False,
+    ) as web:
+        web.post("/console/sign-in", data={"token": token})
+        yield User(rig, web, names)
+
+
 async def time_features(size: int, repeats: int, only: str = "") -> Timings:
     """`only` is a pattern for the names of the features that can be repeated."""
     async with running_rig(concurrency=256, app=APP, **{IDLE_AGENTS: str(size // 10)}) as rig:
         names = await fill(rig, size)
         rig.workers[0].stop()  # so that what a feature starts takes no CPU from the next
-        rig.redis.config_set("slowlog-log-slower-than", 1000)
-        token = await rig.store.tokens.create("me", "admin")
-        with httpx2.Client(
-            base_url=f"http://127.0.0.1:{rig.fleet.port}",
-            headers={"authorization": f"Bearer {token}"},
-            timeout=PATIENCE_S,
-            follow_redirects=True,
-            trust_env=False,
-        ) as web:
-            web.post("/console/sign-in", data={"token": token})
-            user = User(rig, web, names)
+        async with signed_in(rig, names) as user:
             chosen = [(each, repeats) for each in REPEATABLE if re.search(only, each.name)]
             chosen += [(each, 1) for each in IN_ORDER]
             # In a thread, since a command may start an event loop of its own.

@@ -7,7 +7,7 @@ import typer
 
 from roundsman import Packet, RunHandle
 from roundsman.store.redis.connection import run_blocking
-from roundsman_kit.cli import options
+from roundsman_kit.cli import job_options, options
 from roundsman_kit.cli.packets import print_child_handoff, print_ending
 from roundsman_kit.cli.session import Session, open_session
 from roundsman_kit.cli.terminal import (
@@ -34,11 +34,18 @@ def submit(
     ] = None,
     priority: Annotated[int, typer.Option(help="From -100 to 100; higher goes first.")] = 0,
     attach: options.Attach = None,
+    tag: job_options.Tag = None,
+    model: job_options.ModelName = None,
+    history: job_options.History = None,
+    start_at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Such as 2027-01-31T09:00:00+01:00.")
+    ] = None,
     wait: options.Wait = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Submit a job, and print the id of its run."""
     job_data, limits = options.read_json(data, "--data"), options.read_limits(limit)
+    tags, earlier = job_options.read_tags(tag), job_options.read_history(history)
     prompt = options.read_prompt(prompt)
     with open_session() as session:
         run = session.client.submit(
@@ -49,7 +56,11 @@ def submit(
             limits=limits,
             idempotency_key=idempotency_key,
             priority=priority,
-            attachments=attach or (),
+            attachments=attach,
+            tags=tags,
+            model=model,
+            history=earlier,
+            start_at=start_at,
         )
         if not as_json:
             out.line(run.id)

@@ -10,7 +10,7 @@ from roundsman import AsyncClient, Client, Event, Packet, RunHandle, StoreUnavai
 from roundsman.core.views.display import usd
 from roundsman.runtime.settings import Settings
 from roundsman.store.store import Store
-from roundsman_kit.cli import options
+from roundsman_kit.cli import job_options, options
 from roundsman_kit.cli.packets import print_child_handoff, print_ending
 from roundsman_kit.cli.terminal import (
     Screen,
@@ -39,16 +39,28 @@ def run(
     data: options.JobData = None,
     limit: options.Limit = None,
     attach: options.Attach = None,
+    tag: job_options.Tag = None,
+    model: job_options.ModelName = None,
+    history: job_options.History = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Run one job on the embedded fleet, and watch it."""
     settings, screen = options.load_settings(), err if as_json else out
     job_data, limits = options.read_json(data, "--data"), options.read_limits(limit)
+    tags, earlier = job_options.read_tags(tag), job_options.read_history(history)
     prompt = options.read_prompt(prompt)
     fleet = EmbeddedFleet(FleetConfig(app, agent), settings, err.line)
     with fleet.running(), Client(settings.store_url) as client:
         job = client.submit(
-            agent, prompt, tenant=tenant, data=job_data, limits=limits, attachments=attach or ()
+            agent,
+            prompt,
+            tenant=tenant,
+            data=job_data,
+            limits=limits,
+            attachments=attach,
+            tags=tags,
+            model=model,
+            history=earlier,
         )
         packet, interrupted = _follow(fleet, job, LiveView(settings, job.id, screen))
         screen.line()

@@ -24,7 +24,9 @@ app = typer.Typer(name="vault", help="Manage tenants' credentials.", rich_markup
 Tenant = Annotated[str, typer.Argument(metavar="TENANT", help="Whose credential it is.")]
 Server = Annotated[
     str,
-    typer.Argument(metavar="SERVER", help="Its URL; for an MCP command, its name."),
+    typer.Argument(
+        metavar="SERVER", help="An MCP server's or a model's URL; an MCP command's name."
+    ),
 ]
 
 
@@ -55,8 +57,8 @@ def set_credential(
 ) -> None:
     """Store a credential, read from standard input or a prompt.
 
-    The input is a bearer token. For OAuth it is JSON with refresh_token, and any of access_token,
-    expires_in and client_secret.
+    The input is a bearer token or an API key. For OAuth it is JSON with refresh_token, and any of
+    access_token, expires_in and client_secret.
     """
     client = {"token_url": token_url, "client_id": client_id, "resource": resource}
     oauth = {name: value for name, value in client.items() if value is not None}
