@@ -10,6 +10,7 @@ from roundsman.client.handle import AsyncRunHandle
 from roundsman.client.handoffs import HandoffClient
 from roundsman.client.jobs import JobOptions, prepare_job
 from roundsman.client.reading import RunInfo
+from roundsman.client.schedules import ScheduleClient
 from roundsman.core.errors import Rejected
 from roundsman.core.manifest import Manifest
 from roundsman.core.moments import Moment
@@ -21,7 +22,7 @@ from roundsman.store.store import Store
 from roundsman.store.tenants.usage import UsageRow
 
 
-class AsyncClient(HandoffClient):
+class AsyncClient(HandoffClient, ScheduleClient):
     """An async client of the fleet at `url`, `ROUNDSMAN_REDIS_URL`, or the embedded store."""
 
     def __init__(
