@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from roundsman import AsyncClient, Rejected
+from roundsman import AsyncClient, Rejected, ScheduleInfo
 from roundsman.store.access.tokens import Token
+from roundsman.store.cron import no_such_schedule
 from roundsman.store.header import RunHeader
 from roundsman.store.runs import no_such_run
 from roundsman.store.store import Store
@@ -31,3 +32,10 @@ class Access:
         if not self.token.sees(header.tenant):
             raise no_such_run(run_id)
         return header
+
+    async def schedule(self, id: str) -> ScheduleInfo:
+        """A schedule. Another tenant's is reported as one that does not exist."""
+        schedule = await self.client.schedule(id)
+        if not self.token.sees(schedule.tenant):
+            raise no_such_schedule(id)
+        return schedule

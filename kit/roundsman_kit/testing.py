@@ -14,6 +14,7 @@ from anyio.from_thread import start_blocking_portal
 
 from roundsman import Agent, Client, Model, Packet, Scripted
 from roundsman.client.jobs import JobOptions
+from roundsman.core.moments import Moment, checked_moment
 from roundsman.core.values import Json
 from roundsman.runtime.settings import Settings
 from roundsman.store.redis.clock import SetClock
@@ -21,6 +22,7 @@ from roundsman.store.redis.connection import BlockingConnection, run_blocking
 from roundsman.store.redis.database import Database
 from roundsman.store.schedule import RoundMessage
 from roundsman.store.store import Store
+from roundsman_dispatcher.scheduler.cron import fire_due
 from roundsman_dispatcher.scheduler.tick import DispatcherContext, tick
 from roundsman_worker.agents import AgentRegistry
 from roundsman_worker.models.providers import Providers
@@ -36,13 +38,19 @@ LATE_WRITE_S = 2
 class TestFleet:
     """Runs an agent with no server and no waiting: the clock skips ahead to each timer.
 
-    `model` replaces all of the agent's models, and `deps` replaces its lifespan.
+    `model` replaces all of the agent's models, and `deps` replaces its lifespan. The clock
+    starts at `now`, or else at the real time.
     """
 
     __test__ = False  # tells pytest that this is not a test class
 
     def __init__(
-        self, agent: Agent, *, model: str | Model | Scripted | None = None, deps: Any = None
+        self,
+        agent: Agent,
+        *,
+        model: str | Model | Scripted | None = None,
+        deps: Any = None,
+        now: Moment | None = None,
     ) -> None:
         if model is not None:
             agent = dataclasses.replace(
@@ -51,7 +59,8 @@ class TestFleet:
         home = tempfile.TemporaryDirectory(prefix="roundsman-")
         agents = AgentRegistry([agent], Settings.load(home=home.name), ["*"])
         self._agent = agent.name
-        self._clock = SetClock()
+        self._clock = SetClock(None if now is None else checked_moment(now, "now"))
+        self._has_schedules = any(manifest.schedules for manifest in agents.manifests)
         self._store = self._open_store()
         self._messages: deque[RoundMessage] = deque()
         self._dispatcher = DispatcherContext(
@@ -123,8 +132,12 @@ class TestFleet:
             self._clock.advance(max(0, next_due_ms - self._clock.now_ms()))
 
     def advance(self, seconds: float) -> None:
-        """Move the clock, and do what falls due. A tool may call this to take time."""
-        self._clock.advance(round(seconds * 1000))
+        """Move the clock, and do each thing at its time. A tool may call this to take time."""
+        until_ms = self._clock.now_ms() + round(seconds * 1000)
+        while not self._driving and self._has_schedules and self._clock.now_ms() < until_ms:
+            next_ms = min(self._work() or until_ms, until_ms)
+            self._clock.advance(max(0, next_ms - self._clock.now_ms()))
+        self._clock.advance(max(0, until_ms - self._clock.now_ms()))
         if not self._driving:
             self._work()
 
@@ -157,9 +170,10 @@ class TestFleet:
     async def _until_idle(self) -> int | None:
         """Tick and run rounds until nothing is ready. Return when the next timer is due."""
         while True:
+            fires_ms = await fire_due(self._store) if self._has_schedules else None
             next_due_ms = await tick(self._dispatcher)
             if not self._messages:
-                return next_due_ms
+                return min(filter(None, (next_due_ms, fires_ms)), default=None)
             while self._messages:
                 run_id, version, _ = self._messages.popleft()
                 await run_round(self._worker, run_id, version)

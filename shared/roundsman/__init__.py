@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from roundsman.authoring.agent import Agent, Allow, Deny, Progress, Review
 from roundsman.authoring.harness import Ask, Harness, Loop, PlanFirst
+from roundsman.authoring.schedules import Schedule
 from roundsman.authoring.scripted import Call, Say, Scripted
 from roundsman.authoring.tools import (
     Happened,
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
         LogEntry,
         RunHandle,
         RunInfo,
+        ScheduleInfo,
     )
 else:
 
@@ -92,6 +94,8 @@ __all__ = [
     "RunView",
     "Sandbox",
     "Say",
+    "Schedule",
+    "ScheduleInfo",
     "Scripted",
     "SetupError",
     "Spend",

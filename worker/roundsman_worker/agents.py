@@ -25,6 +25,7 @@ from roundsman_worker.context.answers import AnswerForm
 from roundsman_worker.context.recall import recall
 from roundsman_worker.models import pricing
 from roundsman_worker.models.config import UNSTORED_OPTIONS, as_stored, secrets_of
+from roundsman_worker.schedules import spec_of
 from roundsman_worker.tools.credentials import Credentials
 from roundsman_worker.tools.failures import describe
 from roundsman_worker.tools.loading import load_toolset
@@ -68,6 +69,10 @@ class LoadedAgent:
         self.manifest = manifest_of(
             agent, source, self.choices, self.tools, keys, list(self.servers)
         )
+        if agent.schedules:
+            scrubber = self._settings.scrubber.knowing(self.secrets)
+            specs = tuple(spec_of(each, self.manifest, scrubber) for each in agent.schedules)
+            self.manifest = self.manifest.model_copy(update={"schedules": specs})
 
     def _with_answer_form(self, instructions: str) -> str:
         return "\n\n".join(filter(None, (encodable(instructions), self.answer_form.instructions)))

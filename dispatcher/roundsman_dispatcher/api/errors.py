@@ -30,6 +30,7 @@ _STATUSES = {
     "forbidden": 403,
     "no_such_run": 404,
     "no_such_packet": 404,
+    "no_such_schedule": 404,
     "claimed": 409,
     "conflict": 409,
     "handoff_closed": 409,

@@ -34,7 +34,7 @@ ROOT = "/console"
 
 _STATUSES = {
     "forbidden": 403,
-    **dict.fromkeys(("no_such_run", "no_such_packet"), 404),
+    **dict.fromkeys(("no_such_run", "no_such_packet", "no_such_schedule"), 404),
     **dict.fromkeys(("claimed", "handoff_closed", "still_running", "stopped", "out_of_date"), 409),
 }
 HEADLINES = {

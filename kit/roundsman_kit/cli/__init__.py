@@ -18,6 +18,7 @@ from roundsman_kit.cli.commands import (
     retention,
     run,
     runs,
+    schedules,
     services,
     tenants,
     tokens,
@@ -58,7 +59,7 @@ for command in (
 ):
     app.command()(command)
 app.command("import")(retention.import_run)
-for group in (tenants.app, tokens.app, vault.app):
+for group in (schedules.app, tenants.app, tokens.app, vault.app):
     app.add_typer(group)
 
 

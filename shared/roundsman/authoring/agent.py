@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from roundsman.authoring.harness import Harness, Loop
+from roundsman.authoring.schedules import Schedule, problem_with
 from roundsman.authoring.scripted import Call, Scripted
 from roundsman.authoring.tools import Tool
 from roundsman.core.errors import SetupError, in_one_line
@@ -77,6 +78,8 @@ class Agent:
     """An async context manager that each worker enters once. What it yields is `ctx.deps`."""
     on_end: Sequence[Sink] = ()
     """Where every packet is delivered, at least once."""
+    schedules: Sequence[Schedule] = ()
+    """Jobs that it is given at set times."""
     harness: Harness = field(default_factory=Loop)
     queue: str = "default"
 
@@ -134,4 +137,4 @@ class Agent:
                 self.models_to_ask(choice)
         except ValidationError as error:
             return in_one_line(error)
-        return None
+        return problem_with(self.schedules)

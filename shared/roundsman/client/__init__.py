@@ -5,6 +5,7 @@ from roundsman.client.attachments import Attachment
 from roundsman.client.blocking import Client, RunHandle
 from roundsman.client.handle import AsyncRunHandle
 from roundsman.client.reading import LogEntry, RunInfo
+from roundsman.client.schedules import ScheduleInfo
 
 __all__ = [
     "AsyncClient",
@@ -14,4 +15,5 @@ __all__ = [
     "LogEntry",
     "RunHandle",
     "RunInfo",
+    "ScheduleInfo",
 ]

@@ -8,6 +8,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 from roundsman.client.asynchronous import AsyncClient
 from roundsman.client.handle import ANONYMOUS, AsyncRunHandle
 from roundsman.client.jobs import JobOptions
+from roundsman.client.schedules import ScheduleClient
 from roundsman.core.views.events import Event
 from roundsman.runtime.settings import Settings
 from roundsman.store.redis.connection import run_blocking
@@ -92,10 +93,19 @@ class Client:
     resolve = _blocking(AsyncClient.resolve)
     resolve_all = _blocking(AsyncClient.resolve_all)
     erase = _blocking(AsyncClient.erase)
+    schedules = _blocking(ScheduleClient.schedules)
+    schedule = _blocking(ScheduleClient.schedule)
+    pause_schedule = _blocking(ScheduleClient.pause_schedule)
+    resume_schedule = _blocking(ScheduleClient.resume_schedule)
 
     def submit(self, agent: str, prompt: str, **options: Unpack[JobOptions]) -> RunHandle:
         """Store a job. The same key and job, from the same tenant, give the same run."""
         return RunHandle(run_blocking(self._async.submit(agent, prompt, **options)))
+
+    def fire_schedule(self, id: str, *, idempotency_key: str | None = None) -> RunHandle:
+        """Start one of its runs now, even if it is paused. Its rule for overlap applies."""
+        fired = self._async.fire_schedule(id, idempotency_key=idempotency_key)
+        return RunHandle(run_blocking(fired))
 
     def import_run(self, path: str | os.PathLike[str]) -> RunHandle:
         """Import a snapshot from another store. A live run goes on, under the effect rules."""

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from roundsman.core.errors import Rejected
 from roundsman.core.limits import Limits
+from roundsman.core.schedules import ScheduleSpec
 from roundsman.core.sinks import Sink
 from roundsman.core.values import FORMAT, Data, Json, digest
 
@@ -45,6 +46,7 @@ class Manifest(Data):
     """The MCP servers, which list their own tools."""
     max_prompt_chars: int | None = None
     models: dict[str, ModelChoice] = Field(default_factory=dict)
+    schedules: tuple[ScheduleSpec, ...] = ()
     on_end: list[Sink]
     key_digests: list[str]
     """Digests of the agent's API keys, so that a client can mask one that it is given."""
@@ -91,5 +93,7 @@ class Release(Data):
             )
             for each in manifests
         }
-        name = digest([serves, {agent: build.model_dump() for agent, build in agents.items()}])
+        builds = {agent: build.model_dump() for agent, build in agents.items()}
+        schedules = [[each.name, s.model_dump()] for each in manifests for s in each.schedules]
+        name = digest([serves, builds, *schedules])
         return cls(queue=f"{HOST_QUEUE}release-{name[:12]}", serves=serves, agents=agents)

@@ -32,6 +32,10 @@ KEYS = {
     "slots": "slots",  # hash: queue:NAME -> the fleet's slots for it, as of the last tick
     "wake": "wake",  # list: tells a dispatcher not to wait for its next tick
     "cancel_signal": "nudge:%s",  # list: tells a worker that one of its runs was cancelled
+    # Cron schedules
+    "schedule": "schedule:%s",  # hash, for each AGENT:NAME: described in cron/schedules.lua
+    "schedules": "schedules",  # sorted set: when a dispatcher must next look at each schedule
+    "schedules_of": "schedules_of:%s",  # set: an agent's schedules
     # Breakers and rate limits
     "breaker": "gate:%s",  # hash: a model's breaker, or the back-off of one credential
     "breakers": "gates",  # hash: each breaker that has ever opened -> its model

@@ -5,6 +5,7 @@ from roundsman.store.access.key_check import KeyCheck
 from roundsman.store.access.tokens import Tokens
 from roundsman.store.access.vault import Vault
 from roundsman.store.breakers import Breakers
+from roundsman.store.cron import Cron
 from roundsman.store.fleet import Fleet
 from roundsman.store.lists import Lists
 from roundsman.store.outbox import Outbox
@@ -32,6 +33,7 @@ class Store:
         self.server = Server(db)
         self.runs = Runs(db)
         self.schedule = Schedule(db)
+        self.cron = Cron(db)
         self.fleet = Fleet(db)
         self.breakers = Breakers(db)
         self.lists = Lists(db)

@@ -15,13 +15,13 @@ from roundsman.store.formats import dump, parse
 from roundsman.store.redis.database import Database
 
 Role = Literal["submit", "oncall", "admin"]
-Right = Literal["read", "submit", "send", "cancel", "handoffs", "usage", "administer"]
+Right = Literal["read", "submit", "send", "cancel", "handoffs", "schedules", "usage", "administer"]
 PassKind = Literal["link", "session"]
 
 RIGHTS: dict[Role, set[Right]] = {
     "submit": {"read", "submit", "send", "cancel", "usage"},
-    "oncall": {"read", "send", "cancel", "handoffs", "usage"},
-    "admin": {"read", "submit", "send", "cancel", "handoffs", "usage", "administer"},
+    "oncall": {"read", "send", "cancel", "handoffs", "schedules", "usage"},
+    "admin": {"read", "submit", "send", "cancel", "handoffs", "schedules", "usage", "administer"},
 }
 
 
