@@ -7,6 +7,7 @@ import pytest
 
 from benchmarks import work
 from benchmarks.interfaces.features import IN_ORDER, REPEATABLE
+from benchmarks.interfaces.searches import time_searches
 from benchmarks.interfaces.starts import time_starts
 from benchmarks.interfaces.timing import print_comparison, time_features
 from benchmarks.peers.report import MEASURES, ROLES, best_finalists, print_report
@@ -121,6 +122,11 @@ def test_every_feature_is_timed_through_its_interfaces(capsys):
     print_comparison(timings, timings)
     assert len(timings) == len(REPEATABLE) + len(IN_ORDER)
     assert capsys.readouterr().out.splitlines()[3].count("(1x)") == 4
+
+
+def test_each_search_finds_what_it_is_meant_to(capsys):
+    asyncio.run(time_searches(runs=10, repeats=1))
+    assert "text in no prompt" in capsys.readouterr().out
 
 
 def test_a_start_is_set_against_a_bare_python(capsys):

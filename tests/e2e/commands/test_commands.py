@@ -44,6 +44,21 @@ def test_submit_passes_everything_on_and_prints_the_id_alone(shell, client):
     assert [run["id"] for run in shell.json("runs", "--tenant", "acme")] == [packet["run_id"]]
 
 
+def test_a_job_with_tags_a_history_and_a_start_is_found_again(shell, client):
+    history = [{"role": "user", "content": "Hello"}]
+    shell.write("history.json", "\ufeff" + json.dumps(history))
+    job = ["shop", "look Lamp", "--tag", "ticket:77", "--history", "history.json"]
+    id = shell("submit", *job, "--start-at", "2100-01-01T09:00Z").stdout.strip()
+    assert client.run(id).log()[0].data["history"] == history
+    assert "2100-01-01" in shell("show", id).stdout
+    found = shell.json("runs", "--tag", "ticket:77", "--text", "LAMP", "--since", "2001-01-01")
+    assert [run["id"] for run in found] == [id]
+    assert "ticket:77" in shell("runs", "--tag", "ticket:77").stdout
+    assert shell.json("runs", "--until", "2001-01-01") == []
+    assert_one_line(shell("submit", *job, "--model", "fast"), "It names: none")
+    client.run(id).cancel()
+
+
 def test_a_limit_is_raised_by_the_command_that_the_ending_offers(shell, client):
     result = shell("submit", "shop", "look pen", "--limit", "max_rounds=1", "--wait")
     assert result.returncode == 3
