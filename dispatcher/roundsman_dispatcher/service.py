@@ -1,4 +1,4 @@
-"""The dispatcher process: its HTTP server, scheduler, outbox relay and archiver."""
+"""The dispatcher process: its HTTP server, scheduler, timekeeper, outbox relay and archiver."""
 
 import asyncio
 import signal
@@ -17,6 +17,7 @@ from roundsman_dispatcher.api.app import build_app
 from roundsman_dispatcher.archiver import Archiver
 from roundsman_dispatcher.console.app import mount_console
 from roundsman_dispatcher.delivery.relay import OutboxRelay
+from roundsman_dispatcher.scheduler.cron import Timekeeper
 from roundsman_dispatcher.scheduler.loop import Scheduler
 from roundsman_dispatcher.scheduler.tick import DispatcherContext
 
@@ -29,16 +30,17 @@ def run_dispatcher(
     host: str = LOOPBACK,
     port: int = DEFAULT_PORT,
     on_listening: Callable[[int], None] | None = None,
+    fires_schedules: bool = True,
 ) -> None:
     """Serve until SIGTERM or SIGINT. Port 0 takes any free port, which the log names."""
     configure_logs(settings.scrubber, settings.log_level)
     with listen(host, port) as listener:
         if on_listening:
             on_listening(listener.getsockname()[1])
-        asyncio.run(_serve(settings, listener))
+        asyncio.run(_serve(settings, listener, fires_schedules))
 
 
-async def _serve(settings: Settings, listener: socket.socket) -> None:
+async def _serve(settings: Settings, listener: socket.socket, fires_schedules: bool) -> None:
     store = Store.open(settings)
     try:
         await store.server.check()
@@ -52,7 +54,8 @@ async def _serve(settings: Settings, listener: socket.socket) -> None:
                 app, log_config=None, access_log=False, timeout_graceful_shutdown=2
             )
             services = (scheduler, OutboxRelay(store, settings), Archiver.of(store, settings))
-            tasks = asyncio.gather(*(each.run_forever() for each in services))
+            firing = [Timekeeper(store).run_forever()] if fires_schedules else []
+            tasks = asyncio.gather(*(each.run_forever() for each in services), *firing)
             logger.info("dispatcher ready", port=listener.getsockname()[1])
             # uvicorn raises the signal again once it has stopped, which must not kill the process.
             for number in (signal.SIGINT, signal.SIGTERM):

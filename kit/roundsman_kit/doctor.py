@@ -9,6 +9,7 @@ from redis import Redis, RedisError
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from roundsman.client.schedules import PROBLEMS
 from roundsman.core.errors import SetupError
 from roundsman.core.rules.capacity import WATERMARK_PERCENT
 from roundsman.runtime.broker import Broker
@@ -253,13 +254,14 @@ def check_broker(settings: Settings) -> Finding:
 
 
 def check_fleet(store: Store, prefix: str, agents: Sequence[str]) -> Iterator[Finding]:
-    """Check the dispatchers, workers, agents, queues, sinks and breakers."""
+    """Check the dispatchers, workers, agents, queues, sinks, breakers and schedules."""
     stats = run_blocking(store.fleet.stats())
     yield from _processes(stats, prefix)
     yield from run_blocking(
         store.each(partial(_agent, store, stats), sorted({*stats.agents, *agents}))
     )
     yield from _work(stats)
+    yield from _schedules(store)
 
 
 def _processes(stats: FleetStats, prefix: str) -> Iterator[Finding]:
@@ -307,3 +309,10 @@ def _work(stats: FleetStats) -> Iterator[Finding]:
     detail = f"Open for {', '.join(opened)}." if opened else "None is open."
     fix = "Check the provider, or give the agent a fallback. A call that succeeds closes it."
     yield passed_if("breakers", not opened, detail, fix)
+
+
+def _schedules(store: Store) -> Iterator[Finding]:
+    for schedule in run_blocking(store.cron.all()):
+        if schedule.problem and not schedule.paused_by:
+            fix = f"Fix that, and it catches up. Or run `roundsman schedule pause {schedule.id}`."
+            yield Finding(f"schedule {schedule.id}", "problem", PROBLEMS[schedule.problem], fix)

@@ -89,12 +89,17 @@ class Fleet:
         only_if_new: Collection[str] = (),
         release: Release | None = None,
     ) -> None:
-        records = [each for manifest in manifests for each in (manifest, *manifest.on_end)]
+        records = [each for one in manifests for each in (one, *one.on_end, *one.schedules)]
         agents = [
             {
                 "name": each.name,
                 "only_if_new": each.name in only_if_new,
                 "sinks": [{"id": sink.id, "label": sink.label} for sink in each.on_end],
+                "queue": each.queue,
+                "schedules": [
+                    {"name": s.name or False, "timing": s.timing_digest, "job": s.job_digest}
+                    for s in each.schedules
+                ],
             }
             for each in manifests
         ]

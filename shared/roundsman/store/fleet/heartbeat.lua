@@ -2,6 +2,7 @@
 -- A worker's heartbeat: renews all its leases, and offers its slots and agents.
 
 local capacity = require('fleet/capacity')
+local schedules = require('cron/schedules')
 local workers = require('fleet/workers')
 
 local RELEASE_KEPT_MS = 3600000
@@ -17,9 +18,11 @@ for token, id in pairs(args.leases) do
   end
 end
 
-if workers.heartbeat_of(args.worker).slots < args.slots then signal(key.wake) end
+local last = workers.heartbeat_of(args.worker)
+if last.slots < args.slots then signal(key.wake) end
+if args.release and (last.expires_ms <= now or last.release ~= args.release) then schedules.welcome(args.release) end
 redis.call('HSET', key.workers, args.worker, cjson.encode({
-  format = FORMAT, queues = args.queues, agents = args.agents,
+  format = FORMAT, queues = args.queues, agents = args.agents, release = args.release,
   slots = args.slots, busy = args.busy, lease_ms = args.lease_ms, expires_ms = now + args.lease_ms,
 }))
 

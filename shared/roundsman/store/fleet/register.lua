@@ -1,6 +1,8 @@
 #!lua flags=allow-oom
 -- Publishes a worker's agents, and its release.
--- Payloads: for each agent, its manifest and then each of its sinks; last, the release.
+-- Payloads: for each agent, its manifest, each of its sinks and each of its schedules; last, the release.
+
+local declaring = require('cron/declaring')
 
 local RELEASE_KEPT_MS = 60000  -- until a heartbeat keeps it for longer
 
@@ -19,5 +21,7 @@ for _, agent in ipairs(args.agents) do
       redis.call('SADD', key.subscribers(agent.name), sink.id)
     end
   end
+  for _, schedule in ipairs(agent.schedules) do schedule.spec = next_payload() end
+  if args.release and not agent.only_if_new then declaring.declare(agent, args.release) end
 end
 if args.release then redis.call('SET', key.release(args.release), next_payload(), 'PX', RELEASE_KEPT_MS) end
