@@ -49,9 +49,7 @@ def prepare_job(
     given = _given(options)
     manifest = manifest.choosing(given.get("model"))
     limits = _checked_limits(asked := given.get("limits", {}), manifest.limits)
-    key = given.get("idempotency_key")
-    if key is not None and not (isinstance(key, str) and key):
-        raise Rejected("invalid_key", "The idempotency key must be text, and not empty.")
+    key = checked_key(given.get("idempotency_key"))
 
     def masked(text: str) -> Any:
         return scrubbed(text, scrubber, manifest)
@@ -81,6 +79,12 @@ def prepare_job(
     beside = "history and attachments" if history else "attachments"
     check_room(prompt_chars(job), f"prompt, with its {beside},", manifest)
     return PreparedJob(job, key, files)
+
+
+def checked_key(key: object) -> str | None:
+    if key is None or (isinstance(key, str) and key):
+        return key
+    raise Rejected("invalid_key", "The idempotency key must be text, and not empty.")
 
 
 def _given(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -99,7 +99,7 @@ class Lists:
         for _ in range(MAX_SLICES):
             # Prompts that have to be read are read together.
             most = min(PAGE + 1, max(limit + 1 - len(found), AT_ONCE if search.text else 1))
-            below = _checked(cursor) if cursor else None
+            below = checked_cursor(cursor) if cursor else None
             part = await self.db.run("lists/read_runs", _Slice, below=below, most=most, **args)
             found += await self._confirmed(part, search)
             cursor, prompts_read = part.cursor, prompts_read + len(part.unsure)
@@ -170,13 +170,13 @@ class Lists:
     async def _read_handoffs(
         self, tenant: str | None, facet: str, cursor: str | None, most: int
     ) -> list[_Row]:
-        scope, after = scope_of(tenant), f"({_checked(cursor)}" if cursor else "-inf"
+        scope, after = scope_of(tenant), f"({checked_cursor(cursor)}" if cursor else "-inf"
         return await self.db.run(
             "lists/read_handoffs", list[_Row], scope=scope, facet=facet, after=after, most=most
         )
 
 
-def _checked(cursor: str) -> str:
+def checked_cursor(cursor: str) -> str:
     if not _CURSOR.fullmatch(cursor):
         raise Rejected("invalid_cursor", f"{cursor!r} is not the cursor of a page.")
     return cursor

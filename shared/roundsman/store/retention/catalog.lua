@@ -16,7 +16,7 @@ local SEPARATOR = '\255'  -- no UTF-8 text has this byte
 local FIELDS = {
   'format', 'serial', 'agent', 'tenant', 'title', 'home', 'created', 'version', 'op', 'state', 'rounds',
   'spent', 'packed', 'claim', 'ancestors', 'spent_below', 'sent', 'heard', 'packet', 'rank', 'queue',
-  'stopped_by', 'deaf', 'held', 'imported', 'tags', 'start_at',
+  'stopped_by', 'deaf', 'held', 'imported', 'tags', 'start_at', 'batch',
 }
 
 -- The value that a field has if it is stored empty. It may depend on earlier fields.

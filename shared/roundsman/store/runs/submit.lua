@@ -40,7 +40,7 @@ indexes.list(run)
 search.add(run, new.text)
 if parent then
   redis.call('SADD', key.children(parent.id), run.id)
-  headers.set(run, {rank = parent.rank})  -- the job has waited its turn once already
+  headers.set(run, {rank = parent.rank, batch = parent.batch})  -- the job has waited its turn once already
 end
 queues.enqueue(run)
 signal(key.wake)
