@@ -5,6 +5,7 @@
 
 local accepting = require('runs/accepting')
 local catalog = require('retention/catalog')
+local queues = require('schedule/queues')
 local schedules = require('cron/schedules')
 
 local new, plan, spec = args.run, args.plan, next_payload()
@@ -28,13 +29,14 @@ local function move_on()
 end
 
 local function start()
-  local earlier = accepting.earlier(new)
+  local earlier = catalog.find(new.id) and new.id or new.key and redis.call('HGET', key.idempotency(new.key.key), 'run')
   if earlier then return {outcome = 'repeated', run_id = earlier} end
   local last = not args.may_overlap and schedule.last_run and catalog.find(schedule.last_run)
   if last and last.place ~= 'ended' then return {outcome = 'skipped', run_id = last.id} end
-  local refusal = args.is_full and 'store_full' or accepting.is_queue_full(new) and 'queue_full'
+  local refusal = args.is_full and 'store_full' or accepting.cap_reached(new) and 'queue_full'
   if refusal then return {outcome = refusal} end
-  accepting.accept(new)
+  queues.enqueue(accepting.store(new))
+  signal(key.wake)
   schedules.set(schedule, {last_run = new.id, last_at = now})
   schedules.count(schedule, plan and 'started' or 'manual', 1)
   return {outcome = 'started', run_id = new.id}
