@@ -2,13 +2,10 @@
 -- Accepts a job, and queues its run.
 -- Payloads: the run's content.
 
-local caps = require('tenants/caps')
+local accepting = require('runs/accepting')
 local catalog = require('retention/catalog')
 local headers = require('runs/headers')
-local indexes = require('lists/indexes')
-local logs = require('runs/logs')
 local queues = require('schedule/queues')
-local search = require('lists/search')
 
 local new = args.run
 
@@ -27,17 +24,11 @@ if parent_id then
 elseif args.is_full then
   return reply{refusal = 'store_full'}
 else
-  local cap = caps.get(new.fields.scope, 'max_queued')
-  -- The two are counted apart, so that next week's runs do not keep out today's.
-  local line = queues.is_before_start(new.fields) and 'scheduled' or 'queued'
-  local queued = tonumber(redis.call('HGET', key.tenant(new.fields.scope), line) or 0)
-  if cap and queued >= cap then return reply{refusal = 'queue_full', max_queued = cap} end
+  local cap = accepting.cap_reached(new)
+  if cap then return reply{refusal = 'queue_full', max_queued = cap} end
 end
 
-local run = headers.create(new)
-logs.write_content(run.id, new.sizes, args.op)
-indexes.list(run)
-search.add(run, new.text)
+local run = accepting.store(new)
 if parent then
   redis.call('SADD', key.children(parent.id), run.id)
   headers.set(run, {rank = parent.rank, batch = parent.batch})  -- the job has waited its turn once already
