@@ -78,7 +78,7 @@ def _shared_holds():
 
 def _cascade():
     """A cancel stops the run that it names, and none below it."""
-    return _edit_lua("runs/cancel", "do cancel(child) end", "do end")
+    return _edit_lua("runs/cancel", "do cancelling.cancel(child, by) end", "do end")
 
 
 def _approval():

@@ -111,7 +111,9 @@ class AsyncRunHandle:
             raise Rejected("no_such_agent", f"No worker has registered the agent {job.agent}.")
         manifest = manifest.choosing(job.model)
         current = {"queue": manifest.queue, "versions": manifest.versions, "traceparent": None}
-        job = job.model_copy(update={"run_id": runs.new_id(), "start_at_ms": None, **current})
+        job = job.model_copy(
+            update={"run_id": runs.new_id(), "batch_id": None, "start_at_ms": None, **current}
+        )
         below = await runs_below(store, run)
         history = forks.history(source.records, below, round, job.run_id, now_ms)
         if message is not None:

@@ -25,6 +25,7 @@ class RunInfo(Data):
 
     id: str
     parent_id: str | None
+    batch_id: str | None = None
     agent: str
     tenant: str
     title: str

@@ -43,8 +43,9 @@ class RunHeader(Reply):
     spent_micros: int = Field(alias="spent")
     spent_below_micros: int = Field(0, alias="spent_below")
     ancestors: str = ""
+    batch_id: str | None = Field(None, alias="batch")
     shares_money: bool = False
-    """Set with a lease, if an ancestor's or a tenant's cap also bounds the run."""
+    """Set with a lease, if an ancestor's, a batch's or a tenant's cap also bounds the run."""
     any_model_paused: bool = False
     """Set with a lease, if a breaker or a rate limit holds back calls to any model."""
     packet_id: str | None = Field(None, alias="packet")

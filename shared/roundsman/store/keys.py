@@ -36,6 +36,13 @@ KEYS = {
     "schedule": "schedule:%s",  # hash, for each AGENT:NAME: described in cron/schedules.lua
     "schedules": "schedules",  # sorted set: when a dispatcher must next look at each schedule
     "schedules_of": "schedules_of:%s",  # set: an agent's schedules
+    # Batches
+    "batch": "batch:%s",  # hash: described in batches/pacing.lua
+    "batch_backlog": "backlog:%s",  # sorted set: a batch's runs that wait to be let in, by rank
+    "batch_active": "active:%s",  # set: those that were let in, until they end or their clock stops
+    "batch_blocked": "blocked:%s",  # hash: a batch's run -> the open handoffs of its sub-agents
+    "batches": "batches:%s",  # sorted set, for each SCOPE:all: batches by age
+    "batches_due": "batches_due",  # sorted set: when the sweep is to cancel more of a batch
     # Breakers and rate limits
     "breaker": "gate:%s",  # hash: a model's breaker, or the back-off of one credential
     "breakers": "gates",  # hash: each breaker that has ever opened -> its model

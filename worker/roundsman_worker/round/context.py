@@ -44,6 +44,8 @@ class Halt(Exception):
     """The run is to end."""
     until_ms: int = 0
     """The run is to wait until then, with no slot."""
+    stops_clock: bool = False
+    """That wait does not count against the run's time."""
     queue: str | None = None
     """The run's next round is for the workers of that queue."""
     for_children: bool = False

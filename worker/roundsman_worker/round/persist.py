@@ -35,7 +35,8 @@ async def persist(round: Round) -> None:
         round.change_state("waiting", "for its sub-agents")
         await round.commit_and_release("waiting")
     elif halt.until_ms > round.now_ms:
-        round.change_state("waiting", f"for {(halt.until_ms - round.now_ms) / 1000:.1f} s")
+        waiting = run.changed_to("waiting", f"for {(halt.until_ms - round.now_ms) / 1000:.1f} s")
+        round.add(waiting.model_copy(update={"stops_clock": halt.stops_clock}))
         await round.commit_and_release("waiting", halt.until_ms, halt.queue)
     elif halt.queue:
         round.change_state("waiting", f"for a worker of {halt.queue}")

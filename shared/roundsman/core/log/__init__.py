@@ -82,6 +82,7 @@ class JobSubmitted(Data):
     """For a sub-agent of a fork: the writes that the fork inherited."""
     writes_to_review: tuple[str, ...] = ()
     """For a sub-agent of a fork or of a restored run: the tools whose calls need approval."""
+    batch_id: str | None = None
     priority: int = 0
     tags: dict[str, str] = Field(default_factory=dict)
     model: str | None = None
@@ -122,6 +123,8 @@ class StateChanged(Data):
     target: State
     why: str
     spent_micros: int = 0
+    stops_clock: bool = False
+    """The time until the run next works does not count against `max_seconds`."""
 
 
 class TakenOver(Data):

@@ -34,6 +34,8 @@ State = Live | Reason
 REASONS: tuple[Reason, ...] = get_args(Reason)
 SUCCESSES: tuple[Reason, ...] = ("completed", "end_turn")
 FAILURES: tuple[Reason, ...] = tuple(reason for reason in REASONS if reason not in SUCCESSES)
+BATCH_LIMITS = ("batch_cost_usd", "batch_monthly_usd")
+"""The `limit_hit` of an ending whose handoff stands for the run's whole batch."""
 
 MOVES: dict[State, set[State]] = {
     "ready": {"deciding", "executing", "waiting", *REASONS},

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from roundsman.core.log import Entry, HandoffResolved, RunEnded, Stop
-from roundsman.core.log.states import SUCCESSES
+from roundsman.core.log.states import BATCH_LIMITS, SUCCESSES
 from roundsman.core.rules import effects
 from roundsman.core.state.run import Run
 from roundsman.core.values import one_line
@@ -114,7 +114,7 @@ def end(run: Run, stop: Stop, now_ms: int, lost_by: str | None = None) -> Iterat
     review = stop.reason == "review_required"
     # A child's other failures are its parent's to deal with.
     in_doubt = stop.reason == "effect_unknown" or bool(run.ledger.unknown)
-    over |= bool(run.job.ancestors) and not (review or in_doubt)
+    over |= bool(run.job.ancestors) and not (review or in_doubt or stop.limit_hit in BATCH_LIMITS)
     if over:
         yield from drop_open_actions(run)
     yield run.changed_to(stop.reason, "ended")

@@ -27,6 +27,8 @@ class Run:
         """How many records have been committed. An entry being applied belongs to the next."""
         self.state: State = "waiting" if (job.start_at_ms or 0) > submitted_ms else "ready"
         self.isolated = False
+        self.is_put_off = False
+        """It is in a batch, and waits briefly for money or a rate limit, with its clock stopped."""
         self.uncounted_rounds = 0
         """The rounds before a message reopened the run, or before it was forked."""
 
@@ -204,6 +206,9 @@ class Run:
         is_stopped = self.budget.clock_started_ms is None
         if is_stopped and entry.source == "ready" and not self.ledger.delegations:
             self.budget.clock_started_ms = at_ms
+        if entry.stops_clock:
+            self.budget.stop_clock(at_ms)
+        self.is_put_off = entry.stops_clock
 
     def _on_responded(self, entry: log.ModelResponded) -> None:
         if bill := entry.bill:

@@ -60,7 +60,14 @@ class Breakers:
         )
 
     async def rate_limit(
-        self, model: Model, credential: str, call: str, tokens: int, *, is_final: bool = False
+        self,
+        model: Model,
+        credential: str,
+        call: str,
+        tokens: int,
+        *,
+        is_final: bool = False,
+        in_batch: bool = False,
     ) -> int:
         """Count a call against the model's rate limits. Return 0, or else when to ask again.
 
@@ -73,6 +80,7 @@ class Breakers:
             call=call,
             tokens=tokens,
             used=tokens if is_final else None,
+            in_batch=in_batch,
             rpm=model.requests_per_minute,
             tpm=model.tokens_per_minute,
         )

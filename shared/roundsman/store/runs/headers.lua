@@ -4,6 +4,7 @@
 --   agent tenant scope title home ancestors created   from the job; `home` is the agent's queue
 --   serial rank    its number among all runs, and its position in its tenant's line
 --   claim          its idempotency key
+--   batch          the batch that it, or its root, was submitted in
 --   tags start_at  from the job, if it has them; `tags` is JSON
 -- Copied from the run's state by each commit:
 --   state rounds spent held cap deadline
@@ -25,6 +26,7 @@
 --   sends          round messages sent since the last commit
 --   ready          since when it has waited for a worker
 --   scheduled      set while it waits for its start
+--   lacks_money    set from when a batch's run is refused a hold, until its round ends
 --   room           the bytes that are held for the result of a write in flight
 --   sent           how many messages were put in its inbox
 --   cancel sent_before_cancel   who has cancelled it, and `sent` at that time

@@ -9,6 +9,7 @@ from roundsman.core import log
 from roundsman.core.rules import sub_agents
 from roundsman.core.rules.capacity import StoreMemory
 from roundsman.core.state.run import Run
+from roundsman.core.values import Json
 from roundsman.core.views import metrics
 from roundsman.core.views.metrics import Series
 from roundsman.core.views.packet import Packet
@@ -129,13 +130,16 @@ class Journal:
             self.extend(sub_agents.join(self.run, action, children.get(action.child_id)))
         return True
 
-    async def commit(self, place: Place | None = None, *, read_all: bool = False) -> None:
+    async def commit(
+        self, place: Place | None = None, *, read_all: bool = False, for_batch: Json = None
+    ) -> None:
         """Store what was added. By default the run is then queued, unless it has ended.
 
         With `read_all`, the commit is fenced out if the run has a message that is not in its log.
+        `for_batch` is what a person has decided about the run's batch.
         """
         commit = self.prepare(place or ("ended" if self.run.ending else "queued"))
-        commit.args["read_all"] = read_all
+        commit.args.update(read_all=read_all, for_batch=for_batch)
         await self.send(commit)
 
     def prepare(self, place: Place, due_ms: int | None = None, queue: str | None = None) -> Commit:
@@ -161,6 +165,7 @@ class Journal:
             "counts": counts,
             "usage": {name: counts[name] for name in by_tenant},
             "month": self._store.db.month(),
+            "put_off": run.is_put_off or None,
             "answered": self._answered,
             "packets": [],
         }

@@ -21,6 +21,6 @@ end
 
 local wanted = args.version - args.known + 1
 local records = wanted <= MAX_RECORDS and logs.read_page(run.id, args.known .. '-0', wanted, {records = true})
-run.shares_money = (run.ancestors or caps.get(run.scope, 'monthly_micros')) ~= nil
+run.shares_money = (run.ancestors or run.batch or caps.get(run.scope, 'monthly_micros')) ~= nil
 run.any_model_paused = breakers.is_any_paused()
 return reply{header = reply(run), records = records and #records == wanted and records}

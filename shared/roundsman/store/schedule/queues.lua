@@ -34,7 +34,8 @@ function queues.unpark(scope)
 end
 
 local function count_queued(run, change)
-  redis.call('HINCRBY', key.tenant(run.scope), 'queued', change)
+  -- A batch's runs must not use up the room that max_queued gives the tenant's other jobs.
+  if not run.batch then redis.call('HINCRBY', key.tenant(run.scope), 'queued', change) end
   local left = redis.call('HINCRBY', key.queues, run.queue, change)
   if left == 0 and queues.is_temporary(run.queue) then redis.call('HDEL', key.queues, run.queue) end
 end
