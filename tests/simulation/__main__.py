@@ -6,15 +6,18 @@ import time
 
 from tests.simulation.batch import Totals, run_batch
 from tests.simulation.mutations import SAFEGUARDS, without
+from tests.simulation.schedules import simulate_schedules
 from tests.simulation.server import own_server
 from tests.simulation.simulate import simulate
 
 PROGRESS_S = 60
 INTERRUPTED = 130
+SIMULATIONS = {"runs": simulate, "schedules": simulate_schedules}
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.simulation", description=__doc__)
+    parser.add_argument("--of", choices=SIMULATIONS, default="runs", help="what to simulate")
     parser.add_argument("--seeds", type=int, default=100, help="how many to run")
     parser.add_argument("--first", type=int, default=0, help="the first of them")
     parser.add_argument("--jobs", type=int, default=1, help="how many processes run them")
@@ -28,7 +31,7 @@ def main():
         print(*totals.tally_lines(), sep="\n")
     else:
         with own_server() as connection, without(options.without):
-            result = simulate(connection, options.seed)
+            result = SIMULATIONS[options.of](connection, options.seed)
         totals.add(result)
         print(*result.history, sep="\n")
     print(*totals.violation_lines(), sep="\n")
@@ -39,7 +42,7 @@ def main():
 
 def run_many(options, totals):
     seeds, told_at = range(options.first, options.first + options.seeds), time.monotonic()
-    for result in run_batch(seeds, options.jobs, options.without):
+    for result in run_batch(SIMULATIONS[options.of], seeds, options.jobs, options.without):
         totals.add(result)
         if time.monotonic() - told_at > PROGRESS_S:
             told_at = time.monotonic()

@@ -10,7 +10,7 @@ from multiprocessing.connection import wait
 
 from tests.simulation.mutations import without
 from tests.simulation.server import own_server
-from tests.simulation.simulate import Result, add_up, describe, simulate
+from tests.simulation.simulate import Result, add_up, describe
 
 SEEDS_SHOWN = 8
 SEEDS_PER_COLLECTION = 10
@@ -48,14 +48,15 @@ class Totals:
             yield f"    {next(iter(details.values()))}"
 
 
-def run_batch(seeds, jobs, safeguard):
+def run_batch(simulate, seeds, jobs, safeguard):
     """Yield each result, without its history. After SIGINT, no further seed is begun."""
     context = multiprocessing.get_context("fork")
     stop, pipes = context.Event(), []
     signal.signal(signal.SIGINT, lambda *_: stop.set())
     for job in range(jobs):
         ours, theirs = context.Pipe(duplex=False)
-        context.Process(target=_run_share, args=(seeds[job::jobs], safeguard, theirs, stop)).start()
+        share = simulate, seeds[job::jobs], safeguard, theirs, stop
+        context.Process(target=_run_share, args=share).start()
         theirs.close()
         pipes.append(ours)
     while pipes:
@@ -66,7 +67,7 @@ def run_batch(seeds, jobs, safeguard):
                 pipes.remove(pipe)
 
 
-def _run_share(seeds, safeguard, pipe, stop):
+def _run_share(simulate, seeds, safeguard, pipe, stop):
     os.setpgid(0, 0)  # so that a terminal's SIGINT stops no server in the middle of a seed
     parent = os.getppid()
     gc.freeze()
@@ -75,12 +76,12 @@ def _run_share(seeds, safeguard, pipe, stop):
         for done, seed in enumerate(seeds):
             if stop.is_set() or os.getppid() != parent:
                 break
-            pipe.send(_run_seed(connection, seed))
+            pipe.send(_run_seed(simulate, connection, seed))
             if done % SEEDS_PER_COLLECTION == 0:
                 gc.collect()
 
 
-def _run_seed(connection, seed):
+def _run_seed(simulate, connection, seed):
     try:
         return replace(simulate(connection, seed), notes=[])
     except Exception as error:

@@ -135,6 +135,16 @@ def _pinned_defaults():
     return patch.object(execute, "_attempt", with_own_defaults)
 
 
+def _progress():
+    """A dispatcher fires a schedule that another has moved on since it looked."""
+    return _edit_lua("cron/fire", "plan.done_before == tonumber(schedule.done)", "true")
+
+
+def _likeness():
+    """A schedule with no name is a new one once its prompt changes."""
+    return _edit_lua("fleet/register", "same('timing'),", "")
+
+
 SAFEGUARDS = {
     "fence": _fence,
     "intent": _stored_intent,
@@ -149,6 +159,8 @@ SAFEGUARDS = {
     "settling": _settling,
     "routing": _routing,
     "defaults": _pinned_defaults,
+    "progress": _progress,
+    "likeness": _likeness,
 }
 
 

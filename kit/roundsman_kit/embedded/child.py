@@ -57,6 +57,7 @@ class Child:
                 host=self.config.host,
                 port=self.config.port,
                 on_listening=lambda port: self.tell("listening", str(port)),
+                fires_schedules=self.config.lasting,  # `run` is there for its own job only
             )
         return 0
 

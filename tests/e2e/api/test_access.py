@@ -4,6 +4,7 @@ import pytest
 from fastapi import APIRouter
 
 from roundsman_dispatcher.api.auth import GuardedRoute
+from tests.e2e.api.schedules import schedule_for
 from tests.e2e.api.service import LOOK, REVIEW, job, problem
 
 EVERYONE, SUBMITTERS, STAFF = (
@@ -26,6 +27,11 @@ ALLOWED = {
     "POST /v1/handoffs/{id}/claim": STAFF,
     "POST /v1/handoffs/{id}/release": STAFF,
     "POST /v1/handoffs/{id}/resolve": STAFF,
+    "GET /v1/schedules": EVERYONE,
+    "GET /v1/schedules/{id}": EVERYONE,
+    "POST /v1/schedules/{id}/pause": STAFF,
+    "POST /v1/schedules/{id}/resume": STAFF,
+    "POST /v1/schedules/{id}/fire": STAFF,
     "GET /v1/usage": EVERYONE,
 }
 BODIES = {
@@ -43,7 +49,9 @@ def routes(service):
     return [f"{method.upper()} {path}" for path, methods in paths.items() for method in methods]
 
 
-def id_in(route, packet):
+def id_in(service, route, packet):
+    if "schedules" in route:
+        return schedule_for(service, packet.tenant)
     return packet.id if "handoffs" in route else packet.run_id
 
 
@@ -61,7 +69,7 @@ def test_a_role_reaches_its_routes_and_no_others(service, acme, routes, role):
     with service.caller(role, acme.tenant) as caller:
         for route in routes:
             packet = acme.ended(REVIEW)
-            response = call(caller, route, id_in(route, packet))
+            response = call(caller, route, id_in(service, route, packet))
             if role in ALLOWED[route]:
                 assert response.is_success, (route, response.text)
             else:
@@ -108,7 +116,7 @@ def test_a_revoked_token_is_refused_at_once(service, admin):
 def test_what_another_tenant_has_looks_exactly_like_nothing(service, acme, admin, routes):
     theirs = admin.ended(REVIEW, tenant=service.new_name())
     for route in (route for route in routes if "{id}" in route):
-        id = id_in(route, theirs)
+        id = id_in(service, route, theirs)
         missing = id.replace("run_", "run_0")
         hidden, absent = call(acme, route, id), call(acme, route, missing)
         assert problem(hidden)[0] == 404, route
@@ -118,6 +126,8 @@ def test_what_another_tenant_has_looks_exactly_like_nothing(service, acme, admin
 
 def test_lists_and_bulk_resolves_keep_to_the_tenant(service, acme, admin, routes):
     theirs, ours = admin.ended(REVIEW, tenant=service.new_name()), acme.ended(REVIEW)
+    for packet in (theirs, ours):
+        schedule_for(service, packet.tenant)
     for route in (route for route in routes if route.startswith("GET") and "{id}" not in route):
         assert [item["tenant"] for item in call(acme, route).json()["items"]] == [acme.tenant]
         assert problem(call(acme, route, params={"tenant": theirs.tenant})) == (403, "forbidden")
