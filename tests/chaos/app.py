@@ -22,7 +22,7 @@ from roundsman import (
     TransientError,
     tool,
 )
-from tests.chaos import jobs
+from tests.chaos import jobs, schedules
 from tests.chaos.jobs import EFFECTS, FAR, RECEIPT, REVIEWED, TOOL_USD
 from tests.chaos.leaks import MODEL_KEY, SHOP_TOKEN
 from tests.chaos.outside import Outside
@@ -114,3 +114,4 @@ lead = Agent(
     model=Scripted(hand_out),
     tools=[Agent(name, model=model, tools=list(TOOLS.values())) for name, model in MODELS.items()],
 )
+ticker = schedules.ticker(os.environ["APP_VERSION"])

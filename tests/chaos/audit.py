@@ -5,6 +5,7 @@ import time
 from collections import Counter, defaultdict
 
 from tests.chaos.jobs import EFFECTS, NEW_TOOL, RECEIPT, REVIEWED, TOOL_USD
+from tests.chaos.schedules import TICKER
 from tests.chaos.takeovers import needless_losses
 from tests.support.processes import until
 
@@ -186,6 +187,7 @@ def _miscounts(fleet, ports, packets, histories):
         ("spend_usd_total", {}, sum(p.spend.usd for p in packets if not p.parent_id)),
     ]:
         counted = fleet.metric(f"roundsman_{name}", *ports, **labels)
+        counted -= fleet.metric(f"roundsman_{name}", *ports, **labels, agent=TICKER)
         if abs(counted - expected) > HALF_A_MICRO:
             yield f"{name}{labels or ''} is {counted:g}, and the packets say {expected:g}"
 

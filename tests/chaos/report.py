@@ -15,6 +15,7 @@ class Report:
     seconds: float
     runs: int
     children: int
+    firings: int
     calls: int
     far_calls: int
     late_calls: int
@@ -52,7 +53,8 @@ class Report:
 
     def lines(self):
         yield (
-            f"{self.runs} runs ({self.children} of them children), {self.calls} tool calls "
+            f"{self.runs} runs ({self.children} of them children), "
+            f"{self.firings} firings of schedules, {self.calls} tool calls "
             f"({self.far_calls} remote, {self.late_calls} past their time-out) and "
             f"{len(self.blows)} faults in {self.seconds:.0f} s"
         )

@@ -10,7 +10,7 @@ from random import Random
 from threading import Event
 
 from roundsman import StoreUnavailable
-from tests.chaos.audit import LEAKED, audit, endings_in
+from tests.chaos.audit import LEAKED, LOST, REPEATED, audit, endings_in
 from tests.chaos.billing import BillingProvider
 from tests.chaos.faults import Member, Primary, Supervisor, plan_faults
 from tests.chaos.jobs import FAR, caps_for, make_job, submit
@@ -18,6 +18,7 @@ from tests.chaos.leaks import SECRETS, leaks_in_files
 from tests.chaos.on_call import answer_handoffs
 from tests.chaos.outside import Outside
 from tests.chaos.report import Report
+from tests.chaos.schedules import TICKER, Firings
 from tests.chaos.sentinels import SEARCHABLE, PlainSentinels
 from tests.chaos.takeovers import time_takeovers
 from tests.support.processes import PATIENCE_S, Fleet, RedisServer
@@ -47,6 +48,7 @@ def run_storm(folder, *, kinds, runs, faults, seconds, seed, **sizes):
         fleet = stack.enter_context(Fleet(server, folder, app="tests.chaos.app"))
         supervisor = _start(fleet, store, kinds, provider.url, **sizes)
         _set_caps(fleet, caps_for(jobs))
+        firings = Firings(fleet.client)
 
         given_up = Event()
         people = stack.enter_context(ThreadPoolExecutor(SUBMITTERS + 1))
@@ -56,16 +58,18 @@ def run_storm(folder, *, kinds, runs, faults, seconds, seed, **sizes):
         for share in _strike_evenly(supervisor, plan, seconds, random):
             due = jobs[len(submits) : round(share * runs)]
             submits += [people.submit(submit, fleet.client, job, given_up) for job in due]
-        _settle(supervisor, fleet, submits)
+        _settle(supervisor, fleet, submits, firings)
         given_up.set()
         for work in (on_call, *submits):
             work.result()
         _stop_workers(supervisor)
 
-        stored = fleet.client.runs(limit=10**9)
+        stored = [run for run in fleet.client.runs(limit=10**9) if run.agent != TICKER]
         histories = {run.id: fleet.history(run.id) for run in stored}
         tenants = json.loads(_command(fleet, "tenant", "list", "--json"))
         violations = audit(fleet, supervisor, outside, jobs, histories, tenants)
+        violations[LOST] += firings.lost()
+        violations[REPEATED] += firings.extra()
         violations[LEAKED] += [*leaks_in_files(folder), *sorted(provider.leaks)]
         doers = [doer for job in jobs for doer in job.children or [job]]
         calls = [call for doer in doers for call in outside.seen("began", doer.key)]
@@ -74,6 +78,7 @@ def run_storm(folder, *, kinds, runs, faults, seconds, seed, **sizes):
             seconds=time.monotonic() - began,
             runs=len(histories),
             children=sum(run.parent_id is not None for run in stored),
+            firings=len(firings.runs),
             calls=len(calls),
             far_calls=sum(call["far"] for call in calls),
             late_calls=sum(call["late_s"] > 0 for call in calls),
@@ -133,14 +138,14 @@ def _strike_evenly(supervisor, plan, seconds, random):
     yield 1
 
 
-def _settle(supervisor, fleet, submits):
+def _settle(supervisor, fleet, submits, firings):
     deadline = time.monotonic() + SETTLE_S
     while time.monotonic() < deadline:
         supervisor.tend()
         if ready := supervisor.all_up and all(submitted.done() for submitted in submits):
             with suppress(StoreUnavailable):
-                runs = fleet.client.runs(limit=10**9)
-                if all(run.packet_id and not run.handoff_open for run in runs):
+                has_stopped, runs = firings.stop(), fleet.client.runs(limit=10**9)
+                if has_stopped and all(run.packet_id and not run.handoff_open for run in runs):
                     return
         time.sleep(10 * TICK_S if ready else TICK_S)
 
