@@ -6,6 +6,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
+from roundsman.client.batch_handoffs import split_decision
 from roundsman.client.checks import check_edit, checked_message, scrubbed
 from roundsman.core.errors import Rejected
 from roundsman.core.log import CallApproved, Entry, MessageReceived
@@ -141,6 +142,8 @@ class HandoffClient:
     ) -> None:
         decision = decision.model_copy(update=scrubbed(dict(decision), self._scrubber, manifest))
 
+        decision, for_batch = await split_decision(self._store, packet, decision)
+
         def entries(run: Run) -> Iterator[Entry]:
             for entry in handoffs.resolve(run, packet.id, decision, self._store.clock.now_ms()):
                 if isinstance(entry, CallApproved) and entry.arguments is not None:
@@ -152,7 +155,8 @@ class HandoffClient:
             # Only the log says whether the handoff is open: Redis may lose a close that was seen.
             handoffs.check_stopped(packet, decision)
 
-        await self._change(packet, entries, dry_run, stops=decision.resolution == "close")
+        stops = decision.resolution == "close"
+        await self._change(packet, entries, dry_run, stops=stops, for_batch=for_batch)
 
     async def _change(
         self,
@@ -161,6 +165,7 @@ class HandoffClient:
         dry_run: bool = False,
         *,
         stops: bool = False,
+        for_batch: Json = None,
     ) -> None:
         for _ in range(MAX_RACES):
             journal = await Journal.open(self._store, packet.run_id)
@@ -172,7 +177,7 @@ class HandoffClient:
                 read_all = inbox.cancelled_by is None
             try:
                 if journal.has_uncommitted and not dry_run:
-                    await journal.commit(read_all=read_all)
+                    await journal.commit(read_all=read_all, for_batch=for_batch)
             except Fenced:
                 continue  # someone else was first: see what is left to decide
             return

@@ -2,7 +2,7 @@
 
 A hold is the `hold_micros` of an intent: `_add_intent` makes one for a tool, and `ModelCall.hold`
 for a model. commit.lua checks it against the run's own cap. `reserve_shared` is only for the caps
-of a tenant or an ancestor. Amounts are in micros, which are millionths of a dollar.
+of a tenant, a batch or an ancestor. Amounts are in micros, which are millionths of a dollar.
 """
 
 from collections.abc import AsyncGenerator
@@ -45,7 +45,7 @@ async def reserve(round: Round, calls: AsyncGenerator[ValidCall, None]) -> list[
 
 
 async def reserve_shared(round: Round, what: str, least: int, most: int) -> Grant:
-    """Hold from `least` to `most` micros under the caps of the run's ancestors and its tenant."""
+    """Hold from `least` to `most` micros under every cap that the run shares with others."""
     run, lease = round.run, round.lease.header
     if not (most and lease.shares_money):
         return Grant(outcome="ok", micros=most)
@@ -56,12 +56,33 @@ async def reserve_shared(round: Round, what: str, least: int, most: int) -> Gran
     match grant.outcome:
         case "fenced":
             raise Fenced(run.id)
+        case "spent" if batch_id := _batch_that_stops(round, grant.cap_of):
+            raise Halt(stop=holds.batch_stop(batch_id, least, grant.micros, grant.cap_of))
         case "spent":
             raise Halt(stop=holds.out_of_shared_money(what, least, grant.micros, grant.cap_of))
         case "held":  # other runs may yet give it back
-            raise round.poll_later()
+            raise Halt(until_ms=round.poll_later().until_ms, stops_clock=bool(lease.batch_id))
         case "ok":
             return grant
+
+
+async def put_off_if_in_batch(
+    round: Round, request: log.ModelRequested, bill: log.Bill, cap_of: str | None
+) -> None:
+    """For a reply that a shared cap cut off: in a batch, it is paid for and asked for again."""
+    if _batch_that_stops(round, cap_of):
+        why, usage, cost = "the money left cut the reply off", bill.usage, bill.cost_micros
+        round.add(
+            log.ModelFailed(trouble="interrupted", message=why, usage=usage, cost_micros=cost)
+        )
+        more = request.hold_micros + 1
+        await reserve_shared(round, "The next model call", more, more)
+        raise Halt
+
+
+def _batch_that_stops(round: Round, cap_of: str | None) -> str | None:
+    """The run's batch, if all its runs share that cap."""
+    return round.lease.header.batch_id if cap_of in ("batch", "tenant") else None
 
 
 async def take_room(round: Round, tool: str, size: int) -> log.Stop | None:

@@ -5,6 +5,7 @@ from fastapi import APIRouter, Response
 from roundsman.client.reading import read_since
 from roundsman.client.traces import own_trace
 from roundsman.core.errors import Rejected
+from roundsman.core.log.states import BATCH_LIMITS
 from roundsman.core.values import digest
 from roundsman.core.views.display import suggested_limits, usable_options
 from roundsman.core.views.packet import Packet
@@ -77,6 +78,10 @@ async def _show(
 ) -> Response:
     trace = await own_trace(ctx.store, header.id)
     since = await read_since(ctx.store, packet)
+    batch, suggested = None, suggested_limits(packet)
+    if header.batch_id and packet.limit_hit in BATCH_LIMITS:
+        batch = await ctx.store.batches.progress(header.batch_id)
+        suggested.pop("max_cost_usd", None)  # here, that name stands for the batch's cap
     return ctx.page(
         "packet",
         rejection,
@@ -87,7 +92,8 @@ async def _show(
         unread=await ctx.unread(header),
         offered=usable_options(packet) if ctx.token.may("handoffs") else [],
         may_act=packet.claimed_by in (None, ctx.token.name),
-        suggested=suggested_limits(packet),
+        suggested=suggested,
+        batch=batch,
         history=[row for row in trace if _is_history(row)],
         decided=_decided(trace, packet),
         fingerprint=_fingerprint(ctx, header, packet),

@@ -70,6 +70,18 @@ def out_of_shared_money(
     return money_stop(detail, cap_of)
 
 
+def batch_stop(batch_id: str, needed_micros: int, left_micros: int, cap_of: str | None) -> Stop:
+    """The ending of the one run whose handoff stands for its whole batch."""
+    is_tenants = cap_of == "tenant"
+    whose = "the tenant's monthly cap" if is_tenants else "the batch's cap"
+    detail = (
+        f"{batch_id} has stopped, and its other jobs wait behind this one. The next call needs "
+        f"{_usd(needed_micros)}, and {_usd(left_micros)} of {whose} is left."
+    )
+    limit = "batch_monthly_usd" if is_tenants else "batch_cost_usd"
+    return Stop(reason="budget_exhausted", detail=detail, limit_hit=limit)
+
+
 def money_stop(detail: str, cap_of: str | None) -> Stop:
     limit = {None: "max_cost_usd", "tenant": "monthly_usd"}.get(cap_of, "parent_cost_usd")
     return Stop(reason="budget_exhausted", detail=detail, limit_hit=limit, cap_of=cap_of)

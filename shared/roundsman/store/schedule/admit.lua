@@ -2,10 +2,13 @@
 -- Gives queued runs the fleet's free slots: one run of each tenant in turn, best rank first.
 
 local headers = require('runs/headers')
+local pacing = require('batches/pacing')
 local queues = require('schedule/queues')
 local workers = require('fleet/workers')
 
-local messages, free_slots, next_turn = {}, {}, {}
+local MOST_HELD_BACK = 100
+
+local messages, free_slots, next_turn, held_back = {}, {}, {}, 0
 
 local function admit_one(queue, scope, turn)
   if queues.slots_left(scope) <= 0 then
@@ -18,8 +21,12 @@ local function admit_one(queue, scope, turn)
   if not id then return end
   local run = headers.read(id)
   queues.take_slot(run)
-  free_slots[queue] = free_slots[queue] - 1
-  messages[#messages + 1] = {id, run.version, queue}
+  if not run.batch or pacing.may_start(run) then
+    free_slots[queue] = free_slots[queue] - 1
+    messages[#messages + 1] = {id, run.version, queue}
+  else
+    held_back = held_back + 1
+  end
   if redis.call('EXISTS', line) == 1 then queues.take_a_turn(queue, scope) end
 end
 
@@ -44,8 +51,13 @@ for queue, total in pairs((workers.slots())) do
 end
 for queue in next_queue do
   admit_one(queue, unpack(redis.call('ZPOPMIN', key.turns(queue))))
+  if held_back == MOST_HELD_BACK then return reply{messages = messages, next_due_ms = now} end
   find_next_turn(queue)
 end
 
-local first_due = redis.call('ZRANGE', key.due, 0, 0, 'WITHSCORES')[2]
-return reply{messages = messages, next_due_ms = first_due and tonumber(first_due)}
+local function first_due(due)
+  return tonumber(redis.call('ZRANGE', due, '-inf', '(+inf', 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')[2] or math.huge)
+end
+
+local next_due = math.min(first_due(key.due), first_due(key.batches_due))
+return reply{messages = messages, next_due_ms = next_due < math.huge and next_due}

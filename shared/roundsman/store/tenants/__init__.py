@@ -24,10 +24,11 @@ Cap = float | Literal["none", "default"] | None
 
 class Grant(Reply):
     outcome: Literal["ok", "spent", "held", "fenced"]
-    """`held` means that other runs hold the money, and may yet give it back."""
+    """`held` means that other runs hold the money, and may yet give it back; or that the run's
+    batch has stopped for more."""
     micros: int = 0
     cap_of: str | None = None
-    """Whose cap made it less than was asked for: an ancestor's id, or `tenant`."""
+    """Whose cap made it less than was asked for: an ancestor's id, `batch` or `tenant`."""
 
 
 class TenantInfo(Data):
@@ -100,7 +101,7 @@ class Tenants:
         return [info for page in pages for info in await self._infos(page)]
 
     async def reserve(self, lease: RunHeader, *, committed: int, least: int, most: int) -> Grant:
-        """Hold from `least` to `most` micros more, under the ancestors' and the tenant's caps."""
+        """Hold from `least` to `most` micros more, under every cap that the run shares."""
         while True:
             month = self.db.month()
             grant = await self.db.run(
