@@ -95,7 +95,7 @@ async def signed_in(rig: Rig, names: dict[str, dict[str, str]]) -> AsyncIterator
         follow_redirects=True,
         trust_env=False,
     ) as web:
-        web.post("/console/sign-in", data={"token": token})
+        web.post("/console/sign-in", data={"token": token}).raise_for_status()
         yield User(rig, web, names)
 
 
