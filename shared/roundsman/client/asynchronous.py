@@ -6,8 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Self, Unpack
 
+from roundsman.client.batches import BatchClient
 from roundsman.client.handle import AsyncRunHandle
-from roundsman.client.handoffs import HandoffClient
 from roundsman.client.jobs import JobOptions, prepare_job
 from roundsman.client.reading import RunInfo
 from roundsman.client.schedules import ScheduleClient
@@ -22,7 +22,7 @@ from roundsman.store.store import Store
 from roundsman.store.tenants.usage import UsageRow
 
 
-class AsyncClient(HandoffClient, ScheduleClient):
+class AsyncClient(BatchClient, ScheduleClient):
     """An async client of the fleet at `url`, `ROUNDSMAN_REDIS_URL`, or the embedded store."""
 
     def __init__(

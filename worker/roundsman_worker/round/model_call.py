@@ -22,7 +22,7 @@ from roundsman_worker.models.scripted import ScriptedProvider
 from roundsman_worker.models.slips import corrected
 from roundsman_worker.round.context import Halt, Round, halt_on, retry_store
 from roundsman_worker.round.live_text import LiveText
-from roundsman_worker.round.reserve import reserve_shared
+from roundsman_worker.round.reserve import put_off_if_in_batch, reserve_shared
 from roundsman_worker.round.spans import chat_span, note_reply
 from roundsman_worker.round.tenant_keys import NoKey, with_tenants_key
 from roundsman_worker.secret_arguments import sanitize
@@ -42,6 +42,9 @@ async def ask_model(round: Round, ask: Ask) -> None:
     await round.commit()
     reply = await call.send(prompt, request)
     bill = _bill(call.model, request, reply)
+    is_cut_by_money = reply.turn.finish == "cut" and request.max_output_tokens < prompt.output_cap
+    if is_cut_by_money:
+        await put_off_if_in_batch(round, request, bill, cap_of)
 
     if plan := prompt.summary:
         round.add(log.SummaryReceived(bill=bill))
@@ -52,7 +55,7 @@ async def ask_model(round: Round, ask: Ask) -> None:
     only = None if ask.tools is None else tuple(map(encodable, ask.tools))
     number, draft = round.run.rounds + 1, not ask.final
     round.add(log.ModelResponded(round=number, turn=reply.turn, bill=bill, only=only, draft=draft))
-    if reply.turn.finish == "cut" and request.max_output_tokens < prompt.output_cap:
+    if is_cut_by_money:
         detail = "The reply was cut off, because the money left could buy no more of it."
         round.add(holds.money_stop(detail, cap_of))
 
@@ -62,6 +65,7 @@ class ModelCall:
         self.model = model
         self._round, self._breakers = round, round.store.breakers
         self._credential = "" if model is SCRIPT else credential_id(model, round.sealer.pepper)
+        self._in_batch = round.lease.header.batch_id is not None
         # It names the call in a rate limit, so that a script that is sent twice counts once.
         self._id = f"{round.run.id}/{round.lease.header.version}"
 
@@ -186,11 +190,11 @@ class ModelCall:
             estimate = self._round.run.conversation.estimates[self.model.origin]
             tokens = int(prompt.size.chars / estimate.chars_per_token) + output_cap
             if until_ms := await self._count(tokens):
-                raise Halt(until_ms=until_ms)
+                raise Halt(until_ms=until_ms, stops_clock=self._in_batch)
 
     async def _count(self, tokens: int, *, is_final: bool = False) -> int:
         count = partial(self._breakers.rate_limit, self.model, self._credential, self._id, tokens)
-        return await retry_store(lambda: count(is_final=is_final))
+        return await retry_store(lambda: count(is_final=is_final, in_batch=self._in_batch))
 
 
 async def _choose_model(round: Round) -> ModelCall:

@@ -63,6 +63,7 @@ class Packet(Data):
     parent_id: str | None
     root_id: str | None = None
     """For a sub-agent's run, the one that was submitted."""
+    batch_id: str | None = None
     agent: str
     versions: Versions
     tenant: str
@@ -136,6 +137,7 @@ class Packet(Data):
             run_id=run.id,
             parent_id=run.job.ancestors[0].run_id if run.job.ancestors else None,
             root_id=run.job.root_id if run.job.ancestors else None,
+            batch_id=run.job.batch_id,
             agent=run.job.agent,
             versions=_versions(run),
             tenant=run.job.tenant,

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from roundsman.core.log.states import Reason, Resolution
+from roundsman.core.log.states import BATCH_LIMITS, Reason, Resolution
 from roundsman.core.values import FORMAT, Data, digest, one_line
 from roundsman.core.views.packet import Packet
 
@@ -33,12 +33,18 @@ class HandoffSummary(Data):
     def of(cls, packet: Packet, source: str | None = None) -> "HandoffSummary":
         """Summarize a packet. `source` is what failed, as the run's ending names it."""
         derived = {
-            "title": one_line(packet.prompt, TITLE_CHARS),
+            "title": _title(packet),
             "spend_usd": packet.spend.usd,
             "group": digest([packet.reason, _shared_cause(packet, source) or packet.id]),
         }
         same = {name: getattr(packet, name) for name in cls.model_fields if name not in derived}
         return cls.model_validate(same | derived)
+
+
+def _title(packet: Packet) -> str:
+    if packet.limit_hit in BATCH_LIMITS:
+        return f"A batch of {packet.agent} is out of money"
+    return one_line(packet.prompt, TITLE_CHARS)
 
 
 def _shared_cause(packet: Packet, source: str | None) -> list[str] | None:

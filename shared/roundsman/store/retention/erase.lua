@@ -7,6 +7,7 @@ local headers = require('runs/headers')
 local indexes = require('lists/indexes')
 local posting = require('outbox/posting')
 local search = require('lists/search')
+local standing = require('batches/standing')
 local trees = require('retention/trees')
 
 local runs = {}
@@ -20,6 +21,7 @@ for _, run in ipairs(runs) do
   if run.handoff then
     handoffs.file(run, {id = run.packet, open = false, reason = run.state})
     handoffs.count_open(run, -1)
+    if run.batch then standing.forget(run) end
   end
   for _, sink in ipairs(redis.call('SMEMBERS', key.sinks_waiting)) do
     for _, packet in ipairs(trees.packet_ids(run)) do
