@@ -49,6 +49,8 @@ FAMILIES = (
     Family("tokens", "Tokens. Input includes cache; output includes reasoning.", ("agent", "kind"),
            from_zero=[TOKEN_KINDS]),
     Family("tool_attempts", "Attempts at tools.", ("agent", "tool", "outcome")),
+    Family("waits_opened", "Waits that tools began.", ("agent", "kind")),
+    Family("waits_closed", "Waits that are over.", ("agent", "kind", "outcome")),
     Family("takeovers", "Leases that expired.", ("agent",), from_zero=[]),
     Family("schedule_firings", "Firings of schedules.", ("agent", "schedule", "outcome")),
     Family("schedule_delay_seconds", "From firings' times to their runs' starts.",

@@ -13,6 +13,7 @@ import fakeredis
 from anyio.from_thread import start_blocking_portal
 
 from roundsman import Agent, Client, Model, Packet, Scripted
+from roundsman.client import RunHandle
 from roundsman.client.jobs import JobOptions
 from roundsman.core.moments import Moment, checked_moment
 from roundsman.core.values import Json
@@ -117,6 +118,12 @@ class TestFleet:
         run.send(text)
         return self.wait(packet.run_id)
 
+    def start(self, prompt: str, **options: Unpack[JobOptions]) -> RunHandle:
+        """Submit a job, and run it as far as it goes with no time passing, such as to a wait."""
+        run = self.client.submit(self._agent, prompt, **options)
+        self.advance(0)
+        return run
+
     def wait(self, run_id: str) -> Packet:
         """Run until there is an ending, or a sub-agent's handoff blocks the run.
 
@@ -134,7 +141,7 @@ class TestFleet:
     def advance(self, seconds: float) -> None:
         """Move the clock, and do each thing at its time. A tool may call this to take time."""
         until_ms = self._clock.now_ms() + round(seconds * 1000)
-        while not self._driving and self._has_schedules and self._clock.now_ms() < until_ms:
+        while not self._driving and self._clock.now_ms() < until_ms:
             next_ms = min(self._work() or until_ms, until_ms)
             self._clock.advance(max(0, next_ms - self._clock.now_ms()))
         self._clock.advance(max(0, until_ms - self._clock.now_ms()))

@@ -17,6 +17,7 @@ from roundsman.authoring.tools import (
     Unknown,
     tool,
 )
+from roundsman.authoring.waits import Question, Sleep, WaitFor, ask_user, sleep
 from roundsman.core.errors import (
     ArchiveUnavailable,
     Rejected,
@@ -31,6 +32,7 @@ from roundsman.core.views.events import Event
 from roundsman.core.views.packet import Packet
 from roundsman.core.views.run_view import Action, RunView, Spend
 from roundsman.core.views.trace import TraceRow
+from roundsman.core.views.waits import Wait
 from roundsman.toolsets import MCP, Memory, Repository, Resources, Sandbox
 
 if TYPE_CHECKING:
@@ -84,6 +86,7 @@ __all__ = [
     "PlanFirst",
     "Price",
     "Progress",
+    "Question",
     "Rejected",
     "Repository",
     "Resources",
@@ -98,6 +101,7 @@ __all__ = [
     "ScheduleInfo",
     "Scripted",
     "SetupError",
+    "Sleep",
     "Spend",
     "StoreUnavailable",
     "Tool",
@@ -106,6 +110,10 @@ __all__ = [
     "TraceRow",
     "TransientError",
     "Unknown",
+    "Wait",
+    "WaitFor",
     "Webhook",
+    "ask_user",
+    "sleep",
     "tool",
 ]

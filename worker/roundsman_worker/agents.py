@@ -245,6 +245,7 @@ def manifest_of(
         tool_schemas={tool.name: tool.definition.parameters for tool in tools},
         tool_servers=tuple(tool_servers),
         on_end=list(agent.on_end),
+        on_wait=tuple(agent.on_wait),
         key_digests=key_digests(keys),
         max_prompt_chars=usual.max_prompt_chars,
         models=named,

@@ -127,8 +127,8 @@ async def list_runs(
 
 
 @router.get("/{id}", dependencies=needs("read"))
-async def get_run(run: VisibleRun) -> RunInfo:
-    return RunInfo.of(run)
+async def get_run(run: VisibleRun, caller: Caller) -> RunInfo:
+    return await caller.client.run(run.id).info()
 
 
 @router.get("/{id}/packet", dependencies=needs("read"))

@@ -159,7 +159,7 @@ def _call_task(channel: Any, task: CeleryTask, delivery: Delivery) -> None:
 
 
 def _publish_to_exchange(channel: Any, sink: Exchange, delivery: Delivery) -> None:
-    """Publish a packet with its reason as the routing key.
+    """Publish a packet with its reason as the routing key, or a wait's notice as `waiting`.
 
     It fails until some queue is bound, whatever that queue's key.
     """
@@ -168,7 +168,7 @@ def _publish_to_exchange(channel: Any, sink: Exchange, delivery: Delivery) -> No
     kombu.Producer(channel).publish(
         delivery.packet_json,
         exchange=sink.name,
-        routing_key=json.loads(delivery.packet_json)["reason"],
+        routing_key=json.loads(delivery.packet_json).get("reason", "waiting"),
         message_id=delivery.id,
         **_STORED_JSON,
     )

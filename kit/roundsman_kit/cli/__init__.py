@@ -23,6 +23,7 @@ from roundsman_kit.cli.commands import (
     tenants,
     tokens,
     vault,
+    waits,
 )
 from roundsman_kit.cli.terminal import err
 from roundsman_kit.errors import USER_ERRORS, explain
@@ -46,6 +47,8 @@ for command in (
     runs.trace,
     jobs.cancel,
     jobs.send,
+    waits.signal,
+    waits.answer,
     handoffs.handoffs,
     handoffs.resolve,
     retention.export,

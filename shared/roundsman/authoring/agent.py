@@ -80,6 +80,8 @@ class Agent:
     """Where every packet is delivered, at least once."""
     schedules: Sequence[Schedule] = ()
     """Jobs that it is given at set times."""
+    on_wait: Sequence[Sink] = ()
+    """Where each wait is announced, at least once, a sub-agent's too."""
     harness: Harness = field(default_factory=Loop)
     queue: str = "default"
 
@@ -106,6 +108,7 @@ class Agent:
             ("tools", self.tools, list | tuple, "a list"),
             ("fallback", self.fallback, list | tuple, "a list"),
             ("on_end", self.on_end, list | tuple, "a list"),
+            ("on_wait", self.on_wait, list | tuple, "a list"),
             ("harness", self.harness, Harness, "an object with a method propose(run)"),
             ("limits", self.limits, Limits, "a Limits"),
         ):
@@ -125,8 +128,9 @@ class Agent:
                 return f"{getattr(tool, '__name__', tool)} is not a tool: give it @tool(effect=...)"
             if isinstance(tool, Tool) and tool.needs_instance:
                 return f"the tool {tool.name} is a method: take it from an instance of its class"
-        if not all(isinstance(sink, Webhook | CeleryTask | Exchange) for sink in self.on_end):
-            return "on_end may hold only Webhook, CeleryTask and Exchange"
+        for label, sinks in (("on_end", self.on_end), ("on_wait", self.on_wait)):
+            if not all(isinstance(sink, Webhook | CeleryTask | Exchange) for sink in sinks):
+                return f"{label} may hold only Webhook, CeleryTask and Exchange"
         for name, count in Counter(
             tool.name for tool in self.tools if isinstance(tool, Tool)
         ).items():

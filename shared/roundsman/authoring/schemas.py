@@ -232,3 +232,16 @@ def _matcher(pattern: str) -> SchemaValidator | None:
         return SchemaValidator(core_schema.str_schema(pattern=pattern))
     except PatternError:
         return None  # such as a look-ahead, which is left for the server to check
+
+
+def misfit(schema: dict[str, Json] | None, value: Json) -> str | None:
+    """Why a value does not fit a schema that pydantic wrote, if it does not."""
+    if not schema:
+        return None
+    dialect = _with_safe_patterns(Draft202012Validator, "patternProperties" in json.dumps(schema))
+    formats = Draft202012Validator.FORMAT_CHECKER
+    validator = dialect(schema, registry=_NO_REMOTE_REFS, format_checker=formats)
+    if (error := best_match(validator.iter_errors(value))) is None:
+        return None
+    path = ".".join(map(str, error.absolute_path))
+    return one_line(f"{path}: {error.message}" if path else error.message, MAX_WHY_CHARS)

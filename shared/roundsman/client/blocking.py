@@ -43,6 +43,8 @@ class RunHandle:
     info = _blocking(AsyncRunHandle.info)
     cancel = _blocking(AsyncRunHandle.cancel)
     send = _blocking(AsyncRunHandle.send)
+    signal = _blocking(AsyncRunHandle.signal)
+    answer = _blocking(AsyncRunHandle.answer)
     log = _blocking(AsyncRunHandle.log)
     packet = _blocking(AsyncRunHandle.packet)
     wait = _blocking(AsyncRunHandle.wait)

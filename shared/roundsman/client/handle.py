@@ -5,18 +5,22 @@ import os
 import re
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from roundsman.client.checks import checked_message
+from roundsman.authoring.waits import name_problem
+from roundsman.client.checks import checked_message, scrubbed
 from roundsman.client.reading import LogEntry, RunInfo, entries_after, last_entries
+from roundsman.client.signals import Sending, checked_payload, waiting_runs
 from roundsman.client.traces import whole_trace
 from roundsman.core.errors import Rejected, StoreUnavailable
-from roundsman.core.log import Deltas, Record
+from roundsman.core.limits import Limits
+from roundsman.core.log import Deltas, Record, Signal
 from roundsman.core.rules import forks
 from roundsman.core.rules.handoffs import checked_name, refusal_while_running
-from roundsman.core.values import encodable, one_line
+from roundsman.core.values import Json, encodable, one_line
 from roundsman.core.views.events import Event, events_in
 from roundsman.core.views.packet import Packet
 from roundsman.core.views.trace import TraceRow
@@ -55,7 +59,8 @@ class AsyncRunHandle:
     async def info(self) -> RunInfo:
         header = await self._header()
         self._seen_version = header.version
-        return RunInfo.of(header)
+        waits = [wait for each in await waiting_runs(self._store, header) for wait in each.waits]
+        return RunInfo.of(header).model_copy(update={"waits": waits})
 
     async def cancel(self, *, by: str = ANONYMOUS, note: str | None = None) -> bool:
         """Ask the run to stop. False if it was already over."""
@@ -72,7 +77,7 @@ class AsyncRunHandle:
         idempotency_key: str | None = None,
         seen_version: int | None = None,
     ) -> None:
-        """Steer a live run at its next round, or reopen a finished one.
+        """Steer a live run at its next round, answer its question, or reopen a finished one.
 
         It is refused if someone else has cancelled the run, unless this handle has since shown the
         ending. With `seen_version`, the version that the sender last saw, it is refused if the run
@@ -86,16 +91,58 @@ class AsyncRunHandle:
         message = checked_message(
             text, by, await self._store.runs.job(self.id), manifest, self._scrubber
         )
+        request = self._store.runs.request(self.id, idempotency_key, message)
+        if header.waits_json or header.state == "waiting":
+            with suppress(Rejected):  # unless one open question takes this text, it is a message
+                return await Sending(
+                    self._store, request, Signal(payload=message.text, by=by)
+                ).send()
         # A sender knows of their own cancel. An unnamed one is whoever cancelled by this handle.
         own_name = self._cancelled_as if by == ANONYMOUS and self._cancelled_as else by
-        await self._store.runs.send(
-            self.id,
+        return await self._store.runs.send(
+            request,
             message,
-            idempotency_key,
             seen_version=seen_version,
             shown_version=self._seen_version,
             canceller=own_name if seen_version is None else None,
         )
+
+    async def signal(
+        self,
+        name: str,
+        payload: Json = None,
+        *,
+        by: str = ANONYMOUS,
+        idempotency_key: str | None = None,
+    ) -> None:
+        """Give the payload to the call that waits for this name. If none does yet, it is kept."""
+        if problem := name_problem(name):
+            raise Rejected("invalid_signal", problem)
+        await self._send_signal(payload, by, idempotency_key, name=name)
+
+    async def answer(
+        self,
+        value: Json,
+        *,
+        action_id: str | None = None,
+        by: str = ANONYMOUS,
+        idempotency_key: str | None = None,
+    ) -> None:
+        """Answer an open question. With only one open, it need not be named."""
+        named = None if action_id is None else encodable(str(action_id))
+        await self._send_signal(value, by, idempotency_key, action_id=named)
+
+    async def _send_signal(
+        self, payload: Json, by: str, key: str | None, **address: str | None
+    ) -> None:
+        store, header = self._store, await self._header()
+        manifest = await store.fleet.manifest(header.agent)
+        payload = checked_payload(
+            payload, (manifest.limits if manifest else Limits()).max_payload_bytes
+        )
+        (payload,) = scrubbed([payload], self._scrubber, manifest)
+        signal = Signal.model_validate({"payload": payload, "by": checked_name(by), **address})
+        await Sending(store, store.runs.request(self.id, key, signal), signal).send()
 
     async def fork(
         self, *, round: int | None = None, message: str | None = None, by: str = ANONYMOUS

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
+from pydantic import Field
+
 from roundsman.core.errors import Rejected
 from roundsman.core.log import ModelResponded, Record
 from roundsman.core.money import in_usd
@@ -13,6 +15,7 @@ from roundsman.core.state.ledger import action_id
 from roundsman.core.values import Data, Json, as_datetime, cut
 from roundsman.core.views.packet import BRIEF_BYTES, Packet
 from roundsman.core.views.run_view import Action
+from roundsman.core.views.waits import Wait
 from roundsman.store.formats import parse
 from roundsman.store.header import RunHeader
 from roundsman.store.runs import LogItem, Runs
@@ -44,6 +47,8 @@ class RunInfo(Data):
     archived: bool
     stopping_by: str | None = None
     """Who has cancelled it, until it has stopped."""
+    waits: list[Wait] = Field(default_factory=list)
+    """Its open waits. Except in a list of runs, its sub-agents' follow."""
 
     @classmethod
     def of(cls, header: RunHeader) -> "RunInfo":
@@ -55,6 +60,7 @@ class RunInfo(Data):
             start_at=as_datetime(header.start_at_ms) if header.start_at_ms else None,
             handoff_open=header.handoff,
             stopping_by=header.cancelled_by,
+            waits=header.waits,
         )
 
 

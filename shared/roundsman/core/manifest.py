@@ -48,6 +48,7 @@ class Manifest(Data):
     models: dict[str, ModelChoice] = Field(default_factory=dict)
     schedules: tuple[ScheduleSpec, ...] = ()
     on_end: list[Sink]
+    on_wait: tuple[Sink, ...] = ()
     key_digests: list[str]
     """Digests of the agent's API keys, so that a client can mask one that it is given."""
 

@@ -6,16 +6,17 @@ runs/headers.lua describes the fields.
 import json
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, TypeAdapter
 
 from roundsman.core.errors import Rejected
-from roundsman.core.log import InboxMessage
+from roundsman.core.log import InboxMessage, WaitOpened
 from roundsman.core.money import cap_in_micros
 from roundsman.core.rules.handoffs import blocks_messages
 from roundsman.core.state.run import Run
 from roundsman.core.values import Json, as_text, one_line
 from roundsman.core.views.snapshot import RunCopy
 from roundsman.core.views.summary import TITLE_CHARS, HandoffSummary
+from roundsman.core.views.waits import Wait
 from roundsman.store.content import Content
 from roundsman.store.formats import dump
 from roundsman.store.keys import scope_of
@@ -23,6 +24,8 @@ from roundsman.store.redis.scripts import Reply
 from roundsman.store.texts import index_entry
 
 Place = Literal["queued", "sent", "leased", "waiting", "ended"]
+
+_WAITS = TypeAdapter(list[WaitOpened])
 
 
 class RunHeader(Reply):
@@ -56,6 +59,7 @@ class RunHeader(Reply):
     waited_ms: int = Field(0, alias="waited")
     cancelled_by: str | None = Field(None, alias="cancel")
     handoff: bool = False
+    waits_json: str = Field("", alias="waits")
     messages_sent: int = Field(0, alias="sent")
     messages_read: int = Field(0, alias="heard")
     sent_before_cancel: int = 0
@@ -63,6 +67,11 @@ class RunHeader(Reply):
     idempotency_digest: str | None = Field(None, alias="claim")
     packed: bool = False
     archived: bool = False
+
+    @property
+    def waits(self) -> list[Wait]:
+        entries = _WAITS.validate_json(self.waits_json) if self.waits_json else ()
+        return [Wait.of(self.id, entry) for entry in entries]
 
     @property
     def parent_id(self) -> str | None:
@@ -105,6 +114,7 @@ def state_fields(run: Run) -> dict[str, Json]:
         "heard": run.conversation.inbox_read,
         "packet": run.ending.packet_id if run.ending else False,
         "handoff": run.handoff_open and 1,
+        "waits": bool(waits := run.ledger.waits) and _WAITS.dump_json(waits).decode(),
         "deaf": blocks_messages(run) and 1,
     }
 
@@ -119,6 +129,7 @@ class NewRun:
             (str(n), dump(InboxMessage(message=m))) for n, m in enumerate(copy.unheard, read + 1)
         ]
         inbox += [(f"op:{op}", digest) for op, digest in copy.sends.items()]
+        inbox += [(id, dump(signal)) for id, signal in copy.signals.items()]
         content = Content.of(copy, packets)
         self.content = content.payloads()
         self.inbox = [text for item in inbox for text in item]

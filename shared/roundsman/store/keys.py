@@ -12,7 +12,7 @@ KEYS = {
     "run": "run:%s",  # hash: its header, described in runs/headers.lua
     "log": "log:%s",  # stream: records at VERSION-0, live text at VERSION-1 and on
     "late": "late:%s",  # hash: attempt -> what it returned too late
-    "inbox": "inbox:%s",  # hash: the messages that it has not yet read, by number
+    "inbox": "inbox:%s",  # hash: its unread messages by number, and the signals that it keeps
     "files": "files:%s",  # hash: digest -> an attachment in base64
     "packed": "packed:%s",  # string: a finished run's log, files and packets, compressed
     "children": "children:%s",  # set: the sub-agents' runs that it still waits for
@@ -94,7 +94,7 @@ KEYS = {
     # Delivery
     "sink": "sink:%s",  # hash: a sink, and how its deliveries are going
     "sinks": "sinks",  # set: every sink
-    "subscribers": "subscribers:%s",  # set: an agent's sinks
+    "subscribers": "subscribers:%s",  # set: the sinks of AGENT's on_end, or of waits:AGENT
     "outbox": "outbox:%s",  # sorted set: a sink's deliveries, by when to try each
     "deliveries": "parcels:%s",  # hash: the packet of each
     "sinks_waiting": "mail",  # set: the sinks that have deliveries waiting

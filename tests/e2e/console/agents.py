@@ -15,6 +15,7 @@ from roundsman import (
     ToolContext,
     TransientError,
     Webhook,
+    ask_user,
     tool,
 )
 from roundsman_kit.northstar import northstar
@@ -77,7 +78,9 @@ def follow_data(run):
     return [Call(name, **arguments) for name, arguments in run.data]
 
 
-support = Agent("support", model=Scripted(follow_data), tools=[echo, refund, ship, check_stock])
+support = Agent(
+    "support", model=Scripted(follow_data), tools=[echo, refund, ship, check_stock, ask_user]
+)
 
 payer = Agent("payer", model=Scripted(follow_data), tools=[pay, wire], policy=suspect_fraud)
 

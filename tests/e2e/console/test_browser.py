@@ -195,3 +195,19 @@ def test_an_admin_discards_the_backlog_of_a_dead_receiver(console, open_page):
     assert receiver().waiting == 2
     press(page, "Discard the backlog")
     assert receiver().waiting == 0
+
+
+def test_a_sub_agents_question_is_answered_on_the_page_of_its_parent(console, open_page):
+    run = console.submit(("ask_user", {"question": MARKUP}), agent="boss")
+    page = open_page(f"/runs/{run.id}")
+    expect(page.locator("section[id^=wait-] .prose")).to_have_text(MARKUP)
+    (wait,) = run.info().waits
+    press(page, "Answer")
+    expect(page.get_by_role("alert")).to_contain_text("Type an answer first")
+    page.get_by_label("Answer", exact=True).fill("42")
+    press(page, "Answer")
+
+    assert run.wait(PATIENCE_S).ok
+    assert console.client.run(wait.run_id).packet().actions[0].result == "42"
+    expect(page.locator("#trace")).to_contain_text(f"by {page.name}")
+    expect(page.locator("section[id^=wait-]")).to_have_count(0)

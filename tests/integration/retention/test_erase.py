@@ -5,7 +5,7 @@ import pytest
 from roundsman import Agent, Call, Memory, Say, Scripted, Webhook
 from roundsman.store.redis.connection import run_blocking
 from roundsman.store.retention.files import SnapshotFolder
-from roundsman_worker.round.snapshots import Snapshots
+from roundsman_worker.snapshots import Snapshots
 from tests.integration.agents.helpers import DONE, calls, rejected, spy
 from tests.integration.retention.site import MINUTE_S, WEEK_S, Site
 from tests.support.processes import until

@@ -102,6 +102,9 @@ def test_its_runs_go_on_and_repeat_no_effect(opened):
     assert site.wait(ids["cancelled"]).reason == "user_cancel"
     assert site.wait(ids["waiting"]).reason == "end_turn"
     assert site.wait(ids["forked"]).actions[1].result == {"paid": "Acme"}
+    if "asking" in ids:  # format 1 has no waits
+        client.run(ids["asking"]).answer("It is due.")
+        assert [a.result for a in site.wait(ids["asking"]).actions] == ["Hop Ltd", "It is due."]
     assert site.resolve(site.wait(ids["in review"]), "approve").reason == "end_turn"
     assert site.send(site.wait(ids["archived"]), "Again.").output == "Done. Heard: ['Again.']"
 

@@ -6,7 +6,7 @@ from roundsman import Agent, Call, Scripted, tool
 from roundsman.store.retention.files import SnapshotFolder
 from roundsman.store.runs.journal import Journal
 from roundsman_kit.testing import TestFleet
-from roundsman_worker.round.snapshots import Snapshots
+from roundsman_worker.snapshots import Snapshots
 from tests.integration.agents.helpers import DONE, calls, spy
 from tests.simulation.faults import LEASE_S
 from tests.support.stage import agent, chore, open_stage, working

@@ -28,8 +28,8 @@ from roundsman_worker.process.open_files import with_reserve
 from roundsman_worker.process.watchdog import Watchdog
 from roundsman_worker.round.context import STORE_RETRY_S, WorkerContext
 from roundsman_worker.round.heartbeat import Leases
-from roundsman_worker.round.snapshots import Snapshots
 from roundsman_worker.sealing import Sealer
+from roundsman_worker.snapshots import Snapshots
 from roundsman_worker.tools.threads import Threads
 
 Task = Callable[[], Coroutine[Any, Any, None]]

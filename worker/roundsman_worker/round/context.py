@@ -24,9 +24,9 @@ from roundsman_worker.process.identity import is_known_dead
 from roundsman_worker.round.cache import CachedRun, RunCache
 from roundsman_worker.round.heartbeat import Lease, Leases
 from roundsman_worker.round.quarantine import Quarantine
-from roundsman_worker.round.snapshots import Snapshots
 from roundsman_worker.scope import RunScope
 from roundsman_worker.sealing import Sealer
+from roundsman_worker.snapshots import Snapshots
 from roundsman_worker.tools.toolset import InternalToolContext
 
 T = TypeVar("T")

@@ -76,7 +76,7 @@ async def _attempt(round: Round, call: ValidCall) -> None:
     elif result is None and wait_s < rules.timeout_s:
         round.add(*effects.attempt_ended(action, "abandoned"), endings.timed_out(round.run))
     else:
-        round.add(*(result or timed_out).as_entries(action))
+        round.add(*(result or timed_out).as_entries(action, round.now_ms))
     # Users' code may be slow, or kill the worker. If none follows, `persist` commits at once.
     if round.run.ledger.open or round.agent.declared.done_when:
         await round.commit()
@@ -88,7 +88,7 @@ async def _record_write(
     runs_on = result.outcome != "returned" and attempt.has_work_left
     if not runs_on and result.outcome != "timed_out":
         round.unrecorded = result.as_late_result(action)
-        round.add(*result.as_entries(action))
+        round.add(*result.as_entries(action, round.now_ms))
         return
     # Whatever it raised, a tool whose work runs on cannot know that it changed nothing.
     outcome: Outcome = "timed_out" if result.outcome == "timed_out" else "raised"
@@ -124,5 +124,5 @@ async def _store_large_read(
         if stop := await take_room(round, action.tool, size):
             round.add(*effects.attempt_ended(action, "abandoned"), stop)
         else:
-            round.add(*result.as_entries(action))
+            round.add(*result.as_entries(action, round.now_ms))
         await round.commit()

@@ -3,6 +3,7 @@
 from roundsman.core import log
 from roundsman.core.log.states import SUCCESSES
 from roundsman.core.rules import endings
+from roundsman.core.rules.waits import purpose
 from roundsman.core.state.run import Run
 from roundsman.core.views import metrics
 from roundsman.runtime.logs import get_logger
@@ -11,12 +12,14 @@ from roundsman.store.schedule import RoundMessage
 from roundsman_worker.progress import check_progress
 from roundsman_worker.round.context import Halt, Round
 from roundsman_worker.round.earlier_writes import await_earlier_writes
+from roundsman_worker.round.waits import settle_waits
 
 logger = get_logger(__name__)
 
 
 async def persist(round: Round) -> None:
     run, header = round.run, round.lease.header
+    has_news = await settle_waits(round)
     await _check_turn(round)
     stop = await _ending(round)
     round.journal.count(metrics.observed("queue_wait", run.job.queue, header.waited_ms))
@@ -35,12 +38,15 @@ async def persist(round: Round) -> None:
         round.change_state("waiting", "for its sub-agents")
         await round.commit_and_release("waiting")
     elif halt.until_ms > round.now_ms:
-        waiting = run.changed_to("waiting", f"for {(halt.until_ms - round.now_ms) / 1000:.1f} s")
-        round.add(waiting.model_copy(update={"stops_clock": halt.stops_clock}))
+        why = f"for {(halt.until_ms - round.now_ms) / 1000:.1f} s"
+        round.add(run.changed_to("waiting", why, halt.stops_clock))
         await round.commit_and_release("waiting", halt.until_ms, halt.queue)
     elif halt.queue:
         round.change_state("waiting", f"for a worker of {halt.queue}")
         await round.commit_and_release("queued", queue=halt.queue)
+    elif (waits := run.ledger.waits) and round.may_begin_calls and not (has_news or halt.until_ms):
+        round.add(run.changed_to("waiting", purpose(waits[0]), stops_clock=True))
+        await round.commit_and_release("waiting", min(wait.until_ms for wait in waits), home)
     else:
         round.change_state("ready", "next round")
         place: Place = "sent" if header.queue == home else "queued"

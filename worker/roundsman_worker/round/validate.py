@@ -17,9 +17,9 @@ from roundsman_worker.round import verdicts
 from roundsman_worker.round.context import Halt, Round, retry_store
 from roundsman_worker.round.execute import context_for, run_children
 from roundsman_worker.round.verdicts import ValidCall, Verdict
+from roundsman_worker.tools.attempt import AttemptResult, returned
 from roundsman_worker.tools.calling import Raised, Returned, UserCall
 from roundsman_worker.tools.failures import explain, log_failure
-from roundsman_worker.tools.results import normalise
 
 MAX_PARALLEL_READS = 16
 
@@ -37,6 +37,8 @@ async def validate(round: Round) -> AsyncGenerator[ValidCall, None]:
     halts: list[Halt] = []
     group = None
     for action in run.ledger.open:
+        if action.wait:
+            continue
         is_full = group == "reads" and len(batch) == MAX_PARALLEL_READS
         if is_full or group not in (None, _group_of(round, action)):
             break
@@ -49,7 +51,7 @@ async def validate(round: Round) -> AsyncGenerator[ValidCall, None]:
                 yield call
         except Halt as halt:  # the calls beside it need not wait for it
             halts.append(halt)
-        if action.is_open:
+        if action.is_open and not action.wait:
             group = _group_of(round, action)
     if halts and not batch:
         raise min(halts, key=lambda halt: halt.until_ms)
@@ -106,7 +108,7 @@ async def _retry(round: Round, action: ActionState) -> ValidCall | None:
         case "reconcile":
             await _go_to_its_queue(round, call)
             await _reconcile(round, call)
-            return await _retry(round, action) if action.is_open else None
+            return await _retry(round, action) if action.status == "planned" else None
         case "give_up":
             round.add(*effects.give_up(action, contained=call.tool.contained))
             return None
@@ -162,12 +164,15 @@ async def _reconcile(round: Round, call: ValidCall) -> None:
     match result.value if isinstance(result, Returned) else None:
         case Happened(value):
             try:
-                value, files = normalise(value, round.scrubber, round.run.limits.max_payload_bytes)
+                found = returned(value, round.scrubber, round.run.limits.max_payload_bytes)
             except Exception as error:  # it has happened all the same
-                raised = type(error).__name__
-                value, files = f"It took effect, but reading its result raised {raised}.", ()
+                note = f"It took effect, but reading its result raised {type(error).__name__}."
+                found = AttemptResult("returned", note)
             round.add(log.CallReconciled(action_id=action.id, finding="happened"))
-            round.add(action.finished("succeeded", result=value, files=files))
+            if found.wait:
+                round.add(found.wait.opened(action.id, round.now_ms))
+            else:
+                round.add(action.finished("succeeded", result=found.value, files=found.files))
         case NotHappened():
             round.add(log.CallReconciled(action_id=action.id, finding="not_happened"))
         case _:

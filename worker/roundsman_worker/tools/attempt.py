@@ -1,16 +1,17 @@
 """One attempt at a tool, and how it ended."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from roundsman.authoring.tools import Tool, ToolContext, ToolError, TransientError
-from roundsman.core.log import Entry, ErrorKind, LateResult, Outcome
+from roundsman.authoring.waits import MAX_QUESTION_CHARS, AnyWait, Question
+from roundsman.core.log import AttemptEnded, Entry, ErrorKind, LateResult, Outcome
 from roundsman.core.log.transcript import File
 from roundsman.core.rules import effects
 from roundsman.core.state.ledger import ActionState
-from roundsman.core.values import Json, size_bytes
+from roundsman.core.values import Json, encodable, size_bytes
 from roundsman.runtime.scrubbing import Scrubber
 from roundsman_worker.tools.calling import Raised, Returned, UserCall
 from roundsman_worker.tools.failures import OutcomeUnknown, log_failure, message_of
@@ -26,12 +27,16 @@ class AttemptResult:
     error: str | None = None
     error_kind: ErrorKind | None = None
     files: tuple[File, ...] = ()
+    wait: AnyWait | None = None
 
     @property
     def size(self) -> int:
         return size_bytes(self.value) + sum(len(file.base64) for file in self.files)
 
-    def as_entries(self, action: ActionState) -> list[Entry]:
+    def as_entries(self, action: ActionState, now_ms: int) -> list[Entry]:
+        if self.wait:
+            ended = AttemptEnded(action_id=action.id, outcome="returned")
+            return [ended, self.wait.opened(action.id, now_ms)]
         return effects.attempt_ended(
             action,
             self.outcome,
@@ -46,6 +51,19 @@ class AttemptResult:
         return LateResult(
             action_id=action.id, attempt=action.attempts, result=self.value, error=error
         )
+
+
+def returned(
+    value: Any, scrubber: Scrubber, max_bytes: int, is_read: bool = False, may_block: bool = True
+) -> AttemptResult:
+    """The result of an attempt whose tool returned this value."""
+    if isinstance(value, Question):
+        value = replace(value, text=scrubber.text(encodable(value.text))[:MAX_QUESTION_CHARS])
+    if isinstance(value, AnyWait):
+        # The value is for a late result, which opens no wait.
+        return AttemptResult("returned", f"It returned a {type(value).__name__}.", wait=value)
+    value, files = normalise(value, scrubber, max_bytes, is_read=is_read, may_block=may_block)
+    return AttemptResult("returned", value, files=files)
 
 
 class Attempt:
@@ -64,12 +82,8 @@ class Attempt:
         if name := tool.signature.context_parameter:
             arguments = {**arguments, name: context}
         self._is_read = tool.rules.effect == "read"
-        self._call = UserCall(
-            partial(tool.function, **arguments),
-            then=partial(
-                normalise, scrubber=scrubber, max_bytes=max_result_bytes, is_read=self._is_read
-            ),
-        )
+        self._max_result_bytes = max_result_bytes
+        self._call = UserCall(partial(tool.function, **arguments), then=self._convert)
 
     async def result(
         self, timeout_s: float, interrupt: asyncio.Future[None]
@@ -103,9 +117,13 @@ class Attempt:
             )
         return self._read(result)
 
+    def _convert(self, value: Any, may_block: bool = True) -> AttemptResult:
+        return returned(value, self._scrubber, self._max_result_bytes, self._is_read, may_block)
+
     def _read(self, result: Returned | Raised) -> AttemptResult:
         if isinstance(result, Returned):
-            return AttemptResult("returned", value=result.value.value, files=result.value.files)
+            converted: AttemptResult = result.value
+            return converted
         error = result.error
         if isinstance(error, NeverStarted):
             return AttemptResult("withdrawn")

@@ -8,9 +8,11 @@ from fastapi import APIRouter, HTTPException, Query, Response
 from fastapi.responses import JSONResponse, RedirectResponse
 
 from roundsman import Rejected, RunInfo
+from roundsman.client.signals import waiting_runs
 from roundsman.core.log import Deltas
 from roundsman.core.tags import parse_tags
 from roundsman.core.values import digest
+from roundsman.core.views.display import typed_value
 from roundsman.runtime.logs import get_logger
 from roundsman.store.formats import parse
 from roundsman.store.header import RunHeader
@@ -123,6 +125,30 @@ async def send(ctx: SignedIn, id: str) -> Response:
     return RedirectResponse(f"{url(f'/runs/{id}')}#talk", 303)
 
 
+@router.post("/{id}/waits/{run_id}/{action_id}")
+async def end_wait(ctx: SignedIn, id: str, run_id: str, action_id: str) -> Response:
+    """Answer a question of the run or of a sub-agent, or send the signal that it waits for."""
+    ctx.require("send")
+    waiting, about = await ctx.header(run_id), f"{run_id}/{action_id}"
+    text, run = ctx.form.get(f"answer:{about}", ""), ctx.client.run(run_id)
+    by, key = ctx.token.name, digest([ctx.token.name, about, text])
+    try:
+        if not (wait := next((w for w in waiting.waits if w.action_id == action_id), None)):
+            raise Rejected("out_of_date", "That wait is over: the steps below say how it ended.")
+        if wait.question and not text.strip():
+            raise Rejected("invalid_payload", "Type an answer first.")
+        value = typed_value(text, wait.expects) if text else None
+        if wait.name:
+            await run.signal(wait.name, value, by=by, idempotency_key=key)
+        else:
+            await run.answer(value, action_id=action_id, by=by, idempotency_key=key)
+    except Rejected as rejection:
+        return await _show(ctx, id, rejection=rejection)
+    logger.info("wait ended", run_id=run_id, action_id=action_id, by=by)
+    ctx.draft.mark_sent(about, "answer")
+    return await _show(ctx, id) if ctx.draft.typed else redirect(f"/runs/{id}")
+
+
 @router.post("/{id}/stop")
 async def stop(ctx: SignedIn, id: str) -> Response:
     ctx.require("cancel")
@@ -156,6 +182,7 @@ async def _show(
         rejection,
         run=header,
         info=RunInfo.of(header),
+        waits=[wait for each in await waiting_runs(ctx.store, header) for wait in each.waits],
         ending=next(
             (row for _, row in steps[::-1] if row.kind == "ending" and not row.depth), None
         ),

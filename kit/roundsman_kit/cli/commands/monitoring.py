@@ -102,4 +102,10 @@ def outbox(
             sinks = run_blocking(session.store.fleet.stats()).sinks
     rows = [[sink.label, str(sink.waiting), sink.error or ""] for sink in sinks]
     head = ["SINK", "WAITING", "LAST ERROR"]
-    print_list([sink._asdict() for sink in sinks], as_json, head, rows, "No agent has an on_end.")
+    print_list(
+        [sink._asdict() for sink in sinks],
+        as_json,
+        head,
+        rows,
+        "No agent has an on_end or an on_wait.",
+    )

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from roundsman import RunInfo
+from roundsman import RunInfo, Wait
 from roundsman.client.reading import read_since
 from roundsman.core.log.states import MOVES
 from roundsman.core.views.display import timestamp, usd
@@ -100,7 +100,15 @@ def _tags_of(run: RunInfo) -> str:
 
 def _note_on(run: RunInfo) -> str:
     notes = {"sub-agent": run.parent_id, "archived": run.archived}
+    notes |= {wait.kind: True for wait in run.waits}
     return ", ".join(note for note, applies in notes.items() if applies)
+
+
+def _in_words(wait: Wait, run: RunInfo) -> str:
+    what = f"the signal {wait.name}" if wait.name else "a timer"
+    what = f"an answer to {wait.question!r}" if wait.question else what
+    whose = "" if wait.run_id == run.id else f" of {wait.run_id}"
+    return f"{what}, until {timestamp(wait.until)} ({wait.action_id}{whose})"
 
 
 def _print_live(session: Session, run: RunInfo) -> None:
@@ -117,6 +125,7 @@ def _print_live(session: Session, run: RunInfo) -> None:
         ("Version", str(run.version)),
         ("Stopping", f"asked by {run.stopping_by}" if run.stopping_by else ""),
         ("Waits on", "\n".join(f"{child.packet_id} ({child.state})" for child in below)),
+        ("Waits for", "\n".join(_in_words(wait, run) for wait in run.waits)),
         ("Submitted", timestamp(run.created_at)),
         ("Start", timestamp(run.start_at) if run.start_at else ""),
         ("Rounds", str(run.rounds)),

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from pydantic import Field, ValidationInfo, field_validator
 
 from roundsman.core.limits import Limits
-from roundsman.core.log.states import Closing, Effect, Reason, State, Status
+from roundsman.core.log.states import Closing, Effect, Reason, State, Status, WaitKind
 from roundsman.core.log.transcript import AttachmentInfo, File, ModelErrorKind, Turn, Usage
 from roundsman.core.manifest import Versions
 from roundsman.core.model import Model
@@ -362,6 +362,28 @@ class ChildFinished(Data):
     """A worker on which one of the child's writes may still be running."""
 
 
+class WaitOpened(Data):
+    """A tool has returned a wait. Its call stays open until a signal, an answer or `until_ms`."""
+
+    kind: Literal["wait_opened"] = always("wait_opened")
+    action_id: str
+    waits_for: WaitKind
+    until_ms: int
+    name: str | None = None
+    question: str | None = None
+    expects: dict[str, Json] | None = None
+    """The JSON schema of the payload or the answer."""
+
+
+class SignalReceived(Data):
+    """A signal or an answer has reached a wait. With no `fault`, it is the call's result."""
+
+    kind: Literal["signalled"] = always("signalled")
+    action_id: str
+    by: str
+    fault: str | None = None
+
+
 REJECTED = "A reviewer rejected this call."
 
 
@@ -502,6 +524,7 @@ Entry = Annotated[
     | (ModelRequested | ModelResponded | SummaryReceived | ModelFailed | ModelRuledOut)
     | (OutageStarted | CallValidated | AttemptStarted | AttemptEnded | AttemptStopped)
     | (CallReconciled | ChildRequested | ChildFinished | CallFinished)
+    | (WaitOpened | SignalReceived)
     | (AnswerChecked | ProgressChecked | Stop | RunEnded)
     | (HandoffClaimed | CallApproved | HandoffResolved | Resumed)
     | (Imported | Inherited | Forked | Restored),
@@ -563,6 +586,23 @@ class InboxMessage(Data):
 
     format: int = FORMAT
     message: MessageReceived
+
+
+class Signal(Data):
+    """A signal or an answer that was sent to a run, and that no wait has taken yet."""
+
+    format: int = FORMAT
+    name: str | None = None
+    action_id: str | None = None
+    """Set for an answer, in place of `name`."""
+    payload: Json = None
+    by: str
+    at_ms: int = 0
+    number: int = 0
+    """The store sets these two, which put signals in order."""
+
+    def is_for(self, wait: WaitOpened) -> bool:
+        return self.action_id == wait.action_id if self.action_id else self.name == wait.name
 
 
 class LateResult(Data):

@@ -48,8 +48,17 @@ MOVES: dict[State, set[State]] = {
 
 Effect = Literal["read", "idempotent", "unsafe"]
 Status = Literal[
-    "planned", "awaiting_review", "succeeded", "failed", "denied", "blocked", "cancelled", "unknown"
+    "planned",
+    "awaiting_review",
+    "waiting",
+    "succeeded",
+    "failed",
+    "denied",
+    "blocked",
+    "cancelled",
+    "unknown",
 ]
+WaitKind = Literal["signal", "question", "sleep"]
 Resolution = Literal["close", "resume", "approve", "reject", "settle"]
 Closing = Resolution | Literal["expire", "cancel", "message"]
 """Whatever can close a handoff."""

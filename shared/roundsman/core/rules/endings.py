@@ -132,4 +132,10 @@ def end(run: Run, stop: Stop, now_ms: int, lost_by: str | None = None) -> Iterat
 
 def drop_open_actions(run: Run) -> Iterator[Entry]:
     for action in run.ledger.open:
-        yield action.finished("cancelled", error="The run ended before this call could finish.")
+        if action.wait:
+            error = (
+                "The run ended before the result came. The call was made, so do not make it again."
+            )
+        else:
+            error = "The run ended before this call could finish."
+        yield action.finished("cancelled", error=error)

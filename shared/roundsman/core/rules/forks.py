@@ -66,7 +66,8 @@ def _writes(actions: Iterable[ActionState], below: Mapping[str, Run]) -> Iterato
         if action.delegated and action.child_id in below:
             yield from _writes(below[action.child_id].ledger.actions, below)
         outside = action.is_write and not action.contained
-        if outside and action.fingerprint and action.status in ("succeeded", "unknown"):
+        was_made = action.status in ("succeeded", "unknown") or action.wait
+        if outside and action.fingerprint and was_made:
             yield action
 
 
@@ -76,7 +77,7 @@ def _as_inherited(action: ActionState) -> log.InheritedWrite:
         fingerprint=action.fingerprint,
         wording=action.wording,
         in_brief=one_line(f"{action.tool}({as_text(action.arguments)})", 200),
-        status=action.status,
+        status="succeeded" if action.status == "succeeded" else "unknown",
         result=action.result,
     )
 

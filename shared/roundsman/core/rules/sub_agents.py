@@ -102,7 +102,7 @@ def _effects_of(child: Run) -> str:
     told = [
         f"{one_line(f'{a.tool}({as_text(a.arguments)})', MAX_CALL_CHARS)}: {_fate(a)}"
         for a in child.ledger.actions
-        if a.effect != "read" and a.attempts and (a.status != "failed" or a.delegated)
+        if a.effect != "read" and a.attempts and (a.status != "failed" or a.delegated or a.wait)
     ]
     if len(told) > MAX_EFFECTS_TOLD:
         told = [f"{len(told) - MAX_EFFECTS_TOLD} earlier ones", *told[-MAX_EFFECTS_TOLD:]]
@@ -110,5 +110,7 @@ def _effects_of(child: Run) -> str:
 
 
 def _fate(action: ActionState) -> str:
+    if action.wait and action.status != "succeeded":
+        return "made, but its result never came"
     done_in_part = action.delegated and action.status != "succeeded"
     return f"{action.status}, and perhaps done in part" if done_in_part else action.status

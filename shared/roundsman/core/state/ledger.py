@@ -75,6 +75,8 @@ class ActionState:
     running_on: str | None = None
     """The worker on which its last attempt may still be running."""
     reconciled: bool = False
+    wait: log.WaitOpened | None = None
+    """What its tool returned, if that was a wait. The tool has then had its effect."""
 
     @property
     def tool(self) -> str:
@@ -105,7 +107,7 @@ class ActionState:
 
     @property
     def is_open(self) -> bool:
-        return self.status in ("planned", "awaiting_review")
+        return self.status in ("planned", "awaiting_review", "waiting")
 
     def finished(
         self,
@@ -123,7 +125,7 @@ class ActionState:
     def start_over(self) -> None:
         """Have it validated again, and give it all its retries."""
         self.status, self.allowed, self.error, self.outcome = "planned", False, None, None
-        self.earlier_attempts, self.outcomes = self.attempts, Counter()
+        self.earlier_attempts, self.outcomes, self.wait = self.attempts, Counter(), None
 
 
 @dataclass(slots=True)
@@ -157,6 +159,11 @@ class Ledger:
     def delegations(self) -> list[ActionState]:
         """The calls that wait for a sub-agent's run."""
         return [action for action in self.latest if action.delegated and action.is_open]
+
+    @property
+    def waits(self) -> list[log.WaitOpened]:
+        """The open waits, in the order of their calls."""
+        return [a.wait for a in self.latest if a.wait and a.status == "waiting"]
 
     @property
     def unknown(self) -> list[ActionState]:
@@ -235,6 +242,12 @@ class Ledger:
         if entry.finding == "not_happened" and not action.end_unseen:
             action.in_doubt = False
 
+    def on_wait_opened(self, entry: log.WaitOpened) -> None:
+        action = self.by_id[entry.action_id]
+        action.status, action.wait, action.in_doubt = "waiting", entry, False
+        if action.is_write:
+            self.repetition.note_write(action.fingerprint, "succeeded")
+
     def on_child_requested(self, entry: log.ChildRequested, at_ms: int) -> None:
         action = self.by_id[entry.action_id]
         action.delegated, action.effect = True, "idempotent"
@@ -259,7 +272,7 @@ class Ledger:
         )
         if not failed:
             self.successes[action.tool] += 1
-        if action.is_write:
+        if action.is_write and not action.wait:
             self.repetition.note_write(action.fingerprint, entry.status)
         if action.fingerprint and entry.status in ("succeeded", "failed", "blocked"):
             result = digest([entry.result, entry.error])

@@ -74,11 +74,13 @@ class Run:
     def handoff_open(self) -> bool:
         return self.ending is not None and self.ending.handoff and self.resolved is None
 
-    def changed_to(self, target: State, why: str) -> log.StateChanged:
+    def changed_to(self, target: State, why: str, stops_clock: bool = False) -> log.StateChanged:
         """The entry for a legal change of state."""
         check_move(self.state, target)
         spent = self.budget.spent_micros
-        return log.StateChanged(source=self.state, target=target, why=why, spent_micros=spent)
+        return log.StateChanged(
+            source=self.state, target=target, why=why, spent_micros=spent, stops_clock=stops_clock
+        )
 
     def replay(self, records: Iterable[log.Record]) -> None:
         for record in records:
@@ -165,6 +167,12 @@ class Run:
                 ledger.on_child_finished(entry, at_ms)
                 budget.on_child_finished(entry, at_ms)
 
+            # Waits
+            case log.WaitOpened():
+                ledger.on_wait_opened(entry)
+            case log.SignalReceived():
+                pass  # the call's result follows
+
             # Endings
             case log.AnswerChecked():
                 self.progress.on_answer(entry, conversation.turns[-1])
@@ -208,7 +216,7 @@ class Run:
             self.budget.clock_started_ms = at_ms
         if entry.stops_clock:
             self.budget.stop_clock(at_ms)
-        self.is_put_off = entry.stops_clock
+        self.is_put_off = entry.stops_clock and not self.ledger.waits
 
     def _on_responded(self, entry: log.ModelResponded) -> None:
         if bill := entry.bill:

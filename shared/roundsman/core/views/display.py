@@ -79,6 +79,11 @@ def json_or_text(text: str) -> Json:
         return text
 
 
+def typed_value(text: str, expects: dict[str, Json] | None) -> Json:
+    """What a person typed for a wait. If the wait is for text, `42` stays text."""
+    return text if expects and expects.get("type") == "string" else json_or_text(text)
+
+
 def sender(by: str) -> str:
     """Who sent a message, in words."""
     return _SENDERS.get(by, by)

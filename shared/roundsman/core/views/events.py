@@ -8,12 +8,14 @@ from roundsman.core.log.states import SUCCESSES
 from roundsman.core.money import in_usd
 from roundsman.core.state.ledger import action_id
 from roundsman.core.values import Data, Json, as_datetime
+from roundsman.core.views.waits import Wait
 
 EventType = Literal[
     "text_delta",
     "thinking",
     "tool_use_start",
     "tool_result",
+    "waiting",
     "error",
     "done",
     "transition",
@@ -60,6 +62,11 @@ def _events_of(entry: log.Entry, version: int, at_ms: int) -> Iterator[_TypeAndD
             yield "error", {"source": "model", "kind": entry.trouble, "message": entry.message}
         case log.AttemptEnded(error=str()):
             error = {"source": "tool", "kind": entry.outcome, "message": entry.error}
+            yield "error", {**error, "action_id": entry.action_id}
+        case log.WaitOpened():
+            yield "waiting", Wait.of("", entry).model_dump(mode="json", exclude={"run_id"})
+        case log.SignalReceived(fault=str()):
+            error = {"source": "signal", "kind": "dropped", "message": entry.fault}
             yield "error", {**error, "action_id": entry.action_id}
         case log.CallFinished():
             yield (

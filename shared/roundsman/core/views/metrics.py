@@ -33,6 +33,11 @@ def counts(run: Run, entry: log.Entry) -> Counts:
             kind = "tool" if action.attempts == 1 else "retry"
             yield ("spend_micros", agent, kind), action.hold_micros or 0
             yield ("tool_attempts", agent, action.tool, entry.outcome), 1
+        case log.WaitOpened():
+            yield ("waits_opened", agent, entry.waits_for), 1
+        case log.CallFinished() if wait := run.ledger.by_id[entry.action_id].wait:
+            outcome = "timed_out" if entry.status == "failed" else entry.status
+            yield ("waits_closed", agent, wait.waits_for, outcome), 1
         case log.RunEnded():
             yield ("runs_ended", agent, entry.reason), 1
             yield ("handoffs_open", agent, entry.reason), entry.handoff

@@ -56,6 +56,10 @@ class RunCopy(Data):
     files: dict[str, str] = Field(default_factory=dict)
     late: list[log.LateResult] = Field(default_factory=list)
     unheard: list[log.MessageReceived] = Field(default_factory=list)
+    signals: dict[Annotated[str, Field(pattern=r"^signal:[\w:-]{1,100}$")], log.Signal] = Field(
+        default_factory=dict
+    )
+    """Those that no wait has taken yet."""
     cancelled_by: Annotated[str, Field(min_length=1)] | None = None
     unheard_before_cancel: Annotated[int, Field(ge=0, le=10**6)] = 0
     claim: IdempotencyKey | None = None

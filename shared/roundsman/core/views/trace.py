@@ -8,6 +8,7 @@ from typing import Literal
 from roundsman.core import log
 from roundsman.core.limits import Limits
 from roundsman.core.money import in_usd
+from roundsman.core.rules.waits import purpose
 from roundsman.core.state.run import Run
 from roundsman.core.values import Json, as_datetime, cut
 from roundsman.core.views.packet import BRIEF_BYTES
@@ -19,6 +20,7 @@ _AboutAction = (
     | log.CallFinished
     | log.ChildRequested
     | log.ChildFinished
+    | log.WaitOpened
 )
 
 COMPACTIONS = (
@@ -99,6 +101,11 @@ class _Tracer:
                 return None
             case log.InstructionAdded() | log.MessageReceived():
                 row = TraceRow("message", round, at, entry.by, result=cut(entry.text, BRIEF_BYTES))
+            case log.SignalReceived():
+                wait = self.run.ledger.by_id[entry.action_id].wait
+                did = "answer" if wait and wait.question else "signal"
+                said = f"by {entry.by}, dropped: {entry.fault}" if entry.fault else f"by {entry.by}"
+                row = TraceRow("person", round, at, did, entry.action_id, result=said)
             case log.SummaryReceived():
                 row = TraceRow("model", round, at, model, status="summary")
             case log.Compacted():
@@ -133,7 +140,7 @@ class _Tracer:
         row = self.by_action.get(action.id)
         # A call that goes on after a handoff gets a new row, below what the person did.
         interrupted = self.rows[-1].kind in ("ending", "person", "message")
-        if row is None or (interrupted and not row.child_id):
+        if row is None or (interrupted and not row.child_id and row.status != "waiting"):
             row = TraceRow("tool", action.round, at, action.tool, action.id, action.arguments)
             self.by_action[action.id] = row
             self.rows.append(row)
@@ -142,5 +149,7 @@ class _Tracer:
         row.child_id = action.child_id if action.delegated else None
         row.status, row.attempts = action.status, action.attempts
         row.result = cut(action.error or action.result, BRIEF_BYTES)
+        if isinstance(entry, log.WaitOpened):
+            row.result = cut(entry.question or purpose(entry), BRIEF_BYTES)
         self.latest_work = row
         return row

@@ -15,6 +15,7 @@ from roundsman.core.log import (
     LateResult,
     MessageReceived,
     Record,
+    Signal,
     TimedEntry,
 )
 from roundsman.core.log.states import SUCCESSES
@@ -32,6 +33,7 @@ from roundsman.store.redis.database import Database
 from roundsman.store.redis.scripts import Hash, Reply
 from roundsman.store.redis.server import Server
 from roundsman.store.retention.cold import ColdRuns
+from roundsman.store.runs.signals import Request, Signals
 
 PAGE = 200
 RECORD_CHARS = 1_000_000
@@ -113,6 +115,10 @@ class Runs:
     def cold(self) -> ColdRuns:
         return ColdRuns(self.db, self._find)
 
+    @cached_property
+    def signals(self) -> Signals:
+        return Signals(self.db)
+
     def new_id(self) -> str:
         return f"run_{self.db.random_hex(10)}"
 
@@ -165,25 +171,33 @@ class Runs:
             raise no_such_run(run_id)
         return outcome == "asked"
 
+    def request(
+        self, run_id: str, idempotency_key: str | None, sent: MessageReceived | Signal
+    ) -> Request:
+        op = self.db.random_hex(8) if idempotency_key is None else digest(idempotency_key)
+        if isinstance(sent, Signal):
+            return Request(run_id, op, digest([sent.name, sent.action_id, sent.payload]))
+        return Request(run_id, op, _digest_of(sent))
+
     async def send(
         self,
-        run_id: str,
+        request: Request,
         message: MessageReceived,
-        idempotency_key: str | None,
         *,
         seen_version: int | None = None,
         shown_version: int = 0,
         canceller: str | None = None,
     ) -> None:
         """`canceller` is the name under which the sender may itself have cancelled the run."""
+        run_id = request.run_id
         reply = await self.db.run(
             "runs/send",
             _Sent,
             dump(InboxMessage(message=message)),
             durable=True,
             id=_as_key(run_id),
-            op=self.db.random_hex(8) if idempotency_key is None else digest(idempotency_key),
-            digest=_digest_of(message),
+            op=request.op,
+            digest=request.digest,
             successes=dict.fromkeys(SUCCESSES, True),
             seen=seen_version,
             shown=shown_version,

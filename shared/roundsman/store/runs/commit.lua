@@ -2,7 +2,7 @@
 -- The one way in which a run changes: appends a record, and writes all that follows from it.
 -- A worker must show its lease's token. Without a token, the run must not be leased.
 -- Payloads: the record; its outline; any live text that comes before it; then the packet
--- and the summary of each of args.packets.
+-- and the summary of each of args.packets; last, each of args.notices.
 
 local breakers = require('breakers/breakers')
 local caps = require('tenants/caps')
@@ -153,6 +153,8 @@ hold_or_release_room()
 update_header()
 add_to_totals()
 store_packets()
+for _, notice in ipairs(args.notices or {}) do posting.post_notice(run, notice, next_payload()) end
+for _, field in ipairs(args.signals_taken or {}) do redis.call('HDEL', key.inbox(run.id), field) end
 if args.place == 'leased' then
   renew_lease_if_short()
   return answer('ok')
@@ -165,7 +167,9 @@ if args.place == 'sent' and not queues.must_give_way(run) then
 elseif args.place == 'sent' or args.place == 'queued' then
   queues.enqueue(run, args.queue)
 elseif args.place == 'waiting' then
-  queues.wait(run, args.due)
+  -- A signal that came while the run was leased has woken nobody.
+  local has_news = args.signals_seen and args.signals_seen < tonumber(run.signals or 0)
+  queues.wait(run, has_news and now or args.due)
   if args.token and args.queue then headers.set(run, {queue = args.queue}) end
 else
   end_run()

@@ -12,6 +12,7 @@
 --   packet         the id of its packet, while it has ended
 --   handoff        set while that packet waits for a person
 --   deaf           set while a message cannot reopen it
+--   waits          its open waits, as JSON
 -- Kept by the scripts:
 --   format version op     of the log's last record; `op` names the commit that wrote it
 --   spent_below held_below   its sub-agents' part of its budget
@@ -29,6 +30,7 @@
 --   lacks_money    set from when a batch's run is refused a hold, until its round ends
 --   room           the bytes that are held for the result of a write in flight
 --   sent           how many messages were put in its inbox
+--   signals        how many signals and answers were put there
 --   cancel sent_before_cancel   who has cancelled it, and `sent` at that time
 --   stopped_by     who cancelled it, from its ending until it is reopened
 --   packed         set while its log, packets and files are one compressed value
@@ -37,7 +39,7 @@
 local headers = {}
 
 local STATE_FIELDS = {
-  'state', 'rounds', 'spent', 'held', 'cap', 'deadline', 'heard', 'packet', 'handoff', 'deaf',
+  'state', 'rounds', 'spent', 'held', 'cap', 'deadline', 'heard', 'packet', 'handoff', 'deaf', 'waits',
 }
 
 -- Returns nil if there is no such run.

@@ -14,6 +14,7 @@ from roundsman.core.views import metrics
 from roundsman.core.views.metrics import Series
 from roundsman.core.views.packet import Packet
 from roundsman.core.views.summary import HandoffSummary
+from roundsman.core.views.waits import WaitNotice, notice_of
 from roundsman.store.breakers import breaker_ids
 from roundsman.store.formats import dump, dump_outline, dump_record, parse
 from roundsman.store.header import Place, filing, state_fields
@@ -76,6 +77,9 @@ class Journal:
         self._packets: dict[str, tuple[Packet, HandoffSummary]] = {}
         self._deliveries: dict[str, str] = {}
         self._answered: dict[str, Any] | None = None
+        self._notices: list[WaitNotice] = []
+        self._signals_taken: list[str] = []
+        self._signals_seen: int | None = None
         self._position = 0
         self.live_text: list[log.Piece] = []
         """What live readers have yet to be sent. The next commit takes it along."""
@@ -105,6 +109,8 @@ class Journal:
             self._entries.append((now_ms, entry))
             if self.run.ending and isinstance(entry, log.ChangesPacket):
                 self._update_packet(self.run.ending, entry)
+            elif isinstance(entry, log.WaitOpened):
+                self._notices.append(notice_of(self.run, entry))
 
     def count(self, amounts: Iterable[tuple[Series, int]]) -> None:
         """Add to the fleet's metrics, with the next commit."""
@@ -115,6 +121,11 @@ class Journal:
     def note_answer(self, origin: str, credential: str) -> None:
         """Tell a model's breaker that it has answered, with the next commit."""
         self._answered = breaker_ids(origin, credential)
+
+    def take_signals(self, ids: Iterable[str], seen: int) -> None:
+        """Remove these with the next commit. A run that is sent more than `seen` does not wait."""
+        self._signals_taken += ids
+        self._signals_seen = seen
 
     async def read_inbox(self) -> Inbox:
         return await self._store.runs.inbox(self.run.id, self.run.conversation.inbox_read)
@@ -167,6 +178,9 @@ class Journal:
             "month": self._store.db.month(),
             "put_off": run.is_put_off or None,
             "answered": self._answered,
+            "notices": [notice.id for notice in self._notices] or None,
+            "signals_taken": self._signals_taken or None,
+            "signals_seen": self._signals_seen,
             "packets": [],
         }
         payloads = [record, dump_outline(self._entries, record)]
@@ -177,6 +191,7 @@ class Journal:
             delivery = {"delivery": self._deliveries.get(id, False)}
             args["packets"].append(filing(summary, is_open=not packet.final) | delivery)
             payloads += dump(packet), dump(summary)
+        payloads += map(dump, self._notices)
         # These may not be lost: a write's intent and its outcome, a hold on money, and whatever a
         # person is told has been done.
         acts = is_writing or self._was_writing or any(map(_must_last, self._entries))
@@ -185,7 +200,7 @@ class Journal:
         run.version += 1
         self.size, self._was_writing = self.size + len(record), is_writing
         self._entries, self._counts, self._packets, self._deliveries = [], Counter(), {}, {}
-        self._answered, self._position = None, 0
+        self._answered, self._position, self._notices, self._signals_taken = None, 0, [], []
         return Commit(args, payloads, durable)
 
     async def send(self, commit: Commit) -> Committed:
@@ -218,10 +233,10 @@ class Journal:
 
 
 def _must_last(timed: log.TimedEntry) -> bool:
-    """Whether it is the intent to start a child, or a call that a person may be shown."""
+    """Whether it is the intent to start a child, or a call or wait that a person may be shown."""
     entry = timed[1]
     is_shown = isinstance(entry, log.CallValidated) and entry.verdict in ("review", "deny")
-    return is_shown or isinstance(entry, log.ChildRequested)
+    return is_shown or isinstance(entry, log.ChildRequested | log.WaitOpened)
 
 
 async def read_run(

@@ -1,0 +1,10 @@
+#!lua flags=no-writes
+-- Reads the signals and answers that a run keeps, if their fields begin with one of args.prefixes.
+
+local inbox, found = key.inbox(args.id), {}
+for _, field in ipairs(redis.call('HKEYS', inbox)) do
+  if args.prefixes[string.match(field, '^signal:[^:]*') or ''] then
+    found[#found + 1], found[#found + 2] = field, redis.call('HGET', inbox, field)
+  end
+end
+return reply{signals = found, sent = redis.call('HGET', key.run(args.id), 'signals'), now_ms = now}
