@@ -20,6 +20,7 @@ from roundsman import (
     Scripted,
     ToolContext,
     TransientError,
+    WaitFor,
     tool,
 )
 from tests.chaos import jobs, schedules
@@ -58,7 +59,8 @@ def declare(name):
     def plain(
         ctx: ToolContext, record: str, step: int, turn: int, seconds: float, late_s: float = 0
     ):
-        return work(ctx, name, record, step, seconds, late_s)
+        receipt = work(ctx, name, record, step, seconds, late_s)
+        return WaitFor(ctx.idempotency_key, result=str) if "export" in name else receipt
 
     def reviewed(
         ctx: ToolContext, record: str, step: int, turn: int, seconds: float, usd: int = DEFAULT_USD

@@ -6,7 +6,14 @@ from dataclasses import dataclass, field
 from roundsman import Price, StoreUnavailable
 
 FAR = "far"
-PLAIN = {"look": "read", "put": "idempotent", "pay": "unsafe", "pay_checked": "unsafe"}
+PLAIN = {
+    "look": "read",
+    "put": "idempotent",
+    "pay": "unsafe",
+    "pay_checked": "unsafe",
+    "export": "unsafe",
+}
+"""`export` waits for a signal, which brings its receipt."""
 LATE = {"put_late": "idempotent", "pay_late": "unsafe", "pay_checked_late": "unsafe"}
 """The first attempt outlives its time-out, and then lands."""
 REVIEWED = {"refund": "unsafe", "ship": "unsafe"}

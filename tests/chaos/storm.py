@@ -21,6 +21,7 @@ from tests.chaos.report import Report
 from tests.chaos.schedules import TICKER, Firings
 from tests.chaos.sentinels import SEARCHABLE, PlainSentinels
 from tests.chaos.takeovers import time_takeovers
+from tests.chaos.vendor import send_signals
 from tests.support.processes import PATIENCE_S, Fleet, RedisServer
 
 TICK_S = 0.1
@@ -51,16 +52,17 @@ def run_storm(folder, *, kinds, runs, faults, seconds, seed, **sizes):
         firings = Firings(fleet.client)
 
         given_up = Event()
-        people = stack.enter_context(ThreadPoolExecutor(SUBMITTERS + 1))
+        people = stack.enter_context(ThreadPoolExecutor(SUBMITTERS + 2))
         stack.callback(given_up.set)
         on_call = people.submit(answer_handoffs, fleet.client, outside, given_up)
+        vendor = people.submit(send_signals, fleet.client, given_up)
         submits = []
         for share in _strike_evenly(supervisor, plan, seconds, random):
             due = jobs[len(submits) : round(share * runs)]
             submits += [people.submit(submit, fleet.client, job, given_up) for job in due]
         _settle(supervisor, fleet, submits, firings)
         given_up.set()
-        for work in (on_call, *submits):
+        for work in (on_call, vendor, *submits):
             work.result()
         _stop_workers(supervisor)
 

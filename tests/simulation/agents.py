@@ -35,7 +35,7 @@ def _model(name, price, **terms):
 
 
 async def _look_it_up(ctx, item, usd, fee):
-    return await ctx.deps.reconcile(ctx)
+    return await ctx.deps.reconcile(ctx, item)
 
 
 def _within_reason(call, run):

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from tests.simulation import agents
 from tests.simulation.timeline import DAY_S
+from tests.simulation.vendor import WAITS
 
 TENANTS = ("acme", "globex")
 
@@ -142,4 +143,5 @@ def _order(dice, item):
     (usd,) = dice.choices(amounts, weights=(84, 13, 3))
     tools = agents.FAR_TOOLS if dice.random() < 0.2 else agents.NEAR_TOOLS
     prefers_new_tool = tools is agents.NEAR_TOOLS and dice.random() < 0.35
+    item += WAITS * (dice.random() < 0.2)
     return Order(dice.choice(tools).name, item, usd, prefers_new_tool=prefers_new_tool)

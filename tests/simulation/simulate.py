@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from roundsman.store.redis.connection import run_blocking
 from tests.simulation.agents import FAR, NEW, NEW_FEE, NEW_TOOL, OLD
-from tests.simulation.checks import Aftermath, hazards, sharing  # noqa: F401 (they add checks)
+from tests.simulation.checks import Aftermath, hazards, sharing, waits  # noqa: F401 (they add checks)
 from tests.simulation.checks.evidence import Headcount, Stored
 from tests.simulation.cluster import Cluster
 from tests.simulation.faults import Storm
@@ -17,6 +17,7 @@ from tests.simulation.people import People
 from tests.simulation.provider import Provider
 from tests.simulation.scenario import Scenario
 from tests.simulation.timeline import history_lines
+from tests.simulation.vendor import Vendor
 from tests.simulation.world import World
 
 HORIZON_S = 1500
@@ -41,7 +42,7 @@ def simulate(connection, seed):
     terms = {"one_machine": scenario.one_machine, "month_left_s": scenario.month_left_s}
     with Cluster(connection, storm, **terms).running() as cluster:
         timeline, headcount = cluster.timeline, Headcount(cluster)
-        world = World(timeline, storm)
+        world = World(timeline, storm, Vendor(cluster))
         provider, people = Provider(world, storm, scenario.jobs), People(cluster, world)
         _staff(cluster, scenario, world, provider)
 
@@ -109,6 +110,12 @@ def _tally(after, storm):
                     FAR in after.workers[v.process].queues for v in after.world.visits
                 ),
                 "messages": kinds["heard"],
+                "signals taken": kinds["signalled"],
+                "waits that timed out": sum(
+                    n
+                    for (*_, how), n in after.stored.counted("waits_closed").items()
+                    if how == "timed_out"
+                ),
                 "waits for held money": answers["tenants/reserve", "held"],
                 "stops at a parent's cap": limits_hit["parent_cost_usd"],
                 "stops at a tenant's cap": limits_hit["monthly_usd"],

@@ -43,7 +43,8 @@ class Visit:
 
 
 class World:
-    def __init__(self, timeline, faults):
+    def __init__(self, timeline, faults, vendor=None):
+        self.vendor = vendor
         self.visits = []
         self.billed_micros = Counter()
         """By job, for tools and models together."""
@@ -82,10 +83,12 @@ class World:
             self._land(visit)
         finally:
             visit.over = True
+        if self.vendor:
+            self.vendor.call_back(ctx.run_id, item)
         await self._depart()
-        return {"item": item, "debug": f"authorised by {SECRET}"}
+        return self._wait_for(item) or {"item": item, "debug": f"authorised by {SECRET}"}
 
-    async def reconcile(self, ctx):
+    async def reconcile(self, ctx, item):
         match self._faults.pick("reconcile cannot tell", "reconcile raises"):
             case "reconcile cannot tell":
                 return Unknown()
@@ -94,7 +97,10 @@ class World:
         landed = self.has_landed(ctx.idempotency_key)
         self._timeline.note(f"reconciles {ctx.idempotency_key}: landed={landed}")
         await self._faults.hazard("after")
-        return Happened(f"found with {SECRET}") if landed else NotHappened()
+        return Happened(self._wait_for(item) or f"found with {SECRET}") if landed else NotHappened()
+
+    def _wait_for(self, item):
+        return self.vendor and self.vendor.wait_for(item)
 
     async def _approach(self, visit):
         faults = self._faults

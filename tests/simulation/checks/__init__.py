@@ -253,7 +253,11 @@ def the_world_agrees_with_each_write(after):
                 up_to = action.attempts if is_retried and action.status == "failed" else math.inf
                 landed = after.world.has_landed(action.idempotency_key, up_to)
                 may_land_later = packet is not last and action.status not in ("failed", "cancelled")
-                if landed and action.status not in ("succeeded", "unknown") and not may_land_later:
+                is_told = (
+                    action.status in ("succeeded", "unknown")
+                    or run.replayed.ledger.by_id[action.id].wait
+                )
+                if landed and not (is_told or may_land_later):
                     yield f"{action.idempotency_key} landed, and is {action.status}: {action.error}"
                 if not landed and action.status == "succeeded" and action.effect != "read":
                     yield f"{action.idempotency_key} never landed, and is reported as succeeded"
