@@ -19,6 +19,7 @@ from benchmarks.scale.in_flight import most_at_once
 from benchmarks.scale.listeners import delays
 from benchmarks.scale.workers import compare_fleets
 from benchmarks.server import running_model
+from benchmarks.waits import while_many_wait
 from benchmarks.work import Load, WorkNotDone
 
 TINY = Load(runs=2, rounds=2, model_s=0.01)
@@ -109,6 +110,11 @@ def test_fleets_of_two_sizes_do_the_same_work(capsys):
 def test_a_recorded_run_can_be_sent_again_as_many(capsys):
     asyncio.run(find_the_ceiling(runs=8, streams=["short"]))
     assert "5 chunks" in capsys.readouterr().out
+
+
+def test_ticks_are_timed_while_runs_wait(capsys):
+    asyncio.run(while_many_wait(few=2, many=4, ticks=2))
+    assert "4 waiting" in capsys.readouterr().out
 
 
 def test_a_chunk_is_timed_only_while_every_stream_is_open():
