@@ -28,6 +28,7 @@ for _, run in ipairs(runs) do
       posting.remove(sink, packet)
       posting.remove(sink, packet .. '-closed')
     end
+    for _, notice in ipairs(posting.notices_of(run)) do posting.remove(sink, notice) end
   end
   trees.drop_content(run)
   catalog.remove(run)

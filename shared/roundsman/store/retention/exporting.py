@@ -3,7 +3,7 @@
 from functools import partial
 
 from roundsman.core.errors import Rejected
-from roundsman.core.log import Deltas, InboxMessage, LateResult, Record
+from roundsman.core.log import Deltas, InboxMessage, LateResult, Record, Signal
 from roundsman.core.state.run import Run
 from roundsman.core.views.snapshot import IdempotencyKey, LogLine, RunCopy, Snapshot
 from roundsman.store.formats import parse
@@ -67,6 +67,7 @@ async def _copy(store: Store, header: RunHeader) -> RunCopy | None:
         files=extras.files,
         late=[parse(LateResult, json) for json in sorted(extras.late.values())],
         unheard=[parse(InboxMessage, json).message for json in unread if json],
+        signals={id: parse(Signal, json) for id, json in inbox.items() if id.startswith("signal:")},
         cancelled_by=header.cancelled_by,
         unheard_before_cancel=max(0, header.sent_before_cancel - header.messages_read),
         claim=IdempotencyKey(key=its_key, job=job) if its_key and job else None,
