@@ -204,7 +204,7 @@ def _failed_last(run: Run) -> tuple[str, ...]:
     """The last turn's calls that surely failed, and that no later write has overtaken."""
     failed: list[str] = []
     for action in run.ledger.latest:
-        if action.status == "succeeded" and action.effect != "read":
+        if (action.status == "succeeded" or action.wait) and action.effect != "read":
             failed.clear()
         elif action.status == "failed" and action.attempts:
             failed += [] if action.in_doubt or action.delegated else [action.id]
