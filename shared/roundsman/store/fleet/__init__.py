@@ -89,12 +89,16 @@ class Fleet:
         only_if_new: Collection[str] = (),
         release: Release | None = None,
     ) -> None:
-        records = [each for one in manifests for each in (one, *one.on_end, *one.schedules)]
+        records = [each for m in manifests for each in (m, *m.on_end, *m.on_wait, *m.schedules)]
         agents = [
             {
                 "name": each.name,
                 "only_if_new": each.name in only_if_new,
-                "sinks": [{"id": sink.id, "label": sink.label} for sink in each.on_end],
+                "sinks": [
+                    {"id": sink.id, "label": sink.label, "topic": topic}
+                    for topic, sinks in (("", each.on_end), ("waits:", each.on_wait))
+                    for sink in sinks
+                ],
                 "queue": each.queue,
                 "schedules": [
                     {"name": s.name or False, "timing": s.timing_digest, "job": s.job_digest}

@@ -11,14 +11,14 @@ for _, agent in ipairs(args.agents) do
   local replaces = not agent.only_if_new or redis.call('HEXISTS', key.manifests, agent.name) == 0
   if replaces then
     redis.call('HSET', key.manifests, agent.name, manifest)
-    redis.call('DEL', key.subscribers(agent.name))
+    redis.call('DEL', key.subscribers(agent.name), key.subscribers('waits:' .. agent.name))
   end
   for _, sink in ipairs(agent.sinks) do
     local json = next_payload()
     if replaces then
       redis.call('HSET', key.sink(sink.id), 'format', FORMAT, 'label', sink.label, 'sink', json)
       redis.call('SADD', key.sinks, sink.id)
-      redis.call('SADD', key.subscribers(agent.name), sink.id)
+      redis.call('SADD', key.subscribers(sink.topic .. agent.name), sink.id)
     end
   end
   for _, schedule in ipairs(agent.schedules) do schedule.spec = next_payload() end
