@@ -153,7 +153,7 @@ def untruths(job, packet, landed, history, root):
         "effect_unknown": "unknown" in statuses,
         "policy_denied": "denied" in statuses,
         "review_required": any(name in REVIEWED for name, _ in job.calls),
-        "budget_exhausted": "max_cost_usd" in root.limits or job.tenant == "thrifty",
+        "budget_exhausted": "max_cost_usd" in root.limits or job.tenant == "thrifty" or root.batch,
         "max_rounds": packet.rounds >= job.limits.get("max_rounds", packet.limits.max_rounds),
     }
     for ending in endings:

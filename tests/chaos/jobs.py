@@ -52,6 +52,7 @@ class Job:
     children: list["Job"] = field(default_factory=list)
     run_id: str | None = None
     """Set once the store has accepted it."""
+    batch: object = field(default=None, repr=False, compare=False)
 
     @property
     def prompt(self):
@@ -122,6 +123,8 @@ def caps_for(jobs):
 
 def submit(client, job, given_up):
     """A submit that fails may have been stored, so it is sent again under the same key."""
+    if job.batch:
+        job.batch.submit(client, given_up)
     terms = {"idempotency_key": job.key, "limits": job.limits, "tenant": job.tenant}
     while job.run_id is None and not given_up.is_set():
         try:

@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 
 from roundsman import Rejected, StoreUnavailable
+from tests.chaos.batches import give_more
 from tests.chaos.jobs import RECEIPT
 
 LOOK_EVERY_S = 0.5
@@ -20,7 +21,11 @@ def answer_handoffs(client, outside, given_up):
         with suppress(StoreUnavailable):
             for packet in client.handoffs():
                 try:
-                    if decision := decide(packet, outside):
+                    if packet.limit_hit == "batch_cost_usd" and "resume" in packet.options:
+                        client.resolve(
+                            packet.id, by="on-call", **give_more(client, packet, outside)
+                        )
+                    elif decision := decide(packet, outside):
                         client.resolve(packet.id, by="on-call", **decision)
                 except Rejected as refusal:
                     if refusal.code not in TRY_AGAIN:

@@ -10,7 +10,8 @@ from random import Random
 from threading import Event
 
 from roundsman import StoreUnavailable
-from tests.chaos.audit import LEAKED, LOST, REPEATED, audit, endings_in
+from tests.chaos.audit import LEAKED, LOST, OVERSPENT, REPEATED, UNTRUE, audit, endings_in
+from tests.chaos.batches import gather_batches, miscounts, overruns
 from tests.chaos.billing import BillingProvider
 from tests.chaos.faults import Member, Primary, Supervisor, plan_faults
 from tests.chaos.jobs import FAR, caps_for, make_job, submit
@@ -37,6 +38,7 @@ def run_storm(folder, *, kinds, runs, faults, seconds, seed, **sizes):
     """One fleet, which is under Sentinel if `kinds` has failovers."""
     random, outside, began = Random(seed), Outside(folder), time.monotonic()
     jobs = [make_job(n, random, kinds, seconds * (1 - n / runs)) for n in range(runs)]
+    batches = gather_batches(jobs)
     plan = plan_faults(faults, random, kinds)
     with ExitStack() as stack:
         provider = stack.enter_context(BillingProvider(outside, Random(seed)))
@@ -72,6 +74,9 @@ def run_storm(folder, *, kinds, runs, faults, seconds, seed, **sizes):
         violations = audit(fleet, supervisor, outside, jobs, histories, tenants)
         violations[LOST] += firings.lost()
         violations[REPEATED] += firings.extra()
+        for batch in batches:
+            violations[OVERSPENT] += overruns(batch, outside)
+            violations[UNTRUE] += miscounts(batch, fleet.client, histories)
         violations[LEAKED] += [*leaks_in_files(folder), *sorted(provider.leaks)]
         doers = [doer for job in jobs for doer in job.children or [job]]
         calls = [call for doer in doers for call in outside.seen("began", doer.key)]

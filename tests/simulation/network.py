@@ -87,6 +87,9 @@ class Network:
         for name in names:
             self._listeners[name].append(listener)
 
+    async def pause(self, seconds):
+        await asyncio.sleep(seconds)
+
     async def call(self, *words, durably=False):
         faults, outages, command = self._faults, self.outages, self._read(words)
         await self._travel()

@@ -72,10 +72,13 @@ class People:
             if its_caps:
                 await retry_store(partial(tenants.set, tenant, **its_caps))
 
+    async def _submit(self, job):
+        terms = {name: getattr(job, name) for name in ("data", "limits", "tenant", "priority")}
+        return await submit(self._cluster.client, job.agent, job.name, **terms)
+
     async def _own(self, job):
         await asyncio.sleep(job.submit_at_s)
-        terms = {name: getattr(job, name) for name in ("data", "limits", "tenant", "priority")}
-        run = await submit(self._cluster.client, job.agent, job.name, **terms)
+        run = await self._submit(job)
         self.run_ids[job.name] = run.id
         if job.cancel_after_s is not None:
             self._start(self._cancel(job, run, job.cancel_after_s))

@@ -7,6 +7,7 @@ from tests.simulation.timeline import DAY_S
 from tests.simulation.vendor import WAITS
 
 TENANTS = ("acme", "globex")
+MOST_ROWS = 4
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Job:
     cancel_after_s: float | None = None
     messages: dict[str, float] = field(default_factory=dict)
     """Each text, and the pause before it is sent."""
+    in_batch: bool = False
 
     @property
     def orders(self):
@@ -58,6 +60,14 @@ class Job:
 
 
 @dataclass(frozen=True)
+class Batch:
+    """The terms of the jobs that are `in_batch`."""
+
+    max_cost_usd: float
+    cancel_after_s: float | None
+
+
+@dataclass(frozen=True)
 class Scenario:
     jobs: list[Job]
     caps: dict[str, dict]
@@ -69,10 +79,13 @@ class Scenario:
     month_left_s: float
     deploy_at_s: list[float]
     """When each worker in turn is replaced by the new version, if there is a deploy."""
+    batch: Batch | None = None
 
     @classmethod
     def draw(cls, dice):
         jobs = [_root(dice, f"job{n}") for n in range(dice.choice((1, 1, 2, 2, 3)))]
+        batch = _batch(dice) if dice.random() < 0.15 else None
+        jobs += _rows(dice) if batch else []
         far = {tool.name for tool in agents.FAR_TOOLS}
         goes_far = any(o.tool in far for root in jobs for job in root.tree for o in job.orders)
         worker_slots = [dice.randint(1, 3) for _ in range(dice.randint(1, 3))]
@@ -80,7 +93,8 @@ class Scenario:
         deployed = len(worker_slots + far_slots) if dice.random() < 0.35 else 0
         return cls(
             jobs=jobs,
-            caps={tenant: _caps(dice) for tenant in TENANTS},
+            batch=batch,
+            caps={tenant: _caps(dice, has_batch=bool(batch)) for tenant in TENANTS},
             worker_slots=worker_slots,
             far_slots=far_slots,
             dispatchers=dice.randint(1, 2),
@@ -94,12 +108,12 @@ def _some_of(dice, **chances_and_values):
     return {name: v for name, (chance, v) in chances_and_values.items() if dice.random() < chance}
 
 
-def _caps(dice):
+def _caps(dice, has_batch):
     return _some_of(
         dice,
         monthly_usd=(0.3, dice.randint(18, 50) / 1000),
         max_running=(0.3, dice.randint(1, 2)),
-        max_queued=(0.2, 1),
+        max_queued=(0.2, MOST_ROWS if has_batch else 1),
     )
 
 
@@ -119,6 +133,16 @@ def _root(dice, name):
         cancel_after_s=dice.uniform(0, dice.choice((3, 30))) if dice.random() < 0.2 else None,
         messages={f"{name} note {n}": dice.uniform(0, dice.choice((3, 30))) for n in range(sends)},
     )
+
+
+def _batch(dice):
+    cancel_after_s = dice.uniform(0, dice.choice((3, 30))) if dice.random() < 0.15 else None
+    return Batch(dice.choice((1, *[dice.randint(8, 40) / 1000] * 4)), cancel_after_s)
+
+
+def _rows(dice):
+    rows = [_root(dice, f"row{n}") for n in range(dice.randint(2, MOST_ROWS))]
+    return [replace(row, agent=rows[0].agent, tenant=rows[0].tenant, in_batch=True) for row in rows]
 
 
 def _job(dice, name, agent, most_turns):

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 from roundsman.store.redis.connection import run_blocking
 from tests.simulation.agents import FAR, NEW, NEW_FEE, NEW_TOOL, OLD
-from tests.simulation.checks import Aftermath, hazards, sharing, waits  # noqa: F401 (they add checks)
+from tests.simulation.batches import BatchPeople
+from tests.simulation.checks import Aftermath, batches, hazards, sharing, waits  # noqa: F401 (they add checks)
 from tests.simulation.checks.evidence import Headcount, Stored
 from tests.simulation.cluster import Cluster
 from tests.simulation.faults import Storm
 from tests.simulation.network import LATEST_ARRIVAL_S
-from tests.simulation.people import People
 from tests.simulation.provider import Provider
 from tests.simulation.scenario import Scenario
 from tests.simulation.timeline import history_lines
@@ -43,7 +43,7 @@ def simulate(connection, seed):
     with Cluster(connection, storm, **terms).running() as cluster:
         timeline, headcount = cluster.timeline, Headcount(cluster)
         world = World(timeline, storm, Vendor(cluster))
-        provider, people = Provider(world, storm, scenario.jobs), People(cluster, world)
+        provider, people = Provider(world, storm, scenario.jobs), BatchPeople(cluster, world)
         _staff(cluster, scenario, world, provider)
 
         async def play():
@@ -118,6 +118,7 @@ def _tally(after, storm):
                 ),
                 "waits for held money": answers["tenants/reserve", "held"],
                 "stops at a parent's cap": limits_hit["parent_cost_usd"],
+                "stops at a batch's cap": limits_hit["batch_cost_usd"],
                 "stops at a tenant's cap": limits_hit["monthly_usd"],
                 "waits for a rate limit": sum(
                     command.name == "breakers/rate_limit" and bool(command.answer)

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
-from roundsman import AsyncRunHandle, Event, Packet
+from roundsman import AsyncClient, AsyncRunHandle, Event, Packet
 from roundsman.core.log import Record
 from roundsman.core.money import MICROS_PER_USD
 from roundsman.core.state.run import Run
@@ -15,7 +15,7 @@ from roundsman.store.redis.connection import run_blocking
 from roundsman.store.redis.sockets import pairs
 from roundsman.store.runs.journal import read_run
 
-SCHEDULED = ("queued", "turns", "parked", "admitted", "children")
+SCHEDULED = ("queued", "turns", "parked", "admitted", "children", "batch_backlog", "batch_active")
 
 
 def micros(usd):
@@ -68,6 +68,7 @@ class Stored:
     tenants: dict[str, dict[str, str]]
     """Each one's hash, by scope."""
     held_below: dict[str, int]
+    batches: list
 
     @classmethod
     async def read(cls, store, with_runs=True):
@@ -91,6 +92,7 @@ class Stored:
             handoffs=await call("ZRANGE", key("handoffs", "*:all"), 0, -1),
             scheduled={name: await members(name) for name in (key("due"), *scheduled)},
             tenants={s: pairs(await call("HGETALL", key("tenant", s))) for s in ids_of("tenant")},
+            batches=await AsyncClient(store=store).batches(),
             held_below={
                 id: int(await call("HGET", key("run", id), "held_below") or 0)
                 for id in ids_of("run")
@@ -102,7 +104,7 @@ class Stored:
         left = {
             f"{name} of {scope}": int(fields.get(name, 0))
             for scope, fields in self.tenants.items()
-            for name in ("held", "running", "queued", "scheduled")
+            for name in ("held", "running", "queued", "batched", "scheduled")
         }
         left |= {f"held below {id}": total for id, total in self.held_below.items()}
         return {what: total for what, total in left.items() if total}
