@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from roundsman import AsyncClient, Rejected, ScheduleInfo
 from roundsman.store.access.tokens import Token
+from roundsman.store.batches import BatchProgress, no_such_batch
 from roundsman.store.cron import no_such_schedule
 from roundsman.store.header import RunHeader
 from roundsman.store.runs import no_such_run
@@ -25,6 +26,13 @@ class Access:
         if not self.token.sees(asked):
             raise Rejected("forbidden", f"This token is for the tenant {self.token.tenant} only.")
         return asked
+
+    async def batch(self, batch_id: str) -> BatchProgress:
+        """A batch's progress. Another tenant's batch is reported as one that does not exist."""
+        batch = await self.store.batches.progress(batch_id)
+        if not self.token.sees(batch.tenant):
+            raise no_such_batch(batch_id)
+        return batch
 
     async def header(self, run_id: str) -> RunHeader:
         """A run's header. Another tenant's run is reported as one that does not exist."""

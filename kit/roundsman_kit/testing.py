@@ -6,13 +6,14 @@ import tempfile
 import threading
 import weakref
 from collections import deque
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from typing import Any, Self, Unpack
 
 import fakeredis
 from anyio.from_thread import start_blocking_portal
 
-from roundsman import Agent, Client, Model, Packet, Scripted
+from roundsman import Agent, BatchHandle, BatchProgress, Client, Model, Packet, Scripted
 from roundsman.client import RunHandle
 from roundsman.client.jobs import JobOptions
 from roundsman.core.moments import Moment, checked_moment
@@ -134,9 +135,21 @@ class TestFleet:
             next_due_ms = self._work()
             if packet := handle.packet() or self._handoff_below(run_id):
                 return packet
-            assert next_due_ms is not None, "a live run is always due"
-            self._portal.call(self._await_late_writes)
-            self._clock.advance(max(0, next_due_ms - self._clock.now_ms()))
+            self._skip_to(next_due_ms)
+
+    def run_batch(self, jobs: Iterable[Mapping[str, Any]], **terms: Any) -> BatchHandle:
+        """Submit a batch as `Client.submit_batch` does, and run until it is at rest."""
+        batch = self.client.submit_batch(self._agent, jobs, **terms)
+        self.wait_batch(batch.id)
+        return batch
+
+    def wait_batch(self, batch_id: str) -> BatchProgress:
+        """Run until none of a batch's runs can go on unaided."""
+        while True:
+            next_due_ms = self._work()
+            if (progress := self.client.batch(batch_id).progress()).at_rest:
+                return progress
+            self._skip_to(next_due_ms)
 
     def advance(self, seconds: float) -> None:
         """Move the clock, and do each thing at its time. A tool may call this to take time."""
@@ -147,6 +160,11 @@ class TestFleet:
         self._clock.advance(max(0, until_ms - self._clock.now_ms()))
         if not self._driving:
             self._work()
+
+    def _skip_to(self, next_due_ms: int | None) -> None:
+        assert next_due_ms is not None, "nothing is due, so what is awaited needs a person"
+        self._portal.call(self._await_late_writes)
+        self._clock.advance(max(0, next_due_ms - self._clock.now_ms()))
 
     def _lineage(self, run_id: str) -> list[str]:
         """The ids of the run, its parent, and so on up to the root."""

@@ -32,6 +32,9 @@ FREE_WORK = (
     "runs/cancel",
     "schedule/put_back",
     "runs/send",
+    "batches/add",
+    "batches/cancel",
+    "batches/raise_cap",
     "tenants/set_caps",
     "runs/commit",
 )
@@ -201,7 +204,7 @@ class Worker:
 
     async def _beat(self):
         worker = self._worker
-        cancelled = self._cluster.network.bell(["runs/cancel"])
+        cancelled = self._cluster.network.bell(["runs/cancel", "batches/cancel"])
         while True:
             slots, next_at_s = 0 if worker.draining else self._slots, here().time() + RENEWAL_S
             try:

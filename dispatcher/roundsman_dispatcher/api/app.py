@@ -12,7 +12,16 @@ from starlette.routing import Route
 from roundsman import AsyncClient
 from roundsman.core.errors import StoreUnavailable
 from roundsman.store.store import Store
-from roundsman_dispatcher.api import errors, events, handoffs, runs, schedules, usage, waits
+from roundsman_dispatcher.api import (
+    batches,
+    errors,
+    events,
+    handoffs,
+    runs,
+    schedules,
+    usage,
+    waits,
+)
 from roundsman_dispatcher.metrics import exposition
 from roundsman_dispatcher.scheduler.loop import Scheduler
 
@@ -45,7 +54,7 @@ def _build_api(store: Store) -> FastAPI:
     )
     api.state.store, api.state.client = store, AsyncClient(store=store)
     api.exception_handlers.update(errors.HANDLERS)
-    for module in (runs, waits, events, handoffs, schedules, usage):
+    for module in (runs, waits, events, batches, handoffs, schedules, usage):
         api.include_router(module.router, prefix="/v1")
     return api
 

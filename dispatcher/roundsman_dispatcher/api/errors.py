@@ -29,6 +29,7 @@ _STATUSES = {
     "unauthorized": 401,
     "forbidden": 403,
     "no_such_run": 404,
+    "no_such_batch": 404,
     "no_such_packet": 404,
     "no_such_schedule": 404,
     "ambiguous": 409,

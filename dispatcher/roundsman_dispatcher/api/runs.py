@@ -41,11 +41,8 @@ class File(Body):
     name: str = "attachment"
 
 
-class Job(Body):
-    agent: str
+class JobTerms(Body):
     prompt: str
-    tenant: str | None = None
-    """By default the token's, or else `default`."""
     data: Json = None
     """For tools. The model never sees it."""
     limits: dict[str, int | float | None] | None = None
@@ -61,6 +58,16 @@ class Job(Body):
     """The conversation so far. Each message has a `role`, `user` or `assistant`, and `content`."""
     start_at: str | None = None
     """An ISO 8601 time with its zone. The run waits until then."""
+
+    def for_client(self) -> dict[str, Json]:
+        files = [Attachment(file.data, file.name) for file in self.attachments]
+        return dict(self, attachments=files)
+
+
+class Job(JobTerms):
+    agent: str
+    tenant: str | None = None
+    """By default the token's, or else `default`."""
 
 
 class Message(Body):
@@ -93,8 +100,7 @@ async def submit_run(
     job: Job, caller: Caller, response: Response, key: IdempotencyKey = None
 ) -> Accepted:
     """Store a job. `Location` is the path of its run."""
-    files = [Attachment(file.data, file.name) for file in job.attachments]
-    fields: dict[str, Json] = dict(job, tenant=caller.tenant(job.tenant), attachments=files)
+    fields: dict[str, Json] = job.for_client() | {"tenant": caller.tenant(job.tenant)}
     run = await caller.client.submit(**fields, idempotency_key=key)
     response.headers["Location"] = f"/v1/runs/{run.id}"
     return Accepted(id=run.id)

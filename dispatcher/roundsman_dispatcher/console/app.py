@@ -16,11 +16,19 @@ from roundsman.runtime.logs import get_logger
 from roundsman.store.store import Store
 from roundsman_dispatcher.console.context import PageContext, SignedOut
 from roundsman_dispatcher.console.forms import Draft
-from roundsman_dispatcher.console.pages import handoffs, overview, packets, runs, schedules, sign_in
+from roundsman_dispatcher.console.pages import (
+    batches,
+    handoffs,
+    overview,
+    packets,
+    runs,
+    schedules,
+    sign_in,
+)
 from roundsman_dispatcher.console.rendering import ROOT, redirect, render, status_of
 from roundsman_dispatcher.console.security import SecurityHeaders, read_form
 
-PAGES = (sign_in, handoffs, packets, runs, schedules, overview)
+PAGES = (sign_in, batches, handoffs, packets, runs, schedules, overview)
 ERRORS = (HTTPException, Rejected, RequestValidationError, StoreUnavailable, ArchiveUnavailable)
 MAX_SIGNED_OUT_FORM_BYTES = 1_000_000
 

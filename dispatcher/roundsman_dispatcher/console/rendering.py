@@ -34,7 +34,7 @@ ROOT = "/console"
 
 _STATUSES = {
     "forbidden": 403,
-    **dict.fromkeys(("no_such_run", "no_such_packet", "no_such_schedule"), 404),
+    **dict.fromkeys(("no_such_run", "no_such_batch", "no_such_packet", "no_such_schedule"), 404),
     **dict.fromkeys(("claimed", "handoff_closed", "still_running", "stopped", "out_of_date"), 409),
 }
 HEADLINES = {
@@ -58,6 +58,8 @@ HEADLINES = {
 _HEADLINES_BY_LIMIT = {
     "still_running": "The run waited for a write that did not end",
     "restored": "The run is held after a restore from backup",
+    "batch_cost_usd": "A batch has spent its cap",
+    "batch_monthly_usd": "A batch has reached its tenant's monthly cap",
     "maxmemory": "Redis has no room for the run's next result",
 }
 

@@ -10,6 +10,7 @@ import sys
 import typer
 
 from roundsman_kit.cli.commands import (
+    batches,
     demo,
     handoffs,
     jobs,
@@ -42,6 +43,8 @@ for command in (
     services.worker,
     services.dispatcher,
     jobs.submit,
+    batches.batch,
+    batches.batches,
     runs.runs,
     runs.show,
     runs.trace,

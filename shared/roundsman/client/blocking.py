@@ -1,11 +1,12 @@
 """The client for code that does not await. It starts no thread, and is safe across a fork."""
 
 import os
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 from roundsman.client.asynchronous import AsyncClient
+from roundsman.client.batches import AsyncBatchHandle
 from roundsman.client.handle import ANONYMOUS, AsyncRunHandle
 from roundsman.client.jobs import JobOptions
 from roundsman.client.schedules import ScheduleClient
@@ -69,6 +70,25 @@ class RunHandle:
             run_blocking(events.aclose())
 
 
+class BatchHandle:
+    """One batch: follow it, give it more money, or stop it."""
+
+    def __init__(self, handle: AsyncBatchHandle) -> None:
+        self.id = handle.id
+        self._async = handle
+
+    def __repr__(self) -> str:
+        return repr(self._async)
+
+    progress = _blocking(AsyncBatchHandle.progress)
+    wait = _blocking(AsyncBatchHandle.wait)
+    jobs = _blocking(AsyncBatchHandle.jobs)
+    packets = _blocking(AsyncBatchHandle.packets)
+    cancel = _blocking(AsyncBatchHandle.cancel)
+    resume = _blocking(AsyncBatchHandle.resume)
+    retry_failed = _blocking(AsyncBatchHandle.retry_failed)
+
+
 class Client:
     """A client of the fleet at `url`, `ROUNDSMAN_REDIS_URL`, or the embedded store."""
 
@@ -87,6 +107,7 @@ class Client:
     close = _blocking(AsyncClient.close)
     agents = _blocking(AsyncClient.agents)
     runs = _blocking(AsyncClient.runs)
+    batches = _blocking(AsyncClient.batches)
     handoffs = _blocking(AsyncClient.handoffs)
     packet = _blocking(AsyncClient.packet)
     usage = _blocking(AsyncClient.usage)
@@ -108,6 +129,24 @@ class Client:
         """Start one of its runs now, even if it is paused. Its rule for overlap applies."""
         fired = self._async.fire_schedule(id, idempotency_key=idempotency_key)
         return RunHandle(run_blocking(fired))
+
+    def submit_batch(
+        self,
+        agent: str,
+        jobs: Iterable[Mapping[str, Any]],
+        *,
+        max_cost_usd: float,
+        tenant: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> BatchHandle:
+        """Store many jobs under one cap. Each has a `prompt`, and any options of `submit`."""
+        submitted = self._async.submit_batch(
+            agent, jobs, max_cost_usd=max_cost_usd, tenant=tenant, idempotency_key=idempotency_key
+        )
+        return BatchHandle(run_blocking(submitted))
+
+    def batch(self, id: str) -> BatchHandle:
+        return BatchHandle(self._async.batch(id))
 
     def import_run(self, path: str | os.PathLike[str]) -> RunHandle:
         """Import a snapshot from another store. A live run goes on, under the effect rules."""

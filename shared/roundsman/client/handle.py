@@ -12,10 +12,11 @@ from typing import TypeVar
 
 from roundsman.authoring.waits import name_problem
 from roundsman.client.checks import checked_message, scrubbed
+from roundsman.client.outages import through_outages
 from roundsman.client.reading import LogEntry, RunInfo, entries_after, last_entries
 from roundsman.client.signals import Sending, checked_payload, waiting_runs
 from roundsman.client.traces import whole_trace
-from roundsman.core.errors import Rejected, StoreUnavailable
+from roundsman.core.errors import Rejected
 from roundsman.core.limits import Limits
 from roundsman.core.log import Deltas, Record, Signal
 from roundsman.core.rules import forks
@@ -36,8 +37,6 @@ T = TypeVar("T")
 
 ANONYMOUS = "a client"
 MAX_NOTE_CHARS = 300
-MAX_OUTAGE_S = 60
-"""How long `wait` and `events` retry while the store is unavailable."""
 POINTERS_AT_ONCE = 16
 CURSOR = re.compile(r"([0-9]{1,15})-([0-9]{1,15})-([0-9]{1,15})")
 
@@ -285,14 +284,7 @@ class AsyncRunHandle:
         return await self._retrying(wait_and_read, deadline)
 
     async def _retrying(self, read: Callable[[], Awaitable[T]], deadline: float = math.inf) -> T:
-        deadline = min(deadline, time.monotonic() + MAX_OUTAGE_S)
-        while True:
-            try:
-                return await read()
-            except StoreUnavailable:
-                if time.monotonic() >= deadline:
-                    raise
-                await self._store.pause(0.25)
+        return await through_outages(self._store, read, deadline)
 
 
 def _read_cursor(cursor: str | None) -> tuple[int, int, int]:

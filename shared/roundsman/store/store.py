@@ -4,6 +4,7 @@ from roundsman.runtime.settings import Settings
 from roundsman.store.access.key_check import KeyCheck
 from roundsman.store.access.tokens import Tokens
 from roundsman.store.access.vault import Vault
+from roundsman.store.batches import Batches
 from roundsman.store.breakers import Breakers
 from roundsman.store.cron import Cron
 from roundsman.store.fleet import Fleet
@@ -34,6 +35,7 @@ class Store:
         self.runs = Runs(db)
         self.schedule = Schedule(db)
         self.cron = Cron(db)
+        self.batches = Batches(db)
         self.fleet = Fleet(db)
         self.breakers = Breakers(db)
         self.lists = Lists(db)

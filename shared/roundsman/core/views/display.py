@@ -27,6 +27,8 @@ _TONES: dict[str, str] = {
     **dict.fromkeys(("review_required", "awaiting_review"), "info"),
     **dict.fromkeys(("ready", "deciding", "executing", "waiting", "planned"), "info"),
     **dict.fromkeys(("under way", "delegated"), "info"),
+    **dict.fromkeys(("submitting", "running", "cancelling"), "info"),
+    "stopped": "warn",
     "user_cancel": "plain",
 }
 _UNUSUAL = re.compile(r"[^\n -~]")

@@ -47,6 +47,15 @@ NO_SUCH_TOOL = (
     "use instead, or close."
 )
 NO_ROOM = "Raise Redis's maxmemory, or free some of it. Then resume, or close."
+BATCH_ADVICE = {
+    "batch_cost_usd": (
+        "Resume with a higher max_cost_usd, which here is the whole batch's cap. Closing cancels "
+        "the batch."
+    ),
+    "batch_monthly_usd": (
+        "Raise the tenant's monthly cap, and resume: the whole batch goes on. Closing cancels it."
+    ),
+}
 
 
 def advice(run: Run) -> str:
@@ -54,7 +63,7 @@ def advice(run: Run) -> str:
     assert ending is not None
     if ending.limit_hit == "restored":
         return f"{AFTER_RESTORE} Close it if its work is done, and otherwise resume."
-    usual = ADVICE[ending.reason]
+    usual = BATCH_ADVICE.get(ending.limit_hit or "") or ADVICE[ending.reason]
     if ending.limit_hit == "maxmemory":
         usual = NO_ROOM
     elif ending.limit_hit == "still_running":

@@ -14,6 +14,7 @@ local indexes = require('lists/indexes')
 local logs = require('runs/logs')
 local posting = require('outbox/posting')
 local queues = require('schedule/queues')
+local standing = require('batches/standing')
 
 local ENDING_SIGNAL_MS = 2000
 
@@ -148,6 +149,7 @@ if is_fenced() then return answer('fenced') end
 if is_over_budget() then return answer('over_budget') end
 
 if args.answered then breakers.note_answer(args.answered) end
+local in_batch = run.batch and standing.of(run)
 append_record()
 hold_or_release_room()
 update_header()
@@ -174,5 +176,6 @@ elseif args.place == 'waiting' then
 else
   end_run()
 end
+if in_batch then standing.follow(run, in_batch, args.for_batch or {}) end
 wake_dispatcher_if_needed()
 return answer('ok')

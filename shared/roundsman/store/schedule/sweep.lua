@@ -4,6 +4,7 @@
 
 local headers = require('runs/headers')
 local queues = require('schedule/queues')
+local upkeep = require('batches/upkeep')
 local workers = require('fleet/workers')
 
 local SPARED_CHECK_MS = 500
@@ -29,6 +30,7 @@ local function take_over(run)
 end
 
 if args.next_within_ms then workers.expect_sweep(args.next_within_ms) end
+upkeep.sweep()
 local due = redis.call('ZRANGE', key.due, '-inf', now, 'BYSCORE', 'LIMIT', 0, args.most)
 if #due == 0 then return {} end
 
