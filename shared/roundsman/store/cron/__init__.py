@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from types import NoneType
 from typing import Literal
 
 from pydantic import Field
@@ -106,6 +107,10 @@ class Cron:
         """Pause it in that name, or with None resume it."""
         if not await self.db.run("cron/pause", bool, durable=True, id=_checked(id), by=by):
             raise no_such_schedule(id)
+
+    async def skip_to_now(self) -> None:
+        """For a store that was restored from a backup, whose firings since may have been made."""
+        await self.db.run("cron/skip_to_now", NoneType, durable=True)
 
     async def take_due(self, most: int) -> Taken:
         return await self.db.run("cron/take_due", Taken, most=most)

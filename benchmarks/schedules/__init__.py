@@ -1,0 +1,1 @@
+"""Cron schedules, beside DBOS's scheduled workflows."""
