@@ -41,6 +41,8 @@ async def erase_tenant(store: Store, tenant: str) -> Erased:
     roots = [header.id async for header in headers if not header.parent_id]
     for id, is_erased in zip(roots, await store.each(store.retention.erase, roots), strict=True):
         (erased.runs if is_erased else erased.live).append(id)
+    batches = [batch.id async for batch in every_item(partial(store.batches.page, tenant=tenant))]
+    await store.each(store.batches.erase, batches)
     await store.notes.erase(tenant)
     await store.vault.remove(tenant, server=None)
     erased.remains = await _erase_files(store)
