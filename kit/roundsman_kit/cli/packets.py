@@ -74,6 +74,7 @@ def _fields(packet: Packet) -> Iterator[tuple[str, Span]]:
     yield "Packet", packet.id
     yield "Run", packet.run_id
     yield "Parent", packet.parent_id or ""
+    yield "Batch", packet.batch_id or ""
     yield "Children", "\n".join(f"{a.child_id} ({a.tool})" for a in packet.actions if a.child_id)
     yield "Agent", f"{packet.agent} (version {packet.versions.agent}, {packet.versions.model})"
     yield "Tenant", packet.tenant
@@ -170,6 +171,8 @@ def _action_options(packet: Packet, status: str) -> list[tuple[Action, str]]:
 def _ways_to_resume(packet: Packet) -> Iterator[str]:
     raised = (f"--limit {name}={number(total)}" for name, total in suggested_limits(packet).items())
     resume = " ".join(["resume", *raised])
+    if packet.limit_hit == "batch_cost_usd":
+        resume += " --limit max_cost_usd=THE_BATCH_TOTAL"
     needs_message = packet.reason in ("no_tool_calls", "non_progress")
     yield f'{resume} --message "..."' if needs_message else resume
     if packet.reason == "tool_exhausted":

@@ -7,7 +7,7 @@ import typer
 
 from roundsman import Packet, Rejected
 from roundsman.client.handoffs import BulkResult, summaries
-from roundsman.core.log.states import FAILURES, REASONS, RESOLUTIONS
+from roundsman.core.log.states import BATCH_LIMITS, FAILURES, REASONS, RESOLUTIONS
 from roundsman.core.values import Json
 from roundsman.core.views.display import json_or_text, plural, usd
 from roundsman.store.redis.connection import run_blocking
@@ -131,6 +131,8 @@ def resolve(
             print_json(packet)
         elif not packet.final:
             out.line(f"Recorded. Other actions still wait: roundsman show {packet.id}")
+        elif packet.limit_hit in BATCH_LIMITS:
+            out.line(f"Recorded. {packet.batch_id} {'goes on' if goes_on else 'is cancelled'}.")
         else:
             out.line(f"Recorded. {packet.run_id} {'goes on' if goes_on else 'is closed'}.")
         if goes_on:
