@@ -24,6 +24,7 @@ async def hold_restored_runs(store: Store) -> Recovered:
     if workers := (await store.fleet.stats()).workers:
         message = f"Stop every worker first. {workers[0].worker} has a live heartbeat."
         raise Rejected("workers_live", message)
+    await store.cron.skip_to_now()
     recovered = Recovered()
     in_handoffs = [summary.run_id async for summary in every_item(store.lists.handoffs)]
     ids = dict.fromkeys([*await store.schedule.due_runs(), *in_handoffs])
