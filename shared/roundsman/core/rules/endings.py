@@ -132,7 +132,7 @@ def end(run: Run, stop: Stop, now_ms: int, lost_by: str | None = None) -> Iterat
 
 def drop_open_actions(run: Run) -> Iterator[Entry]:
     for action in run.ledger.open:
-        if action.wait:
+        if action.wait and action.is_write:
             error = (
                 "The run ended before the result came. The call was made, so do not make it again."
             )
