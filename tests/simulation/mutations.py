@@ -76,6 +76,11 @@ def _shared_holds():
     return _edit_lua("tenants/reserve", "grant > unheld", "false")
 
 
+def _batch_cap():
+    """A run takes no notice of its batch's cap."""
+    return _edit_lua("tenants/reserve", "if batch then respect(", "if false then respect(")
+
+
 def _cascade():
     """A cancel stops the run that it names, and none below it."""
     return _edit_lua("runs/cancel", "do cancelling.cancel(child, by) end", "do end")
@@ -150,6 +155,7 @@ SAFEGUARDS = {
     "intent": _stored_intent,
     "reservation": _reservation,
     "sharing": _shared_holds,
+    "batch": _batch_cap,
     "cascade": _cascade,
     "approval": _approval,
     "scrubbing": _scrubbing,

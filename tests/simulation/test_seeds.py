@@ -94,6 +94,10 @@ def has_rivals_for_little(scenario):
     )
 
 
+def has_a_poor_batch(scenario):
+    return scenario.batch and scenario.batch.max_cost_usd < 0.015
+
+
 def cancels_a_tree(scenario):
     trees = (job for job in scenario.jobs if job.plan[0][0].child and not job.messages)
     return any(1 < (job.cancel_after_s or 0) < 8 for job in trees)
@@ -138,6 +142,7 @@ DEPLOYS = {"routing": half_deployed, "defaults": deployed_during_the_review}
             "every_bill_is_recorded spend_stays_under_the_cap",
         ),
         ("sharing", has_rivals_for_little, "a_tenant_stays_under_its_caps"),
+        ("batch", has_a_poor_batch, "a_batch_never_spends_or_holds_more_than_its_cap_of_the_time"),
         ("cascade", cancels_a_tree, "no_call_is_begun_in_a_cancelled_tree"),
         ("approval", any_scenario, "guarded_calls_run_only_as_a_person_decided"),
         ("scrubbing", any_scenario, "the_secret_reaches_no_store_reader_or_model"),
