@@ -127,7 +127,7 @@ class LiveView:
                 self._stream(event.type, data["text"])
             case "reset" if self._in_mid_line:
                 self._note(("  (the text above does not count)", "dim"))
-            case "tool_use_start" | "tool_result" | "error":
+            case "tool_use_start" | "tool_result" | "waiting" | "error":
                 self._note(*_event_spans(event))
             case "transition":
                 if data["spend_usd"] != self._spent_usd:
@@ -146,7 +146,7 @@ class LiveView:
                 child.text = ""
             case "transition":
                 child.spent_usd = data["spend_usd"]
-            case "tool_use_start" | "tool_result" | "error":
+            case "tool_use_start" | "tool_result" | "waiting" | "error":
                 self._child_note(child, *_event_spans(event))
             case "done":
                 self._child_note(child, styled(data["reason"]), f" after {usd(child.spent_usd)}")
@@ -186,10 +186,23 @@ def _event_spans(event: Event) -> list[Span]:
     data = event.data
     if event.type == "tool_use_start":
         return [(f"> {brief(call_text(data['tool'], data['arguments']), MAX_CALL_CHARS)}", "cyan")]
+    if event.type == "waiting":
+        return _wait_spans(event)
     if event.type == "tool_result":
         outcome = brief(data["error"] or data["result"], MAX_RESULT_CHARS)
         return ["  ", styled(data["status"]), (f" {outcome}".rstrip(), "dim")]
     return [(f"  {data['source']} error: {brief(data['message'], MAX_ERROR_CHARS)}", "red")]
+
+
+def _wait_spans(event: Event) -> list[Span]:
+    """What the call waits for, and the command that ends the wait from another terminal."""
+    data = event.data
+    if data["question"]:
+        command = f"roundsman answer {event.run_id} --action {data['action_id']} VALUE"
+        return [(f"  {full_text(data['question'])}\n", "bold"), (f"  {command}", "cyan")]
+    if data["name"]:
+        return [(f"  roundsman signal {event.run_id} {shlex.quote(data['name'])} PAYLOAD", "cyan")]
+    return [("  asleep", "dim")]
 
 
 def _follow(fleet: EmbeddedFleet, job: RunHandle, view: LiveView) -> tuple[Packet, bool]:
