@@ -5,6 +5,7 @@ import pytest
 from roundsman import Limits, Rejected, Schedule, SetupError
 from roundsman.core.schedules import plan
 from roundsman.store.redis.connection import run_blocking
+from roundsman.store.retention.recovery import hold_restored_runs
 from roundsman_dispatcher.metrics import exposition
 from roundsman_kit.doctor import check_fleet
 from tests.integration.schedules.site import HOUR, MINUTE, digest_agent
@@ -53,6 +54,16 @@ def test_after_an_outage(site, missed, hours):
     site.outage(3 * HOUR)
     assert site.fired() == [f"0{hour}:00 Go." for hour in hours]
     assert site.client.schedule("digest:1").firings_missed == 3 - len(hours)
+
+
+def test_no_firing_since_a_backup_is_made_again_after_its_restore(site):
+    site.start("worker", HOURLY)
+    site.stop("worker")
+    site.outage(3 * HOUR)
+    run_blocking(hold_restored_runs(site.store))
+    site.start("worker", HOURLY)
+    site.pass_time(HOUR)
+    assert site.fired() == ["04:00 Go."]
 
 
 def test_a_firing_is_skipped_while_the_last_run_has_not_ended(site):
