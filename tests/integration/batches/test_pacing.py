@@ -4,9 +4,11 @@ from datetime import timedelta
 
 import pytest
 
+from roundsman import Call, WaitFor, tool
 from roundsman.core.values import as_datetime
 from roundsman.store.redis.connection import run_blocking
 from roundsman.store.retention.packing import pack_some
+from roundsman.store.retention.recovery import hold_run
 from tests.integration.tenants.billing import Biller, priced
 from tests.support.stage import agent, chore, tasks, working
 
@@ -124,3 +126,32 @@ def test_a_packed_run_that_is_reopened_counts_again_and_a_fork_does_not(stage, b
     assert stage.client.run(first.run_id).info().batch_id == batch.id
     after = batch.progress()
     assert (sum(after.by_reason.values()), after.spend_usd) == (2, 2)
+
+
+def test_runs_that_wait_for_a_signal_make_room_for_the_rest(stage, batches):
+    @tool(effect="read")
+    async def export() -> WaitFor:
+        return WaitFor("export", timeout_s=100)
+
+    clerk = agent("clerk", [Call("export")], export)
+    stage.serve(clerk, slots=1)
+    batch = batches.submit(clerk, 5)
+    stage.pass_time(1)
+    assert [len(run.waits) for run in stage.client.runs()] == [1] * 5
+    assert not batch.progress().at_rest
+
+    for job in batch.jobs():
+        stage.do(stage.cluster.client.run(job.run_id).signal("export", "ready"))
+    assert batches.wait(batch).by_reason == {"end_turn": 5}
+
+
+def test_after_a_restore_the_jobs_that_had_not_begun_are_held_too(stage, batches):
+    """They may have been done since the backup was taken."""
+    clerk = agent("clerk", working(0), chore(cost_usd=1))
+    stage.serve(clerk, slots=1)
+    batch = batches.submit(clerk, 4, max_cost_usd=0)
+    batches.wait(batch)
+    store = stage.cluster.connect()
+    for run_id in stage.do(store.schedule.due_runs()):
+        stage.do(hold_run(store, run_id))
+    assert batch.progress().by_reason == {"effect_unknown": 3}
