@@ -13,7 +13,7 @@ from benchmarks.work import Load, WorkNotDone
 from roundsman import AsyncBatchHandle
 
 SLOTS, PROBES, FEW = 32, 200, 10
-SLOW_US = 1000
+SLOW_US, WATCH_CANCEL_S = 1000, 10
 TICKET = "My order {} came two days late, and the box was open. I would like my money back."
 
 
@@ -40,9 +40,9 @@ def scripts_ms(rig: Rig) -> str:
     return f"{figure(slow[-1])} (median of the slow {figure(median(slow))})" if slow else "under 1"
 
 
-async def finish(batch: AsyncBatchHandle, reasons: set[str]) -> None:
-    progress = await batch.wait(3 * PATIENCE_S)
-    if progress.live or not progress.by_reason.keys() <= reasons:
+async def finish(batch: AsyncBatchHandle) -> None:
+    progress = await batch.wait(PATIENCE_S)
+    if progress.by_reason != {"completed": progress.total}:
         raise WorkNotDone(f"The batch stands at {progress}.")
 
 
@@ -51,7 +51,7 @@ async def measure_large(count: int) -> None:
     async with running_rig(concurrency=SLOTS) as rig:
         rig.redis.config_set("slowlog-log-slower-than", SLOW_US, "slowlog-max-len", 10**6)
         small = await rig.client.submit_batch("checked", jobs(FEW, 0), max_cost_usd=1)
-        await finish(small, {"completed"})
+        await finish(small)
 
         async def one_job() -> None:
             await rig.wait(await rig.submit(Load(runs=1, rounds=1)))
@@ -72,9 +72,13 @@ async def measure_large(count: int) -> None:
         began = time.monotonic()
         await batch.cancel()
         rows.append(["a lone job during the cancel, ms", await median_ms(one_job, 20)])
-        await finish(batch, {"completed", "user_cancel"})
+        await asyncio.sleep(WATCH_CANCEL_S)
+        cancelled = (await batch.progress()).by_reason.get("user_cancel", 0)
         rows += [
-            ["cancel, until every run has its packet, s", figure(time.monotonic() - began)],
+            [
+                "runs that the cancel ends in a second",
+                figure(cancelled / (time.monotonic() - began)),
+            ],
             ["longest script of the cancel, ms", scripts_ms(rig)],
         ]
     print_table([f"a batch of {count:,} jobs", ""], rows)
@@ -85,7 +89,7 @@ async def time_roundsman(count: int) -> tuple[float, float]:
         given, began = jobs(count, 0), time.monotonic()
         batch = await rig.client.submit_batch("checked", given, max_cost_usd=1)
         submitted = time.monotonic()
-        await finish(batch, {"completed"})
+        await finish(batch)
         return submitted - began, time.monotonic() - began
 
 
