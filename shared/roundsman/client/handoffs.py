@@ -10,6 +10,7 @@ from roundsman.client.batch_handoffs import split_decision
 from roundsman.client.checks import check_edit, checked_message, scrubbed
 from roundsman.core.errors import Rejected
 from roundsman.core.log import CallApproved, Entry, MessageReceived
+from roundsman.core.log.states import BATCH_LIMITS
 from roundsman.core.manifest import Manifest
 from roundsman.core.rules import handoffs
 from roundsman.core.rules.handoffs import Decision
@@ -124,6 +125,8 @@ class HandoffClient:
                 if "settle" in shown[id].options:
                     raise Rejected("not_an_option", "An effect is unknown, so settle it by itself.")
                 packet = await self.packet(id)
+                if resolution == "close" and packet.limit_hit in BATCH_LIMITS:
+                    raise Rejected("not_an_option", "That cancels a batch, so close it by itself.")
                 await self._decide(packet, manifests[packet.agent], decision, dry_run)
             except Rejected as refusal:
                 return str(refusal)

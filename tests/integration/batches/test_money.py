@@ -60,7 +60,9 @@ def test_closing_its_handoff_cancels_it(stage, batches):
     clerk = agent("clerk", working(0), work)
     stage.serve(clerk, slots=2)
     batch = batches.submit(clerk, 8, max_cost_usd=2)
-    stage.resolve(stage.client.packet(batches.wait(batch).packet_id), "close")
+    handoff = stage.client.packet(batches.wait(batch).packet_id)
+    assert list(stage.client.resolve_all("close", by="hasty").skipped) == [handoff.id]
+    stage.resolve(handoff, "close")
 
     over = batches.wait(batch)
     assert over.by_reason == {"end_turn": 2, "budget_exhausted": 1, "user_cancel": 5}

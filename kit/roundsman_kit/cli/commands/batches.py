@@ -2,13 +2,14 @@
 
 import json
 import time
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from roundsman import BadJob, BatchHandle, BatchJob, BatchProgress, Rejected
+from roundsman import BadJob, BatchHandle, BatchJob, BatchProgress, Rejected, StoreUnavailable
 from roundsman.core.log.states import SUCCESSES
 from roundsman.core.values import Json, digest
 from roundsman.core.views.display import number, plural, usd
@@ -170,12 +171,18 @@ def _follow(handle: BatchHandle) -> BatchProgress:
     with Progress(
         *columns, console=console, transient=True, disable=not console.is_terminal
     ) as bar:
-        task = bar.add_task("", total=None)
+        task, has_answered = bar.add_task("", total=None), True
         while True:
             try:
-                return handle.wait(REDRAW_S)
-            except TimeoutError:
+                with suppress(TimeoutError):
+                    return handle.wait(REDRAW_S)
                 progress = handle.progress()
+            except StoreUnavailable:
+                if has_answered:
+                    err.line("The store is not answering. This goes on once it is back.")
+                has_answered = False
+                continue
+            has_answered = True
             ended = progress.total - progress.live
             bar.update(task, total=progress.total, completed=ended, description=_totals(progress))
             if bar.disable and time.monotonic() - told_at >= LINE_EVERY_S:
