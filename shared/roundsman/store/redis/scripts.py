@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 _readers: dict[Any, TypeAdapter[Any]] = {}
 _REQUIRE = re.compile(r"^local (\w+) = require\('([\w/]+)'\)$", re.MULTILINE)
+_REQUIRE_IN_PLACE = re.compile(r"require\('([\w/]+)'\)")
 _KEY = re.compile(r"(?<![\w.])key\.(\w+)")
 
 
@@ -54,8 +55,15 @@ def load_script(name: str, *, with_flags: bool) -> Script:
                 modules[module] = f"local {local} = {as_expression(lua_source(module))}"
         return f"(function()\n{_REQUIRE.sub('', source)}\nend)()"
 
+    def in_place(call: re.Match[str]) -> str:
+        """A `require` within an expression costs nothing unless that is evaluated."""
+        loaded = set(modules)
+        module = as_expression(lua_source(call[1]))
+        its_own = "\n".join(modules.pop(each) for each in list(modules) if each not in loaded)
+        return f"(function()\n{its_own}\nreturn {module}\nend)()"
+
     flags, _, body = lua_source(name).partition("\n")
-    main = f"return {{now, {as_expression(body)}}}"
+    main = f"return {{now, {_REQUIRE_IN_PLACE.sub(in_place, as_expression(body))}}}"
     code = "\n".join([lua_source("prelude"), *modules.values(), main])
     keys = lua_table(sorted(set(_KEY.findall(code))))  # the table is built anew in every call
     source = "\n".join([flags if with_flags else "", keys, f"local FORMAT = {FORMAT}", code])

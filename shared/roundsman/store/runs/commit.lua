@@ -14,7 +14,6 @@ local indexes = require('lists/indexes')
 local logs = require('runs/logs')
 local posting = require('outbox/posting')
 local queues = require('schedule/queues')
-local standing = require('batches/standing')
 
 local ENDING_SIGNAL_MS = 2000
 
@@ -149,7 +148,8 @@ if is_fenced() then return answer('fenced') end
 if is_over_budget() then return answer('over_budget') end
 
 if args.answered then breakers.note_answer(args.answered) end
-local in_batch = run.batch and standing.of(run)
+local standing = run.batch and require('batches/standing')
+local in_batch = standing and standing.of(run)
 append_record()
 hold_or_release_room()
 update_header()
