@@ -6,6 +6,7 @@ from fastapi import APIRouter
 from roundsman_dispatcher.api.auth import GuardedRoute
 from tests.e2e.api.schedules import schedule_for
 from tests.e2e.api.service import LOOK, REVIEW, job, problem
+from tests.support.processes import PATIENCE_S
 
 EVERYONE, SUBMITTERS, STAFF = (
     {"submit", "oncall", "admin"},
@@ -33,12 +34,25 @@ ALLOWED = {
     "POST /v1/schedules/{id}/resume": STAFF,
     "POST /v1/schedules/{id}/fire": STAFF,
     "GET /v1/usage": EVERYONE,
+    "POST /v1/batches": SUBMITTERS,
+    "GET /v1/batches": EVERYONE,
+    "GET /v1/batches/{id}": EVERYONE,
+    "GET /v1/batches/{id}/jobs": EVERYONE,
+    "POST /v1/batches/{id}/cancel": EVERYONE,
+    "POST /v1/batches/{id}/resume": STAFF,
+    "POST /v1/batches/{id}/retry-failed": STAFF,
 }
 BODIES = {
     "POST /v1/runs": job(),
     "POST /v1/runs/{id}/messages": {"text": "approve it"},
     "POST /v1/handoffs/resolve": {"resolution": "close"},
     "POST /v1/handoffs/{id}/resolve": {"resolution": "approve"},
+    "POST /v1/batches": {
+        "agent": "doer",
+        "jobs": [{"prompt": "go", "data": []}],
+        "max_cost_usd": 1,
+    },
+    "POST /v1/batches/{id}/resume": {"max_cost_usd": 2},
 }
 
 
@@ -52,6 +66,8 @@ def routes(service):
 def id_in(service, route, packet):
     if "schedules" in route:
         return schedule_for(service, packet.tenant)
+    if "batches" in route:
+        return service.client.submit_batch(**BODIES["POST /v1/batches"], tenant=packet.tenant).id
     return packet.id if "handoffs" in route else packet.run_id
 
 
@@ -128,8 +144,9 @@ def test_lists_and_bulk_resolves_keep_to_the_tenant(service, acme, admin, routes
     theirs, ours = admin.ended(REVIEW, tenant=service.new_name()), acme.ended(REVIEW)
     for packet in (theirs, ours):
         schedule_for(service, packet.tenant)
+        service.client.batch(id_in(service, "batches", packet)).wait(PATIENCE_S)
     for route in (route for route in routes if route.startswith("GET") and "{id}" not in route):
-        assert [item["tenant"] for item in call(acme, route).json()["items"]] == [acme.tenant]
+        assert {item["tenant"] for item in call(acme, route).json()["items"]} == {acme.tenant}
         assert problem(call(acme, route, params={"tenant": theirs.tenant})) == (403, "forbidden")
     their_group = admin.get(f"/v1/handoffs?tenant={theirs.tenant}").json()["items"][0]["group"]
     assert acme.ids("/v1/handoffs", group=their_group) == []
