@@ -19,6 +19,8 @@ class Answer(Body):
     value: Json
     action_id: str | None = None
     """Needed if several questions are open."""
+    run_id: str | None = None
+    """Needed if a sub-agent's question has the same `action_id`."""
 
 
 @router.post("/{id}/signals", status_code=202, dependencies=needs("send"))

@@ -14,6 +14,7 @@ from roundsman.core.values import Json, size_bytes
 DAY_S = 86_400
 DEFAULT_TIMEOUT_S = 7 * DAY_S
 MAX_WAIT_S = 366 * DAY_S
+LAST_YEAR = 2200
 MAX_NAME_CHARS = 200
 MAX_QUESTION_CHARS = 10_000
 MAX_SCHEMA_BYTES = 50_000
@@ -86,6 +87,8 @@ class Sleep:
             _check_seconds(self.seconds, "seconds")
         elif not (isinstance(self.until, datetime) and self.until.tzinfo):
             raise ValueError("until must be a datetime with a time zone.")
+        elif self.until.year > LAST_YEAR:
+            raise ValueError(f"until must be no later than the year {LAST_YEAR}.")
 
     def opened(self, action_id: str, now_ms: int) -> WaitOpened:
         until_s = self.until.timestamp() if self.until else now_ms / 1000 + (self.seconds or 0)

@@ -14,7 +14,7 @@ from roundsman.authoring.waits import name_problem
 from roundsman.client.checks import checked_message, scrubbed
 from roundsman.client.outages import through_outages
 from roundsman.client.reading import LogEntry, RunInfo, entries_after, last_entries
-from roundsman.client.signals import Sending, checked_payload, waiting_runs
+from roundsman.client.signals import Sending, checked_payload, open_waits
 from roundsman.client.traces import whole_trace
 from roundsman.core.errors import Rejected
 from roundsman.core.limits import Limits
@@ -58,7 +58,7 @@ class AsyncRunHandle:
     async def info(self) -> RunInfo:
         header = await self._header()
         self._seen_version = header.version
-        waits = [wait for each in await waiting_runs(self._store, header) for wait in each.waits]
+        waits = [wait for _, wait in await open_waits(self._store, header)]
         return RunInfo.of(header).model_copy(update={"waits": waits})
 
     async def cancel(self, *, by: str = ANONYMOUS, note: str | None = None) -> bool:
@@ -124,15 +124,21 @@ class AsyncRunHandle:
         value: Json,
         *,
         action_id: str | None = None,
+        run_id: str | None = None,
         by: str = ANONYMOUS,
         idempotency_key: str | None = None,
     ) -> None:
-        """Answer an open question. With only one open, it need not be named."""
+        """Answer a question. If several are open, name it: by `run_id` too, among sub-agents."""
         named = None if action_id is None else encodable(str(action_id))
-        await self._send_signal(value, by, idempotency_key, action_id=named)
+        await self._send_signal(value, by, idempotency_key, run_id, action_id=named)
 
     async def _send_signal(
-        self, payload: Json, by: str, key: str | None, **address: str | None
+        self,
+        payload: Json,
+        by: str,
+        key: str | None,
+        asked_by: str | None = None,
+        **address: str | None,
     ) -> None:
         store, header = self._store, await self._header()
         manifest = await store.fleet.manifest(header.agent)
@@ -141,7 +147,7 @@ class AsyncRunHandle:
         )
         (payload,) = scrubbed([payload], self._scrubber, manifest)
         signal = Signal.model_validate({"payload": payload, "by": checked_name(by), **address})
-        await Sending(store, store.runs.request(self.id, key, signal), signal).send()
+        await Sending(store, store.runs.request(self.id, key, signal), signal, asked_by).send()
 
     async def fork(
         self, *, round: int | None = None, message: str | None = None, by: str = ANONYMOUS

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from roundsman.core.errors import Rejected
 from roundsman.core.log import Signal
-from roundsman.core.values import Json, size_bytes, storable
+from roundsman.core.values import Json, as_datetime, size_bytes, storable
 from roundsman.core.views.waits import Wait
 from roundsman.store.header import RunHeader
 from roundsman.store.runs.journal import MAX_RACES
@@ -21,12 +21,22 @@ _REFUSALS: dict[Outcome, str] = {
 }
 
 
-async def waiting_runs(store: Store, run: RunHeader) -> list[RunHeader]:
-    """The run and its descendants, if they have open waits."""
+async def open_waits(store: Store, run: RunHeader) -> list[tuple[RunHeader, Wait]]:
+    """The waits of the run and its descendants that a signal or an answer could still end."""
+
+    async def of(header: RunHeader) -> list[tuple[RunHeader, Wait]]:
+        # A run that is stopped, or waits for a sub-agent, closes its own waits only later.
+        kept = await store.runs.signals.kept_for(header.id, waits := header.waits)
+        for signal in kept.signals.values():
+            if taken := next(filter(signal.is_for, waits), None):
+                waits.remove(taken)
+        return [(header, wait) for wait in waits if wait.until > as_datetime(kept.now_ms)]
+
     ids = (await store.runs.tree(run.root_id))[1:] if run.state == "waiting" else []
     tree = await store.runs.headers(ids) if ids else []
     below = (header for header in tree if run.id in header.ancestors.split())
-    return [header for header in (run, *below) if header.waits_json]
+    waiting = [header for header in (run, *below) if header.waits_json]
+    return [each for waits in await store.each(of, waiting) for each in waits]
 
 
 def checked_payload(payload: Json, max_bytes: int) -> Json:
@@ -52,6 +62,8 @@ class Sending:
     store: Store
     request: Request
     signal: Signal
+    asked_by: str | None = None
+    """For an answer, the run that asked, if the sender names it."""
 
     async def send(self) -> None:
         for _ in range(MAX_RACES):
@@ -64,13 +76,9 @@ class Sending:
     async def _try(self) -> Outcome:
         signals, signal = self.store.runs.signals, self.signal
         run = await self.store.runs.header(self.request.run_id)
-        found = [
-            (header, wait)
-            for header in await waiting_runs(self.store, run)
-            for wait in header.waits
-            if self._is_for(wait)
-        ]
-        found = [each for each in found if each[0] is run] or found
+        found = [each for each in await open_waits(self.store, run) if self._is_for(each[1])]
+        if signal.name:  # a webhook names the very run whose tool asked for it
+            found = [each for each in found if each[0] is run] or found
         target, wait = found[0] if found else (run if signal.name else None, None)
         if refusal := self._refusal(found):
             # A retry stands, whatever the run waits for by now.
@@ -85,7 +93,8 @@ class Sending:
     def _is_for(self, wait: Wait) -> bool:
         if self.signal.name:
             return wait.name == self.signal.name
-        return wait.kind == "question" and self.signal.action_id in (None, wait.action_id)
+        is_named = self.signal.action_id in (None, wait.action_id)
+        return wait.kind == "question" and is_named and self.asked_by in (None, wait.run_id)
 
     def _refusal(self, found: list[tuple[RunHeader, Wait]]) -> Rejected | None:
         # Of one run's waits for a signal, the first takes it.

@@ -156,6 +156,7 @@ class NewRun:
                 "queue": job.queue,
                 "created": copy.records[0].entries[0][0],
                 "ancestors": " ".join(ancestor.run_id for ancestor in job.ancestors) or False,
+                "signals": len(copy.signals) or False,
                 "sent": read + len(copy.unheard),
                 "cancel": copy.cancelled_by or False,
                 "sent_before_cancel": bool(copy.cancelled_by) and read + copy.unheard_before_cancel,

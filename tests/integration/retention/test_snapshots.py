@@ -7,7 +7,7 @@ from roundsman import Agent, Call, Happened, Say, Scripted
 from roundsman.core.errors import StoreUnavailable
 from roundsman.store.formats import NewerFormat
 from roundsman.store.retention.files import SnapshotFolder
-from roundsman_worker.round import snapshots
+from roundsman_worker import snapshots
 from roundsman_worker.snapshots import Snapshots
 from tests.integration.agents.helpers import DONE, calls, rejected, spy, statuses
 from tests.integration.retention.site import WEEK_S

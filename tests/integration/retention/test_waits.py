@@ -21,7 +21,7 @@ def test_a_sub_agents_question_goes_to_the_on_wait_of_the_agent_above(site):
     assert (delivery.sink.name, fleet.stats()["waits_opened", "helper", "question"]) == ("asked", 1)
 
 
-def test_erasing_a_run_removes_its_notices_and_its_signals(site):
+def test_untaken_signals_go_with_the_ending_and_notices_with_an_erasure(site):
     fleet = site(ASK, ask_user, on_wait=[CeleryTask("asked")])
     run = fleet.start("Go.")
     run.signal("unused", "The red parcel.")
@@ -29,7 +29,13 @@ def test_erasing_a_run_removes_its_notices_and_its_signals(site):
     assert fleet.stats()["waits_closed", "clerk", "question", "timed_out"] == 1
     fleet.archive_after()
     assert "Which parcel?" in fleet.stored_text()
+    assert "red parcel" not in fleet.stored_text()
 
     fleet.client.erase(run.id)
     assert "parcel?" not in fleet.stored_text()
-    assert "red parcel" not in fleet.stored_text()
+
+
+def test_a_question_that_is_asked_again_is_announced_again(site):
+    fleet = site(ASK, ask_user, on_wait=[CeleryTask("asked")], max_tool_errors=1)
+    fleet.resolve(fleet.run("Go."), "resume")
+    assert len(run_blocking(fleet.store.outbox.take(most=9, hold_ms=1000))) == 2

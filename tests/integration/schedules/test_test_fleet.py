@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from roundsman import Agent, Call, Say, Schedule, Scripted, ToolContext, tool
+from roundsman import Agent, Call, Limits, Say, Schedule, Scripted, ToolContext, tool
 from roundsman_kit.testing import TestFleet
 from tests.integration.schedules.site import DAY, HOUR
 
@@ -42,4 +42,17 @@ def test_a_run_that_waits_for_a_person_holds_up_no_later_firing():
     with TestFleet(agent, now=FRIDAY) as fleet:
         fleet.advance(2 * HOUR)
         assert fleet.wait(fleet.client.fire_schedule("mailer:1").id).reason == "review_required"
+        assert len(fleet.client.handoffs()) == 3
+
+
+def test_a_sub_agents_forgotten_handoff_does_not_silence_a_schedule():
+    @tool(effect="unsafe", approval=True)
+    def pay():
+        return "paid"
+
+    limits = Limits(review_ttl_s=30 * 86_400)
+    helper = Agent("helper", model=Scripted([Call("pay")]), tools=[pay], limits=limits)
+    model, daily = Scripted([Call("helper", task="Pay.")]), Schedule("@daily", "Go.")
+    with TestFleet(Agent("boss", model=model, tools=[helper], schedules=[daily])) as fleet:
+        fleet.advance(3 * 86_400)
         assert len(fleet.client.handoffs()) == 3

@@ -270,6 +270,45 @@ def test_a_jump_of_the_clock_ends_each_sleep_at_its_time(fleet_of):
     assert run.packet().ended_at - run.info().created_at == timedelta(hours=3)
 
 
+def test_an_answer_never_goes_to_another_runs_question(fleet_of):
+    helper = Agent(
+        "helper", model=Scripted([Call("ask_user", question="B?"), DONE]), tools=[ask_user]
+    )
+    fleet = fleet_of([Call("ask_user", question="A?"), Call("helper", task="Ask.")], tools=[helper])
+    run = fleet.start("Go.")
+    own, below = run.info().waits
+    assert refusal(run.answer, "b", action_id=below.action_id) == "ambiguous"
+    run.answer("a", run_id=own.run_id)
+    assert run.info().waits == [below]
+    run.send("b")
+    assert results(fleet, run) == ["a", "Done."]
+    assert fleet.client.run(below.run_id).packet().actions[0].result == "b"
+
+
+def test_a_late_signal_is_not_the_result_of_the_next_write(fleet_of):
+    @tool(effect="unsafe")
+    def order(what: str) -> WaitFor:
+        return WaitFor("ready", timeout_s=60)
+
+    steps = Call("order", what="a"), Call("sleep", seconds=60), Call("order", what="b")
+    fleet = fleet_of(*steps, tools=[order])
+    run = fleet.start("Go.")
+    fleet.advance(90)
+    run.signal("ready", "a")
+    fleet.advance(40)
+    run.signal("ready", "b")
+    assert results(fleet, run)[2] == "b"
+
+
+def test_equal_answers_are_not_a_loop(fleet_of):
+    fleet = fleet_of(*[Call("ask_user", question="More?")] * 4)
+    run = fleet.start("Go.")
+    for _ in range(4):
+        run.answer("yes")
+        fleet.advance(0)
+    assert results(fleet, run) == ["yes"] * 4
+
+
 def test_a_sleep_until_a_time_wakes_then_or_at_once_if_that_has_passed(fleet_of):
     @tool(effect="read")
     def rest(year: int) -> Sleep:
@@ -324,6 +363,7 @@ def test_a_secret_in_a_question_or_an_answer_is_masked(fleet_of, monkeypatch):
         lambda: Question(""),
         lambda: Sleep(),
         lambda: Sleep(-1),
+        lambda: Sleep(until=datetime.max.replace(tzinfo=UTC)),
         lambda: Sleep(until=datetime.fromisoformat("2030-01-01")),
     ],
 )

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from roundsman.authoring.tools import Tool, ToolContext, ToolError, TransientError
-from roundsman.authoring.waits import MAX_QUESTION_CHARS, AnyWait, Question
+from roundsman.authoring.waits import MAX_NAME_CHARS, MAX_QUESTION_CHARS, AnyWait, Question, WaitFor
 from roundsman.core.log import AttemptEnded, Entry, ErrorKind, LateResult, Outcome
 from roundsman.core.log.transcript import File
 from roundsman.core.rules import effects
@@ -59,6 +59,8 @@ def returned(
     """The result of an attempt whose tool returned this value."""
     if isinstance(value, Question):
         value = replace(value, text=scrubber.text(encodable(value.text))[:MAX_QUESTION_CHARS])
+    elif isinstance(value, WaitFor):
+        value = replace(value, name=scrubber.text(value.name)[:MAX_NAME_CHARS])
     if isinstance(value, AnyWait):
         # The value is for a late result, which opens no wait.
         return AttemptResult("returned", f"It returned a {type(value).__name__}.", wait=value)

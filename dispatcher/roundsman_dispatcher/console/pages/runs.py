@@ -8,7 +8,7 @@ from fastapi import APIRouter, HTTPException, Query, Response
 from fastapi.responses import JSONResponse, RedirectResponse
 
 from roundsman import Rejected, RunInfo
-from roundsman.client.signals import waiting_runs
+from roundsman.client.signals import open_waits
 from roundsman.core.log import Deltas
 from roundsman.core.tags import parse_tags
 from roundsman.core.values import digest
@@ -141,7 +141,7 @@ async def end_wait(ctx: SignedIn, id: str, run_id: str, action_id: str) -> Respo
         if wait.name:
             await run.signal(wait.name, value, by=by, idempotency_key=key)
         else:
-            await run.answer(value, action_id=action_id, by=by, idempotency_key=key)
+            await run.answer(value, action_id=action_id, run_id=run_id, by=by, idempotency_key=key)
     except Rejected as rejection:
         return await _show(ctx, id, rejection=rejection)
     logger.info("wait ended", run_id=run_id, action_id=action_id, by=by)
@@ -182,7 +182,7 @@ async def _show(
         rejection,
         run=header,
         info=RunInfo.of(header),
-        waits=[wait for each in await waiting_runs(ctx.store, header) for wait in each.waits],
+        waits=[wait for _, wait in await open_waits(ctx.store, header)],
         ending=next(
             (row for _, row in steps[::-1] if row.kind == "ending" and not row.depth), None
         ),

@@ -37,6 +37,7 @@ def answer(
         str, typer.Argument(metavar="VALUE", help="Text or JSON. - reads standard input.")
     ],
     action: Annotated[str | None, typer.Option(help="Which question, if several are open.")] = None,
+    of: Annotated[str | None, typer.Option(metavar="RUN", help="Whose, among sub-agents.")] = None,
     by: options.By = None,
     idempotency_key: Key = None,
     as_json: options.AsJson = False,
@@ -46,8 +47,9 @@ def answer(
     with open_session() as session:
         run = session.run(id)
         info = run.info()
-        asked = (w.expects for w in info.waits if w.question and action in (None, w.action_id))
+        named = (w for w in info.waits if action in (None, w.action_id) and of in (None, w.run_id))
+        asked = (wait.expects for wait in named if wait.question)
         typed, by = typed_value(text, next(asked, None)), by or options.login()
-        run.answer(typed, action_id=action, by=by, idempotency_key=idempotency_key)
+        run.answer(typed, action_id=action, run_id=of, by=by, idempotency_key=idempotency_key)
         print_result({"id": run.id}, as_json, f"Sent to {run.id}.")
         session.warn_if_no_fleet(info.agent)

@@ -4,7 +4,7 @@ An entry's `kind`, field names and defaults are part of the stored format. Class
 """
 
 from functools import cached_property
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Protocol
 
 from pydantic import Field, ValidationInfo, field_validator
 
@@ -588,6 +588,16 @@ class InboxMessage(Data):
     message: MessageReceived
 
 
+class Addressed(Protocol):
+    """A wait, as a signal finds it."""
+
+    @property
+    def action_id(self) -> str: ...
+
+    @property
+    def name(self) -> str | None: ...
+
+
 class Signal(Data):
     """A signal or an answer that was sent to a run, and that no wait has taken yet."""
 
@@ -601,7 +611,7 @@ class Signal(Data):
     number: int = 0
     """The store sets these two, which put signals in order."""
 
-    def is_for(self, wait: WaitOpened) -> bool:
+    def is_for(self, wait: Addressed) -> bool:
         return self.action_id == wait.action_id if self.action_id else self.name == wait.name
 
 

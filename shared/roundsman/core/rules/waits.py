@@ -9,6 +9,7 @@ from roundsman.core.values import Json, as_datetime
 
 Misfit = Callable[[dict[str, Json] | None, Json], str | None]
 """Says why a value does not fit a schema, if it does not."""
+_LATE = "It was for an earlier call, which had stopped waiting."
 
 
 def settle(
@@ -21,16 +22,18 @@ def settle(
     entries: list[Entry] = []
     left = dict(sorted(signals.items(), key=lambda each: (each[1].at_ms, each[1].number)))
     for wait in run.ledger.waits:
-        entries += _outcome(run.ledger.by_id[wait.action_id], wait, left, now_ms, misfit)
+        entries += _outcome(run, wait, left, now_ms, misfit)
     return entries, [id for id in signals if id not in left]
 
 
 def _outcome(
-    action: ActionState, wait: WaitOpened, left: dict[str, Signal], now_ms: int, misfit: Misfit
+    run: Run, wait: WaitOpened, left: dict[str, Signal], now_ms: int, misfit: Misfit
 ) -> Iterator[Entry]:
+    action = run.ledger.by_id[wait.action_id]
     for id in [id for id, each in left.items() if each.is_for(wait) and each.at_ms < wait.until_ms]:
         signal = left.pop(id)
-        fault = misfit(wait.expects, signal.payload)  # one that came early could not be checked
+        # One that came early could not be checked then.
+        fault = _LATE if _is_late(run, action, signal) else misfit(wait.expects, signal.payload)
         yield SignalReceived(action_id=action.id, by=signal.by, fault=fault)
         if fault is None:
             yield action.finished("succeeded", result=signal.payload)
@@ -43,6 +46,14 @@ def _outcome(
         error = f"The wait {purpose(wait)} timed out at {_time(wait.until_ms)}."
         made = " The call was made, so do not make it again." if action.is_write else ""
         yield action.finished("failed", error=error + made)
+
+
+def _is_late(run: Run, action: ActionState, signal: Signal) -> bool:
+    """Whether it came before this write began, and an earlier write never got its own."""
+    if not (signal.name and action.is_write and signal.at_ms < (action.started_at_ms or 0)):
+        return False
+    given_up = (a for a in run.ledger.actions if a.is_write and a.status in ("failed", "cancelled"))
+    return any(earlier.wait and earlier.wait.name == signal.name for earlier in given_up)
 
 
 def purpose(wait: WaitOpened) -> str:

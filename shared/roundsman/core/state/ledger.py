@@ -274,7 +274,9 @@ class Ledger:
             self.successes[action.tool] += 1
         if action.is_write and not action.wait:
             self.repetition.note_write(action.fingerprint, entry.status)
-        if action.fingerprint and entry.status in ("succeeded", "failed", "blocked"):
+        if action.wait and not failed:
+            self.repetition.note_news()  # even an equal answer is a new one
+        elif action.fingerprint and entry.status in ("succeeded", "failed", "blocked"):
             result = digest([entry.result, entry.error])
             self.repetition.note_result(action.fingerprint, result, at_ms)
 

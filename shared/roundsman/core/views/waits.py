@@ -40,6 +40,7 @@ class WaitNotice(Wait):
 
 
 def notice_of(run: Run, entry: WaitOpened) -> WaitNotice:
-    job, id = run.job, f"{run.id}-w{entry.action_id}"
+    job, attempt = run.job, run.ledger.by_id[entry.action_id].attempts
+    id = f"{run.id}-w{entry.action_id}-{attempt}"
     wait = dict(Wait.of(run.id, entry))
     return WaitNotice(id=id, root_id=job.root_id, agent=job.agent, tenant=job.tenant, **wait)

@@ -28,11 +28,20 @@ local function move_on()
   schedules.look_at(schedule, math.min(plan.next or schedules.NEVER, recheck))
 end
 
+-- It has ended, or a sub-agent's handoff holds it up.
+local function has_stopped(run)
+  if run.place == 'ended' then return true end
+  for _, child in ipairs(redis.call('SMEMBERS', key.children(run.id))) do
+    if has_stopped(catalog.find(child)) then return true end
+  end
+  return false
+end
+
 local function start()
   local earlier = catalog.find(new.id) and new.id or new.key and redis.call('HGET', key.idempotency(new.key.key), 'run')
   if earlier then return {outcome = 'repeated', run_id = earlier} end
   local last = not args.may_overlap and schedule.last_run and catalog.find(schedule.last_run)
-  if last and last.place ~= 'ended' then return {outcome = 'skipped', run_id = last.id} end
+  if last and not has_stopped(last) then return {outcome = 'skipped', run_id = last.id} end
   local refusal = args.is_full and 'store_full' or accepting.cap_reached(new) and 'queue_full'
   if refusal then return {outcome = refusal} end
   queues.enqueue(accepting.store(new))

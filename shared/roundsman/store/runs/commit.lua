@@ -112,6 +112,12 @@ local function wake_parent_if_last(parent)
   end
 end
 
+local function drop_kept_signals()
+  for _, field in ipairs(redis.call('HKEYS', key.inbox(run.id))) do
+    if string.sub(field, 1, 7) == 'signal:' then redis.call('HDEL', key.inbox(run.id), field) end
+  end
+end
+
 local function end_run()
   queues.vacate(run, 'ended')
   redis.call('XADD', key.ending_signal(run.id), item_id, 'rung', 1)
@@ -130,6 +136,7 @@ local function end_run()
     redis.call('ZREM', key.due, run.id)
   end
 
+  if run.signals and headers.is_over(run) then drop_kept_signals() end
   local parent = headers.ancestors(run)[1]
   if not (parent or run.handoff) then redis.call('ZADD', key.finished, now, run.id) end
   if parent and headers.is_over(run) then wake_parent_if_last(parent) end

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from roundsman.core.log import Signal, WaitOpened
+from roundsman.core.log import Addressed, Signal
 from roundsman.core.values import digest
 from roundsman.core.views.waits import Wait
 from roundsman.store.formats import parse
@@ -64,7 +64,7 @@ class Signals:
         )
         return sent.outcome
 
-    async def kept_for(self, run_id: str, waits: Sequence[WaitOpened]) -> Kept:
+    async def kept_for(self, run_id: str, waits: Sequence[Addressed]) -> Kept:
         prefixes = {_prefix(wait.name, wait.action_id): True for wait in waits}
         kept = await self.db.run("runs/read_signals", _Kept, id=run_id, prefixes=prefixes)
         signals = {id: parse(Signal, json) for id, json in kept.signals.items()}

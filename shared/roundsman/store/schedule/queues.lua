@@ -3,7 +3,7 @@
 local caps = require('tenants/caps')
 local headers = require('runs/headers')
 
-local queues = {CHECK_MS = 600000, RESEND_MS = 3000}
+local queues = {CHECK_MS = 600000, PARENT_CHECK_MS = 86400000, RESEND_MS = 3000}
 
 local MAX_RESEND_MS, HOST_CHECK_MS = 60000, 2000
 
@@ -88,7 +88,7 @@ end
 function queues.wait(run, until_ms)
   queues.vacate(run, 'waiting')
   local has_children = redis.call('EXISTS', key.children(run.id)) == 1
-  queues.set_due(run, until_ms or (has_children and now + queues.CHECK_MS or now))
+  queues.set_due(run, until_ms or (has_children and now + queues.PARENT_CHECK_MS or now))
 end
 
 local function mark_sent(run)

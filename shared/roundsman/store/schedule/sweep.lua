@@ -42,7 +42,7 @@ local function move_on(run)
   if (cause or run.place == 'waiting') and redis.call('EXISTS', key.children(run.id)) == 1 then
     -- A run outlives its children, and the last of them wakes it.
     queues.vacate(run, 'waiting')
-    redis.call('ZADD', key.due, now + queues.CHECK_MS, run.id)
+    redis.call('ZADD', key.due, now + queues.PARENT_CHECK_MS, run.id)
   elseif cause then
     -- It falls due again, in case this dispatcher dies before it has ended the run.
     if run.place ~= 'ended' then queues.vacate(run, 'waiting') end
