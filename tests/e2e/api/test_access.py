@@ -6,7 +6,7 @@ from fastapi import APIRouter
 from roundsman_dispatcher.api.auth import GuardedRoute
 from tests.e2e.api.schedules import schedule_for
 from tests.e2e.api.service import LOOK, REVIEW, job, problem
-from tests.support.processes import PATIENCE_S
+from tests.support.processes import PATIENCE_S, until
 
 EVERYONE, SUBMITTERS, STAFF = (
     {"submit", "oncall", "admin"},
@@ -21,6 +21,8 @@ ALLOWED = {
     "GET /v1/runs/{id}/events": EVERYONE,
     "GET /v1/runs/{id}/log": EVERYONE,
     "POST /v1/runs/{id}/messages": EVERYONE,
+    "POST /v1/runs/{id}/signals": EVERYONE,
+    "POST /v1/runs/{id}/answers": EVERYONE,
     "POST /v1/runs/{id}/cancel": EVERYONE,
     "GET /v1/handoffs": STAFF,
     "POST /v1/handoffs/resolve": STAFF,
@@ -45,6 +47,8 @@ ALLOWED = {
 BODIES = {
     "POST /v1/runs": job(),
     "POST /v1/runs/{id}/messages": {"text": "approve it"},
+    "POST /v1/runs/{id}/signals": {"name": "ping"},
+    "POST /v1/runs/{id}/answers": {"value": "yes"},
     "POST /v1/handoffs/resolve": {"resolution": "close"},
     "POST /v1/handoffs/{id}/resolve": {"resolution": "approve"},
     "POST /v1/batches": {
@@ -66,6 +70,10 @@ def routes(service):
 def id_in(service, route, packet):
     if "schedules" in route:
         return schedule_for(service, packet.tenant)
+    if "answers" in route:
+        question = [["ask_user", {"question": "Sure?"}]]
+        run = service.client.submit("shipper", "go", data=question, tenant=packet.tenant)
+        return until(lambda: run.info().waits)[0].run_id
     if "batches" in route:
         return service.client.submit_batch(**BODIES["POST /v1/batches"], tenant=packet.tenant).id
     return packet.id if "handoffs" in route else packet.run_id
