@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -27,6 +28,8 @@ for name in list(os.environ):
     if name.startswith(("ROUNDSMAN_", "OPENAI_", "ANTHROPIC_", *CLOUD_PREFIXES)):
         del os.environ[name]
 os.environ.update(NO_CLOUD_LOGIN)
+# A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -152,9 +152,9 @@ class TestFleet:
             self._skip_to(next_due_ms)
 
     def advance(self, seconds: float) -> None:
-        """Move the clock, and do each thing at its time. A tool may call this to take time."""
+        """Move the clock, stopping at each wait's end and each firing. A tool may call it too."""
         until_ms = self._clock.now_ms() + round(seconds * 1000)
-        while not self._driving and self._clock.now_ms() < until_ms:
+        while not self._driving and self._clock.now_ms() < until_ms and self._has_timers():
             next_ms = min(self._work() or until_ms, until_ms)
             self._clock.advance(max(0, next_ms - self._clock.now_ms()))
         self._clock.advance(max(0, until_ms - self._clock.now_ms()))
@@ -165,6 +165,11 @@ class TestFleet:
         assert next_due_ms is not None, "nothing is due, so what is awaited needs a person"
         self._portal.call(self._await_late_writes)
         self._clock.advance(max(0, next_due_ms - self._clock.now_ms()))
+
+    def _has_timers(self) -> bool:
+        """Whether anything is set for a time. A retry's pause is not, and may be jumped over."""
+        live = self.client.runs(state="live", limit=10**9)
+        return self._has_schedules or any(run.waits or run.start_at for run in live)
 
     def _lineage(self, run_id: str) -> list[str]:
         """The ids of the run, its parent, and so on up to the root."""

@@ -204,7 +204,9 @@ class Fleet:
 
     def history(self, run_id, kind=None, server=None):
         """A run's log entries as they are stored, each with the store's time in `at_ms`."""
-        reads = (server or self.server).redis.pipeline()
+        reads = (server or self.server).redis.pipeline(
+            transaction=False
+        )  # a full store refuses one
         lines, packed = (
             reads.xrange(self.key("log", run_id)).get(self.key("packed", run_id)).execute()
         )

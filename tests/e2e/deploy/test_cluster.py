@@ -118,24 +118,6 @@ def test_while_its_slot_moves_a_fleet_waits_and_no_script_is_cut_in_two(cluster,
     assert (packet.reason, len(world.seen("effect", run.id))) == ("end_turn", 2)
 
 
-def test_a_fleet_follows_its_slot_from_a_frozen_primary_to_its_replica(cluster, fleet, world):
-    primary = cluster.primary_of(f"{{{fleet.prefix}}}")
-    cluster.add_replica(primary)
-    run = fleet.submit(["pay", {"before": "frozen"}], ["pay", {"n": 2}])
-    until(lambda: world.seen("began", run.id))
-    patient = BlockingConnection.to(
-        f"{cluster.url}&socket_timeout=9999", DurabilitySettings(fleet.prefix)
-    )
-    run_blocking(patient.call("PING"))
-    primary.signal(signal.SIGSTOP)
-    world.open("frozen")
-    assert run_blocking(patient.call("PING")) == "PONG"
-    run_blocking(patient.close())
-    assert patiently(run.wait, timeout=60).reason == "end_turn"
-    assert len(world.seen("effect", run.id)) == 2
-    assert all(process.alive for process in fleet.processes)
-
-
 @pytest.mark.parametrize("tier", ["packed", "archived"])
 def test_a_dispatcher_packs_and_archives_a_run_which_a_message_then_reopens(
     cluster, tmp_path, tier
@@ -153,3 +135,21 @@ def test_a_dispatcher_packs_and_archives_a_run_which_a_message_then_reopens(
         assert run.wait() == first
         run.send("Again.")
         assert run.wait(timeout=30).id == f"{run.id}-p2"
+
+
+def test_a_fleet_follows_its_slot_from_a_frozen_primary_to_its_replica(cluster, fleet, world):
+    primary = cluster.primary_of(f"{{{fleet.prefix}}}")
+    cluster.add_replica(primary)
+    run = fleet.submit(["pay", {"before": "frozen"}], ["pay", {"n": 2}])
+    until(lambda: world.seen("began", run.id))
+    patient = BlockingConnection.to(
+        f"{cluster.url}&socket_timeout=9999", DurabilitySettings(fleet.prefix)
+    )
+    run_blocking(patient.call("PING"))
+    primary.signal(signal.SIGSTOP)
+    world.open("frozen")
+    assert run_blocking(patient.call("PING")) == "PONG"
+    run_blocking(patient.close())
+    assert patiently(run.wait, timeout=60).reason == "end_turn"
+    assert len(world.seen("effect", run.id)) == 2
+    assert all(process.alive for process in fleet.processes)

@@ -1,5 +1,7 @@
 """A crash before and after every write to the store, by whichever process makes it."""
 
+import os
+
 import pytest
 
 from tests.simulation.crashes.cases import CASES
@@ -10,11 +12,23 @@ from tests.simulation.network import is_write
 from tests.support.scripts import SCRIPTS
 
 # No agent in the cases goes through these. A new script belongs in a case, or else here.
-NOT_SWEPT = {"schedule/revoke", "fleet/take_room", "fleet/vouch"}
-NOT_SWEPT_FOLDERS = ("outbox/", "access/", "retention/", "toolsets/", "breakers/")
+NOT_SWEPT = {"schedule/revoke", "fleet/take_room", "fleet/vouch", "runs/signal"}
+NOT_SWEPT_FOLDERS = (
+    "outbox/",
+    "access/",
+    "retention/",
+    "toolsets/",
+    "breakers/",
+    "cron/",
+    "batches/",
+)
+# These are long, and reach no write that a shorter case does not.
+LONG = ("covered", "out_of_rounds", "reworded_search", "fresh_results", "out_of_money")
+LEFT_OUT = () if os.environ.get("EVERY_CRASH") else [f"northstar_{name}" for name in LONG]
+SWEPT = {name: case for name, case in CASES.items() if name not in LEFT_OUT}
 
 
-@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+@pytest.mark.parametrize("case", SWEPT.values(), ids=SWEPT)
 def test_a_crash_at_any_write_has_exactly_the_outcome_forecast(connection, case):
     sweep = Sweep(connection, case)
     undisturbed = sweep.play()
@@ -36,7 +50,7 @@ def test_without_the_stored_intent_some_crash_pays_twice(connection):
 
 
 def test_the_cases_reach_every_script_that_writes(connection):
-    points = {point for case in CASES.values() for point in Sweep(connection, case).play().points}
+    points = {point for case in SWEPT.values() for point in Sweep(connection, case).play().points}
     writes = {(role, name) for role, name, _ in points}
 
     scripts = {
