@@ -83,5 +83,6 @@ def _row(label, *values):
 
 
 def _spread(label, takeovers):
+    takeovers = sorted(takeovers, key=lambda each: each.seconds)  # they are from several storms
     ranks = [math.ceil(share * len(takeovers)) for share in (0.5, 0.95, 1)]
     return _row(label, len(takeovers), *(f"{takeovers[r - 1].seconds:.1f}" for r in ranks if r))

@@ -71,7 +71,8 @@ function standing.follow(run, was, decision)
   if not batch then return end
   if decision.cap then standing.raise_cap(batch, decision.cap) end
   if decision.cancel then standing.begin_cancel(batch, decision.cancel) end
-  if run.id == batch.stopped_by then open_or_close_handoff(batch, run) end
+  -- A run that met the cap on a remote tool's worker ends only once it is back on its own queue.
+  if run.id == batch.stopped_by and not args.stopping then open_or_close_handoff(batch, run) end
   recount(batch, run, was, standing.of(run, batch))
 
   redis.call('ZREM', key.batch_backlog(batch.id), run.id)

@@ -176,6 +176,7 @@ class Journal:
             "counts": counts,
             "usage": {name: counts[name] for name in by_tenant},
             "month": self._store.db.month(),
+            "stopping": bool(run.stop and not run.ledger.delegations) or None,
             "put_off": run.is_put_off or None,
             "answered": self._answered,
             "notices": [notice.id for notice in self._notices] or None,
