@@ -156,3 +156,14 @@ def test_a_claimed_handoff_stays_in_the_group_that_it_was_filed_under(opened):
     site.server.redis.hset(site.store.db.key("summary", packet.id), "group", "earlier")
     site.client.claim(packet.id, by="Ann")
     assert run_blocking(site.store.lists.handoffs()).items[0].group == "earlier"
+
+
+def test_its_runs_are_found_by_text_and_date(opened):
+    client = opened.site.client
+    runs = client.runs(limit=100)
+    assert any(run.archived for run in runs)
+    for run in runs:
+        found = client.runs(text=run.title[:40].upper(), since=run.created_at, limit=100)
+        assert run in found
+        assert run not in client.runs(until=run.created_at, limit=100)
+    assert client.runs(text="in no prompt") == []
