@@ -23,6 +23,9 @@ def main() -> None:
         help="in tenants, from 10 to 10,000; all else is in proportion",
     )
     parser.add_argument("--runs", type=int, default=100_000, help="to search among; 10 or more")
+    parser.add_argument(
+        "--archived", type=float, default=0.5, metavar="SHARE", help="of those runs, from 0 to 1"
+    )
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--only", default="", metavar="PATTERN", help="of the features that repeat")
     parser.add_argument("--commands", nargs="*", choices=COMMANDS, default=COMMANDS)
@@ -32,7 +35,7 @@ def main() -> None:
         fleets = (time_features(size, options.repeats, options.only) for size in options.sizes)
         print_comparison(*map(asyncio.run, fleets))
     if "searches" in options.parts:
-        asyncio.run(time_searches(options.runs, options.repeats))
+        asyncio.run(time_searches(options.runs, options.repeats, options.archived))
     if "starts" in options.parts:
         time_starts(options.commands, options.repeats)
 

@@ -31,6 +31,7 @@ def parent_of(child: Agent, name: str) -> Agent:
     return Agent(name, model=Scripted(delegate), tools=[child], limits=LIMITS)
 
 
+brief = Agent("brief", model=Scripted([Say("Done.")]))
 long = Agent("long", model=caller_of(act.name), tools=[act], limits=LIMITS)
 wide = Agent("wide", model=Scripted(fetch_all), tools=[fetch], limits=LIMITS)
 tree = deep = parent_of(wide, "tree")

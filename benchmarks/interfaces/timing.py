@@ -5,6 +5,7 @@ import io
 import json
 import os
 import re
+import shlex
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, redirect_stderr, redirect_stdout
@@ -43,10 +44,14 @@ class User:
         self._csrf = re.findall(r'name="csrf" value="(\w+)"', page)[0]
 
     def time(self, feature: Feature, repeats: int) -> dict[str, Timing]:
-        """The quickest of the repeats, for each interface that has the feature."""
+        """For each interface that has it: the quickest repeat, and the longest hold on Redis."""
         offered = (interface for interface in INTERFACES if getattr(feature, interface))
         uses = {interface: self._use(feature, interface) for interface in offered}
-        return {name: min(self._timed(use) for _ in range(repeats)) for name, use in uses.items()}
+        return {name: self._best_of(use, repeats) for name, use in uses.items()}
+
+    def _best_of(self, use: Callable[[], object], repeats: int) -> Timing:
+        times, blocked = zip(*(self._timed(use) for _ in range(repeats)), strict=True)
+        return Timing(min(times), max(blocked))
 
     def _use(self, feature: Feature, interface: str) -> Callable[[], object]:
         how, names = getattr(feature, interface), self._names[interface]
@@ -81,7 +86,7 @@ class User:
             redirect_stdout(io.StringIO()),
             redirect_stderr(io.StringIO()),
         ):
-            app(line.split(), standalone_mode=False)
+            app(shlex.split(line), standalone_mode=False)
 
 
 @asynccontextmanager
