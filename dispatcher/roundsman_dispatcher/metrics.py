@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, product
+from typing import get_args
 
 from prometheus_client import generate_latest
 from prometheus_client.core import (
@@ -15,7 +16,7 @@ from prometheus_client.core import (
 from roundsman.core.log.states import REASONS
 from roundsman.core.log.transcript import Usage
 from roundsman.core.money import MICROS_PER_USD
-from roundsman.core.views.metrics import BOUNDS_MS, Histogram
+from roundsman.core.views.metrics import BOUNDS_MS, Histogram, SearchKind
 from roundsman.store.fleet import FleetStats
 
 TOKEN_KINDS = [field.removesuffix("_tokens") for field in Usage.model_fields]
@@ -61,6 +62,7 @@ FAMILIES = (
            from_zero=[], gauge=True),
     Family("batch_jobs_live", "Jobs of batches that have yet to end.", ("agent",),
            from_zero=[], gauge=True),
+    Family("search_prompts_read", "Long prompts that searches had to check.", (), from_zero=[]),
     Family("breaker_opens", "Times that a model's breaker opened.", ("model",)),
     Family("deliveries", "Attempts to deliver a packet.", ("sink", "outcome"),
            from_zero=[("ok", "failed")]),
@@ -69,6 +71,7 @@ HISTOGRAMS: dict[Histogram, tuple[str, str]] = {
     "queue_wait": ("queue", "How long a run waited for a worker, before each round."),
     "round": ("agent", "How long a round took."),
     "first_token": ("agent", "From asking a model to the first of its answer."),
+    "search": ("by", "How long a page of a search for runs took."),
 }
 
 
@@ -99,6 +102,7 @@ class _Collector:
 def _values_of(label: str, stats: FleetStats) -> list[str]:
     return {
         "agent": stats.agents,
+        "by": list(get_args(SearchKind)),
         "queue": [load.queue for load in stats.queues],
         "sink": [sink.label for sink in stats.sinks],
     }[label]
@@ -107,7 +111,8 @@ def _values_of(label: str, stats: FleetStats) -> list[str]:
 def _counter(family: Family, stats: FleetStats) -> Metric:
     totals: dict[tuple[str, ...], int] = {}
     if family.from_zero is not None:
-        totals = dict.fromkeys(product(_values_of(family.labels[0], stats), *family.from_zero), 0)
+        firsts = (_values_of(label, stats) for label in family.labels[:1])
+        totals = dict.fromkeys(product(*firsts, *family.from_zero), 0)
     for (name, *labels), total in stats.counters.items():
         if name == (family.stored_as or family.name):
             totals[tuple(labels)] = total

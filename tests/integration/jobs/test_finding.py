@@ -6,13 +6,14 @@ from datetime import datetime
 
 import pytest
 
-from roundsman import ArchiveUnavailable
+from roundsman import Agent, ArchiveUnavailable, Scripted
 from roundsman.core.values import as_datetime
 from roundsman.store import lists
 from roundsman.store.lists.search import Search
 from roundsman.store.redis.connection import run_blocking
+from roundsman_dispatcher.metrics import exposition
 from tests.integration.agents.helpers import DONE, rejected
-from tests.integration.retention.site import MINUTE_S, WEEK_S
+from tests.integration.retention.site import MINUTE_S, WEEK_S, Site
 
 FILLER = "The parcel was left in the rain again. " * 20
 AGES = pytest.mark.parametrize("after_s", [0, MINUTE_S, WEEK_S], ids=["new", "packed", "archived"])
@@ -33,6 +34,53 @@ def test_any_part_of_a_prompt_is_found_in_any_case(site, after_s):
         assert ids(fleet, text=text) == found, text
     for text in ("order 12345", "order.1234", "\x00", "\ud800"):
         assert ids(fleet, text=text) == [], text
+
+
+@pytest.mark.parametrize("before", ["", FILLER], ids=["short", "long"])
+def test_case_is_ignored_in_every_script(site, before):
+    fleet = site([DONE])
+    pairs = {"İSTANBUL": "istanbul", "kapı": "KAPI", "οδός": "ΟΔΟΣ", "μαΐου": "ΜΑΪΟΥ", "ЁЖ": "ёж"}  # noqa: RUF001
+    runs = {word: fleet.client.submit("clerk", f"{before}{word}").id for word in pairs}
+    for word, other_case in pairs.items():
+        assert ids(fleet, text=other_case) == ids(fleet, text=word) == [runs[word]], word
+    assert ids(fleet, text="еж") == []
+
+
+def test_a_short_word_rules_out_long_prompts_without_reading_them(site):
+    fleet = site([DONE])
+    fleet.run(f"{FILLER}Ticket 12, 大阪府.")
+    fleet.archive_after()
+    shutil.rmtree(fleet.archive)
+    found = fleet.run(f"{FILLER}Ticket 77, 京都府.").run_id
+    for text in ("ticket 77", "京都", "7"):
+        assert ids(fleet, text=text) == [found], text
+
+
+def test_searches_are_counted_and_plain_lists_are_not(site):
+    fleet = site([DONE])
+    fleet.run(f"{FILLER}Order 1.")
+    before = fleet.stats()
+    fleet.client.runs(agent="clerk", tenant="default", state="end_turn")
+    assert fleet.stats() == before
+
+    fleet.client.runs(text="order", since="2001-01-01")
+    fleet.client.runs(text="refund", tags={"ticket": "77"})
+    fleet.client.runs(until="1970-01-01")
+    lines = exposition(run_blocking(fleet.store.fleet.stats())).decode().splitlines()
+    assert {
+        'roundsman_search_seconds_count{by="text"} 2.0',
+        'roundsman_search_seconds_count{by="tag"} 0.0',
+        'roundsman_search_seconds_count{by="date"} 1.0',
+        "roundsman_search_prompts_read_total 1.0",
+    } <= set(lines)
+
+
+@pytest.mark.parametrize("setting", ["maxmemory", "min-replicas-to-write"])
+def test_a_redis_that_refuses_writes_is_still_searched(own_server, tmp_path, setting):
+    with Site(Agent("clerk", model=Scripted([DONE])), own_server, tmp_path / "archive") as fleet:
+        run_id = fleet.run("Order 1.").run_id
+        own_server.redis.config_set(setting, 1)
+        assert ids(fleet, text="order") == [run_id]
 
 
 def test_every_mix_of_filters_gives_what_a_plain_scan_gives(site, monkeypatch):
@@ -76,12 +124,12 @@ def test_every_mix_of_filters_gives_what_a_plain_scan_gives(site, monkeypatch):
 
 def test_a_page_that_has_done_its_share_of_work_says_where_to_go_on(site, monkeypatch):
     fleet = site([DONE])
-    prompts = [f"{FILLER}é", *[FILLER] * 40]
+    prompts = [f"{FILLER}é à", *[f"{FILLER}à é"] * 40]
     oldest, *_ = (fleet.client.submit("clerk", prompt).id for prompt in prompts)
     monkeypatch.setattr(lists, "MAX_LOOKED_AT", 10)
-    page = run_blocking(fleet.store.lists.runs(search=Search(text="é"), limit=5))
+    page = run_blocking(fleet.store.lists.runs(search=Search(text="é à"), limit=5))
     assert (page.items, page.next_cursor) == ([], "10")
-    assert ids(fleet, text="é", limit=5) == [oldest]
+    assert ids(fleet, text="é à", limit=5) == [oldest]
 
 
 def test_an_imported_run_is_found_under_the_time_that_it_had(site, tmp_path):
@@ -104,6 +152,26 @@ def test_a_run_from_before_the_indexes_is_found_by_text_and_date(site):
     assert ids(fleet, text="order") == [new.run_id, old.run_id]
     assert ids(fleet, text="order 2") == [new.run_id]
     assert ids(fleet, until=new.ended_at) == [old.run_id]
+
+
+def test_a_run_that_an_old_backend_submits_during_an_upgrade_is_found_by_date(site):
+    fleet = site([DONE])
+    fleet.run("From a new backend.")
+    fleet.advance(MINUTE_S)
+    redis, periods = fleet.server.redis, fleet.store.db.key("periods")
+    noted, old = redis.hgetall(periods), fleet.run("From an old backend.")
+    redis.hset(periods, mapping=noted)
+    assert ids(fleet, since=old.ended_at) == [old.run_id]
+
+
+def test_a_page_goes_on_after_its_runs_were_archived_or_erased(site):
+    fleet, search = site([DONE]), Search(tags={"shop": "1"}, text="order")
+    runs = [fleet.run("Order.", tags={"shop": "1"}, tenant=each).run_id for each in "aabaaa"]
+    first = run_blocking(fleet.store.lists.runs(tenant="a", search=search, limit=2))
+    fleet.archive_after()
+    fleet.client.erase(runs[4])
+    rest = run_blocking(fleet.store.lists.runs(tenant="a", search=search, cursor=first.next_cursor))
+    assert [run.id for run in first.items + rest.items] == [runs[n] for n in (5, 4, 3, 1, 0)]
 
 
 def test_the_archive_is_read_only_to_confirm_a_match_in_a_long_prompt(site):

@@ -53,7 +53,8 @@ def _model_spend(agent: str, kind: str, cost_micros: int, usage: Usage | None) -
             yield ("tokens", agent, tokens_of.removesuffix("_tokens")), count
 
 
-Histogram = Literal["queue_wait", "round", "first_token"]
+Histogram = Literal["queue_wait", "round", "first_token", "search"]
+SearchKind = Literal["text", "tag", "date"]
 
 BOUNDS_MS = (5, 25, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000, 60_000, 300_000, 1_800_000)
 _BUCKETS = (*map(str, BOUNDS_MS), "inf")

@@ -2,16 +2,19 @@
 
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from types import NoneType
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from roundsman.core.errors import Rejected
+from roundsman.core.errors import Rejected, StoreUnavailable
 from roundsman.core.log.states import REASONS
+from roundsman.core.views.metrics import SearchKind, observed
 from roundsman.core.views.summary import HandoffSummary
 from roundsman.store.formats import parse
 from roundsman.store.header import RunHeader
-from roundsman.store.keys import scope_of
+from roundsman.store.keys import SERIES_SEPARATOR, scope_of
 from roundsman.store.lists.search import Search
 from roundsman.store.redis.database import AT_ONCE, Database
 from roundsman.store.redis.scripts import Reply
@@ -95,7 +98,7 @@ class Lists:
             **search.args,
         }
         found: list[RunHeader] = []
-        prompts_read = 0
+        began_ms, prompts_read = self.db.clock.now_ms(), 0
         for _ in range(MAX_SLICES):
             # Prompts that have to be read are read together.
             most = min(PAGE + 1, max(limit + 1 - len(found), AT_ONCE if search.text else 1))
@@ -103,10 +106,12 @@ class Lists:
             part = await self.db.run("lists/read_runs", _Slice, below=below, most=most, **args)
             found += await self._confirmed(part, search)
             cursor, prompts_read = part.cursor, prompts_read + len(part.unsure)
-            if len(found) > limit:
-                return Page(found[:limit], str(found[limit - 1].serial))
-            if cursor is None or len(found) == limit or prompts_read >= MAX_LOOKED_AT:
+            if cursor is None or len(found) >= limit or prompts_read >= MAX_LOOKED_AT:
                 break
+        if search.kind:
+            await self._count_search(search.kind, self.db.clock.now_ms() - began_ms, prompts_read)
+        if len(found) > limit:
+            return Page(found[:limit], str(found[limit - 1].serial))
         return Page(found, cursor)
 
     async def handoffs(
@@ -166,6 +171,12 @@ class Lists:
         has_text = await self.db.each(partial(search.is_in_prompt, Runs(self.db)), unsure)
         ruled_out = {run.id for run, has in zip(unsure, has_text, strict=True) if not has}
         return [run for run in part.runs if run.id not in ruled_out]
+
+    async def _count_search(self, kind: SearchKind, ms: int, prompts_read: int) -> None:
+        amounts = [*observed("search", kind, ms), (("search_prompts_read",), prompts_read)]
+        counts = {SERIES_SEPARATOR.join(series): amount for series, amount in amounts if amount}
+        with suppress(StoreUnavailable):  # a Redis that refuses writes can still be searched
+            await self.db.run("lists/count_search", NoneType, counts=counts)
 
     async def _read_handoffs(
         self, tenant: str | None, facet: str, cursor: str | None, most: int

@@ -16,21 +16,18 @@ local function tags_of(run)
   return pairs(run.tags and cjson.decode(run.tags) or {})
 end
 
--- The first and the last time at which a run of that period was submitted, if that is known.
+-- The first and the last time at which a run of that period was submitted, and how many runs that
+-- covers. Format 1 noted none, and its backends may still submit during an upgrade.
 local function span_of(period)
-  local first, last = string.match(redis.call('HGET', key.periods, period) or '', '(%d+) (%d+)')
-  return tonumber(first), tonumber(last)
+  local first, last, noted = string.match(redis.call('HGET', key.periods, period) or '', '(%d+) (%d+) (%d+)')
+  return tonumber(first) or math.huge, tonumber(last) or 0, tonumber(noted) or 0
 end
 
 -- Serial numbers nearly follow time, but an imported run keeps the time that it had.
 local function widen_period(run)
   local period, created = math.floor(run.serial / RUNS_IN_PERIOD), tonumber(run.created)
-  local first, last = span_of(period)
-  if not first then
-    local follows_format_1 = run.serial > math.max(1, period * RUNS_IN_PERIOD)
-    first, last = follows_format_1 and 0 or created, created
-  end
-  local span = string.format('%.0f %.0f', math.min(first, created), math.max(last, created))
+  local first, last, noted = span_of(period)
+  local span = string.format('%.0f %.0f %d', math.min(first, created), math.max(last, created), noted + 1)
   redis.call('HSET', key.periods, period, span)
 end
 
@@ -59,16 +56,18 @@ end
 
 -- It gives whole periods, so each run's own time has yet to be checked.
 function search.submitted_between(since_ms, until_ms)
+  local newest = tonumber(redis.call('GET', key.serial) or 0)
   return function(below, most)
     local found = {}
     for _ = 1, most do
       if below <= 1 or #found >= most then break end
       local period = math.floor((below - 1) / RUNS_IN_PERIOD)
-      local first, last = span_of(period)
-      if not first or (last >= since_ms and first < until_ms) then
-        for serial = below - 1, period * RUNS_IN_PERIOD, -1 do found[#found + 1] = serial end
+      local start, first, last, noted = period * RUNS_IN_PERIOD, span_of(period)
+      local size = math.min(start + RUNS_IN_PERIOD, newest + 1) - math.max(start, 1)
+      if noted < size or (last >= since_ms and first < until_ms) then
+        for serial = below - 1, start, -1 do found[#found + 1] = serial end
       end
-      below = period * RUNS_IN_PERIOD
+      below = start
     end
     return found, below
   end

@@ -7,6 +7,7 @@ from roundsman.core.errors import Rejected
 from roundsman.core.moments import checked_moment
 from roundsman.core.tags import checked_tags
 from roundsman.core.values import Json, encodable
+from roundsman.core.views.metrics import SearchKind
 from roundsman.store.header import RunHeader
 from roundsman.store.runs import Runs
 from roundsman.store.texts import folded, probes
@@ -31,6 +32,15 @@ class Search:
             since_ms=None if since is None else checked_moment(since, "since"),
             until_ms=None if until is None else checked_moment(until, "until"),
         )
+
+    @property
+    def kind(self) -> SearchKind | None:
+        """Its label in the metrics. None for a plain list."""
+        if self.text:
+            return "text"
+        if self.tags:
+            return "tag"
+        return None if self.since_ms is None and self.until_ms is None else "date"
 
     @property
     def args(self) -> dict[str, Json]:
