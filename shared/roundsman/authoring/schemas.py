@@ -12,11 +12,13 @@ from jsonschema import (
     Draft4Validator,
     Draft7Validator,
     Draft202012Validator,
+    FormatChecker,
     SchemaError,
     ValidationError,
     validators,
 )
 from jsonschema.exceptions import best_match
+from jsonschema.protocols import Validator
 from pydantic_core import SchemaError as PatternError
 from pydantic_core import SchemaValidator, core_schema
 from referencing import Registry
@@ -48,13 +50,11 @@ class SchemaSignature(Signature):
     def __init__(self, description: str, schema: dict[str, Json], context_type: type) -> None:
         self.context_parameter, self.context_type = CONTEXT, context_type
         self.description = description
-        written = json.dumps(schema)
-        draft = _draft_of(written) or Draft202012Validator
-        dialect = _with_safe_patterns(draft, "patternProperties" in written)
+        draft = _draft_of(json.dumps(schema)) or Draft202012Validator
         named = {} if draft is Draft202012Validator else {"$schema": draft.ID_OF(draft.META_SCHEMA)}
         self.schema = {"properties": {}} | schema | named
         self.has_secrets = has_secrets(self.schema)
-        self._validator = dialect(_in_one_dialect(self.schema), registry=_NO_REMOTE_REFS)
+        self._validator = validator_of(self.schema)
 
     def read(self, arguments: dict[str, Json]) -> Arguments:
         if error := best_match(self._validator.iter_errors(arguments)):
@@ -130,6 +130,17 @@ class FunctionSchemaSignature(SchemaSignature):
             return str(error)
         hidden = [name for name in values if name in self._hidden]
         return f"got an unexpected keyword argument {hidden[0]!r}" if hidden else None
+
+
+def validator_of(schema: dict[str, Json], formats: FormatChecker | None = None) -> Validator:
+    """A validator that is safe for anyone's schema: it fetches nothing, and never backtracks."""
+    written = json.dumps(schema)
+    draft = _draft_of(written) or Draft202012Validator
+    dialect = _with_safe_patterns(draft, "patternProperties" in written)
+    validator: Validator = dialect(
+        _in_one_dialect(schema), registry=_NO_REMOTE_REFS, format_checker=formats
+    )
+    return validator
 
 
 def schema_problem(schema: Json) -> str | None:
@@ -238,9 +249,7 @@ def misfit(schema: dict[str, Json] | None, value: Json) -> str | None:
     """Why a value does not fit a schema that pydantic wrote, if it does not."""
     if not schema:
         return None
-    dialect = _with_safe_patterns(Draft202012Validator, "patternProperties" in json.dumps(schema))
-    formats = Draft202012Validator.FORMAT_CHECKER
-    validator = dialect(schema, registry=_NO_REMOTE_REFS, format_checker=formats)
+    validator = validator_of(schema, Draft202012Validator.FORMAT_CHECKER)
     if (error := best_match(validator.iter_errors(value))) is None:
         return None
     path = ".".join(map(str, error.absolute_path))

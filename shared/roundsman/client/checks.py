@@ -75,7 +75,7 @@ def check_edit(
     tool: str, arguments: dict[str, Json], manifest: Manifest | None, shown: dict[str, Json]
 ) -> None:
     """Refuse an edit that would store a secret or could not run. `shown` is what was edited."""
-    from jsonschema.validators import validator_for  # slow to import, and seldom needed
+    from roundsman.authoring.schemas import validator_of  # jsonschema is slow to import
 
     schema = manifest.tool_schemas.get(tool) if manifest else None
     secret = secrets_in(arguments, schema)
@@ -90,7 +90,7 @@ def check_edit(
         message = f"{MASK} stands for a secret: leave {_dotted(moved)} as it was, or remove it."
         raise Rejected("invalid_arguments", message)
     masked = {path for path, value in leaves(arguments) if MASK in as_text(value)}
-    for problem in validator_for(schema or {})(schema or {}).iter_errors(arguments):
+    for problem in validator_of(schema or {}).iter_errors(arguments):
         if tuple(problem.absolute_path) not in masked:
             why = one_line(problem.message, 200)
             raise Rejected("invalid_arguments", f"The arguments do not fit {tool}: {why}.")

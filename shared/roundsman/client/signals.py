@@ -8,7 +8,7 @@ from roundsman.core.values import Json, as_datetime, size_bytes, storable
 from roundsman.core.views.waits import Wait
 from roundsman.store.header import RunHeader
 from roundsman.store.runs.journal import MAX_RACES
-from roundsman.store.runs.signals import Outcome, Request
+from roundsman.store.signals import Outcome, Request
 from roundsman.store.store import Store
 
 MAX_PAYLOAD_BYTES = 1_000_000
@@ -47,12 +47,6 @@ def checked_payload(payload: Json, max_bytes: int) -> Json:
     if size_bytes(payload) > (limit := min(max_bytes, MAX_PAYLOAD_BYTES)):
         raise Rejected("too_large", f"The payload is over the limit of {limit} bytes.")
     return payload
-
-
-def misfit(wait: Wait, value: Json) -> str | None:
-    from roundsman.authoring import schemas  # jsonschema is slow to import
-
-    return schemas.misfit(wait.expects, value)
 
 
 @dataclass(frozen=True)
@@ -97,11 +91,13 @@ class Sending:
         return wait.kind == "question" and is_named and self.asked_by in (None, wait.run_id)
 
     def _refusal(self, found: list[tuple[RunHeader, Wait]]) -> Rejected | None:
+        from roundsman.authoring.schemas import misfit  # jsonschema is slow to import
+
         # Of one run's waits for a signal, the first takes it.
         choices = {(wait.run_id, wait.name or wait.action_id) for _, wait in found}
         if len(choices) > 1:
             named = ", ".join(f"{wait.action_id} of {wait.run_id}" for _, wait in found)
             return Rejected("ambiguous", f"Several calls wait for that, so name one: {named}.")
-        if found and (why := misfit(found[0][1], self.signal.payload)):
+        if found and (why := misfit(found[0][1].expects, self.signal.payload)):
             return Rejected("invalid_payload", f"The wait expects another type: {why}.")
         return None

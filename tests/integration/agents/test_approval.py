@@ -1,9 +1,11 @@
 import json
 from datetime import timedelta
+from typing import Annotated
 
 import pytest
+from pydantic import Field
 
-from roundsman import Allow, Call, Review
+from roundsman import Allow, Call, Review, tool
 from roundsman.store.runs.journal import Journal
 from tests.integration.agents.helpers import DONE, calls, done_after, rejected, spy, statuses
 
@@ -52,6 +54,16 @@ def test_an_edit_is_what_runs(fleet_of, work):
     fleet = fleet_of([*calls(900), DONE], work)
     packet = fleet.resolve(fleet.run("Go"), "approve", arguments={"n": 150})
     assert (work.seen, packet.actions[0].arguments) == ([150], {"n": 150})
+
+
+def test_an_edit_is_checked_with_no_backtracking(fleet_of):
+    @tool(effect="unsafe", approval=True)
+    def tag(code: Annotated[str, Field(pattern="^(a+)+$")]):
+        return code
+
+    fleet = fleet_of([Call("tag", code="a"), DONE], tag)
+    with rejected("invalid_arguments"):
+        fleet.resolve(fleet.run("Go"), "approve", arguments={"code": "a" * 100 + "!"})
 
 
 def test_an_edit_that_does_not_fit_is_refused_and_the_review_stays_open(fleet_of, work):
