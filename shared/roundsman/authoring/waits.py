@@ -1,5 +1,6 @@
 """What a tool returns to wait, and two tools that only wait."""
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from datetime import datetime
 from functools import cached_property
@@ -9,7 +10,7 @@ from pydantic import Field, TypeAdapter
 
 from roundsman.authoring.tools import tool
 from roundsman.core.log import WaitOpened
-from roundsman.core.values import Json, size_bytes
+from roundsman.core.values import Json, encodable, size_bytes
 
 DAY_S = 86_400
 DEFAULT_TIMEOUT_S = 7 * DAY_S
@@ -18,6 +19,9 @@ LAST_YEAR = 2200
 MAX_NAME_CHARS = 200
 MAX_QUESTION_CHARS = 10_000
 MAX_SCHEMA_BYTES = 50_000
+
+Mask = Callable[[str], str]
+"""Masks the secrets in a text."""
 
 
 @dataclass(frozen=True)
@@ -40,10 +44,14 @@ class WaitFor:
     def _schema(self) -> dict[str, Json] | None:
         return _schema_of(self.result)
 
-    def opened(self, action_id: str, now_ms: int) -> WaitOpened:
-        terms: dict[str, Any] = {"name": self.name, "expects": self._schema}
-        until_ms = now_ms + round(self.timeout_s * 1000)
-        return WaitOpened(action_id=action_id, waits_for="signal", until_ms=until_ms, **terms)
+    def opened(self, action_id: str, now_ms: int, mask: Mask) -> WaitOpened:
+        return WaitOpened(
+            action_id=action_id,
+            waits_for="signal",
+            until_ms=now_ms + round(self.timeout_s * 1000),
+            name=mask(self.name)[:MAX_NAME_CHARS],
+            expects=self._schema,
+        )
 
 
 @dataclass(frozen=True)
@@ -66,10 +74,14 @@ class Question:
     def _schema(self) -> dict[str, Json] | None:
         return _schema_of(self.answer)
 
-    def opened(self, action_id: str, now_ms: int) -> WaitOpened:
-        terms: dict[str, Any] = {"question": self.text, "expects": self._schema}
-        until_ms = now_ms + round(self.timeout_s * 1000)
-        return WaitOpened(action_id=action_id, waits_for="question", until_ms=until_ms, **terms)
+    def opened(self, action_id: str, now_ms: int, mask: Mask) -> WaitOpened:
+        return WaitOpened(
+            action_id=action_id,
+            waits_for="question",
+            until_ms=now_ms + round(self.timeout_s * 1000),
+            question=mask(encodable(self.text))[:MAX_QUESTION_CHARS],
+            expects=self._schema,
+        )
 
 
 @dataclass(frozen=True)
@@ -90,7 +102,7 @@ class Sleep:
         elif self.until.year > LAST_YEAR:
             raise ValueError(f"until must be no later than the year {LAST_YEAR}.")
 
-    def opened(self, action_id: str, now_ms: int) -> WaitOpened:
+    def opened(self, action_id: str, now_ms: int, mask: Mask) -> WaitOpened:
         until_s = self.until.timestamp() if self.until else now_ms / 1000 + (self.seconds or 0)
         until_ms = max(now_ms, round(until_s * 1000))
         return WaitOpened(action_id=action_id, waits_for="sleep", until_ms=until_ms)

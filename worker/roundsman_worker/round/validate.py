@@ -169,8 +169,8 @@ async def _reconcile(round: Round, call: ValidCall) -> None:
                 note = f"It took effect, but reading its result raised {type(error).__name__}."
                 found = AttemptResult("returned", note)
             round.add(log.CallReconciled(action_id=action.id, finding="happened"))
-            if found.wait:
-                round.add(found.wait.opened(action.id, round.now_ms))
+            if found.open_wait:
+                round.add(found.open_wait(action.id, round.now_ms))
             else:
                 round.add(action.finished("succeeded", result=found.value, files=found.files))
         case NotHappened():

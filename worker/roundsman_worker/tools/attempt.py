@@ -1,17 +1,18 @@
 """One attempt at a tool, and how it ended."""
 
 import asyncio
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from roundsman.authoring.tools import Tool, ToolContext, ToolError, TransientError
-from roundsman.authoring.waits import MAX_NAME_CHARS, MAX_QUESTION_CHARS, AnyWait, Question, WaitFor
-from roundsman.core.log import AttemptEnded, Entry, ErrorKind, LateResult, Outcome
+from roundsman.authoring.waits import AnyWait
+from roundsman.core.log import AttemptEnded, Entry, ErrorKind, LateResult, Outcome, WaitOpened
 from roundsman.core.log.transcript import File
 from roundsman.core.rules import effects
 from roundsman.core.state.ledger import ActionState
-from roundsman.core.values import Json, encodable, size_bytes
+from roundsman.core.values import Json, size_bytes
 from roundsman.runtime.scrubbing import Scrubber
 from roundsman_worker.tools.calling import Raised, Returned, UserCall
 from roundsman_worker.tools.failures import OutcomeUnknown, log_failure, message_of
@@ -27,16 +28,17 @@ class AttemptResult:
     error: str | None = None
     error_kind: ErrorKind | None = None
     files: tuple[File, ...] = ()
-    wait: AnyWait | None = None
+    open_wait: Callable[[str, int], WaitOpened] | None = None
+    """Takes the action's id and the time, if the tool has returned a wait."""
 
     @property
     def size(self) -> int:
         return size_bytes(self.value) + sum(len(file.base64) for file in self.files)
 
     def as_entries(self, action: ActionState, now_ms: int) -> list[Entry]:
-        if self.wait:
+        if self.open_wait:
             ended = AttemptEnded(action_id=action.id, outcome="returned")
-            return [ended, self.wait.opened(action.id, now_ms)]
+            return [ended, self.open_wait(action.id, now_ms)]
         return effects.attempt_ended(
             action,
             self.outcome,
@@ -57,13 +59,13 @@ def returned(
     value: Any, scrubber: Scrubber, max_bytes: int, is_read: bool = False, may_block: bool = True
 ) -> AttemptResult:
     """The result of an attempt whose tool returned this value."""
-    if isinstance(value, Question):
-        value = replace(value, text=scrubber.text(encodable(value.text))[:MAX_QUESTION_CHARS])
-    elif isinstance(value, WaitFor):
-        value = replace(value, name=scrubber.text(value.name)[:MAX_NAME_CHARS])
     if isinstance(value, AnyWait):
         # The value is for a late result, which opens no wait.
-        return AttemptResult("returned", f"It returned a {type(value).__name__}.", wait=value)
+        said, open_wait = (
+            f"It returned a {type(value).__name__}.",
+            partial(value.opened, mask=scrubber.text),
+        )
+        return AttemptResult("returned", said, open_wait=open_wait)
     value, files = normalise(value, scrubber, max_bytes, is_read=is_read, may_block=may_block)
     return AttemptResult("returned", value, files=files)
 
