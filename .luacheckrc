@@ -4,6 +4,6 @@ max_line_length = 120
 read_globals = {
   "redis", "cjson", "ARGV",
   "key", "FORMAT",
-  "args", "now", "next_payload", "read_hash", "reply", "signal", "count",
+  "args", "now", "next_payload", "read_hash", "write_hash", "reply", "signal", "count",
 }
 files["shared/roundsman/store/prelude.lua"] = {ignore = {"211", "311"}}  -- scripts use what it defines

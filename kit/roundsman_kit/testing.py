@@ -168,8 +168,9 @@ class TestFleet:
 
     def _has_timers(self) -> bool:
         """Whether anything is set for a time. A retry's pause is not, and may be jumped over."""
-        live = self.client.runs(state="live", limit=10**9)
-        return self._has_schedules or any(run.waits or run.start_at for run in live)
+        return self._has_schedules or any(
+            run.waits or run.start_at for run in self.client.runs(state="live", limit=10**9)
+        )
 
     def _lineage(self, run_id: str) -> list[str]:
         """The ids of the run, its parent, and so on up to the root."""

@@ -41,6 +41,7 @@ KEYS = {
     "batch_backlog": "backlog:%s",  # sorted set: a batch's runs that wait to be let in, by rank
     "batch_active": "active:%s",  # set: those that were let in, until they end or their clock stops
     "batch_blocked": "blocked:%s",  # hash: a batch's run -> the open handoffs of its sub-agents
+    "batch_waiting": "waiting:%s",  # hash: a batch's run -> how many of its tree have open waits
     "batches": "batches:%s",  # sorted set, for each SCOPE:all: batches by age
     "batches_due": "batches_due",  # sorted set: when the sweep is to cancel more of a batch
     # Breakers and rate limits

@@ -26,6 +26,21 @@ local function read_hash(name)
   return hash
 end
 
+-- Sets fields, in Redis and in `hash`, which was read from it. A field that is false is deleted.
+local function write_hash(name, hash, fields)
+  local changed, deleted = {}, {}
+  for field, value in pairs(fields) do
+    if not value then
+      if hash[field] then deleted[#deleted + 1] = field end
+    elseif value ~= hash[field] and value ~= tonumber(hash[field] or '') then
+      changed[#changed + 1], changed[#changed + 2] = field, value
+    end
+    hash[field] = value or nil
+  end
+  if #changed > 0 then redis.call('HSET', name, unpack(changed)) end
+  if #deleted > 0 then redis.call('HDEL', name, unpack(deleted)) end
+end
+
 -- A reply with named fields, for a `Reply` in Python. A field that is false is left out.
 local function reply(fields)
   local flat = {}

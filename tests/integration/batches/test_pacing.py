@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from roundsman import Call, WaitFor, tool
+from roundsman import Call, WaitFor, ask_user, tool
 from roundsman.core.values import as_datetime
 from roundsman.store.redis.connection import run_blocking
 from roundsman.store.retention.packing import pack_some
@@ -140,9 +140,24 @@ def test_runs_that_wait_for_a_signal_make_room_for_the_rest(stage, batches):
     assert [len(run.waits) for run in stage.client.runs()] == [1] * 5
     assert not batch.progress().at_rest
 
-    for job in batch.jobs():
+    for left, job in zip(range(5, 0, -1), batch.jobs(), strict=True):
+        assert batch.progress().waiting == left
         stage.do(stage.cluster.client.run(job.run_id).signal("export", "ready"))
-    assert batches.wait(batch).by_reason == {"end_turn": 5}
+        stage.pass_time(1)
+    over = batches.wait(batch)
+    assert (over.by_reason, over.waiting) == ({"end_turn": 5}, 0)
+
+
+def test_a_job_whose_sub_agents_wait_counts_as_waiting_once(stage, batches):
+    clerk = agent("clerk", [Call("ask_user", question="Which?")], ask_user)
+    boss = agent("boss", [tasks(clerk, 3)], clerk)
+    stage.serve(boss)
+    batch = batches.submit(boss, 2)
+    stage.pass_time(1)
+    assert batch.progress().waiting == 2
+
+    batches.do(batch, "cancel")
+    assert batches.wait(batch).waiting == 0
 
 
 def test_after_a_restore_the_jobs_that_had_not_begun_are_held_too(stage, batches):

@@ -50,7 +50,7 @@ def test_a_waiting_run_holds_no_slot_and_outlasts_its_worker(stage):
 
 def test_a_signal_that_comes_as_the_run_settles_down_to_wait_wakes_it(stage):
     async def signal_in_the_gap(side, command=None):
-        if command and (side, command.name) == ("after", "runs/read_signals") and not sent:
+        if command and (side, command.name) == ("after", "signals/read") and not sent:
             sent.append(run.signal("export", "just in time"))
 
     clerk, sent = agent("clerk", [Call("export")], exporter()), []

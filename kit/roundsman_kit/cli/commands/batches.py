@@ -192,7 +192,10 @@ def _follow(handle: BatchHandle) -> BatchProgress:
 
 def _totals(progress: BatchProgress) -> str:
     endings = [f"{jobs:,} {reason}" for reason, jobs in progress.by_reason.items()]
-    return ", ".join([*endings, f"{usd(progress.spend_usd)} of {usd(progress.max_cost_usd)}"])
+    waiting = [f"{progress.waiting:,} waiting"] if progress.waiting else []
+    return ", ".join(
+        [*endings, *waiting, f"{usd(progress.spend_usd)} of {usd(progress.max_cost_usd)}"]
+    )
 
 
 def _as_line(job: BatchJob) -> dict[str, Json]:

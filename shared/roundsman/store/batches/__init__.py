@@ -37,8 +37,10 @@ class BatchProgress(Data):
     total: int
     live: int
     """The jobs that have yet to end, whether or not they have begun."""
+    waiting: int
+    """Those of them that wait for a signal, an answer or a time, or have a sub-agent that does."""
     by_reason: dict[str, int]
-    """The others, by the reason for which each ended."""
+    """The jobs that have ended, by reason."""
     spend_usd: float
     max_cost_usd: float
     packet_id: str | None
@@ -59,6 +61,7 @@ class _Stored(Reply):
     total: int
     stored: int
     live: int
+    waiting: int
     handoffs: int = 0
     cap: int
     spent: int
@@ -84,7 +87,7 @@ class _Stored(Reply):
     def progress(self) -> BatchProgress:
         is_blocked = self.state == "running" and self.live == self.blocked
         return BatchProgress(
-            **self.model_dump(include={"id", "agent", "tenant", "total", "live"}),
+            **self.model_dump(include={"id", "agent", "tenant", "total", "live", "waiting"}),
             state=self.state,
             by_reason={reason: int(jobs) for reason, jobs in sorted(self.ended.items())},
             spend_usd=in_usd(self.spent),

@@ -33,16 +33,8 @@ function pacing.read(id)
   return batch.total and batch or nil
 end
 
--- Sets fields, in Redis and in `batch`. A field that is false is deleted.
 function pacing.set(batch, fields)
-  for name, value in pairs(fields) do
-    if value then
-      redis.call('HSET', key.batch(batch.id), name, value)
-    elseif batch[name] then
-      redis.call('HDEL', key.batch(batch.id), name)
-    end
-    batch[name] = value or nil
-  end
+  write_hash(key.batch(batch.id), batch, fields)
 end
 
 function pacing.is_whole(batch)

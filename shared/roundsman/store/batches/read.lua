@@ -8,6 +8,7 @@ for _, id in ipairs(args.ids) do
   local batch = pacing.read(id)
   if batch then
     batch.active, batch.blocked = pacing.active(batch), redis.call('HLEN', key.batch_blocked(id))
+    batch.waiting = redis.call('HLEN', key.batch_waiting(id))
     local ended = {}
     for name, jobs in pairs(batch) do
       local reason = string.match(name, '^ended:(.*)')

@@ -28,13 +28,23 @@ function standing.of(run, batch)
   }
 end
 
+-- Counts a run under its job, in a hash that keeps only the jobs with any.
+local function count_under_job(hash, run, is_counted)
+  local job = string.match(run.ancestors or run.id, '%S+$')
+  if redis.call('HINCRBY', hash, job, is_counted and 1 or -1) == 0 then redis.call('HDEL', hash, job) end
+end
+
+-- A round opens and closes waits in commits that the batch does not follow, so the header has a mark.
+function standing.count_as_waiting(run, is_waiting)
+  if is_waiting == (run.counts_as_waiting ~= nil) then return end
+  headers.set(run, {counts_as_waiting = is_waiting and 1})
+  count_under_job(key.batch_waiting(run.batch), run, is_waiting)
+end
+
 local function recount(batch, run, was, is)
   if was.handoff ~= is.handoff then add(batch, 'handoffs', is.handoff and 1 or -1) end
   if run.ancestors then
-    local blocked, root = key.batch_blocked(batch.id), string.match(run.ancestors, '%S+$')
-    if was.blocks_root ~= is.blocks_root and redis.call('HINCRBY', blocked, root, is.blocks_root and 1 or -1) == 0 then
-      redis.call('HDEL', blocked, root)
-    end
+    if was.blocks_root ~= is.blocks_root then count_under_job(key.batch_blocked(batch.id), run, is.blocks_root) end
   elseif was.state ~= is.state then
     for state, change in pairs{[was.state] = -1, [is.state] = 1} do
       if state == 'live' then standing.add_live(batch, change) else add(batch, 'ended:' .. state, change) end

@@ -29,16 +29,8 @@ function schedules.read(id)
   return schedule.agent and schedule or nil
 end
 
--- Sets fields, in Redis and in `schedule`. A field that is false is deleted.
 function schedules.set(schedule, fields)
-  for name, value in pairs(fields) do
-    if value then
-      redis.call('HSET', key.schedule(schedule.id), name, value)
-    elseif schedule[name] then
-      redis.call('HDEL', key.schedule(schedule.id), name)
-    end
-    schedule[name] = value or nil
-  end
+  write_hash(key.schedule(schedule.id), schedule, fields)
 end
 
 function schedules.look_at(schedule, at)

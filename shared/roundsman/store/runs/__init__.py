@@ -33,7 +33,7 @@ from roundsman.store.redis.database import Database
 from roundsman.store.redis.scripts import Hash, Reply
 from roundsman.store.redis.server import Server
 from roundsman.store.retention.cold import ColdRuns
-from roundsman.store.runs.signals import Request, Signals
+from roundsman.store.signals import Request, Signals
 
 PAGE = 200
 RECORD_CHARS = 1_000_000

@@ -7,13 +7,13 @@
 local breakers = require('breakers/breakers')
 local caps = require('tenants/caps')
 local capacity = require('fleet/capacity')
-local catalog = require('retention/catalog')
 local handoffs = require('lists/handoffs')
 local headers = require('runs/headers')
 local indexes = require('lists/indexes')
 local logs = require('runs/logs')
 local posting = require('outbox/posting')
 local queues = require('schedule/queues')
+local signals = require('signals/signals')
 
 local ENDING_SIGNAL_MS = 2000
 
@@ -33,7 +33,7 @@ end
 local function is_repeat()
   local written = redis.call('XRANGE', key.log(args.id), item_id, item_id)[1]
   if written then return written[2][4] == args.op end
-  local cold = catalog.find(args.id)
+  local cold = require('retention/catalog').find(args.id)
   return cold and tonumber(cold.version) == version and cold.op == args.op
 end
 
@@ -112,12 +112,6 @@ local function wake_parent_if_last(parent)
   end
 end
 
-local function drop_kept_signals()
-  for _, field in ipairs(redis.call('HKEYS', key.inbox(run.id))) do
-    if string.sub(field, 1, 7) == 'signal:' then redis.call('HDEL', key.inbox(run.id), field) end
-  end
-end
-
 local function end_run()
   queues.vacate(run, 'ended')
   redis.call('XADD', key.ending_signal(run.id), item_id, 'rung', 1)
@@ -136,7 +130,7 @@ local function end_run()
     redis.call('ZREM', key.due, run.id)
   end
 
-  if run.signals and headers.is_over(run) then drop_kept_signals() end
+  if run.signals and headers.is_over(run) then signals.drop(run.id, signals.kept(run.id)) end
   local parent = headers.ancestors(run)[1]
   if not (parent or run.handoff) then redis.call('ZADD', key.finished, now, run.id) end
   if parent and headers.is_over(run) then wake_parent_if_last(parent) end
@@ -163,13 +157,14 @@ update_header()
 add_to_totals()
 store_packets()
 for _, notice in ipairs(args.notices or {}) do posting.post_notice(run, notice, next_payload()) end
-for _, field in ipairs(args.signals_taken or {}) do redis.call('HDEL', key.inbox(run.id), field) end
+signals.drop(run.id, args.signals_taken or {})
 if args.place == 'leased' then
   renew_lease_if_short()
   return answer('ok')
 end
 
 headers.set(run, {crashes = false})
+if in_batch then standing.count_as_waiting(run, args.place == 'waiting' and run.waits ~= nil) end
 if args.place == 'sent' and not queues.must_give_way(run) then
   queues.keep_slot(run)
   return answer('sent')

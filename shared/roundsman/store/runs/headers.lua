@@ -28,6 +28,7 @@
 --   ready          since when it has waited for a worker
 --   scheduled      set while it waits for its start
 --   lacks_money    set from when a batch's run is refused a hold, until its round ends
+--   counts_as_waiting   set while its batch counts it as waiting for a signal, an answer or a time
 --   room           the bytes that are held for the result of a write in flight
 --   sent           how many messages were put in its inbox
 --   signals        how many signals and answers were put there
@@ -49,19 +50,8 @@ function headers.read(id)
   return run.place and run or nil
 end
 
--- Sets fields, in Redis and in `run`. A field that is false is deleted.
 function headers.set(run, fields)
-  local changed, deleted = {}, {}
-  for name, value in pairs(fields) do
-    if not value then
-      if run[name] then deleted[#deleted + 1] = name end
-    elseif value ~= run[name] and value ~= tonumber(run[name] or '') then
-      changed[#changed + 1], changed[#changed + 2] = name, value
-    end
-    run[name] = value or nil
-  end
-  if #changed > 0 then redis.call('HSET', key.run(run.id), unpack(changed)) end
-  if #deleted > 0 then redis.call('HDEL', key.run(run.id), unpack(deleted)) end
+  write_hash(key.run(run.id), run, fields)
 end
 
 -- Copies the run's state into its header, as of a new version of its log.

@@ -50,7 +50,7 @@ class Signals:
         """With no `target`, it only finds out whether the request has been made before."""
         field = _prefix(signal.name, signal.action_id) + ("" if question else f":{request.op}")
         sent = await self.db.run(
-            "runs/signal",
+            "signals/send",
             _Sent,
             signal.model_dump_json(exclude={"at_ms", "number"}),
             target.waits_json if target else "",
@@ -66,7 +66,7 @@ class Signals:
 
     async def kept_for(self, run_id: str, waits: Sequence[Addressed]) -> Kept:
         prefixes = {_prefix(wait.name, wait.action_id): True for wait in waits}
-        kept = await self.db.run("runs/read_signals", _Kept, id=run_id, prefixes=prefixes)
+        kept = await self.db.run("signals/read", _Kept, id=run_id, prefixes=prefixes)
         signals = {id: parse(Signal, json) for id, json in kept.signals.items()}
         return Kept(signals, kept.sent, kept.now_ms)
 

@@ -5,6 +5,7 @@
 
 local catalog = require('retention/catalog')
 local headers = require('runs/headers')
+local signals = require('signals/signals')
 
 local MAX_KEPT = 100
 
@@ -23,12 +24,8 @@ local inbox = key.inbox(run.id)
 if args.until_ms then
   local is_answered = redis.call('HEXISTS', inbox, args.field) == 1
   if is_answered or now >= args.until_ms then return reply{outcome = 'not_waiting'} end
-else
-  local kept = 0
-  for _, field in ipairs(redis.call('HKEYS', inbox)) do
-    if string.sub(field, 1, 7) == 'signal:' then kept = kept + 1 end
-  end
-  if kept >= MAX_KEPT then return reply{outcome = 'inbox_full'} end
+elseif #signals.kept(run.id) >= MAX_KEPT then
+  return reply{outcome = 'inbox_full'}
 end
 
 headers.set(run, {signals = (run.signals or 0) + 1})
