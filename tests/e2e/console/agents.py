@@ -14,6 +14,7 @@ from roundsman import (
     Scripted,
     ToolContext,
     TransientError,
+    WaitFor,
     Webhook,
     ask_user,
     tool,
@@ -67,6 +68,11 @@ def wire(ctx: ToolContext, gate: str):
     return "wired"
 
 
+@tool(effect="read")
+def parcel():
+    return WaitFor("parcel", result=str)
+
+
 def suspect_fraud(call, run):
     suspect = call.arguments.get("to") == "mallory"
     return Review("This payee is on the fraud list.") if suspect else Allow()
@@ -79,7 +85,9 @@ def follow_data(run):
 
 
 support = Agent(
-    "support", model=Scripted(follow_data), tools=[echo, refund, ship, check_stock, ask_user]
+    "support",
+    model=Scripted(follow_data),
+    tools=[echo, refund, ship, check_stock, ask_user, parcel],
 )
 
 payer = Agent("payer", model=Scripted(follow_data), tools=[pay, wire], policy=suspect_fraud)

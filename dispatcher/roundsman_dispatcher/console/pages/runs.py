@@ -132,9 +132,12 @@ async def end_wait(ctx: SignedIn, id: str, run_id: str, action_id: str) -> Respo
     waiting, about = await ctx.header(run_id), f"{run_id}/{action_id}"
     text, run = ctx.form.get(f"answer:{about}", ""), ctx.client.run(run_id)
     by, key = ctx.token.name, digest([ctx.token.name, about, text])
+    # Not the header's own list: that has a wait until a worker has taken its signal, and a second
+    # signal would be kept for the next wait.
+    waits = {f"{w.run_id}/{w.action_id}": w for _, w in await open_waits(ctx.store, waiting)}
     try:
-        if not (wait := next((w for w in waiting.waits if w.action_id == action_id), None)):
-            raise Rejected("out_of_date", "That wait is over: the steps below say how it ended.")
+        if not (wait := waits.get(about)):
+            raise Rejected("out_of_date", "That wait is already over, so this was not sent.")
         if wait.question and not text.strip():
             raise Rejected("invalid_payload", "Type an answer first.")
         value = typed_value(text, wait.expects) if text else None
