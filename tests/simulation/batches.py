@@ -36,10 +36,7 @@ class BatchPeople(People):
 
     async def _submit_batch(self):
         first, plan = self._rows[0], self._plan
-        jobs = [
-            {"prompt": job.name, "data": job.data, "limits": job.limits, "priority": job.priority}
-            for job in self._rows
-        ]
+        jobs = [{"prompt": job.name, **self._options(job)} for job in self._rows]
         terms = {"max_cost_usd": plan.max_cost_usd, "tenant": first.tenant, "idempotency_key": "k"}
         submit = partial(self._cluster.client.submit_batch, first.agent, jobs, **terms)
         while self.batch_id is None:

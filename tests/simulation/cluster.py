@@ -32,6 +32,7 @@ FREE_WORK = (
     "runs/cancel",
     "schedule/put_back",
     "runs/send",
+    "signals/send",
     "batches/add",
     "batches/cancel",
     "batches/raise_cap",

@@ -140,6 +140,11 @@ def _pinned_defaults():
     return patch.object(execute, "_attempt", with_own_defaults)
 
 
+def _start():
+    """A job gets its place in line as it is submitted, whatever its start."""
+    return _edit_lua("runs/submit", "if queues.is_before_start(run) then", "if false then")
+
+
 def _progress():
     """A dispatcher fires a schedule that another has moved on since it looked."""
     return _edit_lua("cron/fire", "plan.done_before == tonumber(schedule.done)", "true")
@@ -165,6 +170,7 @@ SAFEGUARDS = {
     "settling": _settling,
     "routing": _routing,
     "defaults": _pinned_defaults,
+    "start": _start,
     "progress": _progress,
     "likeness": _likeness,
 }

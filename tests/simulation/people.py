@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from roundsman import Packet, Rejected, StoreUnavailable
+from roundsman.core.values import as_datetime
 from roundsman_worker.round.context import retry_store
 from tests.simulation.timeline import here, nap
 
@@ -55,6 +56,10 @@ class People:
         self.decisions = []
         self._cluster, self._world, self._dice = cluster, world, cluster.faults.dice
         self._errands = []
+        self._began_ms = cluster.timeline.now_ms()
+
+    def start_ms(self, job):
+        return self._began_ms + job.start_at_s * 1000
 
     async def see_through(self, scenario):
         await _until_done([self._start(self._set_caps(scenario.caps))])
@@ -72,9 +77,18 @@ class People:
             if its_caps:
                 await retry_store(partial(tenants.set, tenant, **its_caps))
 
+    def _options(self, job):
+        start_at = None if job.start_at_s is None else as_datetime(self.start_ms(job))
+        return {
+            "data": job.data,
+            "limits": job.limits,
+            "priority": job.priority,
+            "start_at": start_at,
+        }
+
     async def _submit(self, job):
-        terms = {name: getattr(job, name) for name in ("data", "limits", "tenant", "priority")}
-        return await submit(self._cluster.client, job.agent, job.name, **terms)
+        client = self._cluster.client
+        return await submit(client, job.agent, job.name, tenant=job.tenant, **self._options(job))
 
     async def _own(self, job):
         await asyncio.sleep(job.submit_at_s)

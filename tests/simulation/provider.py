@@ -20,6 +20,8 @@ class Provider:
         self.answered = set()
         """The jobs to which it gave a whole final answer."""
         self.heard = []
+        self.first_asked_ms = {}
+        """By job."""
         self.first_proposed_ms = {}
         """By item."""
         self._world, self._faults = world, faults
@@ -29,6 +31,7 @@ class Provider:
     async def ask(self, request, on_delta):
         faults, job = self._faults, self._jobs[request.messages[0].text]
         self.requests[job.name] += 1
+        self.first_asked_ms.setdefault(job.name, here().timeline.now_ms())
         self.heard.append(request.messages)
         here().timeline.note(f"asks {request.model.name} about {job.name}")
         self._turn_away(request.model.name)

@@ -1,6 +1,7 @@
 """What a seed asks of the fleet, and the size of that fleet."""
 
 from dataclasses import dataclass, field, replace
+from random import Random
 
 from tests.simulation import agents
 from tests.simulation.timeline import DAY_S
@@ -37,6 +38,8 @@ class Job:
     tenant: str = TENANTS[0]
     priority: int = 0
     submit_at_s: float = 0
+    start_at_s: int | None = None
+    """From the beginning of the seed, so it may be past when the job is submitted."""
     cancel_after_s: float | None = None
     messages: dict[str, float] = field(default_factory=dict)
     """Each text, and the pause before it is sent."""
@@ -119,7 +122,7 @@ def _caps(dice, has_batch):
 
 def _root(dice, name):
     sends = dice.choice((0, 0, 0, 0, 0, 1, 2))
-    return replace(
+    job = replace(
         _job(dice, name, dice.choice((agents.clerk.name, agents.talker.name)), most_turns=2),
         limits=_some_of(
             dice,
@@ -133,6 +136,12 @@ def _root(dice, name):
         cancel_after_s=dice.uniform(0, dice.choice((3, 30))) if dice.random() < 0.2 else None,
         messages={f"{name} note {n}": dice.uniform(0, dice.choice((3, 30))) for n in range(sends)},
     )
+    return replace(job, start_at_s=_start(Random(job.submit_at_s)))
+
+
+def _start(dice):
+    """It has dice of its own, so that a seed with no start plays as it would without this."""
+    return dice.randint(1, dice.choice((8, 60))) if dice.random() < 0.2 else None
 
 
 def _batch(dice):

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from roundsman.store.redis.connection import run_blocking
 from tests.simulation.agents import FAR, NEW, NEW_FEE, NEW_TOOL, OLD
 from tests.simulation.batches import BatchPeople
-from tests.simulation.checks import Aftermath, batches, hazards, sharing, waits  # noqa: F401 (they add checks)
-from tests.simulation.checks.evidence import Headcount, Stored
+from tests.simulation.checks import Aftermath, batches, hazards, sharing, starts, waits  # noqa: F401 (they add checks)
+from tests.simulation.checks.evidence import Headcount, Oversleepers, Stored
 from tests.simulation.cluster import Cluster
 from tests.simulation.faults import Storm
 from tests.simulation.network import LATEST_ARRIVAL_S
@@ -44,6 +44,7 @@ def simulate(connection, seed):
         timeline, headcount = cluster.timeline, Headcount(cluster)
         world = World(timeline, storm, Vendor(cluster))
         provider, people = Provider(world, storm, scenario.jobs), BatchPeople(cluster, world)
+        oversleepers = Oversleepers(cluster, people, scenario.jobs)
         _staff(cluster, scenario, world, provider)
 
         async def play():
@@ -60,8 +61,8 @@ def simulate(connection, seed):
             violations.append(("the_fleet_comes_to_rest", f"still busy after {HORIZON_S} s"))
         stored = run_blocking(Stored.read(cluster.sound_store))
         network = cluster.network
-        seen = network.carried, network.outages.lost, stored, headcount.most, cluster.workers
-        after = Aftermath(scenario, world, provider, people, *seen)
+        seen = network.carried, network.outages.lost, stored, headcount.most, oversleepers.names
+        after = Aftermath(scenario, world, provider, people, *seen, cluster.workers)
         violations += after.violations()
         notes = [(0, "world", scenario), *timeline.notes]
         return Result(seed, notes, violations, _tally(after, storm))
@@ -88,6 +89,7 @@ def _tally(after, storm):
     kinds = Counter(entry.kind for entry in entries)
     sent = Counter((command.name, command.answer == "fenced") for command in after.commands)
     answers = Counter((c.name, c.answer) for c in after.commands if c.name == "tenants/reserve")
+    late_starts = [run for run in runs if (run.header.start_at_ms or 0) > run.timed_entries[0][0]]
     limits_hit = Counter(packet.limit_hit for packet in packets)
     return {
         "work": Counter(
@@ -110,6 +112,10 @@ def _tally(after, storm):
                     FAR in after.workers[v.process].queues for v in after.world.visits
                 ),
                 "messages": kinds["heard"],
+                "runs that waited for their start": len(late_starts),
+                "cancels before the start": sum(
+                    r.header.state == "user_cancel" and not r.logged("started") for r in late_starts
+                ),
                 "signals taken": kinds["signalled"],
                 "waits that timed out": sum(
                     n

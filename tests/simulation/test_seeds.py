@@ -112,6 +112,10 @@ def begins_with_a_review(scenario):
     return order.usd == NEEDS_APPROVAL_USD and order.tool in ("save", "pay")
 
 
+def starts_late(scenario):
+    return any((job.start_at_s or 0) > 20 and not job.in_batch for job in scenario.jobs)
+
+
 def half_deployed(scenario):
     return replace(scenario, worker_slots=[2, 2, 2], deploy_at_s=[0])
 
@@ -156,6 +160,7 @@ DEPLOYS = {"routing": half_deployed, "defaults": deployed_during_the_review}
         ("settling", any_scenario, "no_running_attempt_is_settled_as_not_happened"),
         ("routing", wants_the_new_tool, "no_tool_is_unknown_while_a_worker_has_it"),
         ("defaults", begins_with_a_review, "what_is_paid_is_what_was_shown"),
+        ("start", starts_late, "no_run_starts_early the_time_before_its_start_is_not_the_runs"),
     ],
 )
 def test_a_missing_safeguard_is_caught(connection, safeguard, tests_it, checks, monkeypatch):

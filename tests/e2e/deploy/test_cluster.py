@@ -32,7 +32,8 @@ def cluster(tmp_path_factory, certificates):
 
 @pytest.fixture(scope="module")
 def fleet(cluster, tmp_path_factory):
-    with Fleet(cluster, tmp_path_factory.mktemp("fleet"), lease_s=30) as fleet:
+    folder = tmp_path_factory.mktemp("fleet")
+    with Fleet(cluster, folder, "tests.e2e.deploy.cluster_app", lease_s=30) as fleet:
         fleet.start()
         yield fleet
 
@@ -47,15 +48,54 @@ def problems(url, fleet):
     return {f.check: f.detail for f in findings if f.status == "problem"}
 
 
+def assert_in_one_slot_and_denied_nothing(cluster, fleet):
+    denied = {entry["object"] for node in cluster.nodes for entry in node.redis.acl_log()}
+    assert denied <= {"client|setinfo"}  # redis-py offers its version, and needs no answer
+    keys = [key.decode() for node in cluster.nodes for key in node.redis.scan_iter()]
+    assert {key[: key.find("}") + 1] for key in keys} == {f"{{{fleet.prefix}}}"}
+
+
 def test_a_fleet_runs_in_one_slot_and_is_denied_nothing(cluster, fleet):
     run = fleet.submit(["flaky", {}], ["pay_reviewed", {}], tenant="acme")
     packet = run.wait(timeout=30)
     fleet.client.resolve(packet.id, "approve", by="on-call", action_id=packet.actions[-1].id)
     assert run.wait(timeout=30, final=True).ok
-    denied = {entry["object"] for node in cluster.nodes for entry in node.redis.acl_log()}
-    assert denied <= {"client|setinfo"}  # redis-py offers its version, and needs no answer
-    keys = [key.decode() for node in cluster.nodes for key in node.redis.scan_iter()]
-    assert {key[: key.find("}") + 1] for key in keys} == {f"{{{fleet.prefix}}}"}
+    assert_in_one_slot_and_denied_nothing(cluster, fleet)
+
+
+def test_a_schedule_fires_a_run_that_waits_for_its_signal(cluster, fleet):
+    client = fleet.client
+    until(lambda: client.schedule("porter:door").last_run_id, "the schedule to fire")
+    run = client.run(client.pause_schedule("porter:door").last_run_id)
+    until(lambda: run.info().waits, "the run to wait")
+    run.signal("parcel", "a box", idempotency_key="van-1")
+    assert [action.result for action in run.wait(timeout=30).actions] == ["a box"]
+    by_hand = client.fire_schedule("porter:door")
+    assert [info.id for info in client.runs(tags={"schedule": "porter:door"})] == [
+        by_hand.id,
+        run.id,
+    ]
+    assert_in_one_slot_and_denied_nothing(cluster, fleet)
+
+
+def test_a_batch_stops_at_its_cap_and_resumes_and_its_runs_are_found(cluster, fleet):
+    client, padding = fleet.client, "Too long to be kept whole. " * 30
+    jobs = [
+        {"prompt": f"{padding * n}Ticket {n}", "tags": {"row": str(n)}, "data": [["look", {}]]}
+        for n in range(3)
+    ]
+    batch = client.submit_batch("doer", jobs, max_cost_usd=0.02)
+    assert batch.wait(timeout=30).state == "stopped"
+    batch.resume(max_cost_usd=0.03)
+    assert batch.wait(timeout=30).by_reason == {"end_turn": 3}
+    for job in batch.jobs():
+        for filters in ({"tags": {"row": str(job.index)}}, {"text": f"TICKET {job.index}"}):
+            assert [info.id for info in client.runs(**filters)] == [job.run_id]
+    assert_in_one_slot_and_denied_nothing(cluster, fleet)
+
+
+def test_the_doctor_is_content(cluster, fleet):
+    """After those above, since it tries CONFIG GET, which the ACL denies."""
     until(lambda: not problems(cluster.url, fleet), "the doctor to be content")
 
 

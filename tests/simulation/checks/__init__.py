@@ -31,6 +31,7 @@ class Aftermath:
     lost_commands: list
     stored: Stored
     most_running: Counter
+    overslept: set[str]
     workers: dict
 
     @property

@@ -63,6 +63,7 @@ def a_batchs_progress_is_the_sum_of_its_runs(after):
         {
             "total": len(rows),
             "live": 0,
+            "waiting": 0,
             "by_reason": Counter(run.header.state for run in runs if not run.header.parent_id),
             "spend_usd": sum(run.header.spent_micros for run in runs) / 1e6,
             "open_handoffs": sum(run.header.handoff for run in runs),

@@ -129,3 +129,21 @@ class Headcount:
                 run_blocking(self._runs.headers(sorted(self._ids))) if len(self._ids) > 1 else []
             )
             self.most |= Counter(h.tenant for h in headers if h.place in ("sent", "leased"))
+
+
+class Oversleepers:
+    """The jobs that a sweep left waiting for a start that had come."""
+
+    def __init__(self, cluster, people, jobs):
+        self.names = set()
+        self._db, self._people = cluster.sound_store.db, people
+        self._jobs = [job for job in jobs if job.start_at_s is not None]
+        cluster.network.watch(["schedule/sweep"], self._look)
+
+    def _look(self, sweep):
+        for job in self._jobs:
+            run_id = self._people.run_ids.get(job.name)
+            if run_id and self._people.start_ms(job) <= sweep.at_ms:
+                header = self._db.key("run", run_id)
+                if run_blocking(self._db.connection.call("HGET", header, "scheduled")):
+                    self.names.add(job.name)

@@ -12,7 +12,7 @@ from tests.simulation.network import is_write
 from tests.support.scripts import SCRIPTS
 
 # No agent in the cases goes through these. A new script belongs in a case, or else here.
-NOT_SWEPT = {"schedule/revoke", "fleet/take_room", "fleet/vouch", "runs/signal"}
+NOT_SWEPT = {"schedule/revoke", "fleet/take_room", "fleet/vouch", "signals/send"}
 NOT_SWEPT_FOLDERS = (
     "outbox/",
     "access/",
