@@ -7,10 +7,10 @@ from collections.abc import Awaitable, Callable
 from statistics import median
 
 from benchmarks.gauges import MB, figure, machine, print_table
-from benchmarks.peers.postgres import running_postgres
 from benchmarks.rig import PATIENCE_S, Rig, running_rig
 from benchmarks.work import Load, WorkNotDone
 from roundsman import AsyncBatchHandle
+from tests.support.postgres import running_postgres
 
 SLOTS, PROBES, FEW = 32, 200, 10
 SLOW_US, WATCH_CANCEL_S = 1000, 10

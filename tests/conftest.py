@@ -4,6 +4,7 @@ import signal
 import pytest
 from hypothesis import settings
 
+from tests.support.postgres import program, running_postgres
 from tests.support.processes import Fleet, RedisServer
 from tests.support.world import World
 
@@ -38,6 +39,16 @@ def server(tmp_path_factory):
     server = RedisServer(tmp_path_factory.mktemp("redis"), fsync="no")
     yield server
     server.kill()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    try:
+        program("initdb")
+    except FileNotFoundError as missing:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(missing))
+    with running_postgres() as server:
+        yield server
 
 
 @pytest.fixture

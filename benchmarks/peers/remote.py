@@ -13,8 +13,8 @@ from typing import Protocol
 
 import psutil
 
-from benchmarks.peers.postgres import Postgres, running_postgres
 from benchmarks.work import Load, Transcript
+from tests.support.postgres import Postgres, running_postgres
 
 
 class Peer(Protocol):

@@ -21,10 +21,10 @@ from itertools import product
 from pathlib import Path
 
 from benchmarks.gauges import cpu_used
-from benchmarks.peers.postgres import running_postgres
 from benchmarks.rig import running_rig
 from benchmarks.schedules import firings
 from benchmarks.work import WorkNotDone
+from tests.support.postgres import running_postgres
 from tests.support.processes import Process, until
 
 EVERY_S = 5

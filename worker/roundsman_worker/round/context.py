@@ -44,6 +44,8 @@ class Halt(Exception):
     """The run is to end."""
     until_ms: int = 0
     """The run is to wait until then, with no slot."""
+    why: str | None = None
+    """What it waits for, in words that follow "waiting". By default, the time is given."""
     stops_clock: bool = False
     """That wait does not count against the run's time."""
     queue: str | None = None

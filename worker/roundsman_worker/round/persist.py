@@ -38,7 +38,7 @@ async def persist(round: Round) -> None:
         round.change_state("waiting", "for its sub-agents")
         await round.commit_and_release("waiting")
     elif halt.until_ms > round.now_ms:
-        why = f"for {(halt.until_ms - round.now_ms) / 1000:.1f} s"
+        why = halt.why or f"for {(halt.until_ms - round.now_ms) / 1000:.1f} s"
         round.add(run.changed_to("waiting", why, halt.stops_clock))
         await round.commit_and_release("waiting", halt.until_ms, halt.queue)
     elif halt.queue:

@@ -51,12 +51,12 @@ def program(name: str) -> str:
     debian = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=True)
     if initdb := shutil.which("initdb", path=os.pathsep.join([*os.get_exec_path(), *debian])):
         return str(Path(initdb).resolve().with_name(name))
-    raise SystemExit("The peers need PostgreSQL: install it, and put its initdb on PATH.")
+    raise FileNotFoundError("PostgreSQL is needed: install it, and put its initdb on PATH.")
 
 
 @contextmanager
 def running_postgres() -> Iterator[Postgres]:
-    with tempfile.TemporaryDirectory(prefix="roundsman-bench-") as folder:
+    with tempfile.TemporaryDirectory(prefix="roundsman-postgres-") as folder:
         how: dict[str, Any] = {"cwd": folder, "stdout": subprocess.DEVNULL}
         if os.geteuid() == 0:  # PostgreSQL refuses root
             shutil.chown(folder, "nobody")
