@@ -8,7 +8,7 @@ from typing import Self, Unpack
 
 from roundsman.client.batches import BatchClient
 from roundsman.client.handle import AsyncRunHandle
-from roundsman.client.jobs import JobOptions, prepare_job
+from roundsman.client.jobs import JobOptions, PreparedJob, prepare_job
 from roundsman.client.reading import RunInfo
 from roundsman.client.schedules import ScheduleClient
 from roundsman.core.errors import Rejected
@@ -45,12 +45,14 @@ class AsyncClient(BatchClient, ScheduleClient):
         self, agent: str, prompt: str, **options: Unpack[JobOptions]
     ) -> AsyncRunHandle:
         """Store a job. The same key and job, from the same tenant, give the same run."""
+        return self.run(await self._store.runs.submit(*await self._prepare(agent, prompt, options)))
+
+    async def _prepare(self, agent: str, prompt: str, options: JobOptions) -> PreparedJob:
         store, manifest = self._store, await self._manifest(agent)
         prepare = partial(
             prepare_job, store.runs.new_id(), manifest, prompt, options, self._scrubber
         )
-        prepared = await store.offload(prepare) if options.get("attachments") else prepare()
-        return self.run(await store.runs.submit(*prepared))
+        return await store.offload(prepare) if options.get("attachments") else prepare()
 
     async def _manifest(self, agent: str) -> Manifest:
         if isinstance(agent, str) and (manifest := await self._store.fleet.manifest(agent)):

@@ -1,0 +1,1 @@
+"""Fits Roundsman to the frameworks of an existing application."""
