@@ -31,12 +31,12 @@ lint: $(READY)
 	luacheck --quiet shared
 
 lock: $(READY)
-	$(BIN)/uv pip compile -q pyproject.toml --extra embedded --group dev --universal \
+	$(BIN)/uv pip compile -q pyproject.toml --all-extras --group dev --universal \
 		--python-version 3.11 --no-header --no-annotate --upgrade -o constraints.txt
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -q -c constraints.txt uv
 	$(BIN)/uv pip install -q --python $(BIN)/python --compile-bytecode -c constraints.txt \
-		-e '.[embedded]' --group dev
+		-r pyproject.toml --all-extras -e . --group dev
 	touch $@

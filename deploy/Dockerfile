@@ -1,9 +1,11 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t roundsman .
 FROM python:3.11-slim-bookworm AS build
+# For a model at a cloud, add its extra: --build-arg EXTRAS=fleet,bedrock
+ARG EXTRAS=fleet
 WORKDIR /source
 COPY . .
 RUN python -m venv /opt/roundsman \
-    && /opt/roundsman/bin/pip install --no-cache-dir -c constraints.txt .
+    && /opt/roundsman/bin/pip install --no-cache-dir -c constraints.txt ".[$EXTRAS]"
 
 FROM python:3.11-slim-bookworm
 RUN apt-get update \

@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
+from roundsman.runtime.extras import require
+
 if TYPE_CHECKING:
     from roundsman_kit.testing import TestFleet
 
@@ -11,6 +13,7 @@ __all__ = ["TestFleet"]
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that the commands start without loading fakeredis.
     if name == "TestFleet":
+        require("testing", name)
         from roundsman_kit.testing import TestFleet
 
         return TestFleet

@@ -12,8 +12,7 @@ from redis.retry import Retry
 from roundsman.client.schedules import PROBLEMS
 from roundsman.core.errors import SetupError
 from roundsman.core.rules.capacity import WATERMARK_PERCENT
-from roundsman.runtime.broker import Broker
-from roundsman.runtime.messages import broker_url
+from roundsman.runtime.extras import MissingExtra, require
 from roundsman.runtime.settings import Settings
 from roundsman.store.fleet import FleetStats
 from roundsman.store.formats import NewerFormat
@@ -69,7 +68,8 @@ def examine(settings: Settings, app: str | None = None) -> list[Finding]:
 
 def _load(app: str) -> tuple[list[str], list[Finding]]:
     """The names of the app's agents, and a finding for each on whether it loads."""
-    from roundsman_worker.agents import LoadedAgent  # slow to import
+    require("worker", "Checking an APP")
+    from roundsman_worker.agents import LoadedAgent
 
     fix = "A worker with this code and environment would not start: fix what is named here."
     try:
@@ -243,6 +243,13 @@ def _sentinels_view(endpoint: RedisEndpoint, host: str, port: int) -> Any:
 
 
 def check_broker(settings: Settings) -> Finding:
+    try:
+        require("broker", "Checking it")
+    except MissingExtra as error:  # a client never uses the broker
+        return Finding("broker", "note", str(error))
+    from roundsman.runtime.broker import Broker
+    from roundsman.runtime.messages import broker_url
+
     try:
         with Broker.at(broker_url(settings)).connection() as connection:
             connection.ensure_connection(max_retries=0)

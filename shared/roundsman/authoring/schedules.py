@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from datetime import UTC, datetime
 from functools import cached_property
-from zoneinfo import ZoneInfo
+from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
 from pydantic import ValidationError
@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from roundsman.core.errors import SetupError, in_one_line
 from roundsman.core.schedules import DAY_S, Missed, Overlap, Timing
 from roundsman.core.values import Json
+from roundsman.runtime.extras import MissingExtra, require
 
 MAX_SCHEDULES = 100
 """For one agent. They are part of its manifest, which each submit reads."""
@@ -55,6 +56,8 @@ class Schedule:
     def __post_init__(self) -> None:
         try:
             self._check()
+        except MissingExtra:
+            raise
         except (ValueError, CronSimError) as error:
             why = in_one_line(error) if isinstance(error, ValidationError) else error
             raise SetupError(f"Schedule {self.cron!r:.60}: {why}.") from None
@@ -73,6 +76,8 @@ class Schedule:
         try:
             now = datetime.now(UTC).astimezone(ZoneInfo(self.tz))
         except (KeyError, ValueError, OSError):
+            if not available_timezones():
+                require("schedules", "A schedule, on a machine with no time zones,")
             raise ValueError(f"{self.tz!r:.60} is not a time zone, such as Europe/Oslo") from None
         if next(CronSim(cron, now), None) is None:
             raise ValueError("it would never fire")

@@ -12,6 +12,7 @@ from typing import Any
 from roundsman.core.errors import Rejected
 from roundsman.core.log.transcript import AttachmentInfo
 from roundsman.core.values import encodable, one_line
+from roundsman.runtime.extras import require
 
 MAX_FILES = 20
 MAX_TOTAL_BYTES = 20_000_000
@@ -65,6 +66,7 @@ def _load(given: AttachmentLike, max_bytes: int) -> Attachment:
 
 def measure(file: Attachment) -> AttachmentInfo:
     """Read a file's type and size, or raise `Rejected`."""
+    require("attachments", "An attachment")
     try:
         measures = _pdf(file.data) if b"%PDF-" in file.data[:1024] else _image(file.data)
     except Rejected:
@@ -84,7 +86,7 @@ def measure(file: Attachment) -> AttachmentInfo:
     )
 
 
-# Both libraries are slow to import, and most jobs have no attachment.
+# Both libraries are an extra, and slow to import.
 
 
 def _pdf(data: bytes) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from roundsman.store.tenants.usage import UsageRow
 from roundsman_kit.cli.options import AsJson, Filter, load_settings
 from roundsman_kit.cli.session import open_session
 from roundsman_kit.cli.terminal import Span, err, out, print_json, print_list, styled
+from roundsman_kit.doctor import examine
 
 STYLES = {"ok": "green", "note": "yellow", "problem": "bold red"}
 
@@ -27,8 +28,6 @@ Month = Annotated[str | None, typer.Option(metavar="YYYY-MM", help="In UTC. By d
 
 def doctor(app: AppToLoad = None, as_json: AsJson = False) -> None:
     """Check the store, workers, dispatchers and agents."""
-    from roundsman_kit.doctor import examine  # it loads kombu
-
     with redirect_stdout(sys.stderr):  # APP may print
         findings = examine(load_settings(), app)
     problems = sum(finding.status == "problem" for finding in findings)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import redis
-from redis.backoff import ExponentialWithJitterBackoff
+from redis.backoff import FullJitterBackoff
 from redis.exceptions import AskError, ClusterCrossSlotError, ClusterDownError, TryAgainError
 
 from roundsman.core.errors import SetupError
@@ -25,7 +25,7 @@ CONNECTION_ERRORS = (
     *(redis.ConnectionError, redis.TimeoutError, redis.ReadOnlyError),
     *(AskError, TryAgainError, ClusterDownError),
 )
-_BACKOFF = ExponentialWithJitterBackoff(base=0.02, cap=0.5)
+_BACKOFF = FullJitterBackoff(base=0.02, cap=0.5)
 
 
 @dataclass

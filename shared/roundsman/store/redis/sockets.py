@@ -13,6 +13,7 @@ from typing import Any
 import hiredis
 import redis
 import redis.asyncio
+from redis import exceptions
 from redis._parsers import BaseParser
 
 Address = tuple[str, int]
@@ -25,6 +26,19 @@ MAX_BUFFERED_BYTES = 8_000_000
 SLOWEST_BYTES_PER_S = 500_000
 
 _INCOMPLETE = object()
+
+
+class _Errors(BaseParser):
+    """Turns an error reply into its exception. redis-py 5 leaves a cluster's errors out."""
+
+    EXCEPTION_CLASSES = BaseParser.EXCEPTION_CLASSES | {
+        "ASK": exceptions.AskError,
+        "CLUSTERDOWN": exceptions.ClusterDownError,
+        "CROSSSLOT": exceptions.ClusterCrossSlotError,
+        "MASTERDOWN": exceptions.MasterDownError,
+        "MOVED": exceptions.MovedError,
+        "TRYAGAIN": exceptions.TryAgainError,
+    }
 
 
 def pack(*commands: Command) -> bytes:
@@ -56,7 +70,7 @@ class Socket(ABC):
         self._grace_s = 0.0
         self._replies = hiredis.Reader(
             protocolError=redis.ConnectionError,
-            replyError=BaseParser.parse_error,
+            replyError=_Errors.parse_error,
             encoding="utf-8",
             errors="surrogateescape",  # for `as_bytes`
             notEnoughData=_INCOMPLETE,

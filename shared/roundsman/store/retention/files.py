@@ -17,6 +17,7 @@ from pydantic import ValidationError
 from roundsman.core.errors import Rejected, in_one_line
 from roundsman.core.values import FORMAT, storable
 from roundsman.core.views.snapshot import Snapshot
+from roundsman.runtime.extras import require
 from roundsman.store.formats import NewerFormat
 
 MAX_SNAPSHOT_BYTES = 400_000_000
@@ -144,7 +145,8 @@ class Archive:
             system.rm(folder, recursive=True)
 
     def _folder(self, run_id: str) -> tuple[Any, str]:
-        import fsspec  # slow to import, and seldom needed
+        require("archive", "The archive")
+        import fsspec
 
         system, root = fsspec.url_to_fs(self.url)
         system.invalidate_cache()  # other processes write here too

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from decimal import Decimal
+from importlib import import_module
 from typing import Any
 
 from roundsman.core.errors import SetupError
@@ -63,6 +64,6 @@ class Azure(Cloud):
         return version[:4].isdigit() and version >= oldest
 
     def _login_source(self) -> Callable[[], Login]:
-        identity = self._import("azure.identity", ", or set AZURE_OPENAI_API_KEY")
+        identity = import_module("azure.identity")
         token = identity.get_bearer_token_provider(identity.DefaultAzureCredential(), SCOPE)
         return lambda: Login(token=token())

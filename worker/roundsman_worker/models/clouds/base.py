@@ -8,7 +8,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
-from importlib import import_module
 from typing import Any, ClassVar, NamedTuple
 
 from roundsman.core.errors import SetupError
@@ -116,15 +115,6 @@ class Cloud(ABC):
                 raise LoginUnavailable(f"{failed}: {cause}") from None
             shared.source = None  # so that a new login is found without a restart
             raise SetupError(f"{failed}. {self.login_advice} Cause: {cause}") from None
-
-    def _import(self, module: str, advice: str = "") -> Any:
-        try:
-            return import_module(module)
-        except ImportError:
-            raise SetupError(
-                f"{self.model.spec} needs the module {module}: "
-                f"pip install 'roundsman[{self.model.cloud}]'{advice}."
-            ) from None
 
 
 class _SharedLogin:

@@ -34,7 +34,6 @@ class Bedrock(Cloud):
     price_note = "Prices are not listed for your own ARNs, for GovCloud, or for every region."
 
     def check(self) -> None:
-        self._import("boto3")
         if not self._region():
             raise SetupError(f"{self.model.spec} needs a region: set AWS_REGION.")
 
@@ -85,7 +84,7 @@ class Bedrock(Cloud):
 
     def _login_source(self) -> Callable[[], Login]:
         # An assumed role or a web identity asks STS, in the session's region.
-        session = self._import("boto3").Session(region_name=self._region())
+        session = import_module("boto3").Session(region_name=self._region())
 
         def current() -> Login:
             if not (credentials := session.get_credentials()):

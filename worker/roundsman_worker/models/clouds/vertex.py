@@ -73,8 +73,8 @@ class Vertex(Cloud):
         return body | {"model": f"google/{name}"} if name.startswith("gemini-") else body
 
     def _login_source(self) -> Callable[[], Login]:
-        transport = self._import("google.auth.transport.requests").Request()
-        credentials, project = self._import("google.auth").default(scopes=[SCOPE])
+        transport = import_module("google.auth.transport.requests").Request()
+        credentials, project = import_module("google.auth").default(scopes=[SCOPE])
 
         def current() -> Login:
             if not credentials.valid:
