@@ -9,6 +9,8 @@ from tests.simulation.vendor import WAITS
 
 TENANTS = ("acme", "globex")
 MOST_ROWS = 4
+LATE_STARTS = 0.2
+"""The share of jobs that have a `start_at`."""
 
 
 @dataclass(frozen=True)
@@ -141,7 +143,7 @@ def _root(dice, name):
 
 def _start(dice):
     """It has dice of its own, so that a seed with no start plays as it would without this."""
-    return dice.randint(1, dice.choice((8, 60))) if dice.random() < 0.2 else None
+    return dice.randint(1, dice.choice((8, 60))) if dice.random() < LATE_STARTS else None
 
 
 def _batch(dice):

@@ -166,6 +166,8 @@ DEPLOYS = {"routing": half_deployed, "defaults": deployed_during_the_review}
 def test_a_missing_safeguard_is_caught(connection, safeguard, tests_it, checks, monkeypatch):
     for fault, chance in MORE_OFTEN.get(safeguard, {}).items():
         monkeypatch.setitem(CHANCES, fault, chance)
+    if safeguard != "start":  # a late start would miss the moment that is staged
+        monkeypatch.setattr("tests.simulation.scenario.LATE_STARTS", 0)
     if deploy := DEPLOYS.get(safeguard):
         draw = Scenario.draw
         monkeypatch.setattr(Scenario, "draw", lambda dice: deploy(draw(dice)))
