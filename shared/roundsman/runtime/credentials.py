@@ -4,15 +4,7 @@ import ipaddress
 import re
 from typing import Annotated, Self
 
-from pydantic import (
-    AfterValidator,
-    AnyHttpUrl,
-    ConfigDict,
-    Field,
-    TypeAdapter,
-    ValidationError,
-    model_validator,
-)
+from pydantic import AfterValidator, AnyHttpUrl, ConfigDict, Field, ValidationError, model_validator
 
 from roundsman.core.values import Data
 from roundsman.runtime.scrubbing import SHORTEST_SECRET
@@ -21,13 +13,12 @@ MAX_SECRET_CHARS = 16_384
 REFRESH_EARLY_S = 60
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
-_URL = TypeAdapter(AnyHttpUrl)
 
 
 def parsed_url(url: str) -> AnyHttpUrl:
     """Parse a URL. An error does not quote it, since it may hold a secret."""
     try:
-        parsed = _URL.validate_python(url)
+        parsed = AnyHttpUrl(url)
     except ValidationError:
         raise ValueError("must be a URL that begins with https:// or http://") from None
     if parsed.username or parsed.password:
