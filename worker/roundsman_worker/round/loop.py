@@ -5,11 +5,11 @@ raises `Halt`, which says whether the run is to wait or to stop.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-
-import structlog
+from contextlib import contextmanager
 
 from roundsman.core.errors import StoreUnavailable
+from roundsman.runtime import sentry
+from roundsman.runtime.log_records import LoggedRun, current_mask, logging_run, masked
 from roundsman.runtime.logs import get_logger
 from roundsman.store.runs.journal import Fenced
 from roundsman_worker.round.context import Halt, WorkerContext
@@ -25,8 +25,11 @@ logger = get_logger(__name__)
 
 
 async def run_round(worker: WorkerContext, run_id: str, version: int) -> None:
-    with _logging_failures(run_id):
+    logged = LoggedRun(run_id, lambda: worker.scrubber)
+    with logging_run(logged), sentry.round_scope(run_id), _logging_failures():
         async with lease(worker, run_id, version) as round:
+            logged.scrubber = lambda: round.scrubber
+            sentry.tag(agent=round.run.job.agent, tenant=round.run.job.tenant)
             try:
                 await resume(round)  # commits a takeover, if the last worker died
                 await decide(round)  # commits the model call's hold
@@ -42,12 +45,18 @@ async def run_round(worker: WorkerContext, run_id: str, version: int) -> None:
 
 
 @contextmanager
-def _logging_failures(run_id: str) -> Iterator[None]:
+def _logging_failures() -> Iterator[None]:
     """Whatever goes wrong in a round, the run stays due, and the dispatcher sends it again."""
-    with structlog.contextvars.bound_contextvars(run_id=run_id), suppress(NotLeased):
-        try:
-            yield
-        except Fenced:
-            logger.warning("lease lost")
-        except StoreUnavailable as error:
-            logger.warning("round put off", error=str(error))
+    try:
+        yield
+    except NotLeased:
+        pass
+    except Fenced:
+        logger.warning("lease lost")
+    except StoreUnavailable as error:
+        logger.warning("round put off", error=str(error))
+    except Exception as error:
+        # The caller logs it, and no longer knows the run's secrets.
+        if (safe := masked(error, current_mask())) is not error:
+            raise safe from None
+        raise

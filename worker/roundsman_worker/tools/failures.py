@@ -4,6 +4,7 @@ import traceback
 
 from roundsman.authoring.tools import ToolError, TransientError
 from roundsman.core.values import cut, encodable, one_line
+from roundsman.runtime import sentry
 from roundsman.runtime.logs import get_logger
 from roundsman.runtime.scrubbing import Scrubber
 
@@ -38,5 +39,8 @@ def explain(error: BaseException, scrubber: Scrubber) -> str:
 
 
 def log_failure(event: str, error: BaseException, scrubber: Scrubber, **fields: str) -> None:
+    """Send an exception of users' code to the log, and to the application's Sentry."""
+    sentry.report(error, **fields)
+    # As text, since some formatters show the variables of a live traceback, cut short.
     stack = scrubber.text("".join(traceback.format_tb(error.__traceback__, limit=-8)))
     logger.warning(event, error=describe(error, scrubber), exception=stack, **fields)
