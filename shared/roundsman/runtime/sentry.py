@@ -63,6 +63,7 @@ def round_scope(run_id: str) -> Iterator[None]:
             scope.clear_breadcrumbs()
             scope.set_new_propagation_context()
             scope.set_tag("run_id", run_id)
+            scope.add_event_processor(_masked_event)  # before long texts are cut, in mid-secret
             yield
     finally:
         _errors.reset(token)
@@ -108,14 +109,16 @@ class _Guard:
             return None
         _note_sent(hint)
         _drop_own_variables(event)
-        if (kept := self.before_send(event, hint) if self.before_send else event) is None:
-            return None
-        mask = current_mask()
-        safe = {k: v if k in _PROTOCOL_FIELDS else masked(v, mask) for k, v in kept.items()}
-        if trace := kept.get("contexts", {}).get("trace"):
-            ids = {name: value for name, value in trace.items() if name.endswith("_id")}
-            safe["contexts"]["trace"].update(ids)
-        return safe
+        kept = self.before_send(event, hint) if self.before_send else event
+        return None if kept is None else _masked_event(kept, hint)
+
+
+def _masked_event(event: Event, _hint: Event) -> Event:
+    mask = current_mask()
+    safe = {k: v if k in _PROTOCOL_FIELDS else masked(v, mask) for k, v in event.items()}
+    if trace := event.get("contexts", {}).get("trace"):
+        safe["contexts"]["trace"].update({k: trace[k] for k in trace.keys() & _PROTOCOL_FIELDS})
+    return safe
 
 
 def _note_sent(hint: Event) -> None:
