@@ -7,19 +7,21 @@ import secrets
 from dataclasses import dataclass
 from datetime import datetime
 from types import NoneType
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from pydantic import Field
 
 from roundsman.core.errors import Rejected, SetupError
 from roundsman.core.tenants import checked_tenant
 from roundsman.core.values import FORMAT, Data, as_datetime, digest
 from roundsman.runtime.credentials import Credential, server_id
+from roundsman.runtime.extras import require
 from roundsman.store.formats import dump, parse
 from roundsman.store.keys import scope_of
 from roundsman.store.redis.database import Database
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 NONCE_BYTES = 12
 
@@ -72,16 +74,26 @@ class Cipher:
 
 def encrypt(key: bytes, plain: bytes, binding: bytes) -> str:
     nonce = secrets.token_bytes(NONCE_BYTES)
-    return base64.b64encode(nonce + AESGCM(key).encrypt(nonce, plain, binding)).decode()
+    return base64.b64encode(nonce + _aes(key).encrypt(nonce, plain, binding)).decode()
 
 
 def decrypt(key: bytes, encrypted: str, binding: bytes) -> bytes | None:
     """The plain text, or None if it was altered, or the key or the binding differs."""
+    aes = _aes(key)
+    from cryptography.exceptions import InvalidTag
+
     try:
         sealed = base64.b64decode(encrypted)
-        return AESGCM(key).decrypt(sealed[:NONCE_BYTES], sealed[NONCE_BYTES:], binding)
+        return aes.decrypt(sealed[:NONCE_BYTES], sealed[NONCE_BYTES:], binding)
     except (InvalidTag, ValueError):
         return None
+
+
+def _aes(key: bytes) -> "AESGCM":
+    require("vault", "Encrypting a credential")
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+    return AESGCM(key)
 
 
 @dataclass(frozen=True)
