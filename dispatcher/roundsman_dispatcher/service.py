@@ -48,7 +48,7 @@ async def _serve(settings: Settings, listener: socket.socket, fires_schedules: b
             scheduler = Scheduler(
                 DispatcherContext(store, sender.send, round(settings.agent_grace_s * 1000))
             )
-            app = build_app(store, scheduler)
+            app = build_app(store, scheduler, settings.cors_origins)
             mount_console(app, store)
             config = uvicorn.Config(
                 app, log_config=None, access_log=False, timeout_graceful_shutdown=2

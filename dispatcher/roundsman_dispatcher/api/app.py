@@ -5,6 +5,7 @@ import re
 from importlib.metadata import version
 
 from fastapi import APIRouter, FastAPI, Response
+from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import JSONResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.routing import Route
@@ -26,11 +27,11 @@ from roundsman_dispatcher.metrics import exposition
 from roundsman_dispatcher.scheduler.loop import Scheduler
 
 
-def build_app(store: Store, scheduler: Scheduler) -> FastAPI:
+def build_app(store: Store, scheduler: Scheduler, cors_origins: str = "") -> FastAPI:
     app, api = FastAPI(openapi_url=None), _build_api(store)
     app.include_router(probes(scheduler))
     # An app of its own, so that its errors are always JSON, and those of pages never are.
-    under_v1 = Route("/v1/", api)
+    under_v1 = Route("/v1/", _open_to(cors_origins, api) if cors_origins else api)
     under_v1.path_regex = re.compile("/v1/")  # a mount would miss a path that holds a newline
     app.router.routes.append(under_v1)
 
@@ -41,6 +42,17 @@ def build_app(store: Store, scheduler: Scheduler) -> FastAPI:
         return JSONResponse(document)
 
     return app
+
+
+def _open_to(origins: str, api: FastAPI) -> CORSMiddleware:
+    # Around the app, since FastAPI answers an unexpected error outside its own middleware.
+    return CORSMiddleware(
+        api,
+        allow_origins=origins.split(","),
+        allow_methods=("GET", "POST"),
+        allow_headers=("Authorization", "Idempotency-Key", "Last-Event-ID"),
+        expose_headers=("Location", "Retry-After"),
+    )
 
 
 def _build_api(store: Store) -> FastAPI:

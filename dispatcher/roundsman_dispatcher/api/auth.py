@@ -8,13 +8,18 @@ from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 
 from roundsman import Packet, Rejected
+from roundsman.store.access.run_tokens import PREFIX, RunToken, RunTokens
 from roundsman.store.access.tokens import Right, Token
 from roundsman.store.header import RunHeader
+from roundsman.store.store import Store
 from roundsman_dispatcher.access import Access
 from roundsman_dispatcher.api.schemas import BoundedRequest
+from roundsman_dispatcher.api.visitors import public_refusal
 
 _bearer = HTTPBearer(
-    scheme_name="bearer", description="From `roundsman token create`.", auto_error=False
+    scheme_name="bearer",
+    description="From `roundsman token create`, or a run token.",
+    auto_error=False,
 )
 
 
@@ -33,13 +38,23 @@ class GuardedRoute(APIRoute):
         handle, right = super().get_route_handler(), self._right()
 
         async def guarded(request: Request) -> Response:
-            request.state.token = token = await _authenticate(request)
+            request.state.token = token = await _authenticate(request, await self._secret(request))
             if not token.may(right):
-                message = f"The role {token.role} lacks the right {right!r}."
-                raise Rejected("forbidden", message)
-            return await handle(BoundedRequest(request.scope, request.receive))
+                holder = "A run token" if isinstance(token, RunToken) else f"The role {token.role}"
+                raise Rejected("forbidden", f"{holder} lacks the right {right!r}.")
+            try:
+                return await handle(BoundedRequest(request.scope, request.receive))
+            except Rejected as refusal:
+                if isinstance(token, RunToken):
+                    raise public_refusal(refusal) from None
+                raise
 
         return guarded
+
+    async def _secret(self, request: Request) -> str:
+        if (bearer := await _bearer(request)) is None:
+            raise Rejected("unauthorized", "Send a token, as `Authorization: Bearer TOKEN`.")
+        return bearer.credentials
 
     def _right(self) -> Any:
         match self.dependencies:
@@ -48,12 +63,22 @@ class GuardedRoute(APIRoute):
         raise TypeError(f"{self.path} must say which right it needs")
 
 
-async def _authenticate(request: Request) -> Token:
-    if (bearer := await _bearer(request)) is None:
-        raise Rejected("unauthorized", "Send a token, as `Authorization: Bearer TOKEN`.")
-    token: Token | None = await request.app.state.store.tokens.check(bearer.credentials)
-    if token is None:
-        raise Rejected("unauthorized", "The token is unknown, or was revoked.")
+class EventSourceRoute(GuardedRoute):
+    """A route that also takes a run token in its URL, since `EventSource` can set no header."""
+
+    async def _secret(self, request: Request) -> str:
+        if (secret := request.query_params.get("token")) is None:
+            return await super()._secret(request)
+        if not secret.startswith(PREFIX):
+            raise Rejected("unauthorized", "Only a run token may be sent in a URL.")
+        return secret
+
+
+async def _authenticate(request: Request, secret: str) -> Token | RunToken:
+    store: Store = request.app.state.store
+    tokens = RunTokens(store.tokens) if secret.startswith(PREFIX) else store.tokens
+    if (token := await tokens.check(secret)) is None:
+        raise Rejected("unauthorized", "The token is unknown, has expired, or was revoked.")
     return token
 
 

@@ -1,51 +1,51 @@
 """A run's events, as Server-Sent Events."""
 
-import asyncio
-import time
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from typing import Annotated
 
-import anyio
-from fastapi import APIRouter, Depends, Header, HTTPException
+from fastapi import APIRouter, Depends, Header, HTTPException, Query
 from fastapi.responses import StreamingResponse
 from fastapi.sse import EventSourceResponse, format_sse_event
 
-from roundsman import Event, Rejected, RoundsmanError
+from roundsman import Event, Rejected
 from roundsman_dispatcher.access import Access
-from roundsman_dispatcher.api.auth import Caller, GuardedRoute, VisibleRun, needs
+from roundsman_dispatcher.api.auth import Caller, EventSourceRoute, VisibleRun, needs
+from roundsman_dispatcher.api.streaming import UNBUFFERED, chunks
+from roundsman_dispatcher.api.visitors import public_events
 
-KEEP_ALIVE_S = 2
-"""How often a stream checks that its token is still valid, and sends a keep-alive."""
-CHUNK_BYTES = 64_000
+CURSOR = r"^([0-9]{1,15}-[0-9]{1,15}-[0-9]{1,15})?$"
 EVENT_SCHEMA = {
     "type": "object",
     "properties": {field: {"type": "string"} for field in ("id", "event", "data")},
 }
-UNBUFFERED = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 
-router = APIRouter(prefix="/runs", tags=["runs"], route_class=GuardedRoute)
+router = APIRouter(prefix="/runs", tags=["runs"], route_class=EventSourceRoute)
 
 LastEventId = Annotated[
     str,
     Header(
         alias="Last-Event-ID",
-        pattern=r"^([0-9]{1,15}-[0-9]{1,15}-[0-9]{1,15})?$",
+        pattern=CURSOR,
         description="The stream goes on from the event after this one.",
     ),
 ]
+After = Annotated[str, Query(pattern=CURSOR, description="Used if there is no `Last-Event-ID`.")]
 
 
-async def _resume_point(run: VisibleRun, caller: Caller, cursor: LastEventId = "") -> str | None:
-    """Validate `Last-Event-ID`. This comes first, since an open stream cannot change its status."""
+async def _resume_point(
+    run: VisibleRun, caller: Caller, last_id: LastEventId = "", after: After = ""
+) -> str | None:
+    """Validate the cursor. This comes first, since an open stream cannot change its status."""
     if run.archived:
         await caller.store.runs.job(run.id)  # fails if the archive is out of reach
-    if not cursor:
+    if not (cursor := last_id or after):
         return None
     if int(cursor.partition("-")[0]) > run.version:
         raise Rejected("invalid_cursor", f"Run {run.id} has had no event {cursor}.")
-    if run.at_rest:
-        async with aclosing(caller.client.run(run.id).events(after=cursor)) as rest:
+    # A page has no other way to learn that a reviewer has decided, so it is left to reconnect.
+    if run.at_rest and not (caller.is_visitor and run.handoff):
+        async with aclosing(_events(caller, run.id, cursor)) as rest:
             if await anext(rest, None) is None:
                 raise HTTPException(204)  # the one answer that stops a browser from reconnecting
     return cursor
@@ -55,13 +55,13 @@ async def _body(
     run: VisibleRun, caller: Caller, after: Annotated[str | None, Depends(_resume_point)]
 ) -> AsyncIterator[AsyncIterator[bytes]]:
     """The response's body. It is a dependency so that it is closed however the response ends."""
-    async with aclosing(_chunks(caller, run.id, after)) as chunks:
-        yield chunks
+    async with aclosing(chunks(caller, _formatted(caller, run.id, after))) as body:
+        yield body
 
 
 @router.get(
     "/{id}/events",
-    dependencies=needs("read"),
+    dependencies=needs("follow"),
     response_class=StreamingResponse,
     responses={
         200: {"content": {EventSourceResponse.media_type: {"itemSchema": EVENT_SCHEMA}}},
@@ -72,72 +72,20 @@ async def follow_run(body: Annotated[AsyncIterator[bytes], Depends(_body)]) -> E
     """Replay the run's events, then follow it to its ending. Each `data` is one event, as JSON.
 
     The name of a sub-agent's event starts with `child.`, so `done` is always the run's own.
+    A run token may be sent as `?token=`, and is shown the conversation and little else.
     """
     # FastAPI can stream from a generator, but takes several turns of the loop for each event.
     return EventSourceResponse(body, headers=UNBUFFERED)
 
 
-async def _chunks(caller: Access, run_id: str, after: str | None) -> AsyncGenerator[bytes, None]:
-    """The events that are ready, several to a chunk, and a keep-alive every `KEEP_ALIVE_S`."""
-    unsent = _Unsent()
-    reading = asyncio.create_task(
-        unsent.fill(caller.client.run(run_id).events(after=after), run_id)
-    )
-    due_at = time.monotonic() + KEEP_ALIVE_S
-    try:
-        with suppress(RoundsmanError):
-            while True:
-                if chunk := await unsent.take(due_at - time.monotonic()):
-                    yield chunk
-                elif reading.done():
-                    reading.result()
-                    return
-                if time.monotonic() >= due_at:
-                    # Shielded, or a caller who leaves could cut a connection's return to its pool.
-                    if not await asyncio.shield(caller.store.tokens.by_hash(caller.token.hash)):
-                        return
-                    yield format_sse_event(comment="keep-alive")
-                    due_at = time.monotonic() + KEEP_ALIVE_S
-    finally:
-        with anyio.CancelScope(shield=True):
-            while reading.cancel():  # redis-py can swallow a cancel that comes as it sends
-                await asyncio.wait([reading], timeout=KEEP_ALIVE_S)
+def _events(caller: Access, run_id: str, after: str | None) -> AsyncGenerator[Event, None]:
+    if caller.is_visitor:
+        return public_events(caller, run_id, after)
+    return caller.client.run(run_id).events(after=after)
 
 
-class _Unsent:
-    """Events that have been read and not yet sent. Reading waits for a slow caller."""
-
-    def __init__(self) -> None:
-        self._text = bytearray()
-        self._has_news, self._was_taken = asyncio.Event(), asyncio.Event()
-        self._is_over = False
-
-    async def fill(self, events: AsyncGenerator[Event, None], run_id: str) -> None:
-        try:
-            with suppress(RoundsmanError):  # the caller reconnects, and is told then
-                async with aclosing(events):
-                    async for event in events:
-                        self._text += _formatted(event, run_id)
-                        self._has_news.set()
-                        if len(self._text) >= CHUNK_BYTES:
-                            self._was_taken.clear()
-                            await self._was_taken.wait()
-        finally:
-            self._is_over = True
-            self._has_news.set()
-
-    async def take(self, seconds: float) -> bytes:
-        """All that there is. It is empty if nothing came in that time, or no more will come."""
-        if not self._is_over:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(seconds):
-                    await self._has_news.wait()
-        chunk, self._text = bytes(self._text), bytearray()
-        self._has_news.clear()
-        self._was_taken.set()
-        return chunk
-
-
-def _formatted(event: Event, run_id: str) -> bytes:
-    name = event.type if event.run_id == run_id else f"child.{event.type}"
-    return format_sse_event(id=event.cursor, event=name, data_str=event.model_dump_json())
+async def _formatted(caller: Access, run_id: str, after: str | None) -> AsyncGenerator[bytes, None]:
+    async with aclosing(_events(caller, run_id, after)) as events:
+        async for event in events:
+            name = event.type if event.run_id == run_id else f"child.{event.type}"
+            yield format_sse_event(id=event.cursor, event=name, data_str=event.model_dump_json())

@@ -1,5 +1,6 @@
 """The routes that submit, read, steer and cancel runs."""
 
+from datetime import datetime
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Header, Query, Response
@@ -11,7 +12,10 @@ from roundsman.client.reading import entries_after, last_entries
 from roundsman.core.log.states import Live, Reason
 from roundsman.core.tags import parse_tags
 from roundsman.core.tenants import MAX_PRIORITY
-from roundsman.core.values import Json
+from roundsman.core.values import Json, as_datetime
+from roundsman.core.views.public import PublicEnding, PublicRun
+from roundsman.store.access.run_tokens import DEFAULT_TTL_S, MAX_TTL_S, RunTokens
+from roundsman.store.access.tokens import Token
 from roundsman.store.lists.search import Search
 from roundsman.store.runs import PAGE
 from roundsman_dispatcher.api.auth import Caller, GuardedRoute, VisibleRun, needs
@@ -24,6 +28,7 @@ from roundsman_dispatcher.api.schemas import (
     Name,
     Page,
 )
+from roundsman_dispatcher.api.visitors import own_key, public_run, send_as
 
 LOG_PAGE_CHARS = 10_000_000
 
@@ -81,6 +86,16 @@ class Cancel(BodyWithBy):
     """For the record."""
 
 
+class TokenTerms(Body):
+    ttl_s: float = Field(default=DEFAULT_TTL_S, ge=1, le=MAX_TTL_S)
+    """For how many seconds it is valid."""
+
+
+class MintedToken(BaseModel):
+    token: str
+    expires_at: datetime
+
+
 class Accepted(BaseModel):
     id: str
 
@@ -132,16 +147,17 @@ async def list_runs(
     return Page(items=[RunInfo.of(header) for header in page.items], next_cursor=page.next_cursor)
 
 
-@router.get("/{id}", dependencies=needs("read"))
-async def get_run(run: VisibleRun, caller: Caller) -> RunInfo:
-    return await caller.client.run(run.id).info()
+@router.get("/{id}", dependencies=needs("follow"))
+async def get_run(run: VisibleRun, caller: Caller) -> RunInfo | PublicRun:
+    info = await caller.client.run(run.id).info()
+    return public_run(info) if caller.is_visitor else info
 
 
-@router.get("/{id}/packet", dependencies=needs("read"))
-async def get_packet(run: VisibleRun, caller: Caller) -> Packet:
+@router.get("/{id}/packet", dependencies=needs("follow"))
+async def get_packet(run: VisibleRun, caller: Caller) -> Packet | PublicEnding:
     """The run's current ending: 409 while it is live."""
     if packet := await caller.client.run(run.id).packet():
-        return packet
+        return PublicEnding.of(packet) if caller.is_visitor else packet
     raise Rejected("not_ended", f"Run {run.id} is still live, so it has no packet.")
 
 
@@ -174,15 +190,25 @@ def _without_terms(entry: LogEntry) -> LogEntry:
     return entry.model_copy(update={"data": kept})
 
 
-@router.post("/{id}/messages", status_code=202, dependencies=needs("send"))
+@router.post("/{id}/messages", status_code=202, dependencies=needs("reply"))
 async def send_message(
     run: VisibleRun, message: Message, caller: Caller, key: IdempotencyKey = None
 ) -> Receipt:
     """Steer a live run at its next round, or reopen a finished one."""
-    await caller.client.run(run.id).send(
-        message.text, by=caller.token.name, idempotency_key=key, seen_version=message.seen_version
-    )
+    await send_as(caller, run, message.text, own_key(caller, key), message.seen_version)
     return Receipt(id=run.id, waits_on=run.packet_id if run.blocks_messages else None)
+
+
+@router.post("/{id}/tokens", status_code=201, dependencies=needs("submit"))
+async def mint_token(
+    run: VisibleRun, caller: Caller, response: Response, terms: TokenTerms | None = None
+) -> MintedToken:
+    """Make a token with which a web page can follow, message and answer this run."""
+    assert isinstance(caller.token, Token)  # a run token lacks the right
+    ttl_s = terms.ttl_s if terms else DEFAULT_TTL_S
+    minted = await RunTokens(caller.store.tokens).mint(run, ttl_s, caller.token)
+    response.headers["Cache-Control"] = "no-store"
+    return MintedToken(token=minted.secret, expires_at=as_datetime(minted.expires_ms))
 
 
 @router.post("/{id}/cancel", status_code=202, dependencies=needs("cancel"))

@@ -6,6 +6,7 @@ from roundsman.core.values import Json
 from roundsman_dispatcher.api.auth import Caller, GuardedRoute, VisibleRun, needs
 from roundsman_dispatcher.api.runs import Accepted, IdempotencyKey
 from roundsman_dispatcher.api.schemas import Body
+from roundsman_dispatcher.api.visitors import own_key
 
 router = APIRouter(prefix="/runs", tags=["runs"], route_class=GuardedRoute)
 
@@ -34,12 +35,12 @@ async def send_signal(
     return Accepted(id=run.id)
 
 
-@router.post("/{id}/answers", status_code=202, dependencies=needs("send"))
+@router.post("/{id}/answers", status_code=202, dependencies=needs("reply"))
 async def send_answer(
     run: VisibleRun, answer: Answer, caller: Caller, key: IdempotencyKey = None
 ) -> Accepted:
     """Answer an open question."""
     await caller.client.run(run.id).answer(
-        **dict(answer), by=caller.token.name, idempotency_key=key
+        **dict(answer), by=caller.token.name, idempotency_key=own_key(caller, key)
     )
     return Accepted(id=run.id)

@@ -46,6 +46,7 @@ class RunHandle:
     send = _blocking(AsyncRunHandle.send)
     signal = _blocking(AsyncRunHandle.signal)
     answer = _blocking(AsyncRunHandle.answer)
+    token = _blocking(AsyncRunHandle.token)
     log = _blocking(AsyncRunHandle.log)
     packet = _blocking(AsyncRunHandle.packet)
     wait = _blocking(AsyncRunHandle.wait)
@@ -58,9 +59,9 @@ class RunHandle:
         """Start a new run from the end of a round. No write of this run is made again."""
         return RunHandle(run_blocking(self._async.fork(round=round, message=message, by=by)))
 
-    def events(self, *, after: str | None = None) -> Iterator[Event]:
+    def events(self, *, after: str | None = None, chat: bool = False) -> Iterator[Event]:
         """Replay the run's events, or those after a cursor, then follow it to its ending."""
-        events = self._async.events(after=after)
+        events = self._async.events(after=after, chat=chat)
         try:
             while True:
                 yield run_blocking(events.asend(None))

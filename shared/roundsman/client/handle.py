@@ -26,6 +26,7 @@ from roundsman.core.views.events import Event, events_in
 from roundsman.core.views.packet import Packet
 from roundsman.core.views.trace import TraceRow
 from roundsman.runtime.scrubbing import Scrubber
+from roundsman.store.access.run_tokens import DEFAULT_TTL_S, RunTokens
 from roundsman.store.formats import parse
 from roundsman.store.header import RunHeader
 from roundsman.store.retention.exporting import export_snapshot, runs_below, take_snapshot
@@ -149,6 +150,10 @@ class AsyncRunHandle:
         signal = Signal.model_validate({"payload": payload, "by": checked_name(by), **address})
         await Sending(store, store.runs.request(self.id, key, signal), signal, asked_by).send()
 
+    async def token(self, ttl_s: float = DEFAULT_TTL_S) -> str:
+        """A secret with which a web page can follow, message and answer this run, and no more."""
+        return (await RunTokens(self._store.tokens).mint(await self._header(), ttl_s)).secret
+
     async def fork(
         self, *, round: int | None = None, message: str | None = None, by: str = ANONYMOUS
     ) -> "AsyncRunHandle":
@@ -216,8 +221,13 @@ class AsyncRunHandle:
         self._seen_version = header.version
         return packet
 
-    async def events(self, *, after: str | None = None) -> AsyncGenerator[Event, None]:
-        """Replay the run's events, or those after a cursor, then follow it to its ending."""
+    async def events(
+        self, *, after: str | None = None, chat: bool = False
+    ) -> AsyncGenerator[Event, None]:
+        """Replay the run's events, or those after a cursor, then follow it to its ending.
+
+        `chat` adds the messages and answers. Its cursors suit only a stream that has it too.
+        """
         seen = _read_cursor(after)
         header = await self._header()
         runs, (version, position, _) = self._store.runs, seen
@@ -226,7 +236,7 @@ class AsyncRunHandle:
         while True:
             read = partial(runs.read_page, self.id, f"{version}-{position}")
             page = await self._retrying(read)
-            async for item, events in self._with_events(page.items):
+            async for item, events in self._with_events(page.items, chat):
                 for index, event in enumerate(events):
                     if (item.version, item.position, index) > seen:
                         yield event
@@ -240,7 +250,7 @@ class AsyncRunHandle:
                 return
             next_item = partial(runs.await_item, self.id, version)
             while text := await self._retrying(partial(next_item, max(0, position - 1))):
-                for index, event in enumerate(await self._events_at(text)):
+                for index, event in enumerate(await self._events_at(text, chat)):
                     if (version, text.position, index) > seen:
                         yield event
                 position = text.position + 1
@@ -252,17 +262,18 @@ class AsyncRunHandle:
         return await whole_trace(self._store, self.id)
 
     async def _with_events(
-        self, items: list[LogItem]
+        self, items: list[LogItem], chat: bool
     ) -> AsyncIterator[tuple[LogItem, list[Event]]]:
         """Each item with its events. Items in sub-agents' logs are read a few at a time."""
+        events_at = partial(self._events_at, chat=chat)
         for start in range(0, len(items), POINTERS_AT_ONCE):
             some = items[start : start + POINTERS_AT_ONCE]
             pointers = [item for item in some if item.kind == "child"]
-            below = iter(await self._store.each(self._events_at, pointers))
+            below = iter(await self._store.each(events_at, pointers))
             for item in some:
-                yield item, next(below) if item.kind == "child" else await self._events_at(item)
+                yield item, next(below) if item.kind == "child" else await events_at(item)
 
-    async def _events_at(self, item: LogItem) -> list[Event]:
+    async def _events_at(self, item: LogItem, chat: bool) -> list[Event]:
         run_id, source = self.id, item
         if item.kind == "child":
             if not (found := await self._retrying(partial(self._store.runs.pointed_at, item))):
@@ -271,7 +282,7 @@ class AsyncRunHandle:
         parsed = parse(Deltas, source.text) if source.position else parse(Record, source.text)
         return [
             Event(type=type, cursor=f"{item.version}-{item.position}-{i}", run_id=run_id, data=data)
-            for i, (type, data) in enumerate(events_in(parsed, source.version))
+            for i, (type, data) in enumerate(events_in(parsed, source.version, chat))
         ]
 
     async def _header(self) -> RunHeader:

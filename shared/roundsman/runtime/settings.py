@@ -1,6 +1,7 @@
 """Settings, read from `ROUNDSMAN_*` environment variables."""
 
 import os
+import re
 import secrets
 import tempfile
 from contextlib import suppress
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import quote
 
-from pydantic import Field, ValidationError
+from pydantic import AfterValidator, Field, HttpUrl, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from roundsman.core.errors import SetupError
@@ -20,6 +21,21 @@ MAX_SOCKET_PATH_BYTES = 100
 
 Seconds = Annotated[float, Field(gt=0, le=1e9)]
 RedisUrl = Annotated[str, Field(pattern=r"^(rediss?(\+sentinel|\+cluster)?|unix)://")]
+
+
+def _as_browsers_send_them(origins: str) -> str:
+    return ",".join(_origin(each.strip()) for each in origins.split(",") if each.strip())
+
+
+def _origin(written: str) -> str:
+    if re.fullmatch(r"https?://[^\s/\\?#@*]+/?", written, re.IGNORECASE):
+        with suppress(ValidationError):
+            return str(HttpUrl(written)).removesuffix("/")
+    shown = re.sub(r"[^/]*@", "", written)  # without a password
+    raise ValueError(
+        f"{shown!r} is not an origin. Name each in full, with no path, login or wildcard, "
+        "as in https://shop.example,http://localhost:8000"
+    )
 
 
 class Settings(BaseSettings):
@@ -44,6 +60,8 @@ class Settings(BaseSettings):
     retention_s: Annotated[float, Field(ge=0, le=1e9)] = 604_800
     snapshot_dir: Path | None = None
     snapshots: Literal["every_tool_round", "every_round", "manual"] = "every_tool_round"
+    cors_origins: Annotated[str, AfterValidator(_as_browsers_send_them)] = ""
+    """The origins whose pages may call the API, with commas between them."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     @classmethod
@@ -54,7 +72,8 @@ class Settings(BaseSettings):
         except ValidationError as error:
             problem = error.errors()[0]
             name = f"ROUNDSMAN_{str(problem['loc'][0]).upper()}"
-            raise SetupError(f"{name} is not valid. {problem['msg']}.") from None
+            why = problem["msg"].removeprefix("Value error, ")
+            raise SetupError(f"{name} is not valid. {why}.") from None
 
     @property
     def lease_ms(self) -> int:

@@ -24,6 +24,7 @@ ALLOWED = {
     "POST /v1/runs/{id}/signals": EVERYONE,
     "POST /v1/runs/{id}/answers": EVERYONE,
     "POST /v1/runs/{id}/cancel": EVERYONE,
+    "POST /v1/runs/{id}/tokens": SUBMITTERS,
     "GET /v1/handoffs": STAFF,
     "POST /v1/handoffs/resolve": STAFF,
     "GET /v1/handoffs/{id}": STAFF,

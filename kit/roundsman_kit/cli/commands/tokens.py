@@ -5,9 +5,10 @@ from typing import Annotated
 import typer
 
 from roundsman.core.views.display import timestamp
+from roundsman.store.access.run_tokens import DEFAULT_TTL_S
 from roundsman.store.access.tokens import Role
 from roundsman.store.redis.connection import run_blocking
-from roundsman_kit.cli.options import AsJson
+from roundsman_kit.cli.options import AsJson, RunId
 from roundsman_kit.cli.session import open_session
 from roundsman_kit.cli.terminal import out, print_list
 
@@ -25,6 +26,16 @@ def create(
     """Print a new token. Only its hash is kept, so it cannot be shown again."""
     with open_session(create=True) as session:
         print(run_blocking(session.store.tokens.create(name, role, tenant)), flush=True)
+
+
+@app.command("run")
+def for_run(
+    run_id: RunId,
+    ttl_s: Annotated[float, typer.Option(help="For how many seconds it is valid.")] = DEFAULT_TTL_S,
+) -> None:
+    """Print a token with which a web page can follow, message and answer one run."""
+    with open_session() as session:
+        print(session.run(run_id).token(ttl_s), flush=True)
 
 
 @app.command("list")

@@ -5,6 +5,7 @@ from typing import Literal
 
 from roundsman.core import log
 from roundsman.core.log.states import SUCCESSES
+from roundsman.core.log.transcript import Text
 from roundsman.core.money import in_usd
 from roundsman.core.state.ledger import action_id
 from roundsman.core.values import Data, Json, as_datetime
@@ -20,6 +21,10 @@ EventType = Literal[
     "done",
     "transition",
     "reset",
+    # Only in a chat:
+    "message",
+    "answer",
+    "awaiting_approval",
 ]
 _TypeAndData = tuple[EventType, dict[str, Json]]
 
@@ -34,14 +39,40 @@ class Event(Data):
     data: dict[str, Json]
 
 
-def events_in(item: log.Record | log.Deltas, version: int) -> Iterator[_TypeAndData]:
-    """The type and data of each event in one item of the log."""
+def events_in(
+    item: log.Record | log.Deltas, version: int, chat: bool = False
+) -> Iterator[_TypeAndData]:
+    """The type and data of each event in one item of the log. `chat` adds who said what."""
     if isinstance(item, log.Deltas):
         for type, text in item.pieces:
             yield type, {} if type == "reset" else {"text": text}
     else:
+        before = None
         for at_ms, entry in item.entries:
+            if chat:
+                yield from _chat_events_of(entry, before)
             yield from _events_of(entry, version, at_ms)
+            before = entry
+
+
+def _chat_events_of(entry: log.Entry, before: log.Entry | None) -> Iterator[_TypeAndData]:
+    match entry:
+        case log.JobSubmitted():
+            for earlier in entry.history:
+                yield "message", {"role": earlier.role, "text": earlier.content}
+            yield "message", {"role": "user", "text": entry.prompt}
+        case log.MessageReceived(from_inbox=True):  # any other is a reviewer's
+            yield "message", {"role": "user", "text": entry.text, "by": entry.by}
+        case log.ModelResponded(draft=True):
+            yield "reset", {}
+        case log.ModelResponded():
+            text = "".join(part.text for part in entry.turn.parts if isinstance(part, Text))
+            if text:
+                yield "message", {"role": "assistant", "text": text, "round": entry.round}
+        case log.CallValidated(verdict="review"):
+            yield "awaiting_approval", {"action_id": entry.action_id}
+        case log.CallFinished() if isinstance(before, log.SignalReceived) and not before.fault:
+            yield "answer", {"action_id": entry.action_id, "value": entry.result, "by": before.by}
 
 
 def _events_of(entry: log.Entry, version: int, at_ms: int) -> Iterator[_TypeAndData]:

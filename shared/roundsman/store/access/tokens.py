@@ -15,13 +15,25 @@ from roundsman.store.formats import dump, parse
 from roundsman.store.redis.database import Database
 
 Role = Literal["submit", "oncall", "admin"]
-Right = Literal["read", "submit", "send", "cancel", "handoffs", "schedules", "usage", "administer"]
+Right = Literal[
+    "follow",  # a run's state, events and ending
+    "reply",  # its messages and answers
+    "read",
+    "submit",
+    "send",
+    "cancel",
+    "handoffs",
+    "schedules",
+    "usage",
+    "administer",
+]
 PassKind = Literal["link", "session"]
 
+_OF_EVERY_ROLE: set[Right] = {"follow", "reply", "read", "send", "cancel", "usage"}
 RIGHTS: dict[Role, set[Right]] = {
-    "submit": {"read", "submit", "send", "cancel", "usage"},
-    "oncall": {"read", "send", "cancel", "handoffs", "schedules", "usage"},
-    "admin": {"read", "submit", "send", "cancel", "handoffs", "schedules", "usage", "administer"},
+    "submit": _OF_EVERY_ROLE | {"submit"},
+    "oncall": _OF_EVERY_ROLE | {"handoffs", "schedules"},
+    "admin": _OF_EVERY_ROLE | {"submit", "handoffs", "schedules", "administer"},
 }
 
 
@@ -55,7 +67,7 @@ class Tokens:
             "role": role,
             "tenant": None if tenant is None else checked_tenant(tenant),
         }
-        made = {"created_at": as_datetime(self.db.clock.now_ms()), "hash": _hash(secret)}
+        made = {"created_at": as_datetime(self.db.clock.now_ms()), "hash": hash_of(secret)}
         try:
             token = Token.model_validate(fields | made)
         except ValidationError as error:
@@ -76,7 +88,7 @@ class Tokens:
             raise Rejected("no_such_token", f"No token is named {name!r}.")
 
     async def check(self, secret: str) -> Token | None:
-        return await self.by_hash(_hash(secret))
+        return await self.by_hash(hash_of(secret))
 
     async def by_hash(self, hash: str) -> Token | None:
         """The token, unless it was revoked. A long stream checks this from time to time."""
@@ -96,9 +108,9 @@ class Tokens:
         return None if value is None else await self.by_hash(value.partition(":")[2])
 
     def _pass_key(self, kind: PassKind, secret: str) -> str:
-        return self.db.key("pass_", f"{kind}:{_hash(secret)}")
+        return self.db.key("pass_", f"{kind}:{hash_of(secret)}")
 
 
-def _hash(secret: str) -> str:
+def hash_of(secret: str) -> str:
     # The secrets are random and long, so a slow hash would add nothing.
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
