@@ -10,7 +10,6 @@ import httpx2
 
 from roundsman.core.errors import SetupError
 from roundsman.core.model import Model
-from roundsman.runtime.extras import require
 from roundsman_worker.models.adapters.base import Object
 from roundsman_worker.models.clouds import cloud_of
 from roundsman_worker.models.clouds.base import Login, LoginUnavailable
@@ -38,8 +37,7 @@ class CloudEndpoint(Endpoint):
     def __init__(self, model: Model, key: str | None) -> None:
         super().__init__()
         cloud = cloud_of(model)
-        assert cloud and model.cloud
-        require(model.cloud, model.spec)
+        assert cloud
         self._cloud, self._key = cloud, key
         self._sdk = import_module(vendor(model))
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=100)

@@ -130,7 +130,7 @@ def _region_of_profile(profile: str, config_file: str) -> str:
     """The arguments only key the cache: boto3 reads them from the environment."""
     try:
         return str(import_module("boto3").Session().region_name or "")
-    except Exception:  # boto3 or the profile is missing, which loading reports
+    except Exception:  # the profile is missing, which loading reports
         return ""
 
 
