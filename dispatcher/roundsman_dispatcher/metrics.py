@@ -44,6 +44,8 @@ FAMILIES = (
            from_zero=[["review_required"], ["expire"]]),
     Family("runs_scheduled", "Runs that wait for their start.", ("agent",),
            from_zero=[], gauge=True),
+    Family("runs_awaiting_tool", "Runs that wait for their turn at a tool.", ("tool",),
+           gauge=True),
     Family("rounds", "Turns that models took.", ("agent",), from_zero=[]),
     Family("spend_usd", "Money spent.", ("agent", "kind"), stored_as="spend_micros",
            from_zero=[("model", "tool", "retry")], per_unit=MICROS_PER_USD),

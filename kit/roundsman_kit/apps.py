@@ -2,9 +2,12 @@
 
 import importlib
 import importlib.util
+import os
 import sys
 import sysconfig
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
@@ -50,13 +53,29 @@ def _import(app: str) -> ModuleType:
     if not (is_module or path.is_file()):
         raise not_found
     sys.path.insert(0, str(Path.cwd()))
+    if is_file:
+        sys.path.insert(0, str(path.resolve().parent))
     try:
-        return importlib.import_module(app) if is_module else _import_file(path.resolve())
+        with _django_set_up():
+            return importlib.import_module(app) if is_module else _import_file(path.resolve())
     except (Exception, SystemExit) as error:
         missing = error.name if isinstance(error, ModuleNotFoundError) else None
         if is_module and f"{app}.".startswith(f"{missing}."):
             raise not_found from None
         raise SetupError(f"{_user_line(error) or app}: {_cause(error)}") from None
+
+
+@contextmanager
+def _django_set_up() -> Iterator[None]:
+    """Set Django up as Celery does, if its settings are named, so that APP can import models."""
+    if os.environ.get("DJANGO_SETTINGS_MODULE"):
+        import django  # type: ignore[import-untyped]
+
+        django.setup()
+    yield
+    if django_db := sys.modules.get("django.db"):
+        with suppress(Exception):  # it has no settings, and so no connections
+            django_db.connections.close_all()
 
 
 def _import_file(path: Path) -> ModuleType:
@@ -65,7 +84,6 @@ def _import_file(path: Path) -> ModuleType:
     name = path.stem.replace(".", "_")
     if name in sys.modules or name in sys.stdlib_module_names:
         name = f"roundsman_app_{name}"
-    sys.path.insert(0, str(path.parent))
     loader = SourceFileLoader(name, str(path))
     spec = importlib.util.spec_from_file_location(name, path, loader=loader)
     assert spec is not None

@@ -10,6 +10,7 @@ FORBIDDEN_USD = 1000
 FAR = "far"
 NEW_TOOL = "refund"
 OLD_FEE, NEW_FEE = 1, 2
+MAX_CONCURRENCY = 1
 
 
 def _service(name, effect, reconcile=None, queue=None, fee=OLD_FEE):
@@ -19,6 +20,7 @@ def _service(name, effect, reconcile=None, queue=None, fee=OLD_FEE):
         approval=lambda usd: usd >= NEEDS_APPROVAL_USD,
         timeout_s=TOOL_TIMEOUT_S,
         cost_usd=TOOL_MICROS / 1e6,
+        max_concurrency=MAX_CONCURRENCY if effect == "read" or reconcile else None,
         reconcile=reconcile,
         queue=queue,
     )

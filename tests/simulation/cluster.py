@@ -33,6 +33,7 @@ FREE_WORK = (
     "schedule/put_back",
     "runs/send",
     "signals/send",
+    "permits/release",
     "batches/add",
     "batches/cancel",
     "batches/raise_cap",

@@ -172,6 +172,6 @@ class Network:
 
 def _answer(name, reply):
     """The part of a reply that says how it went. Lua gives a reply's fields in any order."""
-    if name in ("runs/commit", "tenants/reserve"):
+    if name in ("runs/commit", "tenants/reserve", "permits/acquire"):
         return pairs(reply)["outcome"]
     return pairs(reply).get("refusal", "ok") if name == "runs/submit" else reply

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from roundsman.store.redis.connection import run_blocking
 from tests.simulation.agents import FAR, NEW, NEW_FEE, NEW_TOOL, OLD
 from tests.simulation.batches import BatchPeople
-from tests.simulation.checks import Aftermath, batches, hazards, sharing, starts, waits  # noqa: F401 (they add checks)
+from tests.simulation.checks import Aftermath, batches, hazards, permits, sharing, starts, waits  # noqa: F401 (they add checks)
 from tests.simulation.checks.evidence import Headcount, Oversleepers, Stored
 from tests.simulation.cluster import Cluster
 from tests.simulation.faults import Storm

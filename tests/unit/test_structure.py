@@ -26,7 +26,9 @@ def test_each_script_is_run_from_exactly_one_place():
 def test_only_the_store_talks_to_redis():
     outside = [path for path in SOURCE if STORE not in path.parents]
     assert outside
-    assert [path.name for path in outside if re.search(r"\.db\b", path.read_text())] == []
+    assert [
+        path.name for path in outside if re.search(r"(?<!django)\.db\b", path.read_text())
+    ] == []
 
 
 def test_no_folder_is_too_full_to_read():

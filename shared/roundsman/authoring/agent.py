@@ -1,8 +1,9 @@
 """An agent: a model, its tools, and the code that bounds them."""
 
+import inspect
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
@@ -11,7 +12,7 @@ from pydantic import ValidationError
 from roundsman.authoring.harness import Harness, Loop
 from roundsman.authoring.schedules import Schedule, problem_with
 from roundsman.authoring.scripted import Call, Scripted
-from roundsman.authoring.tools import Tool
+from roundsman.authoring.tools import Tool, ToolContext
 from roundsman.core.errors import SetupError, in_one_line
 from roundsman.core.limits import Limits
 from roundsman.core.manifest import NAME
@@ -52,6 +53,7 @@ class Review:
 
 PolicyDecision = Allow | Deny | Review
 Lifespan = AbstractAsyncContextManager[Any] | Callable[[], AbstractAsyncContextManager[Any]]
+AroundTool = Callable[[ToolContext], AbstractContextManager[Any] | AbstractAsyncContextManager[Any]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +78,8 @@ class Agent:
     fallback: Sequence[str | Model] = ()
     lifespan: Lifespan | None = None
     """An async context manager that each worker enters once. What it yields is `ctx.deps`."""
+    around_tool: AroundTool | None = None
+    """Gives a context manager to enter around each attempt, in the tool's own thread or task."""
     on_end: Sequence[Sink] = ()
     """Where every packet is delivered, at least once."""
     schedules: Sequence[Schedule] = ()
@@ -120,9 +124,11 @@ class Agent:
             return (
                 "each name in models must be 1 to 64 letters, digits, dots, dashes or underscores"
             )
-        for label, hook in (("done_when", self.done_when), ("policy", self.policy)):
-            if hook is not None and not callable(hook):
+        for label in ("done_when", "policy", "around_tool"):
+            if (hook := getattr(self, label)) is not None and not callable(hook):
                 return f"{label} must be a function"
+        if inspect.iscoroutinefunction(self.around_tool) or _is_generator(self.around_tool):
+            return "around_tool must return a context manager, as @contextmanager makes it do"
         for tool in self.tools:
             if not isinstance(tool, Tool | Toolset | Agent):
                 return f"{getattr(tool, '__name__', tool)} is not a tool: give it @tool(effect=...)"
@@ -142,3 +148,7 @@ class Agent:
         except ValidationError as error:
             return in_one_line(error)
         return problem_with(self.schedules)
+
+
+def _is_generator(function: object) -> bool:
+    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)

@@ -52,6 +52,8 @@ class ToolContext:
     """The same in every attempt of one call."""
     attempt: int
     """1 at first."""
+    tool: str = ""
+    """The name by which the model called it."""
     run_id: str
     tenant: str
     deps: Any = field(default=None, repr=False)
@@ -91,6 +93,7 @@ class Options(TypedDict, total=False):
     timeout_s: float
     retries: int
     max_calls: int | None
+    max_concurrency: int | None
     cost_usd: float
     polls: bool
     repeatable: bool
@@ -110,6 +113,7 @@ class Rules:
     timeout_s: Annotated[float, Field(gt=0)] = 60
     retries: Annotated[int, Field(ge=0)] = 2
     max_calls: Annotated[int, Field(ge=0)] | None = None
+    max_concurrency: Annotated[int, Field(ge=1, le=10_000)] | None = None
     cost_usd: Annotated[float, Field(ge=0, le=1e9)] = 0
     polls: bool = False
     repeatable: bool = False

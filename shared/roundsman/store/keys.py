@@ -50,6 +50,10 @@ KEYS = {
     "paused": "paused",  # sorted set: until when each breaker or credential may hold calls back
     "rate_calls": "calls:%s",  # sorted set: a rate-limited model's calls of the last minute
     "rate_tokens": "weights:%s",  # hash: their tokens
+    # Tools with max_concurrency
+    "permits": "permits:%s",  # hash, for each tool: described in permits/permits.lua
+    "permit_line": "permit_line:%s",  # sorted set: the runs that wait for a tool, by their turn
+    "permits_due": "permits_due",  # sorted set: when the sweep is to check a tool's permits
     # Tenants
     "tenant": "tenant:%s",  # hash: a scope's caps, and what it has queued, running, held and spent
     "capped": "capped",  # set: the tenants that were given caps

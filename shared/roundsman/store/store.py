@@ -10,6 +10,7 @@ from roundsman.store.cron import Cron
 from roundsman.store.fleet import Fleet
 from roundsman.store.lists import Lists
 from roundsman.store.outbox import Outbox
+from roundsman.store.permits import Permits
 from roundsman.store.redis.clock import Clock
 from roundsman.store.redis.connection import AsyncConnection, BlockingConnection
 from roundsman.store.redis.database import Database
@@ -38,6 +39,7 @@ class Store:
         self.batches = Batches(db)
         self.fleet = Fleet(db)
         self.breakers = Breakers(db)
+        self.permits = Permits(db)
         self.lists = Lists(db)
         self.tenants = Tenants(db)
         self.usage = UsageTotals(db)

@@ -43,6 +43,7 @@ class ToolRules(TypedDict, total=False):
     timeout_s: PositiveFloat
     retries: NonNegativeInt
     max_calls: NonNegativeInt | None
+    max_concurrency: Annotated[int, Field(ge=1, le=10_000)] | None
     cost_usd: Annotated[float, Field(ge=0, le=1e9)]
     polls: bool
     repeatable: bool

@@ -21,6 +21,7 @@ NOT_SWEPT_FOLDERS = (
     "breakers/",
     "cron/",
     "batches/",
+    "permits/",
 )
 # These are long, and reach no write that a shorter case does not.
 LONG = ("covered", "out_of_rounds", "reworded_search", "fresh_results", "out_of_money")

@@ -15,6 +15,7 @@ from roundsman.core.rules.effects import backoff_ms
 from roundsman.core.state.ledger import ActionState
 from roundsman.runtime.scrubbing import Scrubber
 from roundsman.store.header import Place
+from roundsman.store.permits import Permit
 from roundsman.store.runs.journal import Commit, Committed, Fenced, Journal
 from roundsman.store.schedule import RoundMessage
 from roundsman.store.store import Store
@@ -27,6 +28,7 @@ from roundsman_worker.round.quarantine import Quarantine
 from roundsman_worker.scope import RunScope
 from roundsman_worker.sealing import Sealer
 from roundsman_worker.snapshots import Snapshots
+from roundsman_worker.tools.around import Around
 from roundsman_worker.tools.toolset import InternalToolContext
 
 T = TypeVar("T")
@@ -93,6 +95,9 @@ class WorkerContext:
         task.add_done_callback(self.tasks.discard)
         return task
 
+    def release(self, permit: Permit) -> None:
+        self.spawn(retry_store(partial(self.store.permits.release, permit)))
+
 
 class Round(RunScope):
     """One leased run, and the means to write to it."""
@@ -107,6 +112,8 @@ class Round(RunScope):
         self.halted = Halt()
         self.unrecorded: log.LateResult | None = None
         """What became of a write, to be stored apart if the round fails before its next commit."""
+        self.permits: dict[str, Permit] = {}
+        """Those that no attempt has yet taken over, by action."""
         self.storing_large_result = asyncio.Lock()
         self._committing = asyncio.Lock()
 
@@ -151,6 +158,10 @@ class Round(RunScope):
 
     def tool_context(self, action: ActionState) -> ToolContext:
         return ToolContext(**self._context_fields(action))
+
+    def around(self, action: ActionState) -> Around | None:
+        around_tool = self.agent.declared.around_tool
+        return Around(partial(around_tool, self.tool_context(action))) if around_tool else None
 
     def internal_context(self, action: ActionState | None = None) -> InternalToolContext:
         fields = self._context_fields(action)
@@ -215,6 +226,7 @@ class Round(RunScope):
         return {
             "idempotency_key": action.idempotency_key if action else self.run.id,
             "attempt": action.attempts if action else 1,
+            "tool": action.tool if action else "",
             "run_id": self.run.id,
             "tenant": self.run.job.tenant,
             "deps": self.agent.deps,

@@ -20,6 +20,8 @@ from roundsman_worker.tools.calling import first_of
 from roundsman_worker.tools.toolset import InternalToolContext
 
 LARGE_RESULT_BYTES = 64_000
+HUNG_S = 60
+"""The least time past its time-out after which a call no longer keeps others from its tool."""
 CANCEL_S = 0.05
 """How long a cancelled coroutine is given to end, before it counts as still running."""
 
@@ -61,10 +63,18 @@ async def _attempt(round: Round, call: ValidCall) -> None:
     wait_s = rules.timeout_s if action.is_write else min(rules.timeout_s, round.seconds_left)
     with tool_span(action) as span:
         context, max_bytes = context_for(round, call), round.run.limits.max_payload_bytes
-        attempt = Attempt(call.tool, call.arguments.values, context, round.scrubber, max_bytes)
+        attempt = Attempt(
+            call.tool,
+            call.arguments.values,
+            context,
+            round.scrubber,
+            max_bytes,
+            round.around(action),
+        )
         result = await attempt.result(wait_s, round.lease.interrupt)
         if result is None or result.outcome != "returned":
             mark_failed(span, result.outcome if result else "timed_out")
+    await _release_permit(round, call, attempt)
 
     timed_out = AttemptResult("timed_out", error=f"The tool timed out after {rules.timeout_s:g} s.")
     if action.is_write:
@@ -80,6 +90,18 @@ async def _attempt(round: Round, call: ValidCall) -> None:
     # Users' code may be slow, or kill the worker. If none follows, `persist` commits at once.
     if round.run.ledger.open or round.agent.declared.done_when:
         await round.commit()
+
+
+async def _release_permit(round: Round, call: ValidCall, attempt: Attempt) -> None:
+    """A call that is past its time-out is still at its backend, so it keeps its permit a while."""
+    if (permit := round.permits.pop(call.action.id, None)) is None:
+        return
+    if (over := attempt.over).done():
+        round.worker.release(permit)
+        await asyncio.sleep(0)  # so that the release is sent before the run asks for another
+    else:
+        over.add_done_callback(lambda _: round.worker.release(permit))
+        over.get_loop().call_later(max(HUNG_S, call.tool.rules.timeout_s), over.cancel)
 
 
 async def _record_write(

@@ -42,6 +42,8 @@ async def lease(worker: WorkerContext, run_id: str, version: int) -> AsyncIterat
         worker.quarantine.leave(held.token)
         if round and round.unrecorded:
             round.keep_late_result(round.unrecorded)
+        for permit in round.permits.values() if round else ():
+            worker.release(permit)
     if worker.snapshots:
         await worker.snapshots.after_round(round.run)
 

@@ -1,4 +1,4 @@
-"""Reserve: hold the money and the Redis memory that a call needs, and commit its intent.
+"""Reserve: hold the money, Redis memory and permit that a call needs, and commit its intent.
 
 A hold is the `hold_micros` of an intent: `_add_intent` makes one for a tool, and `ModelCall.hold`
 for a model. commit.lua checks it against the run's own cap. `reserve_shared` is only for the caps
@@ -13,12 +13,16 @@ from roundsman.core import log
 from roundsman.core.money import cost_in_micros
 from roundsman.core.rules import effects, endings, holds
 from roundsman.core.rules.capacity import WATERMARK_PERCENT, StoreMemory, no_room
+from roundsman.store.permits import Permit
 from roundsman.store.runs.journal import Fenced
 from roundsman.store.tenants import Grant
 from roundsman_worker.round.context import Halt, Round, halt_on, retry_store
 from roundsman_worker.round.earlier_writes import await_earlier_writes
 from roundsman_worker.round.verdicts import ValidCall
 from roundsman_worker.tools.attempt import AttemptResult
+
+PERMIT_CHECK_MS = 600_000
+"""A run is woken when its turn at a tool comes. This is for a deploy that raises the limit."""
 
 
 async def reserve(round: Round, calls: AsyncGenerator[ValidCall, None]) -> list[ValidCall]:
@@ -107,6 +111,8 @@ async def _add_intent(round: Round, call: ValidCall) -> None:
     halt_on(holds.cannot_afford_attempt(run, action, cost))
     await reserve_shared(round, f"A call to {tool.name}", cost, cost)
     halt_on(endings.out_of_time(run, round.now_ms))
+    if limit := tool.rules.max_concurrency:
+        await _take_permit(round, call, limit)
     round.add(
         log.ChildRequested(action_id=action.id)
         if tool.delegates
@@ -118,6 +124,22 @@ async def _add_intent(round: Round, call: ValidCall) -> None:
             timeout_s=tool.rules.timeout_s if is_write else None,
         )
     )
+
+
+async def _take_permit(round: Round, call: ValidCall, limit: int) -> None:
+    """Halt unless the tool has fewer than `limit` calls under way in the fleet."""
+    run, header, tool = round.run, round.lease.header, call.tool.name
+    permit = Permit(tool, f"{round.lease.token}/{run.version}/{call.action.id}")
+    # With other calls to make first, the run would leave a permit idle when its turn came.
+    acquire = partial(round.store.permits.acquire, limit=limit, waits=not run.ledger.in_flight)
+    match await retry_store(lambda: acquire(permit, header, run.version)):
+        case "fenced":
+            raise Fenced(run.id)
+        case "full":
+            why, until_ms = f"for its turn to call {tool}", round.now_ms + PERMIT_CHECK_MS
+            raise Halt(until_ms=until_ms, why=why, stops_clock=bool(header.batch_id))
+        case "ok":
+            round.permits[call.action.id] = permit
 
 
 async def _check_room(round: Round, tool: str) -> None:

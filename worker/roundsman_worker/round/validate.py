@@ -158,7 +158,7 @@ async def _reconcile(round: Round, call: ValidCall) -> None:
     action, rules = call.action, call.tool.rules
     assert rules.reconcile is not None
     check = partial(rules.reconcile, context_for(round, call), **call.values_for_hook())
-    result = await UserCall(check).wait(rules.timeout_s)
+    result = await UserCall(check, around=round.around(action)).wait(rules.timeout_s)
     if isinstance(result, Raised):
         log_failure("reconcile raised", result.error, round.scrubber, tool=rules.name)
     match result.value if isinstance(result, Returned) else None:

@@ -14,6 +14,7 @@ from roundsman.core.rules import effects
 from roundsman.core.state.ledger import ActionState
 from roundsman.core.values import Json, size_bytes
 from roundsman.runtime.scrubbing import Scrubber
+from roundsman_worker.tools.around import Around, NotEntered
 from roundsman_worker.tools.calling import Raised, Returned, UserCall
 from roundsman_worker.tools.failures import OutcomeUnknown, log_failure, message_of
 from roundsman_worker.tools.results import normalise
@@ -80,6 +81,7 @@ class Attempt:
         context: ToolContext,
         scrubber: Scrubber,
         max_result_bytes: int,
+        around: Around | None,
     ) -> None:
         self._tool = tool
         self._scrubber = scrubber
@@ -87,7 +89,7 @@ class Attempt:
             arguments = {**arguments, name: context}
         self._is_read = tool.rules.effect == "read"
         self._max_result_bytes = max_result_bytes
-        self._call = UserCall(partial(tool.function, **arguments), then=self._convert)
+        self._call = UserCall(partial(tool.function, **arguments), self._convert, around)
 
     async def result(
         self, timeout_s: float, interrupt: asyncio.Future[None]
@@ -110,6 +112,11 @@ class Attempt:
         """Whether a thread or a process that it started is still running."""
         return self._call.has_work_left
 
+    @property
+    def over(self) -> asyncio.Future[Any]:
+        """A future that is done once none of its code is running."""
+        return self._call.over
+
     async def last_result(self) -> AttemptResult:
         """Wait until none of the code of a timed-out attempt is running, and return its result."""
         await self._call.over
@@ -131,6 +138,10 @@ class Attempt:
         error = result.error
         if isinstance(error, NeverStarted):
             return AttemptResult("withdrawn")
+        if isinstance(error, NotEntered) and (cause := error.__cause__):
+            log_failure("around_tool raised", cause, self._scrubber, tool=self._tool.name)
+            why = f"around_tool raised {type(cause).__name__}, so the tool was not called."
+            return AttemptResult("transient", error=why)
         if isinstance(error, OutcomeUnknown):
             return AttemptResult("raised", error=message_of(error, self._scrubber))
         if isinstance(error, ToolError | TransientError):

@@ -2,32 +2,22 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, TypeVar
 
-from roundsman_worker.tools.threads import CallThreads, NeverStarted, Threads, current_call, is_own
+from roundsman_worker.tools import django_orm
+from roundsman_worker.tools.around import Around
+from roundsman_worker.tools.call_threads import CallThreads, current_call
+from roundsman_worker.tools.outcomes import Raised as Raised
+from roundsman_worker.tools.outcomes import Returned as Returned
+from roundsman_worker.tools.threads import NeverStarted, Threads, is_own
+
+T = TypeVar("T")
 
 HOOK_TIMEOUT_S = 30
 MIN_WAIT_S = 0.01
-
-
-@dataclass(slots=True)
-class Returned:
-    value: Any
-
-    def unwrap(self) -> Any:
-        return self.value
-
-
-@dataclass(slots=True)
-class Raised:
-    error: BaseException
-
-    def unwrap(self) -> NoReturn:
-        raise self.error
 
 
 class WouldBlock(Exception):
@@ -41,12 +31,23 @@ def _unchanged(value: Any, may_block: bool = True) -> Any:
 class UserCall:
     """One call of users' code, which starts as soon as it is created. Sync code gets a thread."""
 
-    def __init__(self, call: Callable[[], Any], then: Callable[..., Any] | None = None) -> None:
+    def __init__(
+        self,
+        call: Callable[[], Any],
+        then: Callable[..., Any] | None = None,
+        around: Around | None = None,
+    ) -> None:
         """Start the call. `then` converts a tool's value, in its thread. A hook has none."""
         self._threads = CallThreads(is_tool=then is not None, timeout_s=HOOK_TIMEOUT_S)
         self._threads.is_built_in = is_own(call)
         self._is_abandoned = self._is_withdrawn = False
+        self._around = around
+        is_users = around is not None or not self._threads.is_built_in
+        self._may_use_django = is_users and django_orm.is_in_use()
         self.task = asyncio.create_task(self._run(call, then or _unchanged))
+        if self._may_use_django:
+            django_orm.GATE.begin(self._threads)
+            self.over.add_done_callback(lambda _: django_orm.GATE.end(self._threads))
 
     @property
     def over(self) -> asyncio.Future[Any]:
@@ -87,8 +88,8 @@ class UserCall:
     ) -> Returned | Raised | None:
         """Wait for the result, or return None if it does not come in time.
 
-        A coroutine is then cancelled, but a thread runs on. Time spent waiting for a thread does
-        not count.
+        A coroutine is then cancelled, but a thread runs on. Time spent waiting for a thread, or
+        for a turn at Django's database, does not count.
         """
         threads = self._threads
         threads.timeout_s, extended_s = timeout_s, threads.waited_s
@@ -113,23 +114,48 @@ class UserCall:
         current_call.set(threads)
         try:
             if inspect.iscoroutinefunction(call):
-                return await _converted(await call(), then)
-            threads.is_sync = True
-            result = await asyncio.to_thread(_guarded, call, then)
-            threads.is_sync = False
+                return await self._run_async(partial(_awaited, call, then))
+            result = await self._run_sync(partial(_guarded, call, then))
             if not (isinstance(result, Returned) and inspect.isawaitable(result.value)):
                 return result
             if self._is_abandoned and inspect.iscoroutine(result.value):
                 result.value.close()  # nothing would ever cancel it
                 raise asyncio.CancelledError
-            return await _converted(await result.value, then)
+            return await self._run_async(partial(_awaited, result.unwrap, then))
         except BaseException as error:  # `sys.exit()` too, which would kill the event loop
             return Raised(NeverStarted() if self._is_withdrawn else error)
         finally:
             threads.has_returned = True
 
+    async def _run_async(
+        self, work: Callable[[], Awaitable[Returned | Raised]]
+    ) -> Returned | Raised:
+        if self._around:
+            work = partial(self._around.in_task, work)
+        if not self._may_use_django:
+            return await work()
+        async with django_orm.own_thread():
+            return await work()
 
-async def _converted(value: Any, then: Callable[..., Any]) -> Returned | Raised:
+    async def _run_sync(self, work: Callable[[], Returned | Raised]) -> Returned | Raised:
+        if not self._around:
+            return await self._in_thread(work)
+        result = await self._in_thread(partial(self._around.in_thread, work))
+        return result or await self._run_async(partial(self._in_thread, work))
+
+    async def _in_thread(self, work: Callable[[], T]) -> T:
+        if self._is_abandoned:
+            raise asyncio.CancelledError
+        self._threads.is_sync = True
+        result = await asyncio.to_thread(work)
+        self._threads.is_sync = False
+        return result
+
+
+async def _awaited(
+    call: Callable[[], Awaitable[Any]], then: Callable[..., Any]
+) -> Returned | Raised:
+    value = await call()
     try:
         return Returned(then(value, may_block=False))
     except WouldBlock:

@@ -2,7 +2,6 @@
 
 import asyncio
 import threading
-import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import (
@@ -13,13 +12,15 @@ from concurrent.futures import (
     ThreadPoolExecutor,
 )
 from contextlib import suppress
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache, partial, wraps
 from typing import Any
 
 from roundsman.authoring.tools import TransientError
 from roundsman.runtime.settings import DEFAULT_CONCURRENCY
+from roundsman_worker.tools import django_orm
+from roundsman_worker.tools.call_threads import CallThreads
+from roundsman_worker.tools.call_threads import current_call as current_call
 
 MIN_DEFAULT_THREADS = 128
 OWN_THREADS = 32
@@ -42,60 +43,6 @@ def default_threads(slots: int) -> int:
     return max(2 * slots, MIN_DEFAULT_THREADS)
 
 
-class CallThreads:
-    """The jobs that one call of users' code runs in threads, and its time waiting for them."""
-
-    def __init__(self, *, is_tool: bool, timeout_s: float) -> None:
-        self.is_tool = is_tool
-        self.timeout_s = timeout_s
-        self.is_sync = False
-        """True while the call is one job, and nothing of it runs on the event loop."""
-        self.is_built_in = False
-        self.has_returned = False
-        self._lock = threading.Lock()
-        self._jobs: dict[Future[Any], bool] = {}
-        """Its unfinished jobs, and whether each is waiting for a thread."""
-        self._waiting = 0
-        self._waited_s = 0.0
-        self._began = self._changed = time.monotonic()
-
-    @property
-    def jobs(self) -> list[Future[Any]]:
-        with self._lock:
-            return [job for job in self._jobs if not job.done()]
-
-    @property
-    def is_waiting(self) -> bool:
-        """Whether it needs a thread, and has none."""
-        return 0 < self._waiting == len(self._jobs)
-
-    @property
-    def waited_s(self) -> float:
-        with self._lock:
-            return self._waited_s + self.is_waiting * (time.monotonic() - self._changed)
-
-    @property
-    def is_overdue(self) -> bool:
-        return time.monotonic() - self._began - self.waited_s > self.timeout_s
-
-    def add(self, job: Future[Any], *, waits: bool) -> None:
-        self.update(job, waits=waits)
-        job.add_done_callback(partial(self.update, waits=False))
-
-    def update(self, job: Future[Any], *, waits: bool) -> None:
-        with self._lock:
-            now = time.monotonic()
-            self._waited_s += self.is_waiting * (now - self._changed)
-            self._changed = now
-            self._waiting -= self._jobs.pop(job, False)
-            if not job.done():
-                self._jobs[job] = waits
-                self._waiting += waits
-
-
-current_call: ContextVar[CallThreads | None] = ContextVar("current_call", default=None)
-
-
 @dataclass(eq=False)
 class _Job:
     work: Callable[[], Any]
@@ -116,7 +63,7 @@ class _Job:
         if self.call:
             self.call.update(self.future, waits=False)
         try:
-            self.future.set_result(self.work())
+            self.future.set_result(django_orm.closing_after(self.work))
         except BaseException as error:
             self.future.set_exception(error)
 
@@ -222,8 +169,8 @@ class Threads:
 
     @property
     def are_clogged(self) -> bool:
-        """Whether calls that are past their time-out hold half of a pool."""
-        return self._tools.is_clogged or self._hooks.is_clogged
+        """Whether calls that are past their time-out hold half of a pool, or of the connections."""
+        return self._tools.is_clogged or self._hooks.is_clogged or django_orm.GATE.is_clogged
 
     def drain(self) -> None:
         """Withdraw, from now on, each tool call that finds no free thread."""

@@ -43,13 +43,18 @@ function workers.may_exist(worker, silence_ms)
     or (heard_until and workers.still_counts(heard_until + silence_ms))
 end
 
+-- Whether its heartbeat or its watchdog says that it has neither died nor been paused.
+function workers.is_running(worker)
+  return workers.still_counts(workers.heartbeat_of(worker).expires_ms)
+    or workers.still_counts(redis.call('HGET', key.process(worker), 'spared_until'))
+end
+
 -- A worker loses no lease while it cannot be heard, because Redis stalled or because its own
 -- threads are starved. One whose heartbeat is on time has dropped any lease that it did not renew.
 function workers.is_spared(worker)
   local beat = workers.heartbeat_of(worker)
   if beat.expires_ms - now > (beat.lease_ms or 0) / 2 then return false end
-  return workers.still_counts(beat.expires_ms)
-    or workers.still_counts(redis.call('HGET', key.process(worker), 'spared_until'))
+  return workers.is_running(worker)
 end
 
 -- The latest heartbeat of each live worker.

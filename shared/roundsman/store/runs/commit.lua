@@ -165,6 +165,7 @@ end
 
 headers.set(run, {crashes = false})
 if in_batch then standing.count_as_waiting(run, args.place == 'waiting' and run.waits ~= nil) end
+local has_its_turn = run.awaits_tool and require('permits/permits').follow(run, args.place, args.token)
 if args.place == 'sent' and not queues.must_give_way(run) then
   queues.keep_slot(run)
   return answer('sent')
@@ -173,7 +174,7 @@ elseif args.place == 'sent' or args.place == 'queued' then
 elseif args.place == 'waiting' then
   -- A signal that came while the run was leased has woken nobody.
   local has_news = args.signals_seen and args.signals_seen < tonumber(run.signals or 0)
-  queues.wait(run, has_news and now or args.due)
+  queues.wait(run, (has_news or has_its_turn) and now or args.due)
   if args.token and args.queue then headers.set(run, {queue = args.queue}) end
 else
   end_run()

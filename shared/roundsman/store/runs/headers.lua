@@ -29,6 +29,7 @@
 --   scheduled      set while it waits for its start
 --   lacks_money    set from when a batch's run is refused a hold, until its round ends
 --   counts_as_waiting   set while its batch counts it as waiting for a signal, an answer or a time
+--   awaits_tool awaits_since   the tool for whose permit it is in line, and the lease that last asked
 --   room           the bytes that are held for the result of a write in flight
 --   sent           how many messages were put in its inbox
 --   signals        how many signals and answers were put there

@@ -3,6 +3,7 @@
 -- if its message was lost. Returns the runs that only a new record can move on, each with the cause.
 
 local headers = require('runs/headers')
+local permits = require('permits/permits')
 local queues = require('schedule/queues')
 local upkeep = require('batches/upkeep')
 local workers = require('fleet/workers')
@@ -31,6 +32,7 @@ end
 
 if args.next_within_ms then workers.expect_sweep(args.next_within_ms) end
 upkeep.sweep()
+permits.sweep()
 local due = redis.call('ZRANGE', key.due, '-inf', now, 'BYSCORE', 'LIMIT', 0, args.most)
 if #due == 0 then return {} end
 
