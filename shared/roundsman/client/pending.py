@@ -34,14 +34,15 @@ class PendingJob:
             asked = prepared.job.model_dump(mode="json", include=_WHAT_WAS_ASKED)
             named = prepared.job.model_copy(update={"run_id": f"run_{digest([key, asked])[:20]}"})
             prepared = prepared._replace(job=named)
-        return cls(client._store, prepared, prepared.job.run_id)
+        store = client._store
+        return cls(store, prepared, await store.runs.submit(*prepared, step="check"))
 
     async def submit(self) -> None:
         """Store it. An error names the run, since the caller may have saved its id."""
         runs, deadline = self.store.runs, time.monotonic() + MAX_OUTAGE_S
         try:
             holder = await through_outages(
-                self.store, lambda: runs.submit(*self.prepared), deadline
+                self.store, lambda: runs.submit(*self.prepared, step="store"), deadline
             )
         except StoreUnavailable as error:
             raise type(error)(f"Run {self.run_id} may not have been submitted. {error}") from None

@@ -129,8 +129,12 @@ class Runs:
         files: Mapping[str, str],
         parent_token: str | None = None,
         history: Sequence[TimedEntry] = (),
+        step: Literal["check", "store"] | None = None,
     ) -> str:
-        """Return the id of the run: the job's own, or that of the one which holds its key."""
+        """Return the id of the run: the job's own, or that of the one which holds its key.
+
+        It can be done in two steps. `check` stores nothing, and `store` no longer asks for room.
+        """
         key = None
         if idempotency_key is not None:
             asked = [job.agent, job.prompt, job.data, job.asked_limits, *files]
@@ -145,8 +149,9 @@ class Runs:
         reply = await self.db.run(
             "runs/submit",
             _Submitted,
-            *new.content,
-            durable=True,
+            *(() if step == "check" else new.content),
+            durable=step != "check",
+            step=step,
             run=new.args,
             op=self.db.random_hex(4),
             parent_token=parent_token,

@@ -1,5 +1,6 @@
 #!lua flags=allow-oom
 -- Accepts a job, and queues its run.
+-- With args.step, it only checks a job, or stores one that it has checked before.
 -- Payloads: the run's content.
 
 local accepting = require('runs/accepting')
@@ -21,12 +22,12 @@ local parent_id = headers.ancestors(new.fields)[1]
 local parent = parent_id and headers.read(parent_id)
 if parent_id then
   if not parent or parent.token ~= args.parent_token or parent.cancel then return reply{refusal = 'orphan'} end
-elseif args.is_full then
-  return reply{refusal = 'store_full'}
-else
+elseif args.step ~= 'store' then
+  if args.is_full then return reply{refusal = 'store_full'} end
   local cap = accepting.cap_reached(new)
   if cap then return reply{refusal = 'queue_full', max_queued = cap} end
 end
+if args.step == 'check' then return reply{run_id = new.id} end
 
 local run = accepting.store(new)
 if parent then
