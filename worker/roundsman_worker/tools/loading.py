@@ -7,6 +7,7 @@ from pydantic import StringConstraints
 from roundsman.authoring.agent import Agent
 from roundsman.authoring.tools import Tool, tool
 from roundsman.core.values import one_line
+from roundsman.runtime.extras import require
 from roundsman.runtime.settings import Settings
 from roundsman.toolsets import MCP, Memory, Sandbox, Toolset
 from roundsman_worker.tools.memory import memory_tools
@@ -30,6 +31,7 @@ def load_toolset(
         case Memory():
             return _FixedTools(*memory_tools(declared, agent.name))
         case MCP():
+            require("mcp", "An MCP server")
             from roundsman_worker.tools.mcp import LoadedMcp  # the SDK is slow to import
 
             return LoadedMcp(declared, agent, settings)
