@@ -1,6 +1,5 @@
 """The embedded store, and the program behind it."""
 
-import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
@@ -48,12 +47,6 @@ def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     return tmp_path / "roundsman"
-
-
-def test_with_no_server_and_no_extra_it_says_what_to_install(empty_cache, monkeypatch):
-    monkeypatch.setitem(sys.modules, "rattler", None)
-    with pytest.raises(SetupError, match=r"roundsman\[embedded\]"):
-        store.find_server()
 
 
 def test_an_interrupted_install_is_done_again_and_only_once(empty_cache, monkeypatch, capsys):

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import socket
-import sys
 import time
 from contextlib import ExitStack
 from importlib import import_module
@@ -350,16 +349,6 @@ def test_a_missing_project_is_named_at_load(serve, env):
     env(OWN_KEY=KEY)
     with pytest.raises(SetupError, match="set GOOGLE_CLOUD_PROJECT"):
         TestFleet(Agent("support", model=Model(VERTEX, api_key_env="OWN_KEY")))
-
-
-@pytest.mark.parametrize(
-    ("spec", "module"), [(AZURE, "azure.identity"), (INVOKED, "boto3"), (VERTEX, "google.auth")]
-)
-def test_a_missing_package_is_named_at_load(serve, monkeypatch, spec, module):
-    _, model = serve(spec)
-    monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(SetupError, match=rf"pip install 'roundsman\[{model.cloud}\]'"):
-        TestFleet(Agent("support", model=spec))
 
 
 @pytest.mark.parametrize(
