@@ -1,7 +1,6 @@
 """The instruments still work. Nothing here asserts a speed, or needs the peers."""
 
 import asyncio
-import logging
 from dataclasses import replace
 
 import pytest
@@ -126,7 +125,7 @@ def test_a_chunk_is_timed_only_while_every_stream_is_open():
 
 def test_every_feature_is_timed_through_its_interfaces(capsys, monkeypatch):
     # It runs commands in this process, and one would set up logging for all later tests.
-    monkeypatch.setattr(logging, "basicConfig", lambda **terms: None)
+    monkeypatch.setattr("roundsman.runtime.logs.configure_logs", lambda *terms: None)
     timings = asyncio.run(time_features(size=10, repeats=1))
     print_comparison(timings, timings)
     assert len(timings) == len(REPEATABLE) + len(IN_ORDER)

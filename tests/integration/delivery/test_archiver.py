@@ -19,7 +19,7 @@ def test_it_goes_on_after_the_store_refused_it(own_server, tmp_path, monkeypatch
         await store.close()
 
     def refusals():
-        return caplog.messages.count("could not look for runs to archive")
+        return caplog.text.count("could not look for runs to archive")
 
     own_server.redis.execute_command("ACL", "SETUSER", "default", "-@scripting")
     asyncio.run(check())

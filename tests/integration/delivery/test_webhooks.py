@@ -53,7 +53,7 @@ def test_a_dead_receiver_is_told_of_without_its_path(outbox, caplog):
     outbox.post()
     with outbox.relaying():
         assert outbox.error_of(sink) == "Connection refused"
-    assert "delivery failed" in caplog.messages
+    assert "delivery failed" in caplog.text
     assert PRIVATE_PATH not in str([vars(record) for record in caplog.records])
 
 
