@@ -77,7 +77,7 @@ def declare(name):
 
     rules = {"name": name, "cost_usd": TOOL_USD, "queue": FAR if name.endswith(FAR) else None}
     if "checked" in name:
-        rules["reconcile"] = look_up
+        rules |= {"reconcile": look_up, "max_concurrency": 6}
     if "late" in name:
         rules["timeout_s"] = jobs.TIMEOUT_S
     if name in REVIEWED:
