@@ -58,6 +58,12 @@ def logging_run(run: LoggedRun) -> Iterator[None]:
         _current_run.reset(token)
 
 
+def mask_run_with(scrubber: Callable[[], Scrubber]) -> None:
+    """Replace the scrubber of the run that is being logged."""
+    if run := _current_run.get():
+        run.scrubber = scrubber
+
+
 def current_mask() -> Mask:
     """The function that masks the secrets which the calling code may have seen."""
     if run := _current_run.get():

@@ -75,15 +75,10 @@ def tag(**tags: str) -> None:
         sdk.get_isolation_scope().set_tags(tags)
 
 
-class KeepScope:
-    """Keeps the scope in which an exception is raised, for `report` to use after it has closed."""
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        if error is not None and (errors := _errors.get()) and (sdk := _sdk()):
-            errors.scopes[id(error)] = error, sdk.get_isolation_scope(), sdk.get_current_scope()
+def keep_scope(error: BaseException) -> None:
+    """Keep the scope in which an exception was raised, for `report` to use after it has closed."""
+    if (errors := _errors.get()) and (sdk := _sdk()):
+        errors.scopes[id(error)] = error, sdk.get_isolation_scope(), sdk.get_current_scope()
 
 
 def report(error: BaseException, **tags: str) -> None:
