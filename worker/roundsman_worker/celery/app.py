@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from celery import Celery, signals
@@ -18,6 +19,7 @@ from roundsman.runtime.messages import TASK_NAME, broker_queue, broker_url
 from roundsman.runtime.settings import DEFAULT_CONCURRENCY, Settings
 from roundsman_worker.agents import AgentRegistry
 from roundsman_worker.celery.consumer import RoundConsumer
+from roundsman_worker.celery.monitoring import Monitoring
 from roundsman_worker.celery.pool import AsyncioPool
 from roundsman_worker.process.lifetime import Lifetime, restart_in_place
 from roundsman_worker.process.open_files import reserve_open_files
@@ -27,6 +29,7 @@ from roundsman_worker.tools.threads import default_threads
 
 AMQP_HEARTBEAT_S = 10
 GC_ALLOCATIONS = 100_000
+STRATEGY = "roundsman_worker.celery.pool:strategy"
 
 logger = get_logger(__name__)
 
@@ -40,6 +43,7 @@ def run_worker(
     queues: Sequence[str] = (),
     health_host: str = LOOPBACK,
     health_port: int | None = None,
+    events: bool = False,
     restart: Callable[[], object] | None = None,
 ) -> int:
     """Serve the agents until SIGTERM or SIGINT, then drain. Return the exit code.
@@ -58,7 +62,15 @@ def run_worker(
         threads=threads or default_threads(slots),
         stop_consuming=_stop_consuming,
     )
-    app = _celery_app(settings, service, [*registry.queues, service.own_queue])
+    broker = Broker.at(broker_url(settings))
+    app = _celery_app(settings, broker, service, [*registry.queues, service.own_queue])
+    monitoring = Monitoring(app, broker, slots, service.health_problem) if events else None
+
+    async def round(run_id: str, version: int) -> None:
+        await run_round(service.worker, run_id, version)
+
+    declare = app.task(name=TASK_NAME, shared=False, typing=False, Strategy=STRATEGY)
+    declare(monitoring.reporting(round) if monitoring else round)
 
     def on_signal(number: int, _frame: object) -> None:
         if number == signal.SIGINT and lifetime.stop_requested:
@@ -67,7 +79,7 @@ def run_worker(
         service.begin_drain()
 
     gc.set_threshold(GC_ALLOCATIONS)  # each round in flight holds many objects that are not garbage
-    with service.running():
+    with service.running(), monitoring.running() if monitoring else nullcontext():
         if health_port is not None:
             listener = listen(health_host, health_port)
             serve_health(listener, service.health_problem)
@@ -94,8 +106,7 @@ def _stop_consuming() -> None:
     state.should_stop = 0  # Celery's warm shutdown, with this exit code
 
 
-def _celery_app(settings: Settings, service: Service, queues: Sequence[str]) -> Any:
-    broker = Broker.at(broker_url(settings))
+def _celery_app(settings: Settings, broker: Broker, service: Service, queues: Sequence[str]) -> Any:
     # Not the current app, which is the user's own if their tools send tasks.
     app = Celery("roundsman", set_as_current=False, fixups=[])
     app.service = service
@@ -122,10 +133,4 @@ def _celery_app(settings: Settings, service: Service, queues: Sequence[str]) -> 
         worker_disable_rate_limits=True,
     )
     app.amqp.default_exchange = Exchange("")  # messages go straight to their queue
-
-    async def round(run_id: str, version: int) -> None:
-        await run_round(service.worker, run_id, version)
-
-    strategy = "roundsman_worker.celery.pool:strategy"
-    app.task(name=TASK_NAME, shared=False, typing=False, Strategy=strategy)(round)
     return app

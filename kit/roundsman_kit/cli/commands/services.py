@@ -70,6 +70,9 @@ def worker(
         int | None, typer.Option(min=0, max=65535, help="Serve a health probe on this port.")
     ] = None,
     health_host: Annotated[str, typer.Option(help="Where the probe listens.")] = LOOPBACK,
+    events: Annotated[
+        bool, typer.Option("--events", help="Show up in Flower, and answer `celery inspect`.")
+    ] = False,
 ) -> None:
     """Serve the agents of APP as a Celery worker."""
     from roundsman_worker.process.lifetime import restart_in_place
@@ -89,6 +92,7 @@ def worker(
             queues=names,
             health_host=health_host,
             health_port=health_port,
+            events=events,
             restart=restart,
         )
     raise typer.Exit(code)
