@@ -108,7 +108,21 @@ class Sleep:
         return WaitOpened(action_id=action_id, waits_for="sleep", until_ms=until_ms)
 
 
-AnyWait = WaitFor | Question | Sleep
+@dataclass(frozen=True)
+class TaskSent:
+    """Wait for the result of a task on another queue. Only a `TaskTool` returns it."""
+
+    task_id: str
+    timeout_s: float
+
+    def opened(self, action_id: str, now_ms: int, mask: Mask) -> WaitOpened:
+        until_ms = now_ms + round(self.timeout_s * 1000)
+        return WaitOpened(
+            action_id=action_id, waits_for="task", until_ms=until_ms, task_id=self.task_id
+        )
+
+
+AnyWait = WaitFor | Question | Sleep | TaskSent
 
 
 def name_problem(name: object) -> str | None:

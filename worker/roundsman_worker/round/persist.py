@@ -2,7 +2,7 @@
 
 from roundsman.core import log
 from roundsman.core.log.states import SUCCESSES
-from roundsman.core.rules import endings
+from roundsman.core.rules import endings, tasks
 from roundsman.core.rules.waits import purpose
 from roundsman.core.state.run import Run
 from roundsman.core.views import metrics
@@ -46,7 +46,8 @@ async def persist(round: Round) -> None:
         await round.commit_and_release("queued", queue=halt.queue)
     elif (waits := run.ledger.waits) and round.may_begin_calls and not (has_news or halt.until_ms):
         round.add(run.changed_to("waiting", purpose(waits[0]), stops_clock=True))
-        await round.commit_and_release("waiting", min(wait.until_ms for wait in waits), home)
+        due_ms = min(tasks.due_ms(run, wait, round.now_ms) for wait in waits)
+        await round.commit_and_release("waiting", due_ms, home)
     else:
         round.change_state("ready", "next round")
         place: Place = "sent" if header.queue == home else "queued"

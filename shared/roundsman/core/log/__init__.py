@@ -373,6 +373,8 @@ class WaitOpened(Data):
     question: str | None = None
     expects: dict[str, Json] | None = None
     """The JSON schema of the payload or the answer."""
+    task_id: str | None = None
+    """Set if it waits for a task. Should the task fail, a second `AttemptEnded` says how."""
 
 
 class SignalReceived(Data):

@@ -58,7 +58,7 @@ Status = Literal[
     "cancelled",
     "unknown",
 ]
-WaitKind = Literal["signal", "question", "sleep"]
+WaitKind = Literal["signal", "question", "sleep", "task"]
 Resolution = Literal["close", "resume", "approve", "reject", "settle"]
 Closing = Resolution | Literal["expire", "cancel", "message"]
 """Whatever can close a handoff."""

@@ -22,7 +22,8 @@ def settle(
     entries: list[Entry] = []
     left = dict(sorted(signals.items(), key=lambda each: (each[1].at_ms, each[1].number)))
     for wait in run.ledger.waits:
-        entries += _outcome(run, wait, left, now_ms, misfit)
+        if not wait.task_id:
+            entries += _outcome(run, wait, left, now_ms, misfit)
     return entries, [id for id in signals if id not in left]
 
 
@@ -63,6 +64,8 @@ def purpose(wait: WaitOpened) -> str:
             return f"for the signal {wait.name}"
         case "question":
             return "for an answer"
+        case "task":
+            return f"for the task {wait.task_id}"
         case "sleep":
             return f"until {_time(wait.until_ms)}"
 

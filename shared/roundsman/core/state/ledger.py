@@ -76,7 +76,7 @@ class ActionState:
     """The worker on which its last attempt may still be running."""
     reconciled: bool = False
     wait: log.WaitOpened | None = None
-    """What its tool returned, if that was a wait. The tool has then had its effect."""
+    """What its tool returned, if that was a wait. Unless it is a task, it has had its effect."""
 
     @property
     def tool(self) -> str:
@@ -104,6 +104,10 @@ class ActionState:
     def tries(self) -> int:
         """The attempts that count against its retries."""
         return self.attempts - self.earlier_attempts
+
+    @property
+    def waits_for_task(self) -> bool:
+        return self.wait is not None and self.wait.task_id is not None
 
     @property
     def is_open(self) -> bool:
@@ -228,6 +232,8 @@ class Ledger:
                 action.started_at_ms = None
                 self.calls[action.tool] -= 1
             return
+        if action.waits_for_task:
+            action.status, action.wait = "planned", None
         action.outcome, action.outcome_at_ms, action.error = entry.outcome, at_ms, entry.error
         action.outcomes[entry.outcome] += 1
         action.in_doubt |= action.is_write and entry.outcome in MAY_HAVE_TAKEN_EFFECT
@@ -244,8 +250,9 @@ class Ledger:
 
     def on_wait_opened(self, entry: log.WaitOpened) -> None:
         action = self.by_id[entry.action_id]
-        action.status, action.wait, action.in_doubt = "waiting", entry, False
-        if action.is_write:
+        action.status, action.wait = "waiting", entry
+        if action.is_write and not action.waits_for_task:
+            action.in_doubt = False
             self.repetition.note_write(action.fingerprint, "succeeded")
 
     def on_child_requested(self, entry: log.ChildRequested, at_ms: int) -> None:
@@ -264,6 +271,8 @@ class Ledger:
         action, failed = self.by_id[entry.action_id], entry.status != "succeeded"
         action.result, action.error, action.status = entry.result, entry.error, entry.status
         action.rejected = entry.rejected
+        if action.waits_for_task:  # from here on, it is like any call that ran in a worker
+            action.wait = None
         text = (entry.error or entry.status) if failed else as_text(entry.result)
         if entry.status == "unknown":
             text = f"Nobody knows whether this call took effect, so do not make it again. {text}"

@@ -10,7 +10,7 @@ from roundsman.core.values import FORMAT, Data, Json, as_datetime
 
 
 class Wait(Data):
-    """A call that waits for a signal, an answer or a time."""
+    """A call that waits for a signal, an answer, a time or a task."""
 
     run_id: str
     action_id: str
@@ -20,12 +20,13 @@ class Wait(Data):
     question: str | None = None
     expects: dict[str, Json] | None = None
     """The JSON schema of the payload or the answer. With none, any JSON will do."""
+    task_id: str | None = None
     until: datetime
     """When it times out or, for a sleep, wakes."""
 
     @classmethod
     def of(cls, run_id: str, entry: WaitOpened) -> Self:
-        alike = entry.model_dump(include={"action_id", "name", "question", "expects"})
+        alike = entry.model_dump(include={"action_id", "name", "question", "expects", "task_id"})
         return cls(run_id=run_id, kind=entry.waits_for, until=as_datetime(entry.until_ms), **alike)
 
 
