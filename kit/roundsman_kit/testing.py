@@ -14,6 +14,7 @@ import fakeredis
 from anyio.from_thread import start_blocking_portal
 
 from roundsman import Agent, BatchHandle, BatchProgress, Client, Model, Packet, Scripted
+from roundsman.authoring.tasks import RUN_IN_PROCESS
 from roundsman.client import RunHandle
 from roundsman.client.jobs import JobOptions
 from roundsman.core.moments import Moment, checked_moment
@@ -200,6 +201,7 @@ class TestFleet:
 
     async def _until_idle(self) -> int | None:
         """Tick and run rounds until nothing is ready. Return when the next timer is due."""
+        RUN_IN_PROCESS.set(True)
         while True:
             fires_ms = await fire_due(self._store) if self._has_schedules else None
             next_due_ms = await tick(self._dispatcher)

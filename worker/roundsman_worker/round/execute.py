@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from roundsman.authoring.tasks import TaskTool
 from roundsman.authoring.tools import ToolContext
 from roundsman.core.errors import Rejected
 from roundsman.core.log import Outcome
@@ -74,6 +75,8 @@ async def _attempt(round: Round, call: ValidCall) -> None:
         result = await attempt.result(wait_s, round.lease.interrupt)
         if result is None or result.outcome != "returned":
             mark_failed(span, result.outcome if result else "timed_out")
+    if result and result.open_wait and isinstance(call.tool, TaskTool):
+        round.permits.pop(action.id, None)  # the store takes it back when the wait is over
     await _release_permit(round, call, attempt)
 
     timed_out = AttemptResult("timed_out", error=f"The tool timed out after {rules.timeout_s:g} s.")

@@ -9,6 +9,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from functools import partial
 
+from roundsman.authoring.tasks import TaskTool
 from roundsman.core import log
 from roundsman.core.money import cost_in_micros
 from roundsman.core.rules import effects, endings, holds
@@ -132,7 +133,8 @@ async def _take_permit(round: Round, call: ValidCall, limit: int) -> None:
     permit = Permit(tool, f"{round.lease.token}/{run.version}/{call.action.id}")
     # With other calls to make first, the run would leave a permit idle when its turn came.
     acquire = partial(round.store.permits.acquire, limit=limit, waits=not run.ledger.in_flight)
-    match await retry_store(lambda: acquire(permit, header, run.version)):
+    for_task = isinstance(call.tool, TaskTool)
+    match await retry_store(lambda: acquire(permit, header, run.version, for_task=for_task)):
         case "fenced":
             raise Fenced(run.id)
         case "full":

@@ -6,6 +6,7 @@ from roundsman.runtime.logs import get_logger
 from roundsman_worker.round.context import Round
 from roundsman_worker.round.quarantine import must_run_alone
 from roundsman_worker.round.releases import leave_to_better_release
+from roundsman_worker.round.waits import adopt_tasks
 from roundsman_worker.secret_arguments import unreadable_secrets
 
 logger = get_logger(__name__)
@@ -39,6 +40,7 @@ def _take_over(round: Round, lost_by: str) -> None:
     """
     logger.info("taking over", lost_by=lost_by)
     round.add(log.TakenOver(worker=lost_by))
+    adopt_tasks(round)
     may_still_act = not round.worker.is_known_dead(lost_by)
     lost_work = effects.settle_lost_work(round.run, may_still_act=may_still_act, worker=lost_by)
     round.journal.extend(lost_work)

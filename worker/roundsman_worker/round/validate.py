@@ -37,6 +37,8 @@ async def validate(round: Round) -> AsyncGenerator[ValidCall, None]:
     halts: list[Halt] = []
     group = None
     for action in run.ledger.open:
+        if action.waits_for_task:  # it is under way, so the calls after it keep their order
+            group = _group_of(round, action)
         if action.wait:
             continue
         is_full = group == "reads" and len(batch) == MAX_PARALLEL_READS

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from pydantic import StringConstraints
 
 from roundsman.authoring.agent import Agent
+from roundsman.authoring.tasks import TaskTool
 from roundsman.authoring.tools import Tool, tool
 from roundsman.core.values import one_line
 from roundsman.runtime.extras import require
@@ -37,6 +38,9 @@ def load_toolset(
             return LoadedMcp(declared, agent, settings)
         case Sandbox():
             return LoadedSandbox(declared, agent, settings)
+        case TaskTool():
+            declared.load()
+            return _FixedTools(declared)
         case Tool():
             return _FixedTools(declared)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from roundsman.core.log import Entry, HandoffResolved, RunEnded, Stop
 from roundsman.core.log.states import BATCH_LIMITS, SUCCESSES
-from roundsman.core.rules import effects
+from roundsman.core.rules import effects, tasks
 from roundsman.core.state.run import Run
 from roundsman.core.values import one_line
 
@@ -102,6 +102,7 @@ def _out_of_rounds(run: Run) -> Stop | None:
 def end(run: Run, stop: Stop, now_ms: int, lost_by: str | None = None) -> Iterator[Entry]:
     """End the run. `lost_by` is the worker that lost its lease, if the log does not yet say so."""
     yield from effects.settle_lost_work(run, may_still_act=True, worker=lost_by)
+    yield from tasks.leave_writes(run)
     for action in run.ledger.open:
         if action.in_doubt:
             yield action.finished("unknown", error=action.error)

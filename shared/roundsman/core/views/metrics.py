@@ -28,6 +28,9 @@ def counts(run: Run, entry: log.Entry) -> Counts:
             yield from _model_spend(agent, "retry", entry.cost_micros, entry.usage)
         case log.Compacted():
             yield ("compactions", agent, str(entry.level)), 1
+        case log.AttemptEnded() if run.ledger.by_id[entry.action_id].waits_for_task:
+            outcome = "timed_out" if entry.outcome == "timed_out" else "failed"
+            yield ("waits_closed", agent, "task", outcome), 1
         case log.AttemptEnded() if entry.outcome != "withdrawn":
             action = run.ledger.by_id[entry.action_id]
             kind = "tool" if action.attempts == 1 else "retry"

@@ -25,7 +25,14 @@ class Permits:
     db: Database
 
     async def acquire(
-        self, permit: Permit, lease: RunHeader, version: int, *, limit: int, waits: bool
+        self,
+        permit: Permit,
+        lease: RunHeader,
+        version: int,
+        *,
+        limit: int,
+        waits: bool,
+        for_task: bool = False,
     ) -> Outcome:
         """If none is free and the run `waits`, it joins the line, and is woken in its turn."""
         acquired = await self.db.run(
@@ -38,6 +45,7 @@ class Permits:
             permit=permit.id,
             limit=limit,
             waits=waits,
+            for_task=for_task,
         )
         return acquired.outcome
 

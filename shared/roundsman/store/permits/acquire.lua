@@ -18,6 +18,6 @@ if redis.call('HEXISTS', hash, run.id) == 0 and permits.free(tool) <= 0 then
   if args.waits then permits.join_line(tool, run) end
   return reply{outcome = 'full'}
 end
-redis.call('HSET', hash, args.permit, run.owner)
+redis.call('HSET', hash, args.permit, args.for_task and permits.TASK_OF .. run.id or run.owner)
 if run.awaits_tool then permits.stop_waiting(run) end
 return reply{outcome = 'ok'}

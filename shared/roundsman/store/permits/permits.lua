@@ -2,12 +2,13 @@
 --
 -- A tool's hash has its `limit`, and a field for each permit that is out:
 --   a call's    names its worker, which releases it once none of the call's code is running
+--   a task's    names its run, and is taken back once that no longer waits for the task
 --   a run's id  is kept for that run, whose turn has come, until its next round
 
 local headers = require('runs/headers')
 local workers = require('fleet/workers')
 
-local permits = {}
+local permits = {TASK_OF = 'task of '}
 
 local KEPT, OTHER_FIELDS = 'kept', 2
 local BEHIND_OTHER_RUNS, CHECK_MS, MOST_TOOLS = 1e14, 1000, 16
@@ -65,7 +66,16 @@ function permits.follow(run, place, token)
   return false
 end
 
+-- The task is being sent, or may have been by a lost worker, or is waited for.
+local function is_task_under_way(permit, run)
+  local token, action = string.match(permit, '^(.*)/%d+/([^/]+)$')
+  local wait = '"action_id":"' .. action .. '","waits_for":"task"'
+  return run.token == token or run.lost_by or string.find(run.waits or '', wait, 1, true)
+end
+
 local function is_abandoned(permit, holder)
+  local run_id = string.match(holder, '^' .. permits.TASK_OF .. '(.+)')
+  if run_id then return not is_task_under_way(permit, headers.read(run_id) or {}) end
   if holder ~= KEPT then return not workers.is_running(holder) end
   -- A batch that has stopped holds its runs back, for as long as a person takes.
   return tonumber(redis.call('ZSCORE', key.due, permit)) == math.huge

@@ -8,7 +8,7 @@ local queues = require('schedule/queues')
 local upkeep = require('batches/upkeep')
 local workers = require('fleet/workers')
 
-local SPARED_CHECK_MS = 500
+local SPARED_CHECK_MS, REVOKE_MS = 500, 3000
 
 local function cause_to_end(run)
   if run.cancel then return 'cancel' end
@@ -39,12 +39,22 @@ if #due == 0 then return {} end
 local slots, busy = workers.slots()
 local to_end = {}
 
+-- Only a worker has the code to revoke a cancelled run's tasks, so one is given a moment to end it.
+local function is_left_to_a_worker(run)
+  local has_tasks = string.find(run.waits or '', '"waits_for":"task"', 1, true)
+  if not has_tasks or run.place == 'ended' or run.place == 'leased' then return false end
+  return (slots[run.queue] or 0) > 0 and now < (run.ready or now) + REVOKE_MS
+end
+
 local function move_on(run)
   local cause, queue_slots = cause_to_end(run), slots[run.queue]
   if (cause or run.place == 'waiting') and redis.call('EXISTS', key.children(run.id)) == 1 then
     -- A run outlives its children, and the last of them wakes it.
     queues.vacate(run, 'waiting')
     redis.call('ZADD', key.due, now + queues.PARENT_CHECK_MS, run.id)
+  elseif cause == 'cancel' and is_left_to_a_worker(run) then
+    if run.place == 'waiting' then queues.enqueue(run) end
+    redis.call('ZADD', key.due, now + SPARED_CHECK_MS, run.id)
   elseif cause then
     -- It falls due again, in case this dispatcher dies before it has ended the run.
     if run.place ~= 'ended' then queues.vacate(run, 'waiting') end
