@@ -5,6 +5,8 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 
 from roundsman.core.values import FORMAT
+from roundsman.runtime import sentry
+from roundsman.runtime.log_records import mask_run_with
 from roundsman.store.header import RunHeader
 from roundsman.store.runs import LogItem
 from roundsman.store.runs.journal import Fenced, read_run
@@ -35,6 +37,7 @@ async def lease(worker: WorkerContext, run_id: str, version: int) -> AsyncIterat
     leases.add(held)
     try:
         round = Round(worker, held, await _catch_up(worker, header, leased.records))
+        _observe(round)
         with round_span(round.run):
             yield round
     finally:
@@ -46,6 +49,12 @@ async def lease(worker: WorkerContext, run_id: str, version: int) -> AsyncIterat
             worker.release(permit)
     if worker.snapshots:
         await worker.snapshots.after_round(round.run)
+
+
+def _observe(round: Round) -> None:
+    """Tell the log and Sentry what they could not know before the run was read."""
+    mask_run_with(lambda: round.scrubber)
+    sentry.tag(agent=round.run.job.agent, tenant=round.run.job.tenant)
 
 
 async def _catch_up(

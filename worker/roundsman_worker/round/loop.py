@@ -28,8 +28,6 @@ async def run_round(worker: WorkerContext, run_id: str, version: int) -> None:
     logged = LoggedRun(run_id, lambda: worker.scrubber)
     with logging_run(logged), sentry.round_scope(run_id), _logging_failures():
         async with lease(worker, run_id, version) as round:
-            logged.scrubber = lambda: round.scrubber
-            sentry.tag(agent=round.run.job.agent, tenant=round.run.job.tenant)
             try:
                 await resume(round)  # commits a takeover, if the last worker died
                 await decide(round)  # commits the model call's hold

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
+from roundsman.runtime import sentry
 from roundsman_worker.tools import django_orm
 from roundsman_worker.tools.around import Around
 from roundsman_worker.tools.call_threads import CallThreads, current_call
@@ -155,7 +156,11 @@ class UserCall:
 async def _awaited(
     call: Callable[[], Awaitable[Any]], then: Callable[..., Any]
 ) -> Returned | Raised:
-    value = await call()
+    try:
+        value = await call()
+    except Exception as error:
+        sentry.keep_scope(error)
+        raise
     try:
         return Returned(then(value, may_block=False))
     except WouldBlock:
@@ -167,6 +172,7 @@ def _guarded(call: Callable[[], Any], then: Callable[[Any], Any]) -> Returned | 
         value = call()
         return Returned(value if inspect.isawaitable(value) else then(value))
     except BaseException as error:
+        sentry.keep_scope(error)
         return Raised(error)
 
 
