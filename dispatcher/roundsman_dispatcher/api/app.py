@@ -14,6 +14,7 @@ from roundsman import AsyncClient
 from roundsman.core.errors import StoreUnavailable
 from roundsman.store.store import Store
 from roundsman_dispatcher.api import (
+    agui,
     batches,
     errors,
     events,
@@ -66,7 +67,7 @@ def _build_api(store: Store) -> FastAPI:
     )
     api.state.store, api.state.client = store, AsyncClient(store=store)
     api.exception_handlers.update(errors.HANDLERS)
-    for module in (runs, waits, events, batches, handoffs, schedules, usage):
+    for module in (runs, waits, events, batches, handoffs, schedules, usage, agui):
         api.include_router(module.router, prefix="/v1")
     return api
 

@@ -37,6 +37,7 @@ ALLOWED = {
     "POST /v1/schedules/{id}/resume": STAFF,
     "POST /v1/schedules/{id}/fire": STAFF,
     "GET /v1/usage": EVERYONE,
+    "POST /v1/agui/{agent}": EVERYONE,
     "POST /v1/batches": SUBMITTERS,
     "GET /v1/batches": EVERYONE,
     "GET /v1/batches/{id}": EVERYONE,
@@ -82,7 +83,8 @@ def id_in(service, route, packet):
 
 def call(caller, route, id="", **options):
     method, path = route.split()
-    return caller.request(method, path.format(id=id), **options or {"json": BODIES.get(route)})
+    body = {"threadId": id, "runId": "1", "messages": []} if "agui" in route else BODIES.get(route)
+    return caller.request(method, path.format(id=id, agent="doer"), **options or {"json": body})
 
 
 def test_the_table_of_roles_has_every_route(routes):
