@@ -182,10 +182,14 @@ def test_a_page_is_left_to_reconnect_until_the_handoff_is_closed(site, provider)
     run = ended(site, "support")
     with site.visitor(run) as visitor:
         path = f"/v1/runs/{run.id}/events"
-        after = {"after": list(events_in(visitor.get(path).iter_lines()))[-1]["id"]}
-        assert visitor.get(path, params=after).status_code == 200
+
+        def status_at_the_end():
+            *_, last = events_in(visitor.get(path).iter_lines())
+            return visitor.get(path, params={"after": last["id"]}).status_code
+
+        assert status_at_the_end() == 200
         site.client.resolve(run.packet().id, "close", by="dana")
-        assert visitor.get(path, params=after).status_code == 204
+        assert status_at_the_end() == 204
 
 
 def test_its_idempotency_keys_are_its_own(site):
