@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, wraps
+from types import TracebackType
 from typing import Any
 
 import structlog
@@ -34,7 +35,7 @@ class LoggedRun:
 
 _current_run: ContextVar[LoggedRun | None] = ContextVar("current_run", default=None)
 _runs_in_flight: set[LoggedRun] = set()
-_process_scrubber = Scrubber()
+_process_scrubber: Scrubber | None = None
 
 
 def mask_logs(scrubber: Scrubber) -> None:
@@ -72,7 +73,7 @@ def current_mask() -> Mask:
     scrubbers = {_process_scrubber, *(run.scrubber() for run in _runs_in_flight.copy())}
 
     def mask(text: str) -> str:
-        for scrubber in scrubbers:
+        for scrubber in filter(None, scrubbers):
             text = scrubber.text(text)
         return text
 
@@ -81,6 +82,8 @@ def current_mask() -> Mask:
 
 def masked(value: Any, mask: Mask, parents: tuple[int, ...] = ()) -> Any:
     """The value itself if it shows no secret, or else a masked copy. It changes nothing."""
+    if isinstance(value, bool | type | TracebackType | None):
+        return value
     if isinstance(value, str):
         return value if (text := mask(value)) == value else text
     if isinstance(value, BaseException):
@@ -136,7 +139,14 @@ def _shown(value: object, show: Callable[[object], str]) -> str:
 
 
 def _complete(record: logging.LogRecord) -> None:
-    fields, run, mask = vars(record), _current_run.get(), current_mask()
+    run = _current_run.get()
+    if run or _runs_in_flight or _process_scrubber:  # or else it is a test, outside its fleet
+        _mask_record(record, current_mask())
+    vars(record).setdefault("run_id", run and run.id)
+
+
+def _mask_record(record: logging.LogRecord, mask: Mask) -> None:
+    fields = vars(record)
     if record.args:
         # As a whole, since a masked argument may not fit its placeholder. A bad format is left
         # for the handler to report.
@@ -145,7 +155,6 @@ def _complete(record: logging.LogRecord) -> None:
                 record.msg, record.args = text, ()
     for name in fields.keys() - _PLAIN_FIELDS:
         fields[name] = masked(fields[name], mask)
-    fields.setdefault("run_id", run and run.id)
 
 
 @cache

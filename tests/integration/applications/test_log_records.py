@@ -124,6 +124,11 @@ def test_a_logged_exception_keeps_its_shape_and_is_not_changed(records):
     assert shown == real.replace(PASSWORD, MASK)
 
 
+def test_a_secret_that_is_a_common_word_spoils_no_traceback(caplog):
+    run(lambda _: logger.warning("failed", exc_info=OSError("plain")), password="class")
+    assert "OSError: plain" in caplog.text
+
+
 def test_what_a_formatter_adds_is_masked(monkeypatch):
     class Prying(logging.Formatter):
         def format(self, record):
