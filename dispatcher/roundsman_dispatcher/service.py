@@ -1,6 +1,7 @@
 """The dispatcher process: its HTTP server, scheduler, timekeeper, outbox relay and archiver."""
 
 import asyncio
+import logging
 import signal
 import socket
 from collections.abc import Callable
@@ -34,10 +35,16 @@ def run_dispatcher(
 ) -> None:
     """Serve until SIGTERM or SIGINT. Port 0 takes any free port, which the log names."""
     configure_logs(settings.scrubber, settings.log_level)
+    logging.getLogger("uvicorn.error").addFilter(_is_not_a_cut_stream)
     with listen(host, port) as listener:
         if on_listening:
             on_listening(listener.getsockname()[1])
         asyncio.run(_serve(settings, listener, fires_schedules))
+
+
+def _is_not_a_cut_stream(record: logging.LogRecord) -> bool:
+    """Stopping cancels the open streams, whose callers reconnect. uvicorn logs each as a crash."""
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
 
 
 async def _serve(settings: Settings, listener: socket.socket, fires_schedules: bool) -> None:
