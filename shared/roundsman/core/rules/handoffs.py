@@ -22,6 +22,7 @@ from roundsman.core.state.ledger import ActionState
 from roundsman.core.state.run import Run
 from roundsman.core.values import Data, Json, as_text, size_bytes, storable
 from roundsman.core.views.packet import Packet, options
+from roundsman.core.views.public import VISITOR
 from roundsman.core.views.run_view import Action
 
 MAX_NAME_CHARS = 200
@@ -265,8 +266,11 @@ def blocks_messages(run: Run) -> bool:
 def reopen(run: Run, messages: Sequence[MessageReceived]) -> Iterator[Entry]:
     """Restart a run that has ended, with fresh rounds and time, and the money that it had left."""
     if run.handoff_open:
+        if not (senders := [message.by for message in messages if message.by != VISITOR]):
+            yield from messages  # a visitor may not close a handoff, so these wait for a resume
+            return
         yield from drop_open_actions(run)
-        yield HandoffResolved(resolution="message", by=messages[0].by, closes_handoff=True)
+        yield HandoffResolved(resolution="message", by=senders[0], closes_handoff=True)
     yield Resumed(afresh=True)
     yield from messages
     yield run.changed_to("ready", "a message came")
