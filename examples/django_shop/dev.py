@@ -26,8 +26,9 @@ ROUNDSMAN = (sys.executable, "-m", "roundsman_kit")
 class Service:
     """A process that starts again if it is killed, as it would under systemd."""
 
-    def __init__(self, name, *command, **options):
+    def __init__(self, name, *command, stop_with=signal.SIGTERM, **options):
         self.name, self._command, self._options = name, command, options
+        self._stop_with = stop_with
         self._start()
 
     def _start(self):
@@ -46,7 +47,7 @@ class Service:
 
     def __exit__(self, *_):
         try:
-            self.process.send_signal(signal.SIGINT)
+            self.process.send_signal(self._stop_with)
             self.process.wait()
         except KeyboardInterrupt:  # a second Ctrl-C
             self.process.kill()
@@ -79,7 +80,7 @@ def postgres():
         create = [initdb, "-U", "shop", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync"]
         subprocess.run(create, check=True, **options)
         command = [programs / "postgres", "-h", "", "-k", folder, "--log_min_messages=panic"]
-        with Service("database", *command, **options) as database:
+        with Service("database", *command, stop_with=signal.SIGINT, **options) as database:
             watch(database, until=lambda: succeeds(programs / "pg_isready"))
             print(f"To look into it: psql -h {folder} -U shop postgres", flush=True)
             yield database
