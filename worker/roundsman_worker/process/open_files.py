@@ -27,7 +27,7 @@ from kombu.utils import eventio
 from roundsman.core.errors import SetupError
 from roundsman.runtime.logs import get_logger
 from roundsman_worker.models.interface import ModelError, OnDelta, Provider, Reply, Request
-from roundsman_worker.tools.threads import current_call
+from roundsman_worker.tools.call_threads import current_call
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -19,8 +19,7 @@ from typing import Any
 from roundsman.authoring.tools import TransientError
 from roundsman.runtime.settings import DEFAULT_CONCURRENCY
 from roundsman_worker.tools import django_orm
-from roundsman_worker.tools.call_threads import CallThreads
-from roundsman_worker.tools.call_threads import current_call as current_call
+from roundsman_worker.tools.call_threads import CallThreads, current_call
 
 MIN_DEFAULT_THREADS = 128
 OWN_THREADS = 32
