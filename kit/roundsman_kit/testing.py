@@ -4,16 +4,26 @@ import asyncio
 import dataclasses
 import tempfile
 import threading
+import time
 import weakref
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from typing import Any, Self, Unpack
 
 import fakeredis
 from anyio.from_thread import start_blocking_portal
 
-from roundsman import Agent, BatchHandle, BatchProgress, Client, Model, Packet, Scripted
+from roundsman import (
+    Agent,
+    AsyncClient,
+    BatchHandle,
+    BatchProgress,
+    Client,
+    Model,
+    Packet,
+    Scripted,
+)
 from roundsman.authoring.tasks import RUN_IN_PROCESS
 from roundsman.client import RunHandle
 from roundsman.client.jobs import JobOptions
@@ -64,7 +74,13 @@ class TestFleet:
         self._agent = agent.name
         self._clock = SetClock(None if now is None else checked_moment(now, "now"))
         self._has_schedules = any(manifest.schedules for manifest in agents.manifests)
-        self._store = self._open_store()
+        redis = fakeredis.FakeRedis(
+            server=fakeredis.FakeServer(),
+            protocol=2,
+            decode_responses=True,
+            encoding_errors="surrogateescape",
+        )
+        self._store = self._open_store(BlockingConnection(redis))
         self._messages: deque[RoundMessage] = deque()
         self._dispatcher = DispatcherContext(
             self._store, self._messages.append, agent_grace_ms=FOR_EVER_MS
@@ -73,6 +89,9 @@ class TestFleet:
         self._given_up: set[asyncio.Task[Any]] = set()
         self.client = Client(store=self._store)
         """A client, for all else that a backend does: events, traces, handoffs, cancel."""
+        driving = _DrivingConnection(redis, weakref.WeakMethod(self.advance))
+        self.async_client = AsyncClient(store=self._open_store(driving))
+        """A client for async routes. While it waits, the fleet works, and its clock runs."""
 
         leases = Leases("test-fleet", FOR_EVER_MS, agents.queues, agents.manifests)
         scrubber, providers = agents.scrubber, Providers()
@@ -181,16 +200,8 @@ class TestFleet:
         holding = (p for p in self.client.handoffs() if p.parent_id and p.reason != "user_cancel")
         return next((p for p in holding if run_id in self._lineage(p.run_id)), None)
 
-    def _open_store(self) -> Store:
-        fake = fakeredis.FakeRedis(
-            server=fakeredis.FakeServer(),
-            protocol=2,
-            decode_responses=True,
-            encoding_errors="surrogateescape",
-        )
-        return Store(
-            Database(BlockingConnection(fake), "roundsman", self._clock, real_server=False)
-        )
+    def _open_store(self, connection: BlockingConnection) -> Store:
+        return Store(Database(connection, "roundsman", self._clock, real_server=False))
 
     def _work(self) -> int | None:
         self._driving = True
@@ -217,6 +228,37 @@ class TestFleet:
         if late := self._worker.tasks - self._given_up:
             await asyncio.wait(late, timeout=LATE_WRITE_S)
             self._given_up |= late
+
+
+class _DrivingConnection(BlockingConnection):
+    """Runs the fleet while a client waits, since a test cannot do so in the midst of a request."""
+
+    def __init__(
+        self, redis: fakeredis.FakeRedis, advance: weakref.WeakMethod[Callable[[float], None]]
+    ) -> None:
+        super().__init__(redis)
+        self._advance = advance  # weak, so that a fleet that is dropped still closes at once
+        self._turn = threading.Lock()
+
+    async def wait(self, *command: str | float) -> Any:
+        await asyncio.to_thread(self._drive, 0)
+        began = time.monotonic()
+        reply = await asyncio.to_thread(lambda: run_blocking(self.call(*command)))
+        if not reply:
+            await asyncio.to_thread(self._drive, time.monotonic() - began)
+        return reply
+
+    async def pause(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+        await asyncio.to_thread(self._drive, seconds)
+
+    def _drive(self, seconds: float) -> None:
+        """Advance the fleet, unless another waiter is doing so."""
+        if (advance := self._advance()) and self._turn.acquire(blocking=False):
+            try:
+                advance(seconds)
+            finally:
+                self._turn.release()
 
 
 def _close(stack: ExitStack, loop_thread: int) -> None:

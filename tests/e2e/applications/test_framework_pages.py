@@ -17,7 +17,7 @@ from fastapi.testclient import TestClient
 
 import db, main
 from agents import support
-from roundsman import AsyncClient, Call, Say, Scripted
+from roundsman import Call, Say, Scripted
 from roundsman_kit import TestFleet
 
 db.Base.metadata.create_all(db.engine)
@@ -27,7 +27,7 @@ def test_route():
     with db.Session.begin() as session:
         session.add(db.Order(id=3, customer="carol", item="Desk"))
     with TestFleet(support, model=Scripted([Call("list_orders"), Say("A desk.")])) as fleet:
-        main.agents = AsyncClient(store=fleet._store)
+        main.agents = fleet.async_client
         web = TestClient(main.app)
         assert web.post("/chats", json={"text": ""}).json() == {"code": "invalid_prompt"}
         chat = web.post("/chats", json={"text": "What did I buy?"}).json()
@@ -66,4 +66,4 @@ def test_the_fastapi_page(postgres, tmp_path):
     url = urlsplit(postgres.url)._replace(scheme="postgresql+psycopg", path="fastapi_page").geturl()
     own = {"auth.py": "current_customer = lambda: 'carol'", "test_route.py": ROUTE_TEST}
     files = samples("fastapi.md") | own
-    assert "2 passed" in run_tests(tmp_path, files, "-p", "no:django", DATABASE_URL=url)
+    assert "3 passed" in run_tests(tmp_path, files, "-p", "no:django", DATABASE_URL=url)
