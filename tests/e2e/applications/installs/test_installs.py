@@ -160,8 +160,10 @@ def test_contrib_needs_only_the_applications_own_framework(application):
     [
         ("", "cli"),
         ("runs", "cli"),
-        ("worker --help", "cli"),
+        ("worker --help", "worker"),
         ("worker agents.py", "worker"),
+        ("doctor agents.py", "worker"),
+        ("vault change-key", "cli,vault"),
         ("replay agents.py", "worker"),
         ("dispatcher", "dispatcher"),
         ("demo", "embedded"),
