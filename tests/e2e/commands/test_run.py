@@ -27,7 +27,7 @@ def test_a_handoff_outlives_the_fleet_and_goes_on_at_the_next(shell):
     assert "run `roundsman up APP`" in shell("resolve", packet["id"], "approve").stderr
     assert not (shell.home / "store.sock").exists()
     shell.start("worker", APP, "--queues", "default,other", "--concurrency", "2")
-    shell.start("dispatcher", "--port", "0")
+    read_until(shell.start("dispatcher", "--port", "0").stderr, "serves the private store in")
     until(lambda: shell.json("show", packet["run_id"]).get("output") == "Done: refunded all")
 
 

@@ -1,19 +1,22 @@
 """The commands that serve until they are stopped: `up`, `worker` and `dispatcher`."""
 
 import asyncio
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Annotated
 
 import typer
 
 from roundsman import Rejected
 from roundsman.runtime.listening import DEFAULT_PORT, LOOPBACK
+from roundsman.runtime.settings import Settings
 from roundsman.store.redis.connection import run_blocking
 from roundsman_kit.apps import load_agents
 from roundsman_kit.cli.options import App, load_settings
 from roundsman_kit.cli.session import open_session
 from roundsman_kit.cli.terminal import err
 from roundsman_kit.embedded.fleet import EmbeddedFleet, FleetConfig
+from roundsman_kit.embedded.home import Home
 from roundsman_kit.embedded.store import using_store
 
 UP_TOKEN, LINK_TTL_S = "roundsman-up", 3600
@@ -81,7 +84,7 @@ def worker(
     settings = load_settings()
     agents = load_agents(app)
     names = [name.strip() for name in queues.split(",") if name.strip()]
-    with using_store(settings):
+    with _serving_store(settings):
         from roundsman_worker.celery.app import run_worker
 
         code = run_worker(
@@ -101,7 +104,17 @@ def worker(
 def dispatcher(host: Host = LOOPBACK, port: Port = DEFAULT_PORT) -> None:
     """Admit and recover runs; serve the API, console and metrics."""
     settings = load_settings()
-    with using_store(settings):
+    with _serving_store(settings):
         from roundsman_dispatcher.service import run_dispatcher
 
         run_dispatcher(settings, host=host, port=port)
+
+
+@contextmanager
+def _serving_store(settings: Settings) -> Iterator[None]:
+    """Open the store, and say if it is the embedded one: in production that is a mistake."""
+    with using_store(settings):
+        if not settings.redis_url:
+            where = Home(settings).path
+            err.line(f"ROUNDSMAN_REDIS_URL is not set, so this serves the private store in {where}")
+        yield
