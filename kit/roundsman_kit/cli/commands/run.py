@@ -202,7 +202,7 @@ def _wait_spans(event: Event) -> list[Span]:
         return [(f"  {full_text(data['question'])}\n", "bold"), (f"  {command}", "cyan")]
     if data["name"]:
         return [(f"  roundsman signal {event.run_id} {shlex.quote(data['name'])} PAYLOAD", "cyan")]
-    return [("  asleep", "dim")]
+    return [(f"  sent as the task {data['task_id']}" if data["task_id"] else "  asleep", "dim")]
 
 
 def _follow(fleet: EmbeddedFleet, job: RunHandle, view: LiveView) -> tuple[Packet, bool]:

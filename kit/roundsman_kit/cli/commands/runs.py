@@ -107,6 +107,7 @@ def _note_on(run: RunInfo) -> str:
 def _in_words(wait: Wait, run: RunInfo) -> str:
     what = f"the signal {wait.name}" if wait.name else "a timer"
     what = f"an answer to {wait.question!r}" if wait.question else what
+    what = f"the task {wait.task_id}" if wait.task_id else what
     whose = "" if wait.run_id == run.id else f" of {wait.run_id}"
     return f"{what}, until {timestamp(wait.until)} ({wait.action_id}{whose})"
 
