@@ -48,6 +48,7 @@ def install_line(extra: str) -> str:
     if not url or (path and not Path(path).exists()):
         target = [f"{wanted}=={project.version}"]  # pip takes the copy that is installed
     elif vcs := origin.get("vcs_info"):
+        url = url.replace("file:///", "file://localhost/")  # pip 23 refuses one with no host
         target = [f"{wanted} @ {vcs['vcs']}+{url}@{vcs['commit_id']}{folder}"]
     elif origin.get("dir_info", {}).get("editable"):
         target = ["-e", f"{path}[{extra}]"]
