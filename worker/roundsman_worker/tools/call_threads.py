@@ -23,7 +23,7 @@ class CallThreads:
         self._lock = threading.Lock()
         self._jobs: dict[Future[Any], bool] = {}
         """Its unfinished jobs, and whether each is waiting for a thread."""
-        self._waiting = self._paused = 0
+        self._waiting = self._paused = self._querying = 0
         self._waited_s = 0.0
         self._began = self._changed = time.monotonic()
 
@@ -34,8 +34,9 @@ class CallThreads:
 
     @property
     def is_waiting(self) -> bool:
-        """Whether it needs a thread and has none, or is paused."""
-        return self._paused > 0 or 0 < self._waiting == len(self._jobs)
+        """Whether it needs a thread and has none, or is paused with no query under way."""
+        is_paused = self._paused > 0 and not self._querying
+        return is_paused or 0 < self._waiting == len(self._jobs)
 
     @property
     def waited_s(self) -> float:
@@ -60,6 +61,11 @@ class CallThreads:
         finally:
             with self._changing():
                 self._paused -= 1
+
+    def count_querying(self, change: int) -> None:
+        """A job at the database may hang, so its time counts even while another job is paused."""
+        with self._changing():
+            self._querying += change
 
     def update(self, job: Future[Any], *, waits: bool) -> None:
         with self._changing():

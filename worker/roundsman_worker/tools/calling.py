@@ -47,8 +47,8 @@ class UserCall:
         self._may_use_django = is_users and django_orm.is_in_use()
         self.task = asyncio.create_task(self._run(call, then or _unchanged))
         if self._may_use_django:
-            django_orm.GATE.begin(self._threads)
-            self.over.add_done_callback(lambda _: django_orm.GATE.end(self._threads))
+            django_orm.GATE.begin_call(self._threads)
+            self.over.add_done_callback(lambda _: django_orm.GATE.end_call(self._threads))
 
     @property
     def over(self) -> asyncio.Future[Any]:

@@ -15,59 +15,88 @@ from roundsman_worker.tools.call_threads import CallThreads, current_call
 
 T = TypeVar("T")
 
-MAX_CONNECTED_CALLS = 40
+MAX_CONNECTED = 40
 """PostgreSQL allows 100 connections by default, and the site needs some of those."""
+KEPT_FOR_JOBS = 5
 
 
 class Gate:
-    """Lets so many calls use the database at once. One that is in may open further connections.
+    """Lets so many threads use the databases at once. Each may open a connection to every one.
 
-    A bound on the connections themselves would deadlock calls that each need a second one.
+    A pool's job has its place until it ends, and an async call until the call is over. Such a call
+    may then need a pool's thread, so some places are kept for the jobs that hold those.
     """
 
     def __init__(self, limit: int) -> None:
-        self._limit, self._free = limit, threading.Semaphore(limit)
+        self._limit = limit
+        self._free = threading.Semaphore(limit)
+        self._free_for_calls = threading.Semaphore(limit - KEPT_FOR_JOBS)
         self._lock = threading.Lock()
         self._under_way: dict[CallThreads, threading.Lock] = {}
         """Each call that is not over, with a lock that lets only one of its threads queue."""
-        self._inside: set[CallThreads] = set()
+        self._jobs: dict[int, CallThreads] = {}
+        """The pools' threads that have a place, each with the call that it works for."""
+        self._calls: set[CallThreads] = set()
 
     @property
     def is_clogged(self) -> bool:
         with self._lock:
-            return 2 * sum(call.is_overdue for call in self._inside) >= self._limit
+            inside = [*self._jobs.values(), *self._calls]
+        return 2 * sum(call.is_overdue for call in inside) >= self._limit
 
-    def begin(self, call: CallThreads) -> None:
+    def enter_job(self, call: CallThreads) -> None:
+        if (thread := threading.get_ident()) not in self._jobs:
+            with call.paused():
+                self._free.acquire()
+            with self._lock:
+                self._jobs[thread] = call
+            call.count_querying(+1)
+
+    def end_job(self) -> None:
+        with self._lock:
+            if call := self._jobs.pop(threading.get_ident(), None):
+                call.count_querying(-1)
+                self._free.release()
+
+    def begin_call(self, call: CallThreads) -> None:
         self._under_way[call] = threading.Lock()
 
-    def enter(self, call: CallThreads) -> None:
+    def enter_call(self, call: CallThreads) -> None:
         if (queueing := self._under_way.get(call)) is None:
             return  # work that the call left in the background
         with call.paused(), queueing:
-            if call in self._inside:
-                return
+            with self._lock:
+                # A job that has a place may be waiting for this thread, which it started.
+                if call in self._calls or (call.is_sync and call in self._jobs.values()):
+                    return
+            self._free_for_calls.acquire()
             self._free.acquire()
             with self._lock:
-                if call in self._under_way:
-                    self._inside.add(call)
-                else:
-                    self._free.release()
+                self._calls.add(call)
+                if call not in self._under_way:
+                    self._leave(call)
 
-    def end(self, call: CallThreads) -> None:
+    def end_call(self, call: CallThreads) -> None:
         with self._lock:
             del self._under_way[call]
-            if call in self._inside:
-                self._inside.remove(call)
-                self._free.release()
+            if call in self._calls:
+                self._leave(call)
+
+    def _leave(self, call: CallThreads) -> None:
+        self._calls.remove(call)
+        self._free.release()
+        self._free_for_calls.release()
 
 
-class _Opened(threading.local):
+class _ThisThread(threading.local):
     def __init__(self) -> None:
         self.aliases: set[str] = set()
+        """The databases that it has connected to."""
+        self.runs_jobs = False
 
 
-GATE = Gate(MAX_CONNECTED_CALLS)
-_opened = _Opened()
+GATE = Gate(MAX_CONNECTED)
+_thread = _ThisThread()
 
 
 def is_in_use() -> bool:
@@ -76,11 +105,13 @@ def is_in_use() -> bool:
 
 
 def closing_after(work: Callable[[], T]) -> T:
-    """Do the work, and close the connections that this thread has opened."""
+    """Do a pool's job, and close the connections that it has opened."""
+    _thread.runs_jobs = True
     try:
         return work()
     finally:
         _close_connections()
+        GATE.end_job()
 
 
 @asynccontextmanager
@@ -96,10 +127,10 @@ async def own_thread() -> AsyncIterator[None]:
 
 
 def _close_connections() -> None:
-    while _opened.aliases:
+    while _thread.aliases:
         from django.db import connections  # type: ignore[import-untyped]
 
-        alias = _opened.aliases.pop()
+        alias = _thread.aliases.pop()
         with suppress(Exception):  # the call's work is done, whatever becomes of this
             connection = connections[alias]
             # The thread's next call must not inherit a tenant's schema, or an open transaction.
@@ -117,8 +148,8 @@ def _gate_connections() -> bool:
     @wraps(connect)
     def connect_in_turn(connection: Any) -> None:
         if call := current_call.get():
-            GATE.enter(call)
-        _opened.aliases.add(connection.alias)
+            (GATE.enter_job if _thread.runs_jobs else GATE.enter_call)(call)
+        _thread.aliases.add(connection.alias)
         connect(connection)
 
     BaseDatabaseWrapper.connect = connect_in_turn

@@ -38,8 +38,15 @@ async def awaited(ctx: ToolContext):
 @tool(effect="unsafe")
 async def offloaded(ctx: ToolContext):
     world.record("began", ctx.run_id)
-    await asyncio.to_thread(query)
+    await asyncio.gather(asyncio.to_thread(query), asyncio.to_thread(query))
     return ContentType.objects.values_list("model", flat=True)
+
+
+@tool(effect="read")
+async def counted(ctx: ToolContext):
+    world.record("began", ctx.run_id)
+    await sync_to_async(query)()
+    return await asyncio.to_thread(ContentType.objects.count)
 
 
 @tool(effect="read", timeout_s=1, retries=0)
@@ -51,6 +58,11 @@ def hasty(ctx: ToolContext):
 @tool(effect="read", timeout_s=0.2, retries=0)
 async def stuck():
     await sync_to_async(query)()
+
+
+@tool(effect="read", timeout_s=0.5, retries=0)
+async def greedy():
+    await asyncio.gather(*(asyncio.to_thread(query) for _ in range(60)))
 
 
 @tool(effect="read")
@@ -68,5 +80,5 @@ def script(run):
     return Say("Done.") if run.actions else Call(run.data)
 
 
-tools = [plain, awaited, offloaded, hasty, stuck, elsewhere]
+tools = [plain, awaited, offloaded, counted, hasty, stuck, greedy, elsewhere]
 clerk = Agent("clerk", model=Scripted(script), tools=tools, policy=policy)
