@@ -14,7 +14,7 @@ from ag_ui.core import (
     TextPart,
     UserMessage,
 )
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from roundsman import Attachment, Rejected
 from roundsman.core.tenants import DEFAULT_TENANT
@@ -44,6 +44,15 @@ class Input(RunAgentInput):
     def _storable(cls, body: Json) -> Json:
         return storable(body)  # a reply may quote any of it
 
+    @field_validator("messages")
+    @classmethod
+    def _each_once(cls, messages: list[Message]) -> list[Message]:
+        """A reply gives the log's message for each id that names one, however long that is."""
+        from_log = [each.id for each in messages if is_from_log(each)]
+        if len(set(from_log)) < len(from_log):
+            raise ValueError("two messages have the same id")
+        return messages
+
 
 class Taken(NamedTuple):
     """A request whose news is stored."""
@@ -69,6 +78,12 @@ async def take_request(caller: Access, agent: str, tenant: str | None, input: In
     if any(map(_files_in, news)):
         raise Rejected("invalid_request", "Only the message that starts a thread may have files.")
 
+    if input.resume:
+        await resume(caller, run, input.resume)
+    for message in news:
+        await _send(caller, run.id, message)
+
+    # Only now, so that a request which is refused leaves nothing in the store.
     answers = [each.model_dump() for each in input.resume or () if each.status == "resolved"]
     if news or answers:
         request = [_fingerprint(news[0]) if news else None, answers]
@@ -77,11 +92,6 @@ async def take_request(caller: Access, agent: str, tenant: str | None, input: In
         version = 1  # the request that started the thread, or a retry of it
     else:
         version = run.version
-
-    if input.resume:
-        await resume(caller, run, input.resume)
-    for message in news:
-        await _send(caller, run.id, message)
     return Taken(run, version, news)
 
 

@@ -1,6 +1,7 @@
 """AG-UI, through its official client, which also checks that each stream is well formed."""
 
 import json
+from functools import partial
 
 import pytest
 
@@ -193,6 +194,19 @@ def test_a_run_token_keeps_its_limits(site, provider, chat, admin):
     )
     replies.append(chat(secret=run.token(), thread=run.id).run())
     assert "HIDDEN" not in "".join(reply.text for reply in replies)
+
+
+def test_a_page_can_neither_multiply_a_message_nor_fill_the_store_with_refusals(site):
+    run = site.client.submit("echo", "Hello")
+    run.wait(PATIENCE_S)
+    with site.visitor(run) as visitor:
+        ask = partial(post, visitor, agent="echo", threadId=run.id)
+        snapshot = next(each for each in events_of(ask()) if "messages" in each)
+        assert problem(ask(*snapshot["messages"][:1] * 2)) == (422, "invalid_request")
+
+        keys = set(site.server.redis.scan_iter("*idempotency*"))
+        assert ask(resume=[answering({"id": "none"}, 1)]).status_code == 422
+        assert set(site.server.redis.scan_iter("*idempotency*")) <= keys
 
 
 def test_an_interrupt_of_another_thread_is_refused(provider, chat, admin):
