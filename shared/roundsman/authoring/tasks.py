@@ -19,6 +19,8 @@ class TaskEnded:
 
     value: Any = None
     error: BaseException | None = None
+    may_run_on: bool = False
+    """Whether its queue has only given up on it, and cannot say that it has stopped."""
 
 
 class TaskTool(Tool[..., Any], ABC):

@@ -164,7 +164,9 @@ def _ended(state: str, result: Any) -> TaskEnded | None:
     if state == "SUCCESS":
         return TaskEnded(result)
     if state in ("FAILURE", "REVOKED"):
-        return TaskEnded(error=result if isinstance(result, BaseException) else RuntimeError(state))
+        error = result if isinstance(result, BaseException) else RuntimeError(state)
+        # Celery marks a task as revoked even while it is running, and lets it run on.
+        return TaskEnded(error=error, may_run_on=state == "REVOKED")
     return None
 
 

@@ -6,12 +6,13 @@ Each task notes its start in a file. A job's data is the calls to make, all in o
 import os
 import signal
 import time
+from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
 
 from celery import Celery, shared_task, signals
 
-from roundsman import Agent, Call, Happened, Say, Scripted, ToolError
+from roundsman import Agent, Call, Happened, NotHappened, Say, Scripted, ToolError
 from roundsman.contrib.celery import celery_tool
 
 FOLDER = Path(os.environ["WORLD"])
@@ -74,6 +75,13 @@ def _after(body, **_):
     _die_once(body[1], "kill_sender_after")
 
 
+@contextmanager
+def around(ctx):
+    yield
+    if ctx.tenant == "commit-fails" and ctx.attempt == 1:
+        raise ConnectionError
+
+
 def script(run):
     calls = [Call(tool, **arguments) for tool, arguments in run.data]
     return calls if calls and not run.actions else Say("Done.")
@@ -82,6 +90,7 @@ def script(run):
 agent = Agent(
     "shop",
     model=Scripted(script),
+    around_tool=around,
     tools=[
         celery_tool(charge, effect="unsafe"),
         celery_tool(charge, effect="idempotent", name="charge_again"),
@@ -92,9 +101,13 @@ agent = Agent(
             name="charge_checked",
             reconcile=lambda ctx, **_: Happened("ok"),
         ),
+        celery_tool(
+            charge, effect="unsafe", name="charge_unseen", reconcile=lambda ctx, **_: NotHappened()
+        ),
         celery_tool(charge, effect="unsafe", name="charge_alone", max_concurrency=1),
         celery_tool(report, effect="read"),
         celery_tool(report, effect="read", name="report_quickly", timeout_s=2),
+        celery_tool(report, effect="read", name="report_alone", max_concurrency=1),
         celery_tool(later, effect="unsafe"),
     ],
 )

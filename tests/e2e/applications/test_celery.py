@@ -152,6 +152,28 @@ def test_max_concurrency_counts_a_task_until_it_has_ended(busy_shop):
     assert first.wait(60).ok and second.wait(60).ok
 
 
+def test_a_run_that_is_in_line_behind_its_own_task_still_follows_it(busy_shop):
+    run = busy_shop.call(*(["report_alone", {"order": order}] for order in ("one", "two")))
+    assert [action.status for action in run.wait(60).actions] == ["succeeded"] * 2
+
+
+def test_a_task_that_is_revoked_as_it_runs_is_not_sent_again(busy_shop):
+    shop = busy_shop
+    run = shop.call(["charge_unseen", {"order": "runs-on", "how": "hold"}])
+    until(lambda: shop.times_begun("runs-on"))
+    # As each of the app's other workers does when it hears of a revoke.
+    shop.celery.backend.mark_as_revoked(waiting(run).task_id)
+    until(lambda: run.packet() or shop.times_begun("runs-on") > 1)
+    shop.release("runs-on")
+    assert (only_action(run)[0], shop.times_begun("runs-on")) == ("effect_unknown", 1)
+
+
+def test_a_task_is_not_sent_again_if_around_tool_fails_after_sending_it(busy_shop):
+    run = busy_shop.call(["charge_unseen", {"order": "sent"}], tenant="commit-fails")
+    reason, action = only_action(run)
+    assert (reason, action.attempts, busy_shop.times_begun("sent")) == ("end_turn", 1, 1)
+
+
 def test_a_result_is_masked_and_cut(busy_shop):
     limits = {"max_payload_bytes": 1000}
     run = busy_shop.call(["report", {"order": "long", "how": "long"}], limits=limits)

@@ -40,7 +40,9 @@ async def persist(round: Round) -> None:
     elif halt.until_ms > round.now_ms:
         why = halt.why or f"for {(halt.until_ms - round.now_ms) / 1000:.1f} s"
         round.add(run.changed_to("waiting", why, halt.stops_clock))
-        await round.commit_and_release("waiting", halt.until_ms, halt.queue)
+        # Its tasks are still followed: one of them may hold the permit that it waits for.
+        looks_ms = (tasks.due_ms(run, wait, round.now_ms) for _, wait in tasks.waiting(run))
+        await round.commit_and_release("waiting", min([halt.until_ms, *looks_ms]), halt.queue)
     elif halt.queue:
         round.change_state("waiting", f"for a worker of {halt.queue}")
         await round.commit_and_release("queued", queue=halt.queue)

@@ -67,6 +67,8 @@ async def _settle_task(round: Round, action: ActionState, wait: WaitOpened) -> N
     result = await _ask(round, action, lambda tool: _result(round, action, tool, task_id))
     if result and result.outcome == "returned":
         round.add(action.finished("succeeded", result=result.value, files=result.files))
+    elif result and result.outcome == "timed_out":
+        round.add(tasks.unseen_end(action, str(result.error)))
     elif result:
         round.add(*result.as_entries(action, round.now_ms))
     elif is_due:
@@ -90,6 +92,8 @@ async def _ask(round: Round, action: ActionState, request: Callable[[TaskTool], 
 def _result(round: Round, action: ActionState, tool: TaskTool, id: str) -> AttemptResult | None:
     if (ended := tool.outcome(id)) is None:
         return None
+    if ended.may_run_on and action.is_write:
+        return AttemptResult("timed_out", error=f"The task {id} was revoked, but may be running.")
     error, max_bytes = ended.error, round.run.limits.max_payload_bytes
     if error is None:
         try:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from roundsman.authoring.tools import Tool, ToolContext, ToolError, TransientError
-from roundsman.authoring.waits import AnyWait
+from roundsman.authoring.waits import AnyWait, TaskSent
 from roundsman.core.log import AttemptEnded, Entry, ErrorKind, LateResult, Outcome, WaitOpened
 from roundsman.core.log.transcript import File
 from roundsman.core.rules import effects
@@ -60,6 +60,11 @@ def returned(
     value: Any, scrubber: Scrubber, max_bytes: int, is_read: bool = False, may_block: bool = True
 ) -> AttemptResult:
     """The result of an attempt whose tool returned this value."""
+    if isinstance(value, TaskSent):
+        # The error is for a late result, which must not pass for the task's success.
+        unseen = f"The task {value.task_id} was sent, and Celery has its outcome."
+        open_wait = partial(value.opened, mask=scrubber.text)
+        return AttemptResult("returned", error=unseen, open_wait=open_wait)
     if isinstance(value, AnyWait):
         # The value is for a late result, which opens no wait.
         said, open_wait = (
@@ -89,6 +94,7 @@ class Attempt:
             arguments = {**arguments, name: context}
         self._is_read = tool.rules.effect == "read"
         self._max_result_bytes = max_result_bytes
+        self._sent: AttemptResult | None = None
         self._call = UserCall(partial(tool.function, **arguments), self._convert, around)
 
     async def result(
@@ -129,13 +135,19 @@ class Attempt:
         return self._read(result)
 
     def _convert(self, value: Any, may_block: bool = True) -> AttemptResult:
-        return returned(value, self._scrubber, self._max_result_bytes, self._is_read, may_block)
+        result = returned(value, self._scrubber, self._max_result_bytes, self._is_read, may_block)
+        if isinstance(value, TaskSent):
+            self._sent = result
+        return result
 
     def _read(self, result: Returned | Raised) -> AttemptResult:
         if isinstance(result, Returned):
             converted: AttemptResult = result.value
             return converted
         error = result.error
+        if self._sent:  # the task is on its way, and only its outcome counts
+            log_failure("around_tool raised", error, self._scrubber, tool=self._tool.name)
+            return self._sent
         if isinstance(error, NeverStarted):
             return AttemptResult("withdrawn")
         if isinstance(error, NotEntered) and (cause := error.__cause__):

@@ -32,7 +32,7 @@ def timed_out(action: ActionState, wait: WaitOpened) -> Iterator[Entry]:
     seconds = round((wait.until_ms - action.outcome_at_ms) / 1000, 1)
     error = f"The task {wait.task_id} gave no result in {seconds:g} s."
     if action.is_write:
-        yield _unseen_end(action, f"{error} It may be lost, or still running.")
+        yield unseen_end(action, f"{error} It may be lost, or still running.")
     else:
         yield AttemptEnded(action_id=action.id, outcome="timed_out", error=error)
         yield action.finished("failed", error=error)
@@ -43,8 +43,9 @@ def leave_writes(run: Run) -> Iterator[Entry]:
     for action, wait in waiting(run):
         if action.is_write:
             error = f"The run ended before the task {wait.task_id}, which may still be running."
-            yield _unseen_end(action, error)
+            yield unseen_end(action, error)
 
 
-def _unseen_end(action: ActionState, error: str) -> AttemptEnded:
+def unseen_end(action: ActionState, error: str) -> AttemptEnded:
+    """The attempt is over but its task may not be, so no check can show that it had no effect."""
     return AttemptEnded(action_id=action.id, outcome="timed_out", error=error, may_still_act=True)
