@@ -16,7 +16,7 @@ ROUTE_TEST = """
 from fastapi.testclient import TestClient
 
 import db, main
-from agents import support
+from support import support
 from roundsman import Call, Say, Scripted
 from roundsman_kit import TestFleet
 
