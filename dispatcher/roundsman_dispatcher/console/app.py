@@ -21,6 +21,7 @@ from roundsman_dispatcher.console.pages import (
     handoffs,
     overview,
     packets,
+    run_list,
     runs,
     schedules,
     sign_in,
@@ -28,7 +29,7 @@ from roundsman_dispatcher.console.pages import (
 from roundsman_dispatcher.console.rendering import ROOT, redirect, render, status_of
 from roundsman_dispatcher.console.security import SecurityHeaders, read_form
 
-PAGES = (sign_in, batches, handoffs, packets, runs, schedules, overview)
+PAGES = (sign_in, batches, handoffs, packets, run_list, runs, schedules, overview)
 ERRORS = (HTTPException, Rejected, RequestValidationError, StoreUnavailable, ArchiveUnavailable)
 MAX_SIGNED_OUT_FORM_BYTES = 1_000_000
 

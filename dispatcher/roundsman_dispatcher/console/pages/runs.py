@@ -1,4 +1,4 @@
-"""The list of runs, and each run's page, with its live trace."""
+"""Each run's page, with its live trace."""
 
 import re
 from base64 import b64decode
@@ -10,14 +10,11 @@ from fastapi.responses import JSONResponse, RedirectResponse
 from roundsman import Rejected, RunInfo
 from roundsman.client.signals import open_waits
 from roundsman.core.log import Deltas
-from roundsman.core.tags import parse_tags
 from roundsman.core.values import digest
 from roundsman.core.views.display import typed_value
 from roundsman.runtime.logs import get_logger
 from roundsman.store.formats import parse
 from roundsman.store.header import RunHeader
-from roundsman.store.lists import Page
-from roundsman.store.lists.search import Search
 from roundsman_dispatcher.console.context import PageContext, SignedIn
 from roundsman_dispatcher.console.rendering import redirect, url
 
@@ -28,35 +25,6 @@ Count = Annotated[int, Query(ge=0, le=10**12)]
 
 router = APIRouter(prefix="/runs")
 logger = get_logger(__name__)
-
-
-@router.get("")
-async def runs_page(
-    ctx: SignedIn,
-    state: str = "",
-    agent: str = "",
-    tenant: str = "",
-    q: str = "",
-    tag: str = "",
-    since: str = "",
-    until: str = "",
-    cursor: str = "",
-) -> Response:
-    ctx.require("read")
-    filters = {"state": state, "agent": agent, "tenant": tenant}
-    filters |= {"q": q, "tag": tag, "since": since, "until": until}
-    try:
-        tags = parse_tags([tag] if tag else [])
-        search = Search.of(
-            tags=tags, text=q.strip() or None, since=since or None, until=until or None
-        )
-    except Rejected as rejection:  # the form stays, so that it can be fixed
-        return ctx.page("runs", rejection, page=Page([], None), runs=[], cursor="", filters=filters)
-    page = await ctx.store.lists.runs(
-        state=state, agent=agent, tenant=ctx.tenant(tenant), search=search, cursor=cursor
-    )
-    runs = map(RunInfo.of, page.items)
-    return ctx.page("runs", page=page, runs=runs, cursor=cursor, filters=filters)
 
 
 @router.get("/{id}")
