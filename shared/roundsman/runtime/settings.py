@@ -33,9 +33,17 @@ def _origin(written: str) -> str:
             return str(HttpUrl(written)).removesuffix("/")
     shown = re.sub(r"[^/]*@", "", written)  # without a password
     raise ValueError(
-        f"{shown!r} is not an origin. Name each in full, with no path, login or wildcard, "
-        "as in https://shop.example,http://localhost:8000"
+        f"{shown!r} is not an origin. Write it in full, with no path, login or wildcard, "
+        "as in https://shop.example or http://localhost:8000"
     )
+
+
+def _public_url(written: str) -> str:
+    """The console is always at `/console`, so its address will do too."""
+    return _origin(written.strip().removesuffix("/").removesuffix("/console"))
+
+
+PublicUrl = Annotated[str, AfterValidator(_public_url)]
 
 
 class Settings(BaseSettings):
@@ -62,6 +70,8 @@ class Settings(BaseSettings):
     snapshots: Literal["every_tool_round", "every_round", "manual"] = "every_tool_round"
     cors_origins: Annotated[str, AfterValidator(_as_browsers_send_them)] = ""
     """The origins whose pages may call the API, with commas between them."""
+    public_url: PublicUrl | None = None
+    """Where people reach the dispatcher, for links and single sign-on. It has no `/` at its end."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     @classmethod
