@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from roundsman.authoring.tools import ToolContext
 from roundsman.core import log
+from roundsman.core.delays import Delay
 from roundsman.core.errors import StoreUnavailable
 from roundsman.core.log.states import Live
 from roundsman.core.rules import endings
@@ -46,6 +47,8 @@ class Halt(Exception):
     """The run is to end."""
     until_ms: int = 0
     """The run is to wait until then, with no slot."""
+    delay: Delay | None = None
+    """What it waits for until then."""
     why: str | None = None
     """What it waits for, in words that follow "waiting". By default, the time is given."""
     stops_clock: bool = False
@@ -140,11 +143,11 @@ class Round(RunScope):
         if halt.stop and self.run.stop is None:
             self.add(halt.stop)
 
-    def poll_later(self, queue: str | None = None) -> Halt:
+    def poll_later(self, queue: str | None = None, *, delay: Delay | None = None) -> Halt:
         """A short wait for what other runs or processes hold up. It grows to two seconds."""
         waits = min(self.run.streaks.waits + 1, MAX_POLL_DOUBLINGS)
         pause_ms = backoff_ms(waits, f"{self.run.id}/{self.run.version}")
-        return Halt(until_ms=self.now_ms + pause_ms, queue=queue)
+        return Halt(until_ms=self.now_ms + pause_ms, delay=delay, queue=queue)
 
     def change_state(self, target: Live, why: str) -> None:
         if self.run.state != target:
