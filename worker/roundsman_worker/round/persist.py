@@ -38,7 +38,11 @@ async def persist(round: Round) -> None:
         round.change_state("waiting", "for its sub-agents")
         await round.commit_and_release("waiting")
     elif halt.until_ms > round.now_ms:
-        why = halt.why or f"for {(halt.until_ms - round.now_ms) / 1000:.1f} s"
+        why = (
+            halt.delay.purpose
+            if halt.delay
+            else halt.why or f"for {(halt.until_ms - round.now_ms) / 1000:.1f} s"
+        )
         round.add(run.changed_to("waiting", why, halt.stops_clock))
         # Its tasks are still followed: one of them may hold the permit that it waits for.
         looks_ms = (tasks.due_ms(run, wait, round.now_ms) for _, wait in tasks.waiting(run))
