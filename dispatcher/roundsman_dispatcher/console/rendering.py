@@ -10,7 +10,7 @@ from markupsafe import Markup, escape
 
 from roundsman.core.errors import Rejected
 from roundsman.core.log.states import FAILURES, REASONS
-from roundsman.core.values import Json, as_datetime, as_text, digest
+from roundsman.core.values import Json, as_datetime, as_text, digest, size_bytes
 from roundsman.core.views.display import (
     RESTORED,
     UNDECIDED,
@@ -27,13 +27,15 @@ from roundsman.core.views.display import (
     tone,
     usd,
 )
-from roundsman.core.views.packet import Packet
+from roundsman.core.views.packet import BRIEF_BYTES, Packet
+from roundsman.core.views.values import formatted
 from roundsman_dispatcher.console.forms import Draft
 
 ROOT = "/console"
 
 _STATUSES = {
     "forbidden": 403,
+    **dict.fromkeys(("no_such_value", "no_such_round"), 404),
     **dict.fromkeys(("no_such_run", "no_such_batch", "no_such_packet", "no_such_schedule"), 404),
     **dict.fromkeys(("claimed", "handoff_closed", "still_running", "stopped", "out_of_date"), 409),
 }
@@ -75,6 +77,11 @@ def brief(value: Json, max_chars: int = 300) -> str:
     return text if len(text) <= max_chars else f"{text[:max_chars]}… ({len(text):,} characters)"
 
 
+def is_short(value: Json) -> bool:
+    """Whether a page shows it whole, without being asked."""
+    return size_bytes(value) <= BRIEF_BYTES
+
+
 def gist(value: Json) -> str:
     """The start of a value's text, without the brackets and quotes that JSON wraps it in."""
     text = brief(value, 200)
@@ -84,6 +91,11 @@ def gist(value: Json) -> str:
 def revealed(text: str) -> Markup:
     """The text as HTML, with invisible and direction-changing characters made visible."""
     return Markup(replace_hidden(escape(text), lambda c: f"<mark>U+{ord(c):04X}</mark>"))
+
+
+def revealed_lines(text: str) -> Markup:
+    """The same for text that is laid out, whose tabs and line ends are what they seem."""
+    return Markup("\t").join(map(revealed, text.replace("\r\n", "\n").split("\t")))
 
 
 def editable(value: Json) -> str:
@@ -126,7 +138,7 @@ _TEMPLATES.globals.update(
     url=url, REASONS=REASONS, FAILURES=FAILURES, RESTORED=RESTORED, UNDECIDED=UNDECIDED
 )
 _SHARED = (duration, number, plural, pretty, running_warning, sender, status_in_words, timestamp)
-_OWN = (brief, editable, gist, headline, revealed, rows_for)
+_OWN = (brief, editable, formatted, gist, headline, is_short, revealed, revealed_lines, rows_for)
 _TEMPLATES.filters.update({each.__name__: each for each in (*_SHARED, *_OWN)})
 _TEMPLATES.filters.update(
     as_datetime=as_datetime, digest=digest, tone=tone, usd=partial(usd, rounded=True)

@@ -1,7 +1,6 @@
 """Each run's page, with its live trace."""
 
 import re
-from base64 import b64decode
 from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Query, Response
@@ -16,6 +15,7 @@ from roundsman.runtime.logs import get_logger
 from roundsman.store.formats import parse
 from roundsman.store.header import RunHeader
 from roundsman_dispatcher.console.context import PageContext, SignedIn
+from roundsman_dispatcher.console.pages import values
 from roundsman_dispatcher.console.rendering import redirect, url
 
 TRACE_ROWS = 200
@@ -24,6 +24,7 @@ LONG_POLL_S = 1
 Count = Annotated[int, Query(ge=0, le=10**12)]
 
 router = APIRouter(prefix="/runs")
+router.include_router(values.router)
 logger = get_logger(__name__)
 
 
@@ -62,14 +63,9 @@ async def news(ctx: SignedIn, id: str, version: Count, position: Count, seen: st
 
 @router.get("/{id}/files/{file_id}")
 async def attachment(ctx: SignedIn, id: str, file_id: str) -> Response:
-    """Serve an attachment. An image is shown; a PDF can hold scripts, so it is downloaded."""
     for file in (await ctx.job(await ctx.header(id))).attachments:
         if file.digest == file_id:
-            data = b64decode((await ctx.store.runs.files(id))[file_id])
-            how = "attachment" if file.pages else "inline"
-            name = f"{file_id}.{file.media_type.partition('/')[2]}"
-            headers = {"Content-Disposition": f"{how}; filename={name}"}
-            return Response(data, media_type=file.media_type, headers=headers)
+            return values.file_response(file, (await ctx.store.runs.files(id))[file_id])
     raise HTTPException(404, "The run has no such attachment.")
 
 

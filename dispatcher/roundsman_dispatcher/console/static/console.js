@@ -42,11 +42,13 @@ function copyAttributes(shown, fresh) {
   }
 }
 
+const idOf = (node) => node.getAttribute?.("id") ?? node.getAttribute?.("data-key");
+
 // Finds the shown node that matches a fresh one. The search for a node with no id stops at any id.
 function findMatch(wanted, node) {
-  const id = wanted.getAttribute?.("id");
+  const id = idOf(wanted);
   for (; node; node = node.nextSibling) {
-    const itsId = node.getAttribute?.("id");
+    const itsId = idOf(node);
     if (node.nodeName === wanted.nodeName && itsId === id) return node;
     if (itsId && !id) break;
   }
@@ -141,6 +143,25 @@ async function stayLive() {
     }
   }
 }
+
+// Puts the whole of a value in place of its start. If that fails, the link to its page is left.
+async function loadValue(details) {
+  const box = details.lastElementChild;
+  if (!details.open || box.matches("[data-own]")) return;
+  box.toggleAttribute("data-own", true);
+  box.ariaBusy = "true";
+  try {
+    const html = await (await get(details.dataset.src)).text();
+    box.replaceChildren(...new DOMParser().parseFromString(html, "text/html").body.childNodes);
+  } catch {
+    box.toggleAttribute("data-own", false);
+  }
+  box.ariaBusy = null;
+}
+
+// The event does not bubble, so it is caught on its way down.
+main.addEventListener("toggle", ({ target }) => target.dataset.src && loadValue(target), true);
+main.querySelectorAll("details[data-src][open]").forEach(loadValue);
 
 function moveAmongRows(step) {
   const rows = [...main.querySelectorAll("[data-row]")];
