@@ -102,6 +102,7 @@ KEYS = {
     "subscribers": "subscribers:%s",  # set: the sinks of AGENT's on_end, or of waits:AGENT
     "outbox": "outbox:%s",  # sorted set: a sink's deliveries, by when to try each
     "deliveries": "parcels:%s",  # hash: the packet of each
+    "announced": "announced:%s",  # hash, for each SINK:SUBJECT: see outbox/messages.lua
     "sinks_waiting": "mail",  # set: the sinks that have deliveries waiting
     "delivery_signal": "post",  # list: tells a dispatcher that there is a new delivery
     # Access

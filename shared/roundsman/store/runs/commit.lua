@@ -93,7 +93,7 @@ local function store_packets()
     local json = next_payload()
     redis.call('SET', key.packet(packet.id), json)
     handoffs.file(run, packet, next_payload())
-    if packet.delivery then posting.post(run, packet.delivery, json) end
+    if packet.delivery then posting.post(run, packet.delivery, json, packet) end
   end
 end
 
