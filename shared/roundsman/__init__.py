@@ -27,7 +27,7 @@ from roundsman.core.errors import (
 )
 from roundsman.core.limits import Limits
 from roundsman.core.model import Model, Price
-from roundsman.core.sinks import CeleryTask, Exchange, Webhook
+from roundsman.core.sinks import CeleryTask, Exchange, Notify, Webhook
 from roundsman.core.views.events import Event
 from roundsman.core.views.packet import Packet
 from roundsman.core.views.run_view import Action, RunView, Spend
@@ -92,6 +92,7 @@ __all__ = [
     "Memory",
     "Model",
     "NotHappened",
+    "Notify",
     "Packet",
     "PlanFirst",
     "Price",

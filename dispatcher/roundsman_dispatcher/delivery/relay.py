@@ -7,12 +7,13 @@ from itertools import groupby
 from operator import attrgetter
 
 from roundsman.core.errors import StoreUnavailable
-from roundsman.core.sinks import Sink, Webhook
+from roundsman.core.sinks import Notify, Sink, Webhook
 from roundsman.runtime.logs import get_logger
 from roundsman.runtime.messages import broker_url
 from roundsman.runtime.settings import Settings
 from roundsman.store.outbox import Delivery
 from roundsman.store.store import Store
+from roundsman_dispatcher.delivery.notifying import NotifySender
 from roundsman_dispatcher.delivery.senders import BrokerSender, WebhookSender, safe_message
 
 BATCH = 32
@@ -21,7 +22,7 @@ HOLD_MS = 15_000
 """After this long with no report, any dispatcher may take the delivery again."""
 IDLE_S = 0.5
 
-Sender = WebhookSender | BrokerSender
+Sender = WebhookSender | BrokerSender | NotifySender
 
 logger = get_logger(__name__)
 
@@ -31,7 +32,7 @@ class OutboxRelay:
 
     def __init__(self, store: Store, settings: Settings) -> None:
         self._outbox = store.outbox
-        self._broker_url = broker_url(settings)
+        self._settings = settings
         self._senders: dict[str, Sender] = {}
         self._batches: dict[str, asyncio.Task[None]] = {}
 
@@ -91,12 +92,16 @@ class OutboxRelay:
 
     def _sender_for(self, sink: Sink) -> Sender:
         if sink.id not in self._senders:
-            self._senders[sink.id] = (
-                WebhookSender(sink)
-                if isinstance(sink, Webhook)
-                else BrokerSender(sink, self._broker_url)
-            )
+            self._senders[sink.id] = self._new_sender(sink)
         return self._senders[sink.id]
+
+    def _new_sender(self, sink: Sink) -> Sender:
+        match sink:
+            case Webhook():
+                return WebhookSender(sink)
+            case Notify():
+                return NotifySender(sink, self._settings.public_url)
+        return BrokerSender(sink, broker_url(self._settings))
 
 
 @contextmanager

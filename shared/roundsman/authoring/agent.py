@@ -17,7 +17,7 @@ from roundsman.core.errors import SetupError, in_one_line
 from roundsman.core.limits import Limits
 from roundsman.core.manifest import NAME
 from roundsman.core.model import Model
-from roundsman.core.sinks import CeleryTask, Exchange, Sink, Webhook
+from roundsman.core.sinks import AnySink, Sink
 from roundsman.core.views.run_view import RunView
 from roundsman.toolsets import Toolset
 
@@ -135,8 +135,8 @@ class Agent:
             if isinstance(tool, Tool) and tool.needs_instance:
                 return f"the tool {tool.name} is a method: take it from an instance of its class"
         for label, sinks in (("on_end", self.on_end), ("on_wait", self.on_wait)):
-            if not all(isinstance(sink, Webhook | CeleryTask | Exchange) for sink in sinks):
-                return f"{label} may hold only Webhook, CeleryTask and Exchange"
+            if not all(isinstance(sink, AnySink) for sink in sinks):
+                return f"{label} may hold only Webhook, CeleryTask, Exchange and Notify"
         for name, count in Counter(
             tool.name for tool in self.tools if isinstance(tool, Tool)
         ).items():

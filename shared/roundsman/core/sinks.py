@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import ConfigDict, Field, field_validator
 
+from roundsman.core.log.states import Reason
 from roundsman.core.values import Data, digest
 
 # The length is not in the pattern, since a count of Unicode's \w is very slow to compile.
@@ -15,9 +16,20 @@ _Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 class _Sink(Data):
     model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
 
+    reasons: Annotated[tuple[Reason, ...], Field(min_length=1)] | None = None
+    """It gets only the packets with one of these reasons."""
+
+    @field_validator("reasons", mode="before")
+    @classmethod
+    def _in_order(cls, reasons: object) -> object:
+        """Sorted, so that the sink has one id in every process."""
+        if isinstance(reasons, list | tuple | set | frozenset):
+            return sorted(set(map(str, reasons)))
+        return reasons
+
     @property
     def id(self) -> str:
-        return digest(self.model_dump())[:12]
+        return digest(self.model_dump(exclude=None if self.reasons else {"reasons"}))[:12]
 
 
 class Webhook(_Sink):
@@ -27,8 +39,8 @@ class Webhook(_Sink):
     url: str = Field(repr=False)
     secret_env: _Variable
 
-    def __init__(self, url: str, secret_env: str, **stored: Any) -> None:
-        super().__init__(**dict(stored, url=url, secret_env=secret_env))
+    def __init__(self, url: str, secret_env: str, **fields: Any) -> None:
+        super().__init__(**dict(fields, url=url, secret_env=secret_env))
 
     @field_validator("url")
     @classmethod
@@ -80,4 +92,29 @@ class Exchange(_Sink):
         return f"exchange:{self.name}:{self.id[:4]}"
 
 
-Sink = Annotated[Webhook | CeleryTask | Exchange, Field(discriminator="kind")]
+class Notify(_Sink):
+    """A message for people, to the Apprise URL in `url_env`: Slack, PagerDuty, mail and others.
+
+    Without `reasons`, it tells of each handoff. Handoffs with one cause share a message.
+    """
+
+    kind: Literal["notify"] = "notify"
+    url_env: _Variable
+
+    def __init__(self, url_env: str, **fields: Any) -> None:
+        super().__init__(**dict(fields, url_env=url_env))
+
+    @field_validator("url_env", mode="before")
+    @classmethod
+    def _check_is_no_url(cls, name: object) -> object:
+        if "://" in str(name):
+            raise ValueError("the URL is a secret, so give the name of a variable that holds it")
+        return name
+
+    @property
+    def label(self) -> str:
+        return f"notify:{self.url_env}:{self.id[:4]}"
+
+
+AnySink = Webhook | CeleryTask | Exchange | Notify
+Sink = Annotated[AnySink, Field(discriminator="kind")]

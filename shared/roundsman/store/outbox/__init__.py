@@ -17,6 +17,11 @@ class Delivery(Reply):
     sink_id: str
     sink: JsonText[Sink]
     packet_json: str
+    group: str | None = None
+    """For a message about a handoff, those with the same cause."""
+    open_in_group: int = 0
+    more: int = 0
+    """For a message that stands for all that were over the rate, how many those were."""
 
 
 @dataclass(frozen=True)

@@ -23,8 +23,11 @@ for _, id in ipairs(redis.call('SMEMBERS', key.sinks_waiting)) do
       or redis.call('ZRANGE', key.outbox(id), '-inf', now, 'BYSCORE', 'LIMIT', 0, args.most)
     for _, delivery in ipairs(due) do
       redis.call('ZADD', key.outbox(id), now + args.hold_ms, delivery)
+      local json, group, more = unpack(
+        redis.call('HMGET', key.deliveries(id), delivery, delivery .. '/group', delivery .. '/more'))
       taken[#taken + 1] = reply{
-        sink_id = id, sink = sink.sink, id = delivery, packet_json = redis.call('HGET', key.deliveries(id), delivery),
+        sink_id = id, sink = sink.sink, id = delivery, packet_json = json, group = group, more = more,
+        open_in_group = group and redis.call('ZCARD', key.handoffs('*:group:' .. group)),
       }
     end
   end
