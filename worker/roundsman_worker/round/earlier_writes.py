@@ -1,6 +1,7 @@
 """Keeps a run from overtaking a write of its own that may still be running."""
 
 from roundsman.core import log
+from roundsman.core.delays import Delay
 from roundsman.core.rules import effects
 from roundsman.core.views.run_view import Action
 from roundsman_worker.round.context import Halt, Round, retry_store
@@ -25,4 +26,5 @@ async def await_earlier_writes(round: Round) -> None:
         if round.now_ms >= action.outcome_at_ms + wait_s * 1000:
             raise Halt(stop=effects.still_running(action))
     if left_running:
-        raise round.poll_later()
+        tools = ", ".join(sorted({action.tool for action in left_running.values()}))
+        raise round.poll_later(delay=Delay(kind="earlier_write", about=tools))

@@ -1,6 +1,7 @@
 """Resume: take in what has happened since the run's last round, such as the death of its worker."""
 
 from roundsman.core import log
+from roundsman.core.delays import Delay
 from roundsman.core.rules import effects
 from roundsman.runtime.logs import get_logger
 from roundsman_worker.round.context import Round
@@ -25,7 +26,7 @@ async def resume(round: Round) -> None:
     if round.may_go_on:
         await leave_to_better_release(round)
         if not round.worker.quarantine.enter(run, round.lease.token):
-            raise round.poll_later()
+            raise round.poll_later(delay=Delay(kind="quarantine"))
         if must_run_alone(run):
             round.add(log.Isolated())
     if header.lost_by or run.isolated:
