@@ -7,6 +7,7 @@ from roundsman.authoring.harness import Ask
 from roundsman.authoring.scripted import Call, Say
 from roundsman.authoring.tools import ToolError, TransientError
 from roundsman.core import log
+from roundsman.core.delays import Delay
 from roundsman.core.log.transcript import Turn
 from roundsman.core.rules import effects, endings
 from roundsman.core.values import encodable, size_bytes
@@ -113,7 +114,8 @@ async def _list_tools(round: Round) -> None:
         detail = f"{name} did not list its tools: {why}"
         raise Halt(stop=log.Stop(reason="tool_exhausted", detail=detail, source=name))
     halt_on(endings.out_of_time(run, round.now_ms))
-    raise Halt(until_ms=round.now_ms + effects.backoff_ms(run.streaks.failed_listings, run.id))
+    until_ms = round.now_ms + effects.backoff_ms(run.streaks.failed_listings, run.id)
+    raise Halt(until_ms=until_ms, delay=Delay(kind="retry", about=name))
 
 
 async def _list_tools_of(round: Round, name: str) -> BaseException | None:

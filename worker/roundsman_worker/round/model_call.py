@@ -7,6 +7,7 @@ from typing import Literal
 
 from roundsman.authoring.harness import Ask
 from roundsman.core import log
+from roundsman.core.delays import Delay
 from roundsman.core.model import SCRIPT, Model
 from roundsman.core.money import cost_in_micros
 from roundsman.core.rules import effects, endings, holds
@@ -109,7 +110,8 @@ class ModelCall:
             reply = await self._stream(prompt, request.max_output_tokens)
             note_reply(span, reply)
         if isinstance(reply, ModelError):
-            raise Halt(until_ms=round.now_ms + await self._record_failure(request, reply))
+            until_ms = round.now_ms + await self._record_failure(request, reply)
+            raise Halt(until_ms=until_ms, delay=Delay(kind="retry", about=self.model.spec))
         if reply is None:
             round.add(holds.lost_request(request, "the call was cut short"))
             raise Halt(stop=None if round.lease.interrupt.done() else endings.timed_out(round.run))
@@ -190,7 +192,8 @@ class ModelCall:
             estimate = self._round.run.conversation.estimates[self.model.origin]
             tokens = int(prompt.size.chars / estimate.chars_per_token) + output_cap
             if until_ms := await self._count(tokens):
-                raise Halt(until_ms=until_ms, stops_clock=self._in_batch)
+                delay = Delay(kind="rate_limit", about=self.model.spec)
+                raise Halt(until_ms=until_ms, delay=delay, stops_clock=self._in_batch)
 
     async def _count(self, tokens: int, *, is_final: bool = False) -> int:
         count = partial(self._breakers.rate_limit, self.model, self._credential, self._id, tokens)
@@ -213,24 +216,27 @@ async def _choose_model(round: Round) -> ModelCall:
             if breaker.wait_until_ms is None:
                 return call
             if not breaker.is_open:  # a rate limit passes, so it is no cause to fall back
-                raise Halt(until_ms=breaker.wait_until_ms)
-            open_breakers.append(breaker)
+                delay = Delay(kind="rate_limit", about=model.spec)
+                raise Halt(until_ms=breaker.wait_until_ms, delay=delay)
+            open_breakers.append((model, breaker))
     if open_breakers:
         raise _wait_out_outage(round, open_breakers)
     detail = f"No model can take this run: {why}"
     raise Halt(stop=log.Stop(reason="fatal_error", detail=detail, source="model"))
 
 
-def _wait_out_outage(round: Round, breakers: list[BreakerState]) -> Halt:
+def _wait_out_outage(round: Round, behind: list[tuple[Model, BreakerState]]) -> Halt:
+    models, breakers = zip(*behind, strict=True)
+    delay = Delay(kind="breaker", about=" or ".join(model.spec for model in models))
     run, max_outage_s = round.run, round.run.limits.max_outage_s
     if run.streaks.outage_since_ms is None:
         round.add(log.OutageStarted())
     give_up_ms = (run.streaks.outage_since_ms or 0) + int(max_outage_s * 1000)
     wake_ms = min(breaker.wait_until_ms or 0 for breaker in breakers)
     if not all(breaker.probe_failed for breaker in breakers):
-        return Halt(until_ms=wake_ms)
+        return Halt(until_ms=wake_ms, delay=delay)
     if round.now_ms < give_up_ms:
-        return Halt(until_ms=min(wake_ms, give_up_ms))
+        return Halt(until_ms=min(wake_ms, give_up_ms), delay=delay)
     detail = f"The provider stayed down for over {max_outage_s:g} seconds."
     return Halt(stop=log.Stop(reason="circuit_breaker", detail=detail, limit_hit="max_outage_s"))
 

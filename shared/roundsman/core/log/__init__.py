@@ -8,6 +8,7 @@ from typing import Annotated, Literal, Protocol
 
 from pydantic import Field, ValidationInfo, field_validator
 
+from roundsman.core.delays import Delay
 from roundsman.core.limits import Limits
 from roundsman.core.log.states import Closing, Effect, Reason, State, Status, WaitKind
 from roundsman.core.log.transcript import AttachmentInfo, File, ModelErrorKind, Turn, Usage
@@ -125,6 +126,8 @@ class StateChanged(Data):
     spent_micros: int = 0
     stops_clock: bool = False
     """The time until the run next works does not count against `max_seconds`."""
+    delay: Delay | None = None
+    """What the run waits for, if the target is `waiting`."""
 
 
 class TakenOver(Data):
