@@ -440,6 +440,8 @@ class Stop(Data):
     """If the limit is not the run's own: an ancestor's id, or `tenant`."""
     source: str | None = None
     """What failed, such as a tool or a model. Handoffs with one source are shown as one group."""
+    needs: int | None = None
+    """How much of that limit the next call needs, if that is known: micros, tokens or bytes."""
 
 
 class RunEnded(Data):
@@ -450,6 +452,7 @@ class RunEnded(Data):
     limit_hit: str | None = None
     cap_of: str | None = None
     source: str | None = None
+    needs: int | None = None
     handoff: bool
     expires_at_ms: int | None = None
 
@@ -477,6 +480,8 @@ class HandoffResolved(Data):
     note: str | None = None
     action_id: str | None = None
     closes_handoff: bool
+    digest: str | None = None
+    """Of the whole decision, so that one which is sent twice is known for what it is."""
 
 
 class Resumed(Data):
@@ -563,7 +568,14 @@ def was_rejected_in_format_1(error: str | None) -> bool:
     return (error or "").startswith(REJECTED)
 
 
+def named_no_tool_in_format_1(why: str | None) -> bool:
+    """Likewise for a call to a tool that does not exist."""
+    return (why or "").removeprefix("Denied: ").startswith("There is no tool named ")
+
+
 def _from_format_1(entry: Entry) -> Entry:
+    if isinstance(entry, CallValidated) and entry.verdict == "deny":
+        return entry.model_copy(update={"no_such_tool": named_no_tool_in_format_1(entry.why)})
     if isinstance(entry, InstructionAdded) and entry.by == "person":
         return MessageReceived(text=entry.text, by="person", from_inbox=False)
     if isinstance(entry, CallFinished) and entry.status == "denied":
