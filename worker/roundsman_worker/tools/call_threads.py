@@ -20,6 +20,8 @@ class CallThreads:
         """True while the call is one job, and nothing of it runs on the event loop."""
         self.is_built_in = False
         self.has_returned = False
+        self.has_used_executor = False
+        """Whether it gave work to an executor of its own, as `sync_to_async` does."""
         self._lock = threading.Lock()
         self._jobs: dict[Future[Any], bool] = {}
         """Its unfinished jobs, and whether each is waiting for a thread."""

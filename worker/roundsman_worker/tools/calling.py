@@ -135,7 +135,7 @@ class UserCall:
             work = partial(self._around.in_task, work)
         if not self._may_use_django:
             return await work()
-        async with django_orm.own_thread():
+        async with django_orm.own_thread(self._threads):
             return await work()
 
     async def _run_sync(self, work: Callable[[], Returned | Raised]) -> Returned | Raised:

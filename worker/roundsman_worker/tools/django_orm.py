@@ -115,7 +115,7 @@ def closing_after(work: Callable[[], T]) -> T:
 
 
 @asynccontextmanager
-async def own_thread() -> AsyncIterator[None]:
+async def own_thread(call: CallThreads) -> AsyncIterator[None]:
     """Give a task's async queries a thread and a connection. By default, all tasks share one."""
     from asgiref.sync import ThreadSensitiveContext, sync_to_async
 
@@ -123,7 +123,8 @@ async def own_thread() -> AsyncIterator[None]:
         try:
             yield
         finally:
-            await sync_to_async(_close_connections)()
+            if call.has_used_executor:
+                await sync_to_async(_close_connections)()
 
 
 def _close_connections() -> None:

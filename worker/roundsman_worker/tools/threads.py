@@ -189,6 +189,8 @@ class Threads:
         if executor is None:
             pool.submit(job := _Job(partial(function, *args), call))
             return asyncio.wrap_future(job.future, loop=self._loop)
+        if call:
+            call.has_used_executor = True
         future = executor.submit(function, *args)
         if call and not isinstance(executor, _FOLLOWED_EXECUTORS):
             call.add(future, waits=False)
