@@ -3,8 +3,8 @@
 import os
 import zlib
 
+from roundsman.core.values import as_datetime
 from roundsman.runtime.settings import Settings
-from roundsman.store.redis.clock import SetClock
 from roundsman.store.redis.connection import BlockingConnection, run_blocking
 from roundsman.store.redis.database import Database
 from roundsman.store.store import Store
@@ -22,15 +22,14 @@ def unpacked(key, value):
 
 class Site(TestFleet):
     def __init__(self, agent, server, archive, now_ms=None, prefix=None):
-        self.server, self._now_ms = server, now_ms
+        self.server = server
         self.prefix = prefix or f"test-{os.urandom(4).hex()}"
-        super().__init__(agent)
+        super().__init__(agent, now=now_ms and as_datetime(now_ms))
         self.store, self.worker = self._store, self._worker
         self.worker.sealer = Sealer(KEY)
         self.use_archive(archive)
 
-    def _open_store(self):
-        self._clock = SetClock(self._now_ms)
+    def _open_store(self, _connection):
         return Store(Database(BlockingConnection.to(self.server.url), self.prefix, self._clock))
 
     def use_archive(self, url):
