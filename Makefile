@@ -4,7 +4,7 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 READY := .venv/.ready
 
-.PHONY: demo quick test chaos bench lint lock
+.PHONY: demo quick test test-long chaos bench lint lock
 
 demo: $(READY)
 	$(BIN)/roundsman demo
@@ -13,7 +13,10 @@ quick: $(READY)
 	$(BIN)/pytest -q -n 2 tests/unit tests/store tests/integration/northstar
 
 test: $(READY)
-	$(BIN)/pytest -q -n 3 --dist loadgroup
+	$(BIN)/pytest -q -n 3 --dist loadgroup -m 'not long'
+
+test-long: $(READY)
+	$(BIN)/pytest -q -n 2 --dist loadgroup -m long
 
 chaos: $(READY)
 	$(BIN)/python -m tests.chaos $(ARGS)

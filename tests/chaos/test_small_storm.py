@@ -1,6 +1,8 @@
 import base64
 from random import Random
 
+import pytest
+
 from roundsman import Agent, Call, Say, Scripted, tool
 from roundsman_kit.testing import TestFleet
 from tests.chaos import audit
@@ -11,6 +13,7 @@ from tests.chaos.storm import run_storm
 from tests.chaos.takeovers import needless_losses
 
 
+@pytest.mark.long
 def test_a_small_storm_breaks_no_promise(tmp_path):
     sizes = {"workers": 2, "far_workers": 1, "dispatchers": 1}
     report = run_storm(tmp_path, kinds={"processes"}, runs=32, faults=4, seconds=5, seed=1, **sizes)

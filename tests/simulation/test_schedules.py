@@ -19,6 +19,7 @@ def test_every_promise_holds(connection):
         ("likeness", "each_firing_starts_exactly_one_run"),
     ],
 )
+@pytest.mark.long
 def test_a_missing_safeguard_is_caught(connection, safeguard, check):
     with without(safeguard):
         assert any(check in dict(simulate_schedules(connection, s).violations) for s in range(200))

@@ -33,6 +33,7 @@ def test_every_promise_holds(batch):
 
 
 @on_one_worker
+@pytest.mark.long
 def test_every_fault_strikes_and_every_remedy_is_used(connection, batch):
     """Any change to the product reshuffles the seeds, so a rare event may take a few more."""
     tally = add_up(result.tally for result in batch)
@@ -163,6 +164,7 @@ DEPLOYS = {"routing": half_deployed, "defaults": deployed_during_the_review}
         ("start", starts_late, "no_run_starts_early the_time_before_its_start_is_not_the_runs"),
     ],
 )
+@pytest.mark.long
 def test_a_missing_safeguard_is_caught(connection, safeguard, tests_it, checks, monkeypatch):
     for fault, chance in MORE_OFTEN.get(safeguard, {}).items():
         monkeypatch.setitem(CHANCES, fault, chance)

@@ -22,6 +22,8 @@ from benchmarks.server import running_model
 from benchmarks.waits import while_many_wait
 from benchmarks.work import Load, WorkNotDone
 
+pytestmark = pytest.mark.long
+
 TINY = Load(runs=2, rounds=2, model_s=0.01)
 
 

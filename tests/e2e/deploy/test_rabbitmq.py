@@ -41,6 +41,7 @@ def outcomes(world, runs):
     return {(run.wait(timeout=60).reason, len(world.seen("effect", run.id))) for run in runs}
 
 
+@pytest.mark.long
 def test_many_more_rounds_than_slots_are_played_and_acknowledged(fleet, world, server):
     runs = [fleet.submit(*(["pay", {"n": n}] for n in range(3))) for _ in range(10 * SLOTS)]
     assert outcomes(world, runs) == {("end_turn", 3)}

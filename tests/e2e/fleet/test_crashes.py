@@ -1,8 +1,11 @@
 """Users' code that ends its worker's process."""
 
+import pytest
+
 from tests.support.processes import until
 
 
+@pytest.mark.long
 def test_runs_that_kill_every_worker_end_alone_among_fifty(new_fleet, world):
     (worker,) = new_fleet.start()
     turns = [["put", {"after": "crashed"}], ["nap", {"seconds": 0.02}]]

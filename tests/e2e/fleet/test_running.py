@@ -231,6 +231,7 @@ def test_one_client_can_wait_in_more_than_a_hundred_places(fleet, world):
     assert [packet.reason for packet in packets] == ["end_turn"] * 240
 
 
+@pytest.mark.long
 def test_a_turn_may_have_more_calls_than_lua_can_unpack(fleet):
     packet = fleet.submit(["nap", {"seconds": 0}, 8200]).wait(timeout=120)
     assert (packet.reason, packet.rounds) == ("end_turn", 2)

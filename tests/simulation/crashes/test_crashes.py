@@ -1,6 +1,5 @@
 """A crash before and after every write to the store, by whichever process makes it."""
 
-import os
 
 import pytest
 
@@ -25,11 +24,14 @@ NOT_SWEPT_FOLDERS = (
 )
 # These are long, and reach no write that a shorter case does not.
 LONG = ("covered", "out_of_rounds", "reworded_search", "fresh_results", "out_of_money")
-LEFT_OUT = () if os.environ.get("EVERY_CRASH") else [f"northstar_{name}" for name in LONG]
-SWEPT = {name: case for name, case in CASES.items() if name not in LEFT_OUT}
+IS_LONG = {f"northstar_{name}": [pytest.mark.long] for name in LONG}
+SWEPT = {name: case for name, case in CASES.items() if name not in IS_LONG}
 
 
-@pytest.mark.parametrize("case", SWEPT.values(), ids=SWEPT)
+@pytest.mark.parametrize(
+    "case",
+    [pytest.param(case, id=name, marks=IS_LONG.get(name, ())) for name, case in CASES.items()],
+)
 def test_a_crash_at_any_write_has_exactly_the_outcome_forecast(connection, case):
     sweep = Sweep(connection, case)
     undisturbed = sweep.play()

@@ -272,7 +272,9 @@ def brought_by(name, extra=""):
     return found
 
 
-@pytest.mark.parametrize(("extra", "apart"), [("dispatcher", set()), ("worker", {"mcp"})])
+@pytest.mark.parametrize(
+    ("extra", "apart"), [("dispatcher", set()), ("worker", {"mcp", "django", "asgiref"})]
+)
 def test_each_server_imports_only_what_its_own_extra_brings(extra, apart):
     """The fleet above has both extras, so it would not notice."""
     graph = grimp.build_graph(f"roundsman_{extra}", include_external_packages=True, cache_dir=None)
