@@ -29,8 +29,11 @@ def fleet_of(server):
     """On a real store, which is also several times quicker than the fake one."""
 
     class OnRedis(TestFleet):
-        def _open_store(self):
+        def __init__(self, agent):
             self.prefix = f"context-{os.urandom(4).hex()}"
+            super().__init__(agent)
+
+        def _open_store(self, _connection):
             return Store(Database(BlockingConnection.to(server.url), self.prefix, self._clock))
 
     with ExitStack() as stack:

@@ -111,7 +111,7 @@ def test_a_server_that_echoes_credentials_leaks_them_nowhere(
     fleet_of, site, plain, own_server, caplog, monkeypatch
 ):
     class OnRedis(TestFleet):
-        def _open_store(self):
+        def _open_store(self, _connection):
             connection = BlockingConnection.to(own_server.url)
             return Store(Database(connection, os.urandom(4).hex(), self._clock))
 

@@ -33,7 +33,7 @@ def watched(own_server, provider, caplog, monkeypatch):
     fleets = []
 
     class OnRedis(TestFleet):
-        def _open_store(self):
+        def _open_store(self, _connection):
             return Store(Database(BlockingConnection.to(own_server.url), "leaks", self._clock))
 
     def build(*tools, protocol="openai-chat", **settings):
