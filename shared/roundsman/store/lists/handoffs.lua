@@ -14,11 +14,24 @@ local function rank_group(scope, group)
   end
 end
 
+-- Counts a handoff in or out of its group's agents, tenants and models.
+local function count_names(scope, group, summary, change)
+  local fields = summary and cjson.decode(summary)
+  if not fields or type(fields.cause) ~= 'string' then return end  -- it stands alone, or is of format 1
+  for _, kind in ipairs({'agent', 'tenant', 'model'}) do
+    local facet = kind .. 's_of:' .. group
+    indexes.in_both_scopes(key.handoffs, scope, facet, 'ZINCRBY', change, fields[kind])
+    indexes.in_both_scopes(key.handoffs, scope, facet, 'ZREMRANGEBYSCORE', '-inf', 0)
+  end
+end
+
 -- Lists a packet if its handoff is open, and unlists it if not.
 function handoffs.file(run, packet, summary)
-  local filed = redis.call('HGET', key.summary(packet.id), 'group')
+  local filed, before = unpack(redis.call('HMGET', key.summary(packet.id), 'group', 'card'))
   local group = filed or packet.group
+  count_names(run.scope, group, before, -1)
   if packet.open then
+    count_names(run.scope, group, summary, 1)
     redis.call('HSET', key.summary(packet.id), 'card', summary, 'group', group)
   else
     redis.call('DEL', key.summary(packet.id))
