@@ -11,6 +11,7 @@ from functools import partial
 
 from roundsman.authoring.tasks import TaskTool
 from roundsman.core import log
+from roundsman.core.delays import Delay
 from roundsman.core.money import cost_in_micros
 from roundsman.core.rules import effects, endings, holds
 from roundsman.core.rules.capacity import WATERMARK_PERCENT, StoreMemory, no_room
@@ -44,7 +45,7 @@ async def reserve(round: Round, calls: AsyncGenerator[ValidCall, None]) -> list[
     if not reserved[0].tool.delegates and not await _is_safe_to_begin(round, reserved[0]):
         for call in reserved:
             round.add(*effects.attempt_ended(call.action, "withdrawn"))
-        raise round.poll_later()
+        raise round.poll_later(delay=Delay(kind="memory"))
     round.unrecorded = None
     return reserved
 
@@ -66,7 +67,8 @@ async def reserve_shared(round: Round, what: str, least: int, most: int) -> Gran
         case "spent":
             raise Halt(stop=holds.out_of_shared_money(what, least, grant.micros, grant.cap_of))
         case "held":  # other runs may yet give it back
-            raise Halt(until_ms=round.poll_later().until_ms, stops_clock=bool(lease.batch_id))
+            until_ms, delay = round.poll_later().until_ms, Delay(kind="money")
+            raise Halt(until_ms=until_ms, delay=delay, stops_clock=bool(lease.batch_id))
         case "ok":
             return grant
 
@@ -138,8 +140,8 @@ async def _take_permit(round: Round, call: ValidCall, limit: int) -> None:
         case "fenced":
             raise Fenced(run.id)
         case "full":
-            why, until_ms = f"for its turn to call {tool}", round.now_ms + PERMIT_CHECK_MS
-            raise Halt(until_ms=until_ms, why=why, stops_clock=bool(header.batch_id))
+            delay, until_ms = Delay(kind="permit", about=tool), round.now_ms + PERMIT_CHECK_MS
+            raise Halt(until_ms=until_ms, delay=delay, stops_clock=bool(header.batch_id))
         case "ok":
             round.permits[call.action.id] = permit
 
@@ -163,7 +165,7 @@ async def _check_room(round: Round, tool: str) -> None:
     if results == 1 and not is_within_share(leases.memory):
         raise Halt(stop=no_room(leases.memory, tool, run_size))
     if not (is_within_share(leases.memory) and leases.memory.has_space(result_size * results)):
-        raise round.poll_later()
+        raise round.poll_later(delay=Delay(kind="memory"))
 
 
 async def _is_safe_to_begin(round: Round, call: ValidCall) -> bool:

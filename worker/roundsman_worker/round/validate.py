@@ -10,6 +10,7 @@ from functools import partial
 
 from roundsman.authoring.tools import Happened, NotHappened
 from roundsman.core import log
+from roundsman.core.delays import Delay
 from roundsman.core.rules import effects, endings
 from roundsman.core.state.ledger import ActionState
 from roundsman.core.values import encodable
@@ -80,13 +81,13 @@ async def _first_try(round: Round, action: ActionState) -> ValidCall | None:
         return call
     if agent.tools_only:
         # The release that allowed it may never come back, so its own queue may validate it again.
-        raise round.poll_later(agent.queue)
+        raise round.poll_later(agent.queue, delay=Delay(kind="worker", about=agent.queue))
 
     if (twin := verdicts.equal_read(round, call)) and twin.is_open:
         return None  # it takes its twin's result, once there is one
     poll_ms = round.run.ledger.repetition.next_poll_ms(call.fingerprint)
     if call.tool.rules.polls and not twin and poll_ms > round.now_ms:
-        raise Halt(until_ms=poll_ms)
+        raise Halt(until_ms=poll_ms, delay=Delay(kind="poll", about=action.tool))
 
     verdict = await verdicts.judge(round, call)
     if verdict.kind == "review" and call.tool.preview:
@@ -116,7 +117,7 @@ async def _retry(round: Round, action: ActionState) -> ValidCall | None:
             return None
         case "retry":
             if (retry_ms := effects.retry_at_ms(action)) > round.now_ms:
-                raise Halt(until_ms=retry_ms)
+                raise Halt(until_ms=retry_ms, delay=Delay(kind="retry", about=action.tool))
             return call
 
 
