@@ -67,7 +67,9 @@ def test_one_tool_that_fails_in_two_ways_makes_two_groups(fleet):
 
 
 def test_a_group_names_those_who_are_in_it_now_and_a_tenant_sees_only_itself(fleet):
-    first, *_ = [fail(fleet, "down", tenant=tenant) for tenant in ["solo", "acme", *"abcde", "acme"]]
+    first, *_ = [
+        fail(fleet, "down", tenant=tenant) for tenant in ["solo", "acme", *"abcde", "acme"]
+    ]
     fleet.client.claim(first.id, by="ann")
     agents, tenants, models = names(fleet)
     assert (agents, models) == ((["clerk"], 0), ([first.versions.model], 0))
@@ -83,7 +85,9 @@ def test_a_group_names_those_who_are_in_it_now_and_a_tenant_sees_only_itself(fle
 def test_a_summary_of_format_1_lists_and_leaves_its_group_as_it_was(fleet):
     old, db = fail(fleet, "down", tenant="old"), fleet._store.db
     card = groups(fleet)[0].oldest.model_dump(mode="json", exclude={"cause", "model"})
-    run_blocking(db.call("HSET", db.key("summary", old.id), "card", json.dumps(card | {"format": 1})))
+    run_blocking(
+        db.call("HSET", db.key("summary", old.id), "card", json.dumps(card | {"format": 1}))
+    )
     run_blocking(db.call("DEL", *run_blocking(db.call("KEYS", db.key("handoffs", "*s_of:*")))))
     assert names(fleet) == ((["clerk"], 0), (["old"], 0), ([], 0))
 
