@@ -147,7 +147,10 @@ def _gauges(stats: FleetStats) -> Iterator[Metric]:
                  "sink", {sink.label: sink.waiting for sink in sinks})  # fmt: skip
     yield _gauge("sink_failing", "1 if the latest delivery to a sink failed.",
                  "sink", {sink.label: sink.error is not None for sink in sinks})  # fmt: skip
-    yield _gauge("breaker_open", "1 while a model's breaker is open.", "model", stats.breakers)
+    # An idle breaker counts, or an alert would never fire for a model that is seldom called.
+    unanswered = {each.model for each in stats.breaker_health if each.state != "closed"}
+    yield _gauge("breaker_open", "1 from when a model's breaker opens until the model answers.",
+                 "model", {model: model in unanswered for model in stats.breakers})  # fmt: skip
     for name, help, value in (
         ("used", "Redis's memory in use.", stats.memory.used),
         ("limit", "Redis's maxmemory, or 0. Submits stop at 80% of it.", stats.memory.limit),

@@ -7,6 +7,11 @@ function breakers.is_slowed(hash)
   return tonumber(hash.slow_until or 0) > now
 end
 
+-- A probe is out for as long as its run keeps the lease, so a dead worker blocks nobody.
+function breakers.is_probed(hash)
+  return hash.probe and redis.call('HGET', key.run(hash.probe_run), 'token') == hash.probe
+end
+
 -- Keeps the list of pauses in step with a hash that has changed.
 function breakers.relist(id)
   local hash = read_hash(key.breaker(id))
@@ -23,7 +28,7 @@ function breakers.note_answer(call)
   local breaker_key, account_key = key.breaker(call.breaker), key.breaker(call.account)
   if redis.call('EXISTS', breaker_key, account_key) == 0 then return end
   if breakers.is_slowed(read_hash(breaker_key)) then
-    redis.call('HDEL', breaker_key, 'failures', 'open_until', 'probe', 'probe_run', 'probed')
+    redis.call('HDEL', breaker_key, 'failures', 'opened', 'open_until', 'probe', 'probe_run', 'probed')
   else
     redis.call('DEL', breaker_key)
   end

@@ -1,6 +1,8 @@
 #!lua flags=allow-oom
 -- Asks whether a model may be called now. After an open breaker's pause, one caller is the probe.
 
+local breakers = require('breakers/breakers')
+
 local PROBE_POLL_MS = 2000
 
 local breaker = read_hash(key.breaker(args.breaker))
@@ -19,10 +21,7 @@ local wait_until = math.max(
 if wait_until > now then return answer(wait_until) end
 
 if breaker.open_until and breaker.probe ~= args.token then
-  -- The probe is out for as long as its run keeps the lease, so a dead worker blocks nobody.
-  if breaker.probe and redis.call('HGET', key.run(breaker.probe_run), 'token') == breaker.probe then
-    return answer(now + PROBE_POLL_MS)
-  end
+  if breakers.is_probed(breaker) then return answer(now + PROBE_POLL_MS) end
   redis.call('HSET', key.breaker(args.breaker), 'probe', args.token, 'probe_run', args.id)
 end
 return answer(false)

@@ -32,7 +32,7 @@ if breaker.probe == args.token then
   redis.call('HSET', breaker_key, 'open_until', now + OPEN_MS, 'probed', 1)
 elseif redis.call('HINCRBY', breaker_key, 'failures', 1) >= FAILURES_TO_OPEN and not breaker.open_until then
   breaker.open_until = now + OPEN_MS
-  redis.call('HSET', breaker_key, 'open_until', breaker.open_until)
+  redis.call('HSET', breaker_key, 'open_until', breaker.open_until, 'opened', now)
   redis.call('HSET', key.breakers, args.breaker, args.model)
   count('breaker_opens|' .. args.model, 1)
 end

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from types import NoneType
-from typing import Annotated, Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from pydantic import BeforeValidator, field_validator
+from pydantic import field_validator
 
 from roundsman.core.manifest import Manifest, Release
 from roundsman.core.rules.capacity import StoreMemory
@@ -47,6 +47,14 @@ class SinkHealth(NamedTuple):
     error: str | None
 
 
+class BreakerHealth(NamedTuple):
+    model: str
+    state: Literal["open", "idle", "closed"]
+    """`idle` means that its pause is over, and no run has called the model since."""
+    opened_ms: int | None
+    """None if it is closed, or was opened by a release that did not note the time."""
+
+
 class Heartbeat(NamedTuple):
     worker: str
     queues: list[str]
@@ -62,8 +70,8 @@ class FleetStats(Reply):
     queues: list[QueueLoad]
     workers: list[Heartbeat]
     sinks: list[SinkHealth]
-    breakers: Annotated[dict[str, bool], BeforeValidator(pairs)]
-    """For each model whose breaker has ever opened, whether it is open now."""
+    breaker_health: list[BreakerHealth]
+    """Each breaker that has ever opened, the open ones first. A model has one for each endpoint."""
     has_dispatcher: bool = False
     oldest_handoff_ms: int = 0
     memory: StoreMemory
@@ -77,6 +85,17 @@ class FleetStats(Reply):
     @classmethod
     def _in_order(cls, items: list[Any]) -> list[Any]:
         return sorted(items)
+
+    @field_validator("breaker_health")
+    @classmethod
+    def _open_first(cls, breakers: list[BreakerHealth]) -> list[BreakerHealth]:
+        return sorted(breakers, key=lambda breaker: (breaker.state != "open", breaker.model))
+
+    @property
+    def breakers(self) -> dict[str, bool]:
+        """For each model whose breaker has ever opened, whether one holds its calls back now."""
+        held = {breaker.model for breaker in self.breaker_health if breaker.state == "open"}
+        return {breaker.model: breaker.model in held for breaker in self.breaker_health}
 
 
 @dataclass(frozen=True)

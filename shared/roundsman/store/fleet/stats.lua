@@ -1,9 +1,12 @@
 #!lua flags=allow-oom
 -- Reads the state of the whole fleet, at a cost that does not grow with the number of runs.
 
+local breakers = require('breakers/breakers')
 local capacity = require('fleet/capacity')
 local queues = require('schedule/queues')
 local workers = require('fleet/workers')
+
+local TIME_TO_PROBE_MS = 5000
 
 local slots, busy = workers.slots()
 local queued, loads = read_hash(key.queues), {}
@@ -14,9 +17,16 @@ for queue, waiting in pairs(queued) do
   end
 end
 
-local breakers = {}
+local function state_of(breaker)
+  if not breaker.open_until then return 'closed' end
+  local holds_calls = now < breaker.open_until + TIME_TO_PROBE_MS or breakers.is_probed(breaker)
+  return holds_calls and 'open' or 'idle'
+end
+
+local health = {}
 for id, model in pairs(read_hash(key.breakers)) do
-  breakers[model] = redis.call('HEXISTS', key.breaker(id), 'open_until')
+  local breaker = read_hash(key.breaker(id))
+  health[#health + 1] = {model, state_of(breaker), breaker.opened or false}
 end
 
 local sinks = {}
@@ -37,7 +47,7 @@ return reply{
   agents = redis.call('HKEYS', key.manifests),
   queues = loads,
   workers = beats,
-  breakers = reply(breakers),
+  breaker_health = health,
   has_dispatcher = tonumber(redis.call('HGET', key.reporter, 'expires_ms') or 0) > now,
   sinks = sinks,
   oldest_handoff_ms = oldest and math.max(0, now - oldest),
