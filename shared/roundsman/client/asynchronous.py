@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Self, Unpack
 
 from roundsman.client.batches import BatchClient
+from roundsman.client.endings import EndingInfo
 from roundsman.client.handle import AsyncRunHandle
 from roundsman.client.jobs import JobOptions, PreparedJob, prepare_job
 from roundsman.client.reading import RunInfo
@@ -14,10 +15,12 @@ from roundsman.client.schedules import ScheduleClient
 from roundsman.core.errors import Rejected
 from roundsman.core.manifest import Manifest
 from roundsman.core.moments import Moment
+from roundsman.core.views.trend import Trend
 from roundsman.runtime.settings import Settings
 from roundsman.store.lists.search import Search
 from roundsman.store.retention.erasing import Erased, erase_run, erase_tenant
 from roundsman.store.retention.files import load
+from roundsman.store.runs import PAGE
 from roundsman.store.store import Store
 from roundsman.store.tenants.usage import UsageRow
 
@@ -112,3 +115,36 @@ class AsyncClient(BatchClient, ScheduleClient):
     ) -> list[UsageRow]:
         """Endings and spend for each tenant and agent: in one UTC month, or in all time."""
         return await self._store.usage.rows(tenant=tenant, agent=agent, month=month)
+
+    async def trend(
+        self, period: str = "24h", *, tenant: str | None = None, agent: str | None = None
+    ) -> Trend:
+        """Endings, spend and times in the last hours or days, against the period before."""
+        return await self._store.trends.read(period, tenant=tenant, agent=agent)
+
+    async def endings(
+        self,
+        *,
+        since: Moment | None = None,
+        until: Moment | None = None,
+        tenant: str | None = None,
+        agent: str | None = None,
+        reason: str | None = None,
+        resolved: bool = False,
+        limit: int = 50,
+    ) -> list[EndingInfo]:
+        """The endings that a trend counts or, with `resolved`, its resolutions. Newest first.
+
+        `since` and `until` are widened to whole hours. `reason` may also be `failure`.
+        """
+        listed = self._store.endings.matching(
+            since=since, until=until, tenant=tenant, agent=agent, reason=reason, resolved=resolved
+        )
+        found: list[EndingInfo] = []
+        cursor = None
+        while len(found) < limit:
+            page = await listed.page(cursor=cursor, limit=min(PAGE, limit - len(found)))
+            found += map(EndingInfo.of, page.items)
+            if (cursor := page.next_cursor) is None:
+                break
+        return found

@@ -82,6 +82,12 @@ KEYS = {
     "usage": "usage:%s",  # hash, for each MONTH:SCOPE: series -> total
     "months": "months",  # set: every month that has usage
     "spenders": "spenders:%s",  # set: a month's tenants
+    # Trends, described in trends/counting.lua. A bucket is an hour or a day.
+    "trend": "trend:%s",  # hash, for each SCOPE:BUCKET: what was counted in it
+    "trend_list": "counted:%s",  # list, for each SCOPE:HOUR:FIELD: a line for each one counted
+    "trend_tenants": "trend_tenants:%s",  # sorted set, for each bucket: SCOPE|FIELD by its total
+    "trend_name": "trend_name:%s",  # string: a scope's tenant, until that is erased
+    "trend_since": "trend_since",  # string: when the first was counted
     # Retention
     "finished": "resting",  # sorted set: finished roots that are not yet packed, by when they ended
     "to_archive": "to_archive",  # sorted set: finished roots that packing is done with, likewise

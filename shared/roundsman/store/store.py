@@ -24,6 +24,8 @@ from roundsman.store.tenants import Tenants
 from roundsman.store.tenants.usage import UsageTotals
 from roundsman.store.toolsets.notes import Notes
 from roundsman.store.toolsets.sandboxes import Sandboxes
+from roundsman.store.trends import Trends
+from roundsman.store.trends.endings import Endings
 
 
 class Store:
@@ -43,6 +45,8 @@ class Store:
         self.lists = Lists(db)
         self.tenants = Tenants(db)
         self.usage = UsageTotals(db)
+        self.trends = Trends(db)
+        self.endings = Endings(db)
         self.outbox = Outbox(db)
         self.retention = Retention(db)
         self.tokens = Tokens(db)

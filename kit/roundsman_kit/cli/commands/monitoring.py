@@ -1,4 +1,4 @@
-"""The commands that show how the fleet is doing: `doctor`, `report` and `outbox`."""
+"""The commands that show how the fleet is doing: `doctor`, `report`, `trend` and so on."""
 
 import sys
 from collections.abc import Iterator
@@ -9,12 +9,14 @@ import typer
 
 from roundsman import Rejected
 from roundsman.core.log.states import REASONS
-from roundsman.core.views.display import plural, usd
+from roundsman.core.views.display import plural, timestamp, usd
+from roundsman.core.views.trend import Share, Trend
+from roundsman.core.views.trend_text import FIGURES, change, rise_in_words, spell, time_taken
 from roundsman.store.redis.connection import run_blocking
 from roundsman.store.tenants.usage import UsageRow
 from roundsman_kit.cli.options import AsJson, Filter, load_settings
 from roundsman_kit.cli.session import open_session
-from roundsman_kit.cli.terminal import Span, err, out, print_json, print_list, styled
+from roundsman_kit.cli.terminal import Span, add_column, err, out, print_json, print_list, styled
 from roundsman_kit.doctor import examine
 
 STYLES = {"ok": "green", "note": "yellow", "problem": "bold red"}
@@ -59,8 +61,8 @@ def report(
     if as_json:
         print_json(rows)
     elif rows:
-        endings = [line for row in rows for line in _endings(row)]
-        out.table(endings, head=["TENANT", "AGENT", "REASON", "ENDINGS", "RESOLVED"], wrap={4: 1})
+        lines = [line for row in rows for line in _endings(row)]
+        out.table(lines, head=["TENANT", "AGENT", "REASON", "ENDINGS", "RESOLVED"], wrap={4: 1})
         out.line()
         spend = [[row.tenant, row.agent, *_spend([row])] for row in rows]
         total = [["Total", "", *_spend(rows)]] if len(rows) > 1 else []
@@ -83,6 +85,83 @@ def _spend(rows: list[UsageRow]) -> list[str]:
     amounts = [(row.model_usd, row.tool_usd, row.retry_usd, row.usd) for row in rows]
     totals = [usd(sum(column)) for column in zip(*amounts, strict=True)]
     return [str(sum(row.rounds for row in rows)), *totals]
+
+
+def trend(
+    period: Annotated[str, typer.Option(help="From 1h to 72h, or from 1d to 30d.")] = "24h",
+    tenant: Filter = None,
+    agent: Filter = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare endings, spend and times with the period before, and say what is rising."""
+    with open_session() as session:
+        found = session.client.trend(period, tenant=tenant, agent=agent)
+    if as_json:
+        print_json(found)
+        return
+    for rise in found.rising:
+        out.line((rise_in_words(rise), "bold yellow"))
+    if found.rising:
+        out.line()
+    out.table(list(_comparisons(found)), head=["", f"LAST {period.upper()}", "BEFORE", "CHANGE"])
+    for title, shares in (("AGENT", found.agents), ("TENANT", found.tenants)):
+        if len(shares) > 1:
+            out.line()
+            out.table([*map(_share, shares)], head=[title, "ENDINGS", "FAILURES", "SPENT"])
+    if found.counted_since is None or found.counted_since > found.before.since:
+        err.line("The period before is incomplete. `roundsman report` has all earlier totals.")
+
+
+def _comparisons(found: Trend) -> Iterator[list[Span]]:
+    spans = found.current, found.before
+    for figure, label in FIGURES.items():
+        values = [getattr(span, figure) for span in spans]
+        yield [label, *(spell(figure, value) for value in values), change(*values)]
+    for reason in REASONS:
+        if any(counts := [span.by_reason.get(reason, 0) for span in spans]):
+            yield [styled(reason), *(spell(reason, count) for count in counts), change(*counts)]
+
+
+def _share(share: Share) -> list[Span]:
+    figures = (spell(figure, value) for figure, value in share.current)
+    return ["(erased)" if share.name is None else share.name, *figures]
+
+
+def endings(
+    tenant: Filter = None,
+    agent: Filter = None,
+    reason: Annotated[str | None, typer.Option(help="A reason, or failure for any.")] = None,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help="From that hour.")] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Before that hour.")] = None,
+    resolved: Annotated[bool, typer.Option("--resolved", help="List resolutions.")] = False,
+    limit: Annotated[int, typer.Option(min=1, help="How many to list.")] = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List the endings that `trend` counts, newest first."""
+    with open_session() as session:
+        found = session.client.endings(
+            since=since,
+            until=until,
+            tenant=tenant,
+            agent=agent,
+            reason=reason,
+            resolved=resolved,
+            limit=limit,
+        )
+    rows: list[list[Span]] = [
+        [
+            e.packet_id or "(erased)",
+            e.agent,
+            styled(e.reason),
+            time_taken(e.seconds),
+            timestamp(e.at),
+        ]
+        for e in found
+    ]
+    head = ["PACKET", "AGENT", "REASON", "TOOK", "AT"]
+    if resolved:
+        add_column(head, rows, "RESOLVED", [ending.resolution or "" for ending in found])
+    print_list(found, as_json, head, rows, "No resolutions." if resolved else "No endings.")
 
 
 def outbox(

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator
-from typing import Literal
+from typing import Literal, TypedDict
 
 from roundsman.core import log
 from roundsman.core.log.transcript import Usage
@@ -54,6 +54,29 @@ def _model_spend(agent: str, kind: str, cost_micros: int, usage: Usage | None) -
     for tokens_of, count in vars(usage).items() if usage else ():
         if count:
             yield ("tokens", agent, tokens_of.removesuffix("_tokens")), count
+
+
+class TrendEvent(TypedDict):
+    """An ending, or the closing of its handoff, as the trend counts and lists it."""
+
+    kind: Literal["ended", "resolved"]
+    reason: str
+    number: int
+    """Which of the run's endings it is."""
+    ms: int
+    """The time that the run had used, or for which the handoff was open."""
+    how: str
+    """The resolution, if it is one."""
+
+
+def trend_events(run: Run, entry: log.Entry, now_ms: int) -> Iterator[TrendEvent]:
+    """What an entry adds to the trend. Call this after the entry is applied."""
+    if isinstance(entry, log.RunEnded):
+        ms = run.budget.used_ms
+        yield TrendEvent(kind="ended", reason=entry.reason, number=run.endings, ms=ms, how="")
+    elif isinstance(entry, log.HandoffResolved) and entry.closes_handoff:
+        ms, how = max(0, now_ms - run.ended_at_ms), entry.resolution
+        yield TrendEvent(kind="resolved", reason=run.state, number=run.endings, ms=ms, how=how)
 
 
 Histogram = Literal["queue_wait", "round", "first_token", "search"]

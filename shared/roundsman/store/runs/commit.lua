@@ -15,7 +15,7 @@ local posting = require('outbox/posting')
 local queues = require('schedule/queues')
 local signals = require('signals/signals')
 
-local ENDING_SIGNAL_MS = 2000
+local ENDING_SIGNAL_MS, MINUTE_MS = 2000, 60000
 
 local run, state, version = headers.read(args.id), args.state, args.version + 1
 local item_id, memory = version .. '-0', capacity.read()
@@ -66,6 +66,26 @@ local function hold_or_release_room()
     capacity.hold(memory, args.room)
     headers.set(run, {room = args.room})
   end
+end
+
+-- Spend goes into the trend once a minute, and when the run waits or ends, so that most rounds skip it.
+-- Until then the header has the minute, and what the run had spent before. Call this before it changes.
+local function note_spend_for_trend()
+  local minute = math.floor(now / MINUTE_MS)
+  if run.uncounted_minute and tonumber(run.uncounted_minute) ~= minute then
+    require('trends/counting').add_spend(run)
+  end
+  if not run.uncounted_minute and state.spent ~= tonumber(run.spent) then
+    headers.set(run, {uncounted_from = run.spent, uncounted_minute = minute})
+  end
+end
+
+local function add_to_trend()
+  local has_spend = run.uncounted_minute and (args.place == 'waiting' or args.place == 'ended')
+  if not (has_spend or args.events) then return end
+  local counting = require('trends/counting')
+  if has_spend then counting.add_spend(run) end
+  for _, event in ipairs(args.events or {}) do counting.add_event(run, event) end
 end
 
 local function update_header()
@@ -153,8 +173,10 @@ local standing = run.batch and require('batches/standing')
 local in_batch = standing and standing.of(run)
 append_record()
 hold_or_release_room()
+note_spend_for_trend()
 update_header()
 add_to_totals()
+add_to_trend()
 store_packets()
 for _, notice in ipairs(args.notices or {}) do posting.post_notice(run, notice, next_payload()) end
 signals.drop(run.id, args.signals_taken or {})

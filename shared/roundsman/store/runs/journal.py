@@ -74,6 +74,7 @@ class Journal:
         self._was_writing = False
         self._entries: list[log.TimedEntry] = []
         self._counts: Counter[Series] = Counter()
+        self._events: list[metrics.TrendEvent] = []
         self._packets: dict[str, tuple[Packet, HandoffSummary]] = {}
         self._deliveries: dict[str, str] = {}
         self._answered: dict[str, Any] | None = None
@@ -109,6 +110,7 @@ class Journal:
             self._entries.append((now_ms, entry))
             if self.run.ending and isinstance(entry, log.ChangesPacket):
                 self._update_packet(self.run.ending, entry)
+                self._events += metrics.trend_events(self.run, entry, now_ms)
             elif isinstance(entry, log.WaitOpened):
                 self._notices.append(notice_of(self.run, entry))
 
@@ -176,6 +178,7 @@ class Journal:
             "counts": counts,
             "usage": {name: counts[name] for name in by_tenant},
             "month": self._store.db.month(),
+            "events": self._events or None,
             "stopping": bool(run.stop and not run.ledger.delegations) or None,
             "put_off": run.is_put_off or None,
             "answered": self._answered,
@@ -202,6 +205,7 @@ class Journal:
         self.size, self._was_writing = self.size + len(record), is_writing
         self._entries, self._counts, self._packets, self._deliveries = [], Counter(), {}, {}
         self._answered, self._position, self._notices, self._signals_taken = None, 0, [], []
+        self._events = []
         return Commit(args, payloads, durable)
 
     async def send(self, commit: Commit) -> Committed:
