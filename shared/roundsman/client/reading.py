@@ -3,11 +3,14 @@
 import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Literal, NamedTuple
 
 from pydantic import Field
 
+from roundsman.core.delays import Delay
 from roundsman.core.errors import Rejected
 from roundsman.core.log import ModelResponded, Record
 from roundsman.core.money import in_usd
@@ -49,6 +52,8 @@ class RunInfo(Data):
     """Who has cancelled it, until it has stopped."""
     waits: list[Wait] = Field(default_factory=list)
     """Its open waits. Except in a list of runs, its sub-agents' follow."""
+    waiting_for: Delay | None = None
+    """What keeps it from working just now. A list of runs leaves this out."""
 
     @classmethod
     def of(cls, header: RunHeader) -> "RunInfo":
@@ -131,6 +136,24 @@ def _proposed_in(entry: LogEntry) -> Iterator[str]:
         replied = ModelResponded.model_validate(entry.data)
         for position, _ in enumerate(replied.turn.calls, 1):
             yield action_id(replied.round, position)
+
+
+class SharedCap(NamedTuple):
+    """What is left of a cap that a run shares with runs outside its tree."""
+
+    left_usd: float
+    of: Literal["batch", "tenant"]
+
+
+async def tightest_shared_cap(store: Store, run: RunHeader) -> SharedCap | None:
+    caps, tenant = [], await store.tenants.info(run.tenant)
+    if tenant.monthly_usd is not None:
+        caps.append(SharedCap(max(0, round(tenant.monthly_usd - tenant.spent_usd, 6)), "tenant"))
+    if run.batch_id:
+        with suppress(Rejected):  # a run can outlast its batch
+            batch = await store.batches.progress(run.batch_id)
+            caps.append(SharedCap(max(0, round(batch.max_cost_usd - batch.spend_usd, 6)), "batch"))
+    return min(caps, default=None)
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,23 @@ _PURPOSES: dict[DelayKind, str] = {
     "sub_agents": "for its sub-agents",
     "timer": "for a timer",
 }
+_EXPLANATIONS: dict[DelayKind, str] = {
+    "worker": "No live worker takes it. Start one with `roundsman worker APP`.",
+    "slot": "The workers are busy. More workers would shorten the wait.",
+    "tenant_slot": "It goes on when another of the tenant's runs pauses or ends. "
+    "`roundsman tenant set` raises the cap.",
+    "dispatcher": "None is running. Start one with `roundsman dispatcher`.",
+    "batch": "A batch runs only as many jobs at once as the workers and its cap have room for.",
+    "breaker": "The provider has been failing. The run goes on once a probe succeeds.",
+    "rate_limit": "The provider, or the model's own limit per minute, allows no more calls yet.",
+    "retry": "The last attempt failed.",
+    "permit": "The tool has as many calls under way as its max_concurrency allows.",
+    "money": "Other runs hold what is left of a cap of its tenant, batch or parent, "
+    "or its batch has stopped for more.",
+    "memory": "Redis is too full for the next result.",
+    "earlier_write": "That call is past its time-out, and may yet take effect.",
+    "quarantine": "A worker crashed, and the runs that it had are tried one at a time.",
+}
 
 
 class Delay(Data):
@@ -67,3 +84,8 @@ class Delay(Data):
     def purpose(self) -> str:
         """Words that follow "waiting"."""
         return _PURPOSES[self.kind].format(self.about)
+
+    @property
+    def explanation(self) -> str:
+        """Why, or what would help. It is empty if the purpose says it all."""
+        return _EXPLANATIONS.get(self.kind, "")

@@ -49,8 +49,6 @@ class Halt(Exception):
     """The run is to wait until then, with no slot."""
     delay: Delay | None = None
     """What it waits for until then."""
-    why: str | None = None
-    """What it waits for, in words that follow "waiting". By default, the time is given."""
     stops_clock: bool = False
     """That wait does not count against the run's time."""
     queue: str | None = None

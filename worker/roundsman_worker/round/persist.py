@@ -1,10 +1,12 @@
 """Persist: check the run's progress, and commit what comes next: an ending, a wait or a round."""
 
 from roundsman.core import log
+from roundsman.core.delays import Delay
 from roundsman.core.log.states import SUCCESSES
 from roundsman.core.rules import endings, tasks
 from roundsman.core.rules.waits import purpose
 from roundsman.core.state.run import Run
+from roundsman.core.values import as_datetime
 from roundsman.core.views import metrics
 from roundsman.runtime.logs import get_logger
 from roundsman.store.header import Place
@@ -35,23 +37,21 @@ async def persist(round: Round) -> None:
         await round.commit_and_release("ended")
         logger.info("run ended", agent=run.job.agent, reason=run.state, rounds=run.rounds)
     elif halt.for_children:
-        round.change_state("waiting", "for its sub-agents")
+        _wait(round, Delay(kind="sub_agents"))
         await round.commit_and_release("waiting")
     elif halt.until_ms > round.now_ms:
-        why = (
-            halt.delay.purpose
-            if halt.delay
-            else halt.why or f"for {(halt.until_ms - round.now_ms) / 1000:.1f} s"
-        )
-        round.add(run.changed_to("waiting", why, halt.stops_clock))
+        delay = halt.delay or Delay(kind="timer")
+        _wait(round, delay, halt.until_ms, stops_clock=halt.stops_clock)
         # Its tasks are still followed: one of them may hold the permit that it waits for.
         looks_ms = (tasks.due_ms(run, wait, round.now_ms) for _, wait in tasks.waiting(run))
         await round.commit_and_release("waiting", min([halt.until_ms, *looks_ms]), halt.queue)
     elif halt.queue:
-        round.change_state("waiting", f"for a worker of {halt.queue}")
+        _wait(round, Delay(kind="worker", about=halt.queue))
         await round.commit_and_release("queued", queue=halt.queue)
     elif (waits := run.ledger.waits) and round.may_begin_calls and not (has_news or halt.until_ms):
-        round.add(run.changed_to("waiting", purpose(waits[0]), stops_clock=True))
+        first = waits[0]
+        delay = Delay(kind=first.waits_for, about=first.name or first.task_id)
+        _wait(round, delay, first.until_ms, why=purpose(first), stops_clock=True)
         due_ms = min(tasks.due_ms(run, wait, round.now_ms) for wait in waits)
         await round.commit_and_release("waiting", due_ms, home)
     else:
@@ -62,6 +62,14 @@ async def persist(round: Round) -> None:
             worker = round.worker
             stays = not worker.draining and worker.leases.may_keep(home, committed.load)
             worker.send(RoundMessage(run.id, run.version, worker.leases.queue if stays else home))
+
+
+def _wait(
+    round: Round, delay: Delay, until_ms: int = 0, *, why: str = "", stops_clock: bool = False
+) -> None:
+    moved = round.run.changed_to("waiting", why or delay.purpose, stops_clock)
+    delay = delay.model_copy(update={"until": as_datetime(until_ms) if until_ms else None})
+    round.add(moved.model_copy(update={"delay": delay}))
 
 
 async def _check_turn(round: Round) -> None:
