@@ -10,24 +10,29 @@ from markupsafe import Markup, escape
 
 from roundsman.core.errors import Rejected
 from roundsman.core.log.states import FAILURES, REASONS
-from roundsman.core.values import Json, as_datetime, as_text, digest, size_bytes
+from roundsman.core.values import CUT_MARK, Json, as_datetime, as_text, digest, size_bytes
 from roundsman.core.views.display import (
     RESTORED,
     UNDECIDED,
     duration,
+    elapsed,
     escape_hidden,
+    lane_title,
+    literal,
     number,
     plural,
     pretty,
     replace_hidden,
     running_warning,
     sender,
+    share,
     status_in_words,
     timestamp,
     tone,
     usd,
 )
 from roundsman.core.views.packet import BRIEF_BYTES, Packet
+from roundsman.core.views.timeline import bars
 from roundsman.core.views.values import formatted
 from roundsman_dispatcher.console.forms import Draft
 
@@ -77,6 +82,11 @@ def brief(value: Json, max_chars: int = 300) -> str:
     return text if len(text) <= max_chars else f"{text[:max_chars]}… ({len(text):,} characters)"
 
 
+def opening(value: Json, max_chars: int) -> str:
+    """The start of a value's text, which may itself have been cut, and an ellipsis."""
+    return as_text(value).removesuffix(CUT_MARK.format(BRIEF_BYTES))[:max_chars] + "…"
+
+
 def is_short(value: Json) -> bool:
     """Whether a page shows it whole, without being asked."""
     return size_bytes(value) <= BRIEF_BYTES
@@ -84,7 +94,7 @@ def is_short(value: Json) -> bool:
 
 def gist(value: Json) -> str:
     """The start of a value's text, without the brackets and quotes that JSON wraps it in."""
-    text = brief(value, 200)
+    text = opening(value, 200) if len(as_text(value)) > 200 else as_text(value)
     return text if isinstance(value, str) else _JSON_WRAPPING.sub("", text) or text
 
 
@@ -139,7 +149,8 @@ _TEMPLATES.globals.update(
 )
 _SHARED = (duration, number, plural, pretty, running_warning, sender, status_in_words, timestamp)
 _OWN = (brief, editable, formatted, gist, headline, is_short, revealed, revealed_lines, rows_for)
-_TEMPLATES.filters.update({each.__name__: each for each in (*_SHARED, *_OWN)})
+_FOR_TRACES = (bars, elapsed, lane_title, literal, opening, share)
+_TEMPLATES.filters.update({each.__name__: each for each in (*_SHARED, *_OWN, *_FOR_TRACES)})
 _TEMPLATES.filters.update(
     as_datetime=as_datetime, digest=digest, tone=tone, usd=partial(usd, rounded=True)
 )

@@ -50,6 +50,10 @@ async def _read(runs: Runs, run_id: str, name: str) -> Value:
         case ["evidence", int(ending), item]:
             covered = (await _replayed(runs, run_id, ending)).progress.covered
             content = {digest(each): covered[each] for each in covered}[str(item)]
+        case ["unread", int(number)] if number:
+            if number <= (read := (await runs.header(run_id)).messages_read):
+                raise LookupError  # it is in the trace by now
+            content = (await runs.inbox(run_id, read)).messages[number - read - 1].text
         case [int(version), "streamed"]:
             if not (content := await read_streamed(runs, run_id, version)):
                 raise LookupError
@@ -57,6 +61,9 @@ async def _read(runs: Runs, run_id: str, name: str) -> Value:
             return _value_in(await _entry_at(runs, run_id, version, index), key, name)
         case [str(action_id), "arguments" | "error" | "preview" as field]:
             content = getattr((await _replayed(runs, run_id)).ledger.by_id[action_id], field)
+        case [str(action_id), "question"]:
+            wait = (await _replayed(runs, run_id)).ledger.by_id[action_id].wait
+            content = wait and wait.question
         case [str(action_id), "result"]:
             return _value_in(await _last_outcome(runs, run_id, action_id), "result", name)
         case [str(action_id), "late", int(attempt)]:

@@ -1,19 +1,25 @@
 """Each run's page, with its live trace."""
 
 import re
-from typing import Annotated
+from typing import Annotated, get_args
 
 from fastapi import APIRouter, HTTPException, Query, Response
 from fastapi.responses import JSONResponse, RedirectResponse
 
 from roundsman import Rejected, RunInfo
+from roundsman.client.reading import tightest_shared_cap
 from roundsman.client.signals import open_waits
+from roundsman.client.traces import read_story
+from roundsman.core.delays import Delay
 from roundsman.core.log import Deltas
+from roundsman.core.log.states import WaitKind
 from roundsman.core.values import digest
 from roundsman.core.views.display import typed_value
+from roundsman.core.views.trace import TraceRow
 from roundsman.runtime.logs import get_logger
 from roundsman.store.formats import parse
 from roundsman.store.header import RunHeader
+from roundsman.store.schedule.delays import read_delay
 from roundsman_dispatcher.console.context import PageContext, SignedIn
 from roundsman_dispatcher.console.pages import values
 from roundsman_dispatcher.console.rendering import redirect, url
@@ -31,7 +37,7 @@ logger = get_logger(__name__)
 @router.get("/{id}")
 async def run_page(ctx: SignedIn, id: str, before: Count = 0, seen: str = "") -> Response:
     """Show a run with its latest steps, or with those before a given one."""
-    if seen and seen == ctx.fingerprint(await ctx.header(id)):
+    if seen and seen == await _fingerprint(ctx, await ctx.header(id)):
         return Response(status_code=204)
     return await _show(ctx, id, before)
 
@@ -42,7 +48,7 @@ async def news(ctx: SignedIn, id: str, version: Count, position: Count, seen: st
 
     It waits only a moment, so a revoked token or a stopping dispatcher has no stream to end.
     """
-    text, reset, stepped = "", False, ctx.fingerprint(await ctx.header(id)) != seen
+    text, reset, stepped = "", False, await _fingerprint(ctx, await ctx.header(id)) != seen
     if not stepped:
         await ctx.store.runs.await_item(id, version, position, LONG_POLL_S)
     for line in (await ctx.store.runs.read_page(id, f"{version}-{position + 1}")).items:
@@ -139,11 +145,37 @@ def _check_closes_no_unseen_handoff(header: RunHeader, seen_packet: str | None) 
         )
 
 
+async def _fingerprint(ctx: PageContext, header: RunHeader) -> str:
+    """A run in the queue writes nothing when its last worker leaves, but its page changes."""
+    delay = await read_delay(ctx.store.runs, header)
+    return digest([ctx.fingerprint(header), delay and delay.purpose])
+
+
+async def _delays(
+    ctx: PageContext, header: RunHeader, rows: list[TraceRow]
+) -> list[tuple[Delay, list[str]]]:
+    """What the run and its sub-agents wait for, each with the ids of those that do.
+
+    A wait that a tool has opened is left out, since it has a card of its own.
+    """
+    runs = ctx.store.runs
+    below = [row.child_id for row in rows if row.child_id and row.status == "planned"]
+    headers = [header, *(await runs.headers(below) if below else ())]
+    delays = await ctx.store.each(lambda each: read_delay(runs, each), headers)
+    alike: dict[str, tuple[Delay, list[str]]] = {}
+    for run, delay in zip(headers, delays, strict=True):
+        if delay and delay.kind not in get_args(WaitKind):
+            alike.setdefault(delay.purpose, (delay, []))[1].append(run.id)
+    return list(alike.values())
+
+
 async def _show(
     ctx: PageContext, id: str, before: int = 0, rejection: Rejected | None = None
 ) -> Response:
     header = await ctx.header(id)
-    steps = list(enumerate(await ctx.client.run(id).trace()))
+    fingerprint = await _fingerprint(ctx, header)  # first, so that no later change is missed
+    story, job = await read_story(ctx.store, header), await ctx.job(header)
+    steps = list(enumerate(story.rows))
     return ctx.page(
         "run",
         rejection,
@@ -156,7 +188,11 @@ async def _show(
         steps=steps[: before or None][-TRACE_ROWS:],
         before=before,
         below=await ctx.store.lists.handoffs_below(id),
-        job=await ctx.job(header),
+        job=job,
+        history=[message.model_dump() for message in job.history],
+        story=story,
+        shared=await tightest_shared_cap(ctx.store, header),
+        delays=await _delays(ctx, header, story.rows),
         unread=await ctx.unread(header),
-        fingerprint=ctx.fingerprint(header),
+        fingerprint=fingerprint,
     )

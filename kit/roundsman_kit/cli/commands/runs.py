@@ -4,11 +4,17 @@ from typing import Annotated
 
 import typer
 
-from roundsman import RunInfo, Wait
-from roundsman.client.reading import read_since
+from roundsman import RunInfo, TraceRow, Wait
+from roundsman.client.reading import read_since, tightest_shared_cap
+from roundsman.client.traces import Story, read_story
+from roundsman.client.values import read_value
 from roundsman.core.log.states import MOVES
 from roundsman.core.views.display import timestamp, usd
+from roundsman.store.header import RunHeader
 from roundsman.store.redis.connection import run_blocking
+from roundsman.store.runs import Runs
+from roundsman.store.schedule.delays import read_delay
+from roundsman.store.store import Store
 from roundsman_kit.cli.job_options import Tag, read_tags
 from roundsman_kit.cli.options import AnyId, AsJson, Filter, RunId, check_choice
 from roundsman_kit.cli.packets import print_fields, print_packet, print_since
@@ -25,7 +31,8 @@ from roundsman_kit.cli.terminal import (
     print_list,
     styled,
 )
-from roundsman_kit.cli.traces import print_trace
+from roundsman_kit.cli.traces import print_timeline, print_trace
+from roundsman_kit.cli.whole_runs import job_values, print_value, print_whole_run, whole_values
 
 MAX_TAGS_CHARS = 40
 
@@ -82,16 +89,53 @@ def show(id: AnyId, as_json: AsJson = False) -> None:
             print_packet(out, found, [] if found.final else session.unread(found.run_id))
 
 
-def trace(id: RunId, as_json: AsJson = False) -> None:
+def trace(
+    id: RunId,
+    full: Annotated[bool, typer.Option("--full", help="The job and every value, whole.")] = False,
+    value: Annotated[
+        str | None, typer.Option(metavar="NAME", help="One value, such as data or 1-1.result.")
+    ] = None,
+    timeline: Annotated[
+        bool, typer.Option("--timeline", help="Where the time and money went.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
     """Show each step of a run, with its verdict and its cost."""
+    if full + (value is not None) + timeline > 1:
+        raise typer.BadParameter("Give only one of --full, --value and --timeline.")
     with open_session() as session:
-        rows, parent_id = session.run(id).trace(), session.run(id).info().parent_id
+        store = session.store
+        header = run_blocking(store.runs.header(session.run(id).id))
+        if value is not None:
+            content = run_blocking(read_value(store.runs, header.id, value)).content
+            return print_json(content) if as_json else print_value(out, content)
+        story = run_blocking(read_story(store, header))
+        if timeline:
+            return print_json(story.timeline) if as_json else print_timeline(out, story.timeline)
+        if full:
+            return _print_in_full(store.runs, header.id, story.rows, as_json)
+        return print_json(story.rows) if as_json else _print_in_brief(store, header, story)
+
+
+def _print_in_full(runs: Runs, run_id: str, rows: list[TraceRow], as_json: bool) -> None:
+    job = run_blocking(runs.job(run_id))
     if as_json:
-        print_json(rows)
-    elif rows:
-        print_trace(out, rows, parent_id)
+        steps = [vars(row) | {"values": dict(whole_values(runs, row))} for row in rows]
+        print_json({"job": job_values(job), "steps": steps})
+    else:
+        print_whole_run(out, runs, job, rows)
+
+
+def _print_in_brief(store: Store, run: RunHeader, story: Story) -> None:
+    if story.rows:
+        print_trace(out, story.rows, run.parent_id)
     else:
         err.line("The run has taken no step yet.")
+    if delay := run_blocking(read_delay(store.runs, run)):
+        err.line(f"It waits {delay.purpose}. {delay.explanation}".strip())
+    shared = run_blocking(tightest_shared_cap(store, run))
+    if shared and shared.left_usd < story.left_usd:
+        err.line(f"Only {usd(shared.left_usd)} is left of the cap of its {shared.of}.")
 
 
 def _tags_of(run: RunInfo) -> str:
@@ -115,6 +159,7 @@ def _in_words(wait: Wait, run: RunInfo) -> str:
 def _print_live(session: Session, run: RunInfo) -> None:
     calls = [row for row in session.own_trace(run.id) if row.child_id]
     below = run_blocking(session.store.lists.handoffs_below(run.id))
+    delay = run.waiting_for
     fields: list[tuple[str, Span]] = [
         ("Run", run.id),
         ("Parent", run.parent_id or ""),
@@ -125,6 +170,10 @@ def _print_live(session: Session, run: RunInfo) -> None:
         ("State", run.state),
         ("Version", str(run.version)),
         ("Stopping", f"asked by {run.stopping_by}" if run.stopping_by else ""),
+        (
+            "Waiting",
+            f"{delay.purpose}. {delay.explanation}".strip() if delay and not run.waits else "",
+        ),
         ("Waits on", "\n".join(f"{child.packet_id} ({child.state})" for child in below)),
         ("Waits for", "\n".join(_in_words(wait, run) for wait in run.waits)),
         ("Submitted", timestamp(run.created_at)),

@@ -11,6 +11,7 @@ from roundsman.core.rules.handoffs import LIMITS_THAT_MUST_RISE
 from roundsman.core.values import Json
 from roundsman.core.views.packet import Packet
 from roundsman.core.views.run_view import Action
+from roundsman.core.views.timeline import Lane
 from roundsman.core.views.trace import TraceRow
 
 RESTORED = "The store was restored from a backup, so the run may have done more than is shown here."
@@ -28,7 +29,7 @@ _TONES: dict[str, str] = {
     **dict.fromkeys(("ready", "deciding", "executing", "waiting", "planned"), "info"),
     **dict.fromkeys(("under way", "delegated"), "info"),
     **dict.fromkeys(("submitting", "running", "cancelling"), "info"),
-    "stopped": "warn",
+    **dict.fromkeys(("stopped", "interrupted", "between attempts"), "warn"),
     "user_cancel": "plain",
 }
 _UNUSUAL = re.compile(r"[^\n -~]")
@@ -63,6 +64,27 @@ def duration(seconds: float) -> str:
         if seconds >= 2 * size:
             return f"{seconds / size:.0f} {unit}"
     return f"{max(0, seconds):.0f} s"
+
+
+def elapsed(seconds: float) -> str:
+    """The same, but exact enough for a single call, as in `12 ms` or `1.5 s`."""
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    return f"{seconds:.1f} s" if seconds < 10 else duration(seconds)
+
+
+def share(part: float, whole: float) -> str:
+    return f"{part / whole:.0%}" if whole else ""
+
+
+def lane_title(lane: Lane) -> str:
+    prefix = {"model": "Model ", "tool": "Tool ", "sub_agent": "Sub-agent "}.get(lane.kind)
+    return prefix + lane.name if prefix else lane.name[0].upper() + lane.name[1:]
+
+
+def literal(value: Json) -> str:
+    """A value as JSON on one line, so that the text `"5"` is not taken for a number."""
+    return json.dumps(value, ensure_ascii=False)
 
 
 def timestamp(at: datetime) -> str:
@@ -127,8 +149,16 @@ def running_warning(action: Action) -> str:
     )
 
 
-def status_in_words(call: Action | TraceRow) -> str:
-    """A call's status for people. The stored one stays `planned` while the call runs."""
+def status_in_words(call: Action | TraceRow, has_ended: bool = False) -> str:
+    """A call's status for people. The stored one stays `planned` while the call runs.
+
+    `has_ended` says that the call's run has stopped, which a row of a trace knows for itself.
+    """
+    row = call if isinstance(call, TraceRow) else None
+    if call.status == "planned" and (has_ended or (row and row.run_stopped)):
+        return "interrupted" if call.attempts else "not run"
+    if row and row.between_attempts:
+        return "between attempts"
     if call.status == "planned" and (call.child_id or call.attempts):
         return "delegated" if call.child_id else "under way"
     return call.status or ""
