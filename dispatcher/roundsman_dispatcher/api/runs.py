@@ -9,6 +9,7 @@ from pydantic import Base64Bytes, BaseModel, Field
 from roundsman import Attachment, LogEntry, Packet, Rejected, RunInfo
 from roundsman.client.attachments import MAX_FILES
 from roundsman.client.reading import entries_after, last_entries
+from roundsman.client.requests import RequestAttempt
 from roundsman.core.log.states import Live, Reason
 from roundsman.core.tags import parse_tags
 from roundsman.core.tenants import MAX_PRIORITY
@@ -31,6 +32,7 @@ from roundsman_dispatcher.api.schemas import (
 from roundsman_dispatcher.api.visitors import own_key, public_run, send_as
 
 LOG_PAGE_CHARS = 10_000_000
+_TERMS = {"started": ("instructions", "models"), "sent": ("changes",)}
 
 router = APIRouter(prefix="/runs", tags=["runs"], route_class=GuardedRoute)
 
@@ -184,10 +186,28 @@ async def read_log(
 
 def _without_terms(entry: LogEntry) -> LogEntry:
     """The entry without the agent's instructions, or its models, whose options may hold a key."""
-    if entry.kind != "started":
+    if not (terms := _TERMS.get(entry.kind)):
         return entry
-    kept = {name: entry.data[name] for name in entry.data if name not in ("instructions", "models")}
+    kept = {name: entry.data[name] for name in entry.data if name not in terms}
     return entry.model_copy(update={"data": kept})
+
+
+# A request has the agent's instructions, so it is for those who run the agent, as handoffs are.
+@router.get("/{id}/requests/{round}", dependencies=needs("handoffs"))
+async def get_request(
+    run: VisibleRun,
+    round: int,
+    caller: Caller,
+    attempt: Annotated[int | None, Query(description="By default, the round's last.")] = None,
+) -> dict[str, Json]:
+    """The body that the model was sent in a round, with no secret."""
+    return await caller.client.run(run.id).request(round=round, attempt=attempt)
+
+
+@router.get("/{id}/requests/{round}/attempts", dependencies=needs("handoffs"))
+async def list_attempts(run: VisibleRun, round: int, caller: Caller) -> Page[RequestAttempt]:
+    """Each request of a round, and what came of it. There is one page."""
+    return Page(items=await caller.client.run(run.id).requests(round=round), next_cursor=None)
 
 
 @router.post("/{id}/messages", status_code=202, dependencies=needs("reply"))

@@ -51,6 +51,8 @@ class RunHandle:
     packet = _blocking(AsyncRunHandle.packet)
     wait = _blocking(AsyncRunHandle.wait)
     trace = _blocking(AsyncRunHandle.trace)
+    request = _blocking(AsyncRunHandle.request)
+    requests = _blocking(AsyncRunHandle.requests)
     export = _blocking(AsyncRunHandle.export)
 
     def fork(

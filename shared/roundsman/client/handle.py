@@ -14,6 +14,7 @@ from roundsman.authoring.waits import name_problem
 from roundsman.client.checks import checked_message, scrubbed
 from roundsman.client.outages import through_outages
 from roundsman.client.reading import LogEntry, RunInfo, entries_after, last_entries
+from roundsman.client.requests import RequestAttempt, read_requests
 from roundsman.client.signals import Sending, checked_payload, open_waits
 from roundsman.client.traces import whole_trace
 from roundsman.core.errors import Rejected
@@ -260,6 +261,19 @@ class AsyncRunHandle:
         """A row for each step so far."""
         await self._header()
         return await whole_trace(self._store, self.id)
+
+    async def request(self, *, round: int, attempt: int | None = None) -> dict[str, Json]:
+        """The body that the model was sent in a round, with no secret.
+
+        A round may send several, which `requests` lists. By default this is the last.
+        """
+        return await (await read_requests(self._store, self.id, round)).body(
+            attempt, self._scrubber
+        )
+
+    async def requests(self, *, round: int) -> list[RequestAttempt]:
+        """Each request of a round, and what came of it: retries, repairs and fallbacks too."""
+        return (await read_requests(self._store, self.id, round)).attempts
 
     async def _with_events(
         self, items: list[LogItem], chat: bool

@@ -9,6 +9,7 @@ from typing import get_args
 import pytest
 from pydantic_core import to_jsonable_python
 
+from roundsman import Rejected
 from roundsman.core.log import Entry
 from roundsman.core.values import FORMAT
 from roundsman.store.access.vault import Cipher
@@ -93,6 +94,18 @@ def test_everything_reads_as_it_was_recorded(opened):
     assert Cipher(KEY).open(*where, entry).access_token == PASSWORD
     deliveries = run_blocking(store.outbox.take(most=100, hold_ms=1000))
     assert f"{opened.ids['finished']}-p1" in [delivery.id for delivery in deliveries]
+
+
+def test_its_requests_are_shown_if_it_stored_them(opened, request):
+    site, run = opened.site, opened.site.client.run(opened.ids["compacted"])
+    for round in range(1, run.info().rounds + 1):
+        if request.node.callspec.params["old"] == 1:
+            with pytest.raises(Rejected, match="an earlier release, which did not store requests"):
+                run.request(round=round)
+        else:  # it passes its checksum
+            assert "Job: compacted." in json.dumps(run.request(round=round))
+    site.resolve(site.wait(run.id), "reject")
+    assert run.request(round=run.info().rounds) == opened.hosted.requests[-1].body
 
 
 def test_its_runs_go_on_and_repeat_no_effect(opened):

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from contextlib import aclosing
+from contextvars import ContextVar
 from importlib import import_module
 from typing import Any
 
@@ -10,6 +11,7 @@ import httpx2
 
 from roundsman.core.errors import SetupError
 from roundsman.core.model import Model
+from roundsman.core.state.bodies import joined
 from roundsman_worker.models.adapters.base import Object
 from roundsman_worker.models.clouds import cloud_of
 from roundsman_worker.models.clouds.base import Login, LoginUnavailable
@@ -17,14 +19,16 @@ from roundsman_worker.models.config import extra, vendor
 from roundsman_worker.models.endpoints import (
     CONNECT_TIMEOUT_S,
     Endpoint,
-    as_bytes,
+    encoded,
     lost,
     refusal,
     silence,
 )
 from roundsman_worker.models.events import EventParser, OnEvents
+from roundsman_worker.models.interface import OnSend, Request
 
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
+_ON_SEND: ContextVar[OnSend] = ContextVar("on_send")
 
 
 class CloudEndpoint(Endpoint):
@@ -41,7 +45,9 @@ class CloudEndpoint(Endpoint):
         self._cloud, self._key = cloud, key
         self._sdk = import_module(vendor(model))
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=100)
-        self._http = self._sdk.DefaultAsyncHttpxClient(limits=limits, follow_redirects=False)
+        self._http = self._sdk.DefaultAsyncHttpxClient(
+            limits=limits, follow_redirects=False, event_hooks={"request": [_report_body]}
+        )
         self._arguments: dict[str, Any] = {"max_retries": 0, "http_client": self._http}
         if model.protocol == "anthropic":
             self._arguments["open_telemetry"] = False
@@ -63,7 +69,9 @@ class CloudEndpoint(Endpoint):
         if error := await asyncio.shield(self._renewal):
             raise error
 
-    async def stream(self, model: Model, path: str, body: Object, on_events: OnEvents) -> None:
+    async def stream(self, request: Request, path: str, body: Object, on_events: OnEvents) -> None:
+        model = request.model
+        _ON_SEND.set(request.on_send)
         try:
             response = await self._post(model, path, body)
             async with aclosing(response), aclosing(response.aiter_bytes()) as chunks:
@@ -99,7 +107,7 @@ class CloudEndpoint(Endpoint):
         return None
 
     async def _post(self, model: Model, path: str, body: Object) -> Any:
-        content = as_bytes(self._cloud.body(body))
+        content = joined(encoded(self._cloud.body(body)))
         options = {
             "headers": extra(model, "extra_headers"),
             "params": extra(model, "extra_query"),
@@ -113,6 +121,11 @@ class CloudEndpoint(Endpoint):
             options["security"] = {"bearer_auth": True}  # no admin key
         post = self._client.post
         return await post(path, **payload, options=options, cast_to=httpx2.Response, stream=True)
+
+
+async def _report_body(sent: httpx2.Request) -> None:
+    """An SDK may add a field, or move one to the URL, so the body is taken as it leaves."""
+    _ON_SEND.get()(encoded(json.loads(sent.content)))
 
 
 def _without_vendor_headers(client: Any) -> Any:

@@ -15,12 +15,14 @@ from pydantic_core import PydanticSerializationError, to_json
 
 from roundsman.core.errors import SetupError
 from roundsman.core.model import Model
-from roundsman.core.values import encodable
+from roundsman.core.state.bodies import Body, joined
+from roundsman.core.values import Json, encodable
 from roundsman_worker.models.adapters.base import Object
 from roundsman_worker.models.adapters.quirks import KnownQuirks
 from roundsman_worker.models.config import base_url, extra, is_vendor_host, vendor
 from roundsman_worker.models.errors import BrokenStream, ProviderError
 from roundsman_worker.models.events import EventParser, OnEvents
+from roundsman_worker.models.interface import Request
 
 CONNECT_TIMEOUT_S = 10
 KEEP_ALIVE_S = 4
@@ -56,7 +58,7 @@ class Endpoint(ABC):
         """Renew the credentials if that is due, or raise `SetupError`. A key needs no renewal."""
 
     @abstractmethod
-    async def stream(self, model: Model, path: str, body: Object, on_events: OnEvents) -> None:
+    async def stream(self, request: Request, path: str, body: Object, on_events: OnEvents) -> None:
         """Send a request. Any bytes restart the idle timer, so pings cover silent thinking."""
 
     @abstractmethod
@@ -76,12 +78,14 @@ class KeyEndpoint(Endpoint):
         self._sessions: dict[bool, aiohttp.ClientSession] = {}
         self._keeps_alive = False
 
-    async def stream(self, model: Model, path: str, body: Object, on_events: OnEvents) -> None:
+    async def stream(self, request: Request, path: str, body: Object, on_events: OnEvents) -> None:
+        model, fields = request.model, encoded(body)
+        request.on_send(fields)
         given = {name.lower(): value for name, value in extra(model, "extra_headers").items()}
         try:
             async with self._open().post(
                 self._url + path,
-                data=as_bytes(body),
+                data=joined(fields),
                 headers=self.headers | given,
                 params=str(httpx2.QueryParams(query))
                 if (query := extra(model, "extra_query"))
@@ -117,11 +121,15 @@ class KeyEndpoint(Endpoint):
         return self._sessions[keeps]
 
 
-def as_bytes(body: Object) -> bytes:
+def encoded(body: Object) -> Body:
+    return {name: _as_json(value) for name, value in body.items()}
+
+
+def _as_json(value: Json) -> bytes:
     try:
-        return to_json(body)
+        return to_json(value)
     except PydanticSerializationError:  # it has a lone surrogate
-        return encodable(json.dumps(body, ensure_ascii=False)).encode()
+        return encodable(json.dumps(value, ensure_ascii=False)).encode()
 
 
 def refusal(body: object, status: int, headers: Mapping[str, str]) -> ProviderError:

@@ -6,10 +6,12 @@ from typing import Literal, Protocol
 
 from roundsman.core.log.transcript import Message, ModelErrorKind, ToolDefinition, Turn, Usage
 from roundsman.core.model import Model
+from roundsman.core.state.bodies import Body
 
 DeltaKind = Literal["text_delta", "thinking", "reset"]
 """`reset` has no text, and takes back the deltas before it."""
 OnDelta = Callable[[DeltaKind, str], None]
+OnSend = Callable[[Body], None]
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class Request:
     max_output_tokens: int
     cache_key: str | None = None
     """The prompt cache's key, which requests with the same prefix share."""
+    on_send: OnSend = lambda body: None
+    """It is given each body as it goes out. A request that is repaired has several."""
 
 
 @dataclass(frozen=True)

@@ -117,7 +117,7 @@ async def _stream(endpoint: Endpoint, adapter: Adapter, deadline: float) -> None
 
     try:
         async with asyncio.timeout_at(deadline) as timer:
-            await endpoint.stream(model, adapter.path, adapter.body(), on_events)
+            await endpoint.stream(adapter.request, adapter.path, adapter.body(), on_events)
     except TimeoutError:
         raise BrokenStream(f"The reply took more than {model.timeout_s:g} s.") from None
     if not adapter.ended:

@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from dataclasses import dataclass, field
 
+from roundsman.core.state.bodies import Bodies
 from roundsman.store.runs.journal import LoadedRun
 from roundsman_worker.context.window import RenderedTurns
 
@@ -17,10 +18,11 @@ class CachedRun:
     loaded: LoadedRun
     files: dict[str, str] = field(default_factory=dict)
     rendered_turns: RenderedTurns = field(default_factory=dict)
+    bodies: Bodies = field(default_factory=Bodies)
 
     @property
     def size(self) -> int:
-        return self.loaded.size + sum(map(len, self.files.values()))
+        return self.loaded.size + sum(map(len, self.files.values())) + self.bodies.size
 
 
 class RunCache:

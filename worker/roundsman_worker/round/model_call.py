@@ -1,6 +1,7 @@
 """The one path of every model call: choose a model, hold the worst case, ask, and settle."""
 
 import asyncio
+import json
 from dataclasses import replace
 from functools import partial
 from typing import Literal
@@ -11,12 +12,14 @@ from roundsman.core.delays import Delay
 from roundsman.core.model import SCRIPT, Model
 from roundsman.core.money import cost_in_micros
 from roundsman.core.rules import effects, endings, holds
+from roundsman.core.state.bodies import Body, joined
 from roundsman.core.values import digest, encodable
 from roundsman.store.breakers import BreakerState
 from roundsman_worker.context.compaction import Summarise
 from roundsman_worker.context.request import Prompt, PromptBuilder
 from roundsman_worker.models import pricing
 from roundsman_worker.models.config import credential_id
+from roundsman_worker.models.endpoints import encoded
 from roundsman_worker.models.files import most_tokens
 from roundsman_worker.models.interface import ModelError, Reply, Request
 from roundsman_worker.models.scripted import ScriptedProvider
@@ -126,7 +129,7 @@ class ModelCall:
         provider = ScriptedProvider(round) if self.model is SCRIPT else round.worker.providers
         content = prompt.instructions, prompt.window.messages, prompt.tools
         cache_key = None if prompt.summary else digest(round.run.id)  # no request repeats a summary
-        request = Request(self.model, *content, output_cap, cache_key=cache_key)
+        request = Request(self.model, *content, output_cap, cache_key, self._log_body)
         on_delta = (lambda kind, text: None) if prompt.summary else live.add
         task = asyncio.create_task(provider.ask(request, on_delta))
         try:
@@ -140,6 +143,18 @@ class ModelCall:
             task.cancel()
             live.close(is_whole=reply is not None)
         return reply
+
+    def _log_body(self, body: Body) -> None:
+        round, bodies = self._round, self._round.cached.bodies
+        known = round.run.conversation.trail, round.cached.files
+        entry = bodies.describe(body, *known)
+        # Messages are masked before they are sent. Tools' definitions and options are not.
+        new = "".join(p for edit in entry.changes.values() for p in edit if isinstance(p, str))
+        if round.scrubber.text(new) != new:
+            body = encoded(round.scrubber.json(json.loads(joined(body))))
+            entry = bodies.describe(body, *known)
+        round.add(entry)
+        bodies.note_logged(body)
 
     async def _record_failure(self, request: log.ModelRequested, error: ModelError) -> int:
         """Return how many milliseconds to wait before the next try."""
@@ -245,6 +260,8 @@ async def _build_prompt(round: Round, model: Model) -> Prompt:
     """The conversation, compacted if it must be; or a request for a summary, to make it fit."""
     run, builder = round.run, PromptBuilder(round, model, round.cached.rendered_turns)
     halt_on(builder.compactions_exhausted())
+    if run.job.attachments and not round.cached.files:
+        round.cached.files = await retry_store(lambda: round.store.runs.files(run.id))
     prompt = builder.conversation()
     if prompt.size.chars > builder.limit_chars:
         plan = builder.compactor.plan(may_summarise=not run.streaks.summary_tried)
@@ -255,8 +272,6 @@ async def _build_prompt(round: Round, model: Model) -> Prompt:
             prompt = builder.conversation()
         halt_on(builder.overflow(prompt))
     if run.job.attachments:
-        if not round.cached.files:
-            round.cached.files = await retry_store(lambda: round.store.runs.files(run.id))
         prompt.window.attach(run.job.attachments, round.cached.files)
     return prompt
 

@@ -10,6 +10,7 @@ from pydantic import Field, ValidationInfo, field_validator
 
 from roundsman.core.delays import Delay
 from roundsman.core.limits import Limits
+from roundsman.core.log.edits import Edit
 from roundsman.core.log.states import Closing, Effect, Reason, State, Status, WaitKind
 from roundsman.core.log.transcript import AttachmentInfo, File, ModelErrorKind, Turn, Usage
 from roundsman.core.manifest import Versions
@@ -235,6 +236,19 @@ class ModelRequested(Data):
     @property
     def worst_case(self) -> Usage:
         return Usage(input_tokens=self.input_bound, output_tokens=self.max_output_tokens)
+
+
+class RequestSent(Data):
+    """The body of a model call, as its difference from an earlier one: see state/bodies.py.
+
+    A call that is refused and repaired has several. They are committed with the call's outcome.
+    """
+
+    kind: Literal["sent"] = always("sent")
+    fields: tuple[str, ...] | None = None
+    """The names of all its fields, unless they are the same as before."""
+    changes: dict[str, Edit] = Field(default_factory=dict)
+    checksum: int
 
 
 class ModelResponded(Data):
@@ -531,8 +545,9 @@ class Restored(Data):
 Entry = Annotated[
     (JobSubmitted | RunStarted | StateChanged | TakenOver | Isolated)
     | (MessageReceived | InstructionAdded | ToolsListed | ListingFailed | Compacted)
-    | (ModelRequested | ModelResponded | SummaryReceived | ModelFailed | ModelRuledOut)
-    | (OutageStarted | CallValidated | AttemptStarted | AttemptEnded | AttemptStopped)
+    | (ModelRequested | RequestSent | ModelResponded | SummaryReceived | ModelFailed)
+    | (ModelRuledOut | OutageStarted)
+    | (CallValidated | AttemptStarted | AttemptEnded | AttemptStopped)
     | (CallReconciled | ChildRequested | ChildFinished | CallFinished)
     | (WaitOpened | SignalReceived)
     | (AnswerChecked | ProgressChecked | Stop | RunEnded)

@@ -2,16 +2,19 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, Self
 
 from roundsman.core import log
-from roundsman.core.log.transcript import Turn, UserText
+from roundsman.core.log.transcript import AttachmentInfo, ToolResult, Turn, UserText
 from roundsman.core.state.ledger import ActionState
 
 FIRST_CHARS_PER_TOKEN = 3.0
 PLAUSIBLE_CHARS_PER_TOKEN = (0.5, 8.0)
 OBSERVATIONS_AVERAGED = 3
 SMOOTHING = 0.15
+
+Quotable = str | Turn | ToolResult | AttachmentInfo
+Trail = list[Quotable | log.ModelRequested | log.RequestSent]
 
 
 @dataclass(slots=True)
@@ -55,6 +58,8 @@ class TurnState:
 class Conversation:
     timeline: list[UserText | TurnState]
     """The prompt, and then each turn and message in order."""
+    trail: Trail
+    """All that a request can quote, and the requests, in the log's order. It only ever grows."""
     turns: list[TurnState] = field(default_factory=list)
     model_turns: int = 0
     """How many of the turns a model took, and not the harness."""
@@ -78,6 +83,11 @@ class Conversation:
         default_factory=lambda: defaultdict(TokenEstimate)
     )
 
+    @classmethod
+    def of(cls, job: log.JobSubmitted) -> Self:
+        earlier = (message.content for message in job.history)
+        return cls([UserText(text=job.prompt)], [*earlier, job.prompt, *job.attachments])
+
     @property
     def last_turn(self) -> TurnState | None:
         return self.turns[-1] if self.turns else None
@@ -85,6 +95,7 @@ class Conversation:
     def on_message(self, entry: log.MessageReceived, *, was_complete: bool) -> None:
         self.last_message_index = len(self.timeline)
         self.timeline.append(UserText(text=entry.text))
+        self.trail.append(entry.text)
         self.messages.append(entry.text)
         self.inbox_read += entry.from_inbox
         # If nothing was missing before the message, `done_when` cannot tell when it is dealt with.
@@ -92,10 +103,12 @@ class Conversation:
 
     def on_instruction(self, entry: log.InstructionAdded) -> None:
         self.timeline.append(UserText(text=entry.text))
+        self.trail.append(entry.text)
         if entry.by == "harness":
             self.harness_said = entry.text
 
     def on_requested(self, entry: log.ModelRequested) -> None:
+        self.trail.append(entry)
         if not entry.summary:
             if self.tools_digest not in (None, entry.size.tools_digest):
                 self.edited_through = len(self.turns)
@@ -106,6 +119,7 @@ class Conversation:
         turn = TurnState(entry.turn, actions, entry.round, index, entry.only, entry.draft)
         self.turns.append(turn)
         self.timeline.append(turn)
+        self.trail.append(entry.turn)
         self.model_turns += entry.bill is not None
         self.harness_said = None
         if self.owes == "turn" or not actions:
@@ -121,6 +135,7 @@ class Conversation:
         recut = {id for id, cap in entry.caps.items() if caps_before.get(id) != cap}
         unsent = {action.id for action in self.turns[-1].actions} if self.turns else set()
         self.layout = entry
+        self.trail += filter(None, (entry.note, entry.summary))
         if edits := entry.level > 1 or not recut <= unsent:
             self.edited_through = len(self.turns)
         return edits

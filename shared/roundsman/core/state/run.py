@@ -7,7 +7,6 @@ from typing import Self, assert_never
 from roundsman.core import log
 from roundsman.core.limits import Limits
 from roundsman.core.log.states import State, check_move
-from roundsman.core.log.transcript import UserText
 from roundsman.core.state.budget import Budget
 from roundsman.core.state.conversation import Conversation
 from roundsman.core.state.ledger import Ledger
@@ -35,7 +34,7 @@ class Run:
         # A child's wait for its first round is part of its parent's time.
         self.budget = Budget(job.limits, clock_started_ms=submitted_ms if job.ancestors else None)
         self.ledger = Ledger(job.run_id, list(job.standing), set(job.writes_to_review))
-        self.conversation = Conversation([UserText(text=job.prompt)])
+        self.conversation = Conversation.of(job)
         self.progress = ProgressState(Mark(0, 1, submitted_ms))
         self.streaks = Streaks()
         self.failures: deque[Failure] = deque(maxlen=FAILURES_KEPT)
@@ -98,6 +97,8 @@ class Run:
             case log.ModelRequested():
                 budget.on_model_requested(entry)
                 conversation.on_requested(entry)
+            case log.RequestSent():
+                conversation.trail.append(entry)
             case log.ModelResponded():
                 self._on_responded(entry)
             case log.CallValidated():
@@ -121,6 +122,7 @@ class Run:
                 pass  # the run was made from it
             case log.RunStarted():
                 self.start, budget.limits, self.versions = entry, entry.limits, entry.versions
+                conversation.trail.append(entry.instructions)
             case log.TakenOver():
                 streaks.takeovers += 1
                 streaks.crashes_alone += self.isolated
@@ -255,6 +257,8 @@ class Run:
         if entry.error and not action.attempts and entry.status != "cancelled":
             self.failures.append(Failure(action.tool, entry.error))
         self.ledger.on_finished(entry, at_ms)
+        assert action.tool_result is not None
+        self.conversation.trail.append(action.tool_result)
         self.streaks.on_call_finished(entry, self.ledger.latest)
         self.progress.checked = False
 
