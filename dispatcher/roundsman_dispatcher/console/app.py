@@ -5,8 +5,9 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.responses import RedirectResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
@@ -15,6 +16,7 @@ from roundsman.core.errors import ArchiveUnavailable, Rejected, StoreUnavailable
 from roundsman.runtime.logs import get_logger
 from roundsman.store.store import Store
 from roundsman_dispatcher.console.context import PageContext, SignedOut
+from roundsman_dispatcher.console.filters import Respelled, read_filters
 from roundsman_dispatcher.console.forms import Draft
 from roundsman_dispatcher.console.pages import (
     batches,
@@ -30,6 +32,7 @@ from roundsman_dispatcher.console.rendering import ROOT, redirect, render, statu
 from roundsman_dispatcher.console.security import SecurityHeaders, read_form
 
 PAGES = (sign_in, batches, handoffs, packets, run_list, runs, schedules, overview)
+WITH_FILTERS = (handoffs, run_list, overview)
 ERRORS = (HTTPException, Rejected, RequestValidationError, StoreUnavailable, ArchiveUnavailable)
 MAX_SIGNED_OUT_FORM_BYTES = 1_000_000
 
@@ -39,12 +42,14 @@ logger = get_logger(__name__)
 def mount_console(app: FastAPI, store: Store) -> None:
     """Add the console as an app of its own, so that its errors are pages and the API's are JSON."""
     handlers: dict[Any, Any] = {SignedOut: _ask_to_sign_in, **dict.fromkeys(ERRORS, _error_page)}
+    handlers[Respelled] = _go_to_stored_names
     console = FastAPI(openapi_url=None, exception_handlers=handlers)
     console.state.store, console.state.client = store, AsyncClient(store=store)
     console.add_middleware(SecurityHeaders)
     console.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     for page in PAGES:
-        console.include_router(page.router)
+        before = [Depends(read_filters)] if page in WITH_FILTERS else []
+        console.include_router(page.router, dependencies=before)
 
     @app.get("/", include_in_schema=False)
     @app.get(ROOT, include_in_schema=False)
@@ -52,6 +57,10 @@ def mount_console(app: FastAPI, store: Store) -> None:
         return redirect("/")
 
     app.mount(ROOT, console)
+
+
+async def _go_to_stored_names(_: Request, respelled: Respelled) -> Response:
+    return RedirectResponse(respelled.address, 303)
 
 
 async def _ask_to_sign_in(request: Request, _: Exception) -> Response:

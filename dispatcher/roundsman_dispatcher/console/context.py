@@ -3,7 +3,7 @@
 import hmac
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from fastapi import Depends, HTTPException, Request, Response
 
@@ -30,6 +30,15 @@ class SignedOut(Exception):
     """There is no session, or its token was revoked."""
 
 
+class UnknownName(NamedTuple):
+    """A filter's value that names nothing, or more than one thing."""
+
+    field: str
+    typed: str
+    similar: dict[str, str]
+    """The names that may be meant, each with the page's address for it."""
+
+
 @dataclass
 class PageContext(Access):
     """One request from someone who is signed in."""
@@ -37,6 +46,9 @@ class PageContext(Access):
     session: str = field(repr=False)
     form: Form = field(default_factory=dict)
     draft: Draft = field(default_factory=Draft)
+    suggestions: dict[str, list[str]] = field(default_factory=dict)
+    """The values that fields offer, by the id of their `<datalist>`. See filters.py."""
+    unknown_names: list[UnknownName] = field(default_factory=list)
 
     @property
     def csrf(self) -> str:

@@ -15,6 +15,7 @@ from roundsman.core.views.summary import HandoffSummary
 from roundsman.store.formats import parse
 from roundsman.store.header import RunHeader
 from roundsman.store.keys import SERIES_SEPARATOR, scope_of
+from roundsman.store.lists.names import Names
 from roundsman.store.lists.search import Search
 from roundsman.store.redis.database import AT_ONCE, Database
 from roundsman.store.redis.scripts import Reply
@@ -34,6 +35,16 @@ _CURSOR = re.compile(r"[0-9]{1,16}(\.[0-9]{1,20})?")
 class Page(Generic[T]):
     items: list[T]
     next_cursor: str | None
+
+
+@dataclass(frozen=True)
+class Query:
+    """The filters of `Lists.runs`."""
+
+    tenant: str | None = None
+    agent: str | None = None
+    state: str | None = None
+    search: Search = EVERY_RUN
 
 
 class Group(NamedTuple):
@@ -78,6 +89,10 @@ async def every_item(read_page: Callable[..., Awaitable[Page[T]]]) -> AsyncItera
 class Lists:
     db: Database
 
+    @property
+    def names(self) -> Names:
+        return Names(self.db)
+
     async def runs(
         self,
         *,
@@ -113,6 +128,19 @@ class Lists:
         if len(found) > limit:
             return Page(found[:limit], str(found[limit - 1].serial))
         return Page(found, cursor)
+
+    async def runs_of_any(
+        self, queries: list[Query], *, cursor: str | None = None, limit: int = 50
+    ) -> Page[RunHeader]:
+        """The runs that match at least one query, newest first."""
+        pages = [await self.runs(**vars(each), cursor=cursor, limit=limit) for each in queries]
+        # A cursor is a serial number. Below the highest, some query has not looked yet.
+        floor = max(int(page.next_cursor or 0) for page in pages)
+        found = {run.serial: run for page in pages for run in page.items if run.serial >= floor}
+        serials = sorted(found, reverse=True)
+        if len(serials) > limit:
+            floor = serials[limit - 1]
+        return Page([found[serial] for serial in serials[:limit]], str(floor) if floor else None)
 
     async def handoffs(
         self,

@@ -35,12 +35,24 @@ end
 function search.add(run, text)
   for name, value in tags_of(run) do redis.call('ZADD', key.tagged, 0, tag_member(name, value, run.serial)) end
   redis.call('HSET', key.texts, run.serial, text)
+  redis.call('HSETNX', key.scopes, run.tenant, run.scope)  -- names.py lists the tenants from it
   widen_period(run)
 end
 
 function search.remove(run)
   for name, value in tags_of(run) do redis.call('ZREM', key.tagged, tag_member(name, value, run.serial)) end
   redis.call('HDEL', key.texts, run.serial)
+end
+
+-- The next name in the index, or the first after nil. It skips a name's runs in one step.
+function search.tag_name_after(name)
+  local from = name and '[' .. name .. ';' or '-'  -- `;` is the character after `:`
+  local member = redis.call('ZRANGE', key.tagged, from, '+', 'BYLEX', 'LIMIT', 0, 1)[1]
+  return member and string.match(member, '^[^:]+')
+end
+
+function search.has_tag(name, value)
+  return #search.tagged(name, value)(10 ^ SERIAL_DIGITS - 1, 1) > 0
 end
 
 -- The next two are sources: see read_runs.lua.

@@ -28,7 +28,7 @@ class Search:
         """Check what a user gave. None is no filter."""
         return cls(
             tags={} if tags is None else checked_tags(tags),
-            text=None if text is None else _checked_text(text),
+            text=None if text is None else checked_text(text),
             since_ms=None if since is None else checked_moment(since, "since"),
             until_ms=None if until is None else checked_moment(until, "until"),
         )
@@ -58,7 +58,8 @@ class Search:
             return False
 
 
-def _checked_text(text: object) -> str:
+def checked_text(text: object) -> str:
+    """The text to search for, folded."""
     fits = isinstance(text, str) and len(text) <= MAX_TEXT_CHARS
     if fits and (wanted := folded(encodable(str(text)))):
         return wanted
