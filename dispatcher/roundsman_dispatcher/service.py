@@ -21,6 +21,7 @@ from roundsman_dispatcher.delivery.relay import OutboxRelay
 from roundsman_dispatcher.scheduler.cron import Timekeeper
 from roundsman_dispatcher.scheduler.loop import Scheduler
 from roundsman_dispatcher.scheduler.tick import DispatcherContext
+from roundsman_dispatcher.sign_on.provider import Provider
 
 logger = get_logger(__name__)
 
@@ -36,10 +37,11 @@ def run_dispatcher(
     """Serve until SIGTERM or SIGINT. Port 0 takes any free port, which the log names."""
     configure_logs(settings.scrubber, settings.log_level)
     logging.getLogger("uvicorn.error").addFilter(_is_not_a_cut_stream)
+    provider = Provider.of(settings)
     with listen(host, port) as listener:
         if on_listening:
             on_listening(listener.getsockname()[1])
-        asyncio.run(_serve(settings, listener, fires_schedules))
+        asyncio.run(_serve(settings, listener, provider, fires_schedules))
 
 
 def _is_not_a_cut_stream(record: logging.LogRecord) -> bool:
@@ -47,7 +49,9 @@ def _is_not_a_cut_stream(record: logging.LogRecord) -> bool:
     return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
 
 
-async def _serve(settings: Settings, listener: socket.socket, fires_schedules: bool) -> None:
+async def _serve(
+    settings: Settings, listener: socket.socket, provider: Provider | None, fires_schedules: bool
+) -> None:
     store = Store.open(settings)
     try:
         await store.server.check()
@@ -56,7 +60,7 @@ async def _serve(settings: Settings, listener: socket.socket, fires_schedules: b
                 DispatcherContext(store, sender.send, round(settings.agent_grace_s * 1000))
             )
             app = build_app(store, scheduler, settings.cors_origins)
-            mount_console(app, store)
+            mount_console(app, store, provider)
             config = uvicorn.Config(
                 app, log_config=None, access_log=False, timeout_graceful_shutdown=2
             )

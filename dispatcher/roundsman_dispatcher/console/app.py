@@ -15,7 +15,7 @@ from roundsman.client import AsyncClient
 from roundsman.core.errors import ArchiveUnavailable, Rejected, StoreUnavailable
 from roundsman.runtime.logs import get_logger
 from roundsman.store.store import Store
-from roundsman_dispatcher.console.context import PageContext, SignedOut
+from roundsman_dispatcher.console.context import EarlierSession, PageContext, SignedOut
 from roundsman_dispatcher.console.filters import Respelled, read_filters
 from roundsman_dispatcher.console.forms import Draft
 from roundsman_dispatcher.console.pages import (
@@ -29,22 +29,31 @@ from roundsman_dispatcher.console.pages import (
     sign_in,
 )
 from roundsman_dispatcher.console.rendering import ROOT, redirect, render, status_of
-from roundsman_dispatcher.console.security import SecurityHeaders, read_form
+from roundsman_dispatcher.console.returning import keep_draft, page_of
+from roundsman_dispatcher.console.security import Form, SecurityHeaders, read_form
+from roundsman_dispatcher.sign_on.provider import Provider
 
 PAGES = (sign_in, batches, handoffs, packets, run_list, runs, schedules, overview)
 WITH_FILTERS = (handoffs, run_list, overview)
 ERRORS = (HTTPException, Rejected, RequestValidationError, StoreUnavailable, ArchiveUnavailable)
 MAX_SIGNED_OUT_FORM_BYTES = 1_000_000
 
+_COPY_IT = "Copy your text before you go on."
+
 logger = get_logger(__name__)
 
 
-def mount_console(app: FastAPI, store: Store) -> None:
+def mount_console(app: FastAPI, store: Store, provider: Provider | None = None) -> None:
     """Add the console as an app of its own, so that its errors are pages and the API's are JSON."""
-    handlers: dict[Any, Any] = {SignedOut: _ask_to_sign_in, **dict.fromkeys(ERRORS, _error_page)}
-    handlers[Respelled] = _go_to_stored_names
+    handlers: dict[Any, Any] = {
+        SignedOut: _ask_to_sign_in,
+        EarlierSession: _offer_page_again,
+        Respelled: _go_to_stored_names,
+        **dict.fromkeys(ERRORS, _error_page),
+    }
     console = FastAPI(openapi_url=None, exception_handlers=handlers)
     console.state.store, console.state.client = store, AsyncClient(store=store)
+    console.state.provider = provider
     console.add_middleware(SecurityHeaders)
     console.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     for page in PAGES:
@@ -64,11 +73,30 @@ async def _go_to_stored_names(_: Request, respelled: Respelled) -> Response:
 
 
 async def _ask_to_sign_in(request: Request, _: Exception) -> Response:
-    if (draft := await _unsent(request)).typed:
-        why = "You were signed out, so nothing was done. Copy your text before you sign in."
-        return render("sign_in", 403, ctx=None, code="", then="", why=why, draft=draft)
-    wanted = request.url.path.removeprefix(ROOT) if request.method == "GET" else None
-    return redirect("/sign-in", then=None if wanted == "/" else wanted)
+    form = await _unread_form(request)
+    page, draft = page_of(request, form), Draft.of(form)
+    if not draft.typed:
+        return redirect("/sign-in", then=None if page == "/" else page)
+    with_text = await _kept(request, page, draft)
+    advice = "Your text will be back once you sign in." if with_text else _COPY_IT
+    why = f"You were signed out, so nothing was done. {advice}"
+    return sign_in.ask_to_sign_in(request, 403, why, with_text or page, draft=draft)
+
+
+async def _offer_page_again(request: Request, _: Exception) -> Response:
+    ctx: PageContext = request.state.ctx
+    with_text = await _kept(request, ctx.here, ctx.draft)
+    why = "This form is from an earlier sign-in, so nothing was done."
+    if ctx.draft.typed:
+        why += " Your text will be on the page." if with_text else f" {_COPY_IT}"
+    shown = {"heading": "Not sent", "why": why, "back": with_text or ctx.here}
+    return render("problem", 403, ctx=ctx, draft=ctx.draft, **shown)
+
+
+async def _kept(request: Request, page: str, draft: Draft) -> str | None:
+    with suppress(StoreUnavailable):
+        return await keep_draft(request, page, draft)
+    return None
 
 
 async def _error_page(request: Request, error: Exception) -> Response:
@@ -86,17 +114,15 @@ async def _error_page(request: Request, error: Exception) -> Response:
             status, why = 503, "This run is archived, and the archive is not answering."
         case _:
             status, why = 400, "The address is not one that the console made."
-    ctx, draft = getattr(request.state, "ctx", None), await _unsent(request)
-    heading = HTTPStatus(status).phrase
-    return render("problem", status, ctx=ctx, draft=draft, heading=heading, why=why)
-
-
-async def _unsent(request: Request) -> Draft:
-    """What was typed into a form that failed, so that the error page can show it again."""
     ctx: PageContext | None = getattr(request.state, "ctx", None)
-    if ctx is not None:
-        return ctx.draft
-    if request.method == "POST" and request.url.path != f"{ROOT}/sign-in":
+    draft = ctx.draft if ctx else Draft.of(await _unread_form(request))
+    heading = HTTPStatus(status).phrase
+    return render("problem", status, ctx=ctx, draft=draft, heading=heading, why=why, back=None)
+
+
+async def _unread_form(request: Request) -> Form:
+    """A form that failed before it was read, so that what was typed can be shown again."""
+    if request.method == "POST" and request.url.path not in (f"{ROOT}/sign-in", f"{ROOT}/sign-out"):
         with suppress(HTTPException):
-            return Draft.of(await read_form(request, MAX_SIGNED_OUT_FORM_BYTES))
-    return Draft()
+            return await read_form(request, MAX_SIGNED_OUT_FORM_BYTES)
+    return {}

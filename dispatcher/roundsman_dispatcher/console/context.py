@@ -11,7 +11,7 @@ from roundsman.core.errors import Rejected
 from roundsman.core.log import JobSubmitted, MessageReceived
 from roundsman.core.values import as_datetime, digest
 from roundsman.core.views.packet import Packet
-from roundsman.store.access.tokens import Right
+from roundsman.store.access.tokens import Person, Right, Token
 from roundsman.store.fleet import FleetStats
 from roundsman.store.header import RunHeader
 from roundsman.store.runs import run_id_of
@@ -19,6 +19,7 @@ from roundsman.store.store import Store
 from roundsman_dispatcher.access import Access
 from roundsman_dispatcher.console.forms import Draft
 from roundsman_dispatcher.console.rendering import render, status_of
+from roundsman_dispatcher.console.returning import RESTORE, kept_draft, page_address, page_of
 from roundsman_dispatcher.console.security import Form, read_form
 
 COOKIE = "roundsman_session"
@@ -28,6 +29,10 @@ MAX_FORM_BYTES = 20_000_000
 
 class SignedOut(Exception):
     """There is no session, or its token was revoked."""
+
+
+class EarlierSession(Exception):
+    """A form lacks this session's CSRF token, as one does in a tab from before signing in."""
 
 
 class UnknownName(NamedTuple):
@@ -44,8 +49,12 @@ class PageContext(Access):
     """One request from someone who is signed in."""
 
     session: str = field(repr=False)
+    here: str = "/"
+    """The page to come back to after signing in again."""
     form: Form = field(default_factory=dict)
     draft: Draft = field(default_factory=Draft)
+    is_restored: bool = False
+    """Whether the draft is from before signing in."""
     suggestions: dict[str, list[str]] = field(default_factory=dict)
     """The values that fields offer, by the id of their `<datalist>`. See filters.py."""
     unknown_names: list[UnknownName] = field(default_factory=list)
@@ -65,7 +74,7 @@ class PageContext(Access):
 
     def require(self, right: Right) -> None:
         if not self.token.may(right):
-            raise HTTPException(403, f"A token with the role {self.token.role} may not do this.")
+            raise HTTPException(403, f"The role {self.token.role} may not do this.")
 
     def tenant(self, asked: str | None = None) -> str | None:
         return super().tenant(asked or None)  # an empty filter box asks for no tenant
@@ -105,18 +114,27 @@ class PageContext(Access):
         return render(template, status, ctx=self, draft=self.draft, rejection=rejection, **values)
 
 
-async def _authenticate(request: Request) -> PageContext:
+async def signed_in_as(request: Request) -> Token | None:
     store: Store = request.app.state.store
-    session = request.cookies.get(COOKIE, "")
+    session, provider = request.cookies.get(COOKIE), request.app.state.provider
     token = await store.tokens.check_pass("session", session) if session else None
-    if token is None:
+    if isinstance(token, Person) and not (provider and token.rules == provider.rules.version):
+        return None
+    return token
+
+
+async def _authenticate(request: Request) -> PageContext:
+    if (token := await signed_in_as(request)) is None:
         raise SignedOut
-    ctx = request.state.ctx = PageContext(token, store, request.app.state.client, session)
-    if request.method == "POST":
+    state, is_form = request.app.state, request.method == "POST"
+    ctx = request.state.ctx = PageContext(token, state.store, state.client, request.cookies[COOKIE])
+    if is_form:
         ctx.form = await read_form(request, MAX_FORM_BYTES)
-        ctx.draft = Draft.of(ctx.form)
-        if not hmac.compare_digest(ctx.form.pop("csrf", "").encode(), ctx.csrf.encode()):
-            raise HTTPException(403, "This form is from an earlier sign-in. Open its page again.")
+    ctx.here = page_address(page_of(request, ctx.form), **{RESTORE: ""})
+    ctx.draft = Draft.of(ctx.form) if is_form else await kept_draft(request)
+    ctx.is_restored = not is_form and bool(ctx.draft.typed)
+    if is_form and not hmac.compare_digest(ctx.form.pop("csrf", "").encode(), ctx.csrf.encode()):
+        raise EarlierSession
     return ctx
 
 

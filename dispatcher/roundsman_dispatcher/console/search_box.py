@@ -11,7 +11,9 @@ from roundsman.store.lists.search import Search, checked_text
 from roundsman_dispatcher.console.context import PageContext
 from roundsman_dispatcher.console.filters import meant_by, tenants_like
 
-_ID = re.compile(r"(?:\S*/)?(?P<id>(?:run|batch)_[0-9a-f]{6,40}(?P<packet>-p[0-9]{1,9})?)([?#]\S*)?")
+_ID = re.compile(
+    r"(?:\S*/)?(?P<id>(?:run|batch)_[0-9a-f]{6,40}(?P<packet>-p[0-9]{1,9})?)([?#]\S*)?"
+)
 _AROUND_AN_ID = " \t\"'`<>()[].,;"
 
 

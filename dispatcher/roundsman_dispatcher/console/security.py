@@ -47,6 +47,15 @@ def is_cross_site(request: Request) -> bool:
     return origin is not None and origin.partition("://")[2] != request.headers.get("host")
 
 
+def is_over_tls(request: Request) -> bool:
+    """Whether the browser uses HTTPS, even if the proxy does not say so."""
+    provider, headers = request.app.state.provider, request.headers
+    if provider and "/sign-in/" in request.url.path:
+        return bool(provider.public_url.startswith("https:"))  # single sign-on is only there
+    origin = headers.get("origin", "").partition(":")[0]
+    return "https" in (request.url.scheme, headers.get("x-forwarded-proto"), origin)
+
+
 async def read_form(request: Request, max_bytes: int) -> Form:
     """Read a posted form. Refuse one that is too large, or that comes from another site."""
     if is_cross_site(request):

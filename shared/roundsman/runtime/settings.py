@@ -72,6 +72,18 @@ class Settings(BaseSettings):
     """The origins whose pages may call the API, with commas between them."""
     public_url: PublicUrl | None = None
     """Where people reach the dispatcher, for links and single sign-on. It has no `/` at its end."""
+    # Single sign-on. Dispatchers check these together, since no other process needs them all.
+    oidc_issuer: str | None = None
+    oidc_client_id: str | None = None
+    oidc_client_secret: str | None = Field(None, repr=False)
+    oidc_scopes: str = "openid profile email"
+    oidc_role_claim: str = "groups"
+    oidc_roles: str | None = None
+    """Values of the role claim, each with its role, as in `sre=admin,support=oncall`."""
+    oidc_tenant_claim: str | None = None
+    oidc_all_tenants: str | None = None
+    """The values of the role claim that see every tenant, or `*` for everyone with a role."""
+    oidc_session_s: Annotated[int, Field(ge=60, le=30 * 86_400)] = 12 * 3600
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     @classmethod
@@ -90,11 +102,16 @@ class Settings(BaseSettings):
         return round(self.lease_s * 1000)
 
     @property
+    def has_sign_on(self) -> bool:
+        return any(name.startswith("oidc_") for name in self.model_fields_set)
+
+    @property
     def scrubber(self) -> Scrubber:
         """A scrubber for the secrets in these settings and in the environment."""
         passwords = passwords_in(f"{self.redis_url} {self.broker_url}")
         known = [password for password in passwords if len(password) >= SHORTEST_SECRET]
-        return Scrubber([*known, self.secret_key or "", *in_environment(self.secret_env)])
+        own = (self.secret_key or "", self.oidc_client_secret or "")
+        return Scrubber([*known, *own, *in_environment(self.secret_env)])
 
     @property
     def socket_path(self) -> Path:

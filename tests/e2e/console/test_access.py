@@ -1,9 +1,10 @@
 """Who gets in, and what each token may see and do."""
 
 import pytest
+from playwright.sync_api import expect
 
 from roundsman.store.redis.connection import run_blocking
-from tests.e2e.console.console import APPROVE, REFUND, unique
+from tests.e2e.console.console import APPROVE, REFUND, press, unique
 
 
 def test_every_page_asks_a_stranger_to_sign_in(console):
@@ -31,11 +32,12 @@ def test_a_link_on_another_site_needs_a_press(console):
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
 def test_the_cookie_is_kept_from_scripts_and_other_sites(console, scheme):
-    form = {"token": console.token()[1], "then": "/../healthz"}
-    reply = console.stranger().post("/sign-in", data=form, headers={"x-forwarded-proto": scheme})
-    flags = reply.headers["set-cookie"].split("; ")
-    assert {"HttpOnly", "SameSite=lax"} <= set(flags)
-    assert ("Secure" in flags) == (scheme == "https")
+    form, proxied = {"token": console.token()[1]}, {"x-forwarded-proto": scheme}
+    reply = console.stranger().post("/sign-in?then=/../healthz", data=form, headers=proxied)
+    for flags in (cookie.split("; ") for cookie in reply.headers.get_list("set-cookie")):
+        assert {"HttpOnly", "SameSite=lax"} <= set(flags)
+        assert ("Secure" in flags) == (scheme == "https")
+    assert "roundsman_session" in reply.cookies
     assert reply.headers["location"] == "/console/"
     assert "frame-ancestors 'none'" in reply.headers["content-security-policy"]
 
@@ -52,6 +54,73 @@ def test_signing_out_ends_the_session_in_the_store(console):
     assert copy.get("/").status_code == 200
     visitor.send_form("/sign-out")
     assert copy.get("/").status_code == 303
+
+
+def sign_in(console, page):
+    page.get_by_label("Token").fill(console.token()[1])
+    press(page, "Sign in")
+
+
+def test_an_old_tab_signs_out_and_keeps_its_text(console, open_page):
+    path = f"/packets/{console.stopped(REFUND).id}"
+    old = open_page(path, java_script_enabled=False)
+    old.locator("[name='note:1-1']").fill("she has the receipt")
+    old.request.get(console.link(console.token()[1]))  # as in another tab
+    press(old, "Approve")
+    old.get_by_role("link", name="Open the page again").click()
+    expect(old.locator("[name='note:1-1']")).to_have_value("she has the receipt")
+
+    old.request.get(console.link(console.token()[1]))
+    press(old, "Sign out")
+    old.goto(console.url + path)
+    expect(old.get_by_role("heading")).to_have_text("Sign in")
+
+
+def test_filters_and_typed_text_survive_signing_in(console, fleet, open_page):
+    packet, typed = console.stopped(REFUND), unique("<b>a drill</b> é")
+    page = open_page("/?reason=review_required", java_script_enabled=False)
+    page.get_by_text("Close all that match").click()
+    page.locator("[name='note:close']").fill(typed)
+    page.locator("[name=agent]").fill("Support ")
+    page.context.clear_cookies(name="roundsman_session")
+    with page.expect_navigation():
+        page.locator("#bulk-close").get_by_role("button").press("Enter")
+    page.get_by_label("Token").fill("rm_mistyped")
+    press(page, "Sign in")
+    sign_in(console, page)
+    assert "/console/?reason=review_required&agent=support" in page.url
+    expect(page.locator("[name='note:close']")).to_have_value(typed)
+    assert not console.client.packet(packet.id).final
+    assert typed[-6:] not in fleet.server.stored_text()
+
+    page.context.clear_cookies()
+    page.goto(address := f"{console.url}/runs?q=a%26b+%C3%A9&since=2020-01-01")
+    sign_in(console, page)
+    assert page.url == address
+
+
+def test_only_a_browser_that_has_signed_in_may_leave_text_and_not_much(console):
+    def is_kept(visitor, page, text="hello"):
+        reply = visitor.post("/handoffs", data={"page": page, "note:close": text})
+        assert text in reply.text
+        return "will be back" in reply.text
+
+    assert not is_kept(console.stranger(), "/")
+    visitor = console.visitor()
+    visitor.cookies.delete("roundsman_session")
+    assert [is_kept(visitor, f"/runs/{n}") for n in range(11)] == [True] * 10 + [False]
+
+
+@pytest.mark.parametrize("then", ["//evil.example", "https://evil.example", "/\\evil", "/sign-out"])
+def test_signing_in_leads_only_to_a_page_of_the_console(console, then):
+    reply = console.visitor().get("/sign-in", params={"then": then})
+    assert reply.headers["location"] == "/console/"
+
+
+def test_another_site_cannot_sign_anyone_out(console):
+    visitor = console.visitor()
+    assert visitor.post("/sign-out", headers={"sec-fetch-site": "cross-site"}).status_code == 403
+    assert visitor.get("/").status_code == 200
 
 
 def test_a_form_must_come_from_this_session_and_this_site(console):

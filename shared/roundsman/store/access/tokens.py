@@ -11,6 +11,7 @@ from pydantic import Field, ValidationError
 from roundsman.core.errors import Rejected, in_one_line
 from roundsman.core.tenants import checked_tenant
 from roundsman.core.values import FORMAT, Data, as_datetime
+from roundsman.store.access.drafts import Drafts
 from roundsman.store.formats import dump, parse
 from roundsman.store.redis.database import Database
 
@@ -53,6 +54,16 @@ class Token(Data):
 
     def sees(self, tenant: str) -> bool:
         return self.tenant in (None, tenant)
+
+
+class Person(Token):
+    """Someone who came by single sign-on. They are stored only in their session."""
+
+    name: str
+    """It has a space, so no token has the same."""
+    hash: str = Field("", repr=False)
+    rules: str
+    """The version of the rules that let them in."""
 
 
 @dataclass(frozen=True)
@@ -98,14 +109,21 @@ class Tokens:
     async def issue_pass(self, token: Token, kind: PassKind, ttl_s: int) -> str:
         """A short-lived secret for the token: a sign-in link or a session."""
         secret = secrets.token_urlsafe(32)
-        value = f"{FORMAT}:{token.hash}"
+        value = dump(token) if isinstance(token, Person) else f"{FORMAT}:{token.hash}"
         await self.db.call("SET", self._pass_key(kind, secret), value, "EX", ttl_s)
         return secret
 
     async def check_pass(self, kind: PassKind, secret: str, *, spend: bool = False) -> Token | None:
         command = "GETDEL" if spend else "GET"
         value = await self.db.call(command, self._pass_key(kind, secret))
-        return None if value is None else await self.by_hash(value.partition(":")[2])
+        if value is None:
+            return None
+        if value.startswith("{"):
+            return parse(Person, value)
+        return await self.by_hash(value.partition(":")[2])
+
+    def drafts(self, browser_secret: str) -> Drafts:
+        return Drafts(self.db, hash_of(browser_secret))
 
     def _pass_key(self, kind: PassKind, secret: str) -> str:
         return self.db.key("pass_", f"{kind}:{hash_of(secret)}")

@@ -1,0 +1,1 @@
+"""Single sign-on to the console, by OpenID Connect."""
