@@ -179,8 +179,12 @@ class Lists:
         next_cursor = rows[limit - 1].cursor if len(rows) > limit else None
         return Page([row.group for row in rows[:limit]], next_cursor)
 
-    async def count_handoffs(self, *, tenant: str | None = None, group: str | None = None) -> int:
-        facet = f"group:{_plain(group)}" if group else "all"
+    async def count_handoffs(
+        self, *, tenant: str | None = None, group: str | None = None, agent: str | None = None
+    ) -> int:
+        """The open handoffs of a group, or else of an agent, or else all."""
+        facets = {"group": group, "agent": agent}
+        facet = next((f"{name}:{_plain(value)}" for name, value in facets.items() if value), "all")
         index = self.db.key("handoffs", f"{scope_of(tenant)}:{facet}")
         return int(await self.db.call("ZCARD", index))
 
