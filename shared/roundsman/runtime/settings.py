@@ -103,7 +103,7 @@ class Settings(BaseSettings):
 
     @property
     def has_sign_on(self) -> bool:
-        return any(name.startswith("oidc_") for name in self.model_fields_set)
+        return any(name.startswith("oidc_") for name in self.model_dump(exclude_defaults=True))
 
     @property
     def scrubber(self) -> Scrubber:
