@@ -1,11 +1,16 @@
 """The agents of the console's tests. A job's `data` lists the calls of its one working turn."""
 
+import asyncio
+import io
 import os
 import time
+
+from PIL import Image
 
 from roundsman import (
     Agent,
     Allow,
+    Attachment,
     Call,
     Model,
     Price,
@@ -73,6 +78,23 @@ def parcel():
     return WaitFor("parcel", result=str)
 
 
+@tool(effect="read", cost_usd=0.02)
+async def search(ctx: ToolContext):
+    world.record("searching", ctx.run_id)
+    await asyncio.Event().wait()
+
+
+@tool(effect="read")
+def photo():
+    Image.new("RGB", (40, 30), "teal").save(file := io.BytesIO(), "PNG")
+    return Attachment(file.getvalue(), "parcel.png")
+
+
+@tool(effect="read", queue="unstaffed")
+def weigh():
+    return "2 kg"
+
+
 def suspect_fraud(call, run):
     suspect = call.arguments.get("to") == "mallory"
     return Review("This payee is on the fraud list.") if suspect else Allow()
@@ -90,6 +112,13 @@ support = Agent(
     tools=[echo, refund, ship, check_stock, ask_user, parcel],
 )
 
+reader = Agent(
+    "reader",
+    model=Scripted(follow_data),
+    models={"terse": Scripted([Say("No.")])},
+    tools=[search, photo, weigh],
+)
+
 payer = Agent("payer", model=Scripted(follow_data), tools=[pay, wire], policy=suspect_fraud)
 
 boss = Agent(
@@ -105,4 +134,4 @@ unheard = Agent(
     on_end=[Webhook(f"{provider_url}/hook", "A_SECRET_THAT_IS_NOT_SET")],
 )
 
-__all__ = ["boss", "northstar", "payer", "support", "unheard", "writer"]
+__all__ = ["boss", "northstar", "payer", "reader", "support", "unheard", "writer"]
