@@ -37,6 +37,8 @@ def allow(holds, message):
 class Cloud(Provider):
     def __init__(self, script=()):
         super().__init__(script)
+        self.bodies = []
+        """As they arrived. Those in `requests` have what the URL said put back."""
         self.RequestHandlerClass = _CloudHandler
         self.paths = []
         """Each model request's path and query, as they were sent."""
@@ -190,6 +192,7 @@ class _CloudHandler(_Handler):
             return
         cloud.paths.append(self.path)
         body, self.is_binary = json.loads(data), path.endswith("/invoke-with-response-stream")
+        cloud.bodies.append(json.loads(data))
         try:
             self.path = cloud.route(path, dict(parse_qsl(query)), headers, data, body)
         except Refusal as refusal:

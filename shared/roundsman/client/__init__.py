@@ -7,6 +7,7 @@ from roundsman.client.batches import AsyncBatchHandle, BatchJob
 from roundsman.client.blocking import BatchHandle, Client, RunHandle
 from roundsman.client.handle import AsyncRunHandle
 from roundsman.client.reading import LogEntry, RunInfo
+from roundsman.client.requests import RequestAttempt
 from roundsman.client.schedules import ScheduleInfo
 from roundsman.store.batches import BatchProgress
 
@@ -21,6 +22,7 @@ __all__ = [
     "BatchProgress",
     "Client",
     "LogEntry",
+    "RequestAttempt",
     "RunHandle",
     "RunInfo",
     "ScheduleInfo",

@@ -20,6 +20,8 @@ ALLOWED = {
     "GET /v1/runs/{id}/packet": EVERYONE,
     "GET /v1/runs/{id}/events": EVERYONE,
     "GET /v1/runs/{id}/log": EVERYONE,
+    "GET /v1/runs/{id}/requests/{round}": STAFF,
+    "GET /v1/runs/{id}/requests/{round}/attempts": STAFF,
     "POST /v1/runs/{id}/messages": EVERYONE,
     "POST /v1/runs/{id}/signals": EVERYONE,
     "POST /v1/runs/{id}/answers": EVERYONE,
@@ -84,7 +86,9 @@ def id_in(service, route, packet):
 def call(caller, route, id="", **options):
     method, path = route.split()
     body = {"threadId": id, "runId": "1", "messages": []} if "agui" in route else BODIES.get(route)
-    return caller.request(method, path.format(id=id, agent="doer"), **options or {"json": body})
+    return caller.request(
+        method, path.format(id=id, agent="doer", round=1), **options or {"json": body}
+    )
 
 
 def test_the_table_of_roles_has_every_route(routes):
@@ -97,7 +101,9 @@ def test_a_role_reaches_its_routes_and_no_others(service, acme, routes, role):
         for route in routes:
             packet = acme.ended(REVIEW)
             response = call(caller, route, id_in(service, route, packet))
-            if role in ALLOWED[route]:
+            if role in ALLOWED[route] and "requests" in route:  # a script is sent none
+                assert problem(response) == (404, "no_request"), route
+            elif role in ALLOWED[route]:
                 assert response.is_success, (route, response.text)
             else:
                 assert problem(response) == (403, "forbidden"), route

@@ -100,6 +100,7 @@ def test_a_whole_run(serve, spec):
         Agent("support", model=model if model.base_url else spec, tools=[find])
     ) as fleet:
         packet = fleet.run("Where is order 7?")
+        assert fleet.client.run(packet.run_id).request(round=2) == cloud.bodies[-1]
     assert (packet.reason, packet.output) == ("end_turn", "It has shipped.")
     assert cloud.requests[-1].texts("result") == ["shipped"]
     assert (cloud.refusals, len(cloud.tokens)) == ([], 1)

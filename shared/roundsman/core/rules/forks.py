@@ -14,6 +14,7 @@ _NOT_INHERITED = (
     log.JobSubmitted
     | log.RunStarted
     | log.StateChanged
+    | log.RequestSent
     | log.Stop
     | log.RunEnded
     | log.HandoffResolved
