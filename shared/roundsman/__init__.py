@@ -32,6 +32,7 @@ from roundsman.core.views.events import Event
 from roundsman.core.views.packet import Packet
 from roundsman.core.views.run_view import Action, RunView, Spend
 from roundsman.core.views.trace import TraceRow
+from roundsman.core.views.trend import Trend
 from roundsman.core.views.waits import Wait
 from roundsman.toolsets import MCP, Memory, Repository, Resources, Sandbox
 
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
         BatchJob,
         BatchProgress,
         Client,
+        EndingInfo,
         LogEntry,
         RequestAttempt,
         RunHandle,
@@ -83,6 +85,7 @@ __all__ = [
     "CeleryTask",
     "Client",
     "Deny",
+    "EndingInfo",
     "Event",
     "Exchange",
     "Happened",
@@ -122,6 +125,7 @@ __all__ = [
     "ToolError",
     "TraceRow",
     "TransientError",
+    "Trend",
     "Unknown",
     "Wait",
     "WaitFor",

@@ -5,6 +5,7 @@ from roundsman.client.attachments import Attachment
 from roundsman.client.batch_submit import BadJob
 from roundsman.client.batches import AsyncBatchHandle, BatchJob
 from roundsman.client.blocking import BatchHandle, Client, RunHandle
+from roundsman.client.endings import EndingInfo
 from roundsman.client.handle import AsyncRunHandle
 from roundsman.client.reading import LogEntry, RunInfo
 from roundsman.client.requests import RequestAttempt
@@ -21,6 +22,7 @@ __all__ = [
     "BatchJob",
     "BatchProgress",
     "Client",
+    "EndingInfo",
     "LogEntry",
     "RequestAttempt",
     "RunHandle",

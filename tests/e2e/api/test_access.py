@@ -39,6 +39,8 @@ ALLOWED = {
     "POST /v1/schedules/{id}/resume": STAFF,
     "POST /v1/schedules/{id}/fire": STAFF,
     "GET /v1/usage": EVERYONE,
+    "GET /v1/trend": EVERYONE,
+    "GET /v1/endings": EVERYONE,
     "POST /v1/agui/{agent}": EVERYONE,
     "POST /v1/batches": SUBMITTERS,
     "GET /v1/batches": EVERYONE,
