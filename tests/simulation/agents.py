@@ -1,6 +1,8 @@
 """The agents under test: each effect class, near and far; a policy; sub-agents; priced models."""
 
-from roundsman import Agent, Allow, Deny, Limits, Model, Price, Progress, ToolContext, tool
+from dataclasses import replace
+
+from roundsman import Agent, Allow, Deny, Limits, Model, Price, Progress, Tool, ToolContext, tool
 from roundsman.runtime.settings import Settings
 from roundsman_worker.agents import AgentRegistry
 from tests.simulation.world import TOOL_MICROS, TOOL_TIMEOUT_S
@@ -10,7 +12,6 @@ FORBIDDEN_USD = 1000
 FAR = "far"
 NEW_TOOL = "refund"
 OLD_FEE, NEW_FEE = 1, 2
-MAX_CONCURRENCY = 1
 
 
 def _service(name, effect, reconcile=None, queue=None, fee=OLD_FEE):
@@ -20,7 +21,6 @@ def _service(name, effect, reconcile=None, queue=None, fee=OLD_FEE):
         approval=lambda usd: usd >= NEEDS_APPROVAL_USD,
         timeout_s=TOOL_TIMEOUT_S,
         cost_usd=TOOL_MICROS / 1e6,
-        max_concurrency=MAX_CONCURRENCY if effect == "read" or reconcile else None,
         reconcile=reconcile,
         queue=queue,
     )
@@ -67,6 +67,13 @@ def _agent(name, model, *tools, **terms):
     return Agent(name, model=model, tools=tools, policy=_within_reason, limits=limits, **terms)
 
 
+def _one_at_a_time(each):
+    """Some tools get a `max_concurrency`, but not in the agents whose crashes are forecast."""
+    if each.name.startswith(("look", "ship")):
+        return Tool(each.function, replace(each.rules, max_concurrency=1))
+    return each
+
+
 class App:
     """One version of the agents, and what its two kinds of worker serve."""
 
@@ -76,7 +83,8 @@ class App:
         self.intern = _agent("intern", LARGE, *tools)
         self.deputy = _agent("deputy", PACED, *tools, self.intern)
         tools = (*tools, self.deputy)
-        self.clerk = _agent("clerk", LARGE, *tools, fallback=[SMALL], done_when=_every_item_done)
+        limited = map(_one_at_a_time, tools)
+        self.clerk = _agent("clerk", LARGE, *limited, fallback=[SMALL], done_when=_every_item_done)
         self.talker = _agent("talker", LARGE, *tools)
         roots = [self.clerk, self.talker]
         self.home, self.far = (

@@ -1,6 +1,5 @@
 """A crash before and after every write to the store, by whichever process makes it."""
 
-
 import pytest
 
 from tests.simulation.crashes.cases import CASES
@@ -11,7 +10,13 @@ from tests.simulation.network import is_write
 from tests.support.scripts import SCRIPTS
 
 # No agent in the cases goes through these. A new script belongs in a case, or else here.
-NOT_SWEPT = {"schedule/revoke", "fleet/take_room", "fleet/vouch", "signals/send"}
+NOT_SWEPT = {
+    "schedule/revoke",
+    "fleet/take_room",
+    "fleet/vouch",
+    "signals/send",
+    "lists/count_search",
+}
 NOT_SWEPT_FOLDERS = (
     "outbox/",
     "access/",
