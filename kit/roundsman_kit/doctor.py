@@ -1,5 +1,6 @@
 """The checks behind `roundsman doctor`: the app, the Redis server, the broker and the fleet."""
 
+import asyncio
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -63,6 +64,8 @@ def examine(settings: Settings, app: str | None = None) -> list[Finding]:
     except (*USER_ERRORS, RedisError) as error:
         fix = "Check ROUNDSMAN_REDIS_URL, and that the server is up and lets this user run scripts."
         findings.append(Finding("store", "problem", explain(error), fix))
+    if settings.has_sign_on:
+        findings.append(check_sign_on(settings))
     return findings
 
 
@@ -258,6 +261,24 @@ def check_broker(settings: Settings) -> Finding:
         return Finding("broker", "problem", f"Cannot use it: {explain(error)}", fix)
     where = address(settings.broker_url or settings.store_url)
     return Finding("broker", "ok", f"It answers at {where}.")
+
+
+def check_sign_on(settings: Settings) -> Finding:
+    try:
+        require("dispatcher", "Checking it")
+    except MissingExtra as error:
+        return Finding("sign-on", "note", str(error))
+    from roundsman_dispatcher.sign_on.provider import Provider, ProviderError
+
+    try:
+        asyncio.run((provider := Provider(settings)).check())
+    except (SetupError, ProviderError) as error:
+        fix = "Until this is fixed, only tokens can sign in to the console."
+        if isinstance(error, SetupError):
+            fix = "A dispatcher with these settings would not start."
+        return Finding("sign-on", "problem", explain(error), fix)
+    detail = f"{provider.issuer} answers. It must allow the redirect URI {provider.callback}."
+    return Finding("sign-on", "ok", detail)
 
 
 def check_fleet(store: Store, prefix: str, agents: Sequence[str]) -> Iterator[Finding]:

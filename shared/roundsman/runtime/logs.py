@@ -14,7 +14,7 @@ from roundsman.runtime.scrubbing import Scrubber
 
 _OWN = ("roundsman", "roundsman_worker", "roundsman_dispatcher", "roundsman_kit")
 _CHATTY = ("celery", "kombu", "httpx2", "httpcore2", "openai", "anthropic", "uvicorn")
-_LOGGING_IN = ("botocore", "boto3", "azure", "msal", "google.auth", "urllib3")
+_LOGGING_IN = ("botocore", "boto3", "azure", "msal", "google.auth", "urllib3", "authlib")
 """At the debug level these log credentials, before the scrubber could know them."""
 
 

@@ -11,7 +11,7 @@ import pytest
 FROM_CONDA_FORGE = ["docker-compose", "kustomize"]
 PREFIX = Path(sys.prefix, "conda-forge")
 # The `rabbitmq-server` on Debian's PATH would switch to the system's user and folders.
-FOLDERS = ["/usr/lib/rabbitmq/bin", str(PREFIX / "bin"), os.environ["PATH"]]
+FOLDERS = ["/usr/lib/rabbitmq/bin", str(PREFIX / "bin"), os.environ["PATH"], "/usr/sbin"]
 
 
 def program(name):

@@ -48,6 +48,14 @@ def test_a_sound_fleet_passes_until_its_worker_leaves(own_server, tmp_path):
         until(lambda: found("problem", own_server.url, prefix=fleet.prefix).keys() == expected)
 
 
+def test_single_sign_on_is_checked_once_it_is_set(own_server):
+    issuer = {"oidc_issuer": f"http://127.0.0.1:{free_port()}"}
+    assert "also needs" in found("problem", own_server.url, **issuer)["sign-on"]
+    rest = {"oidc_client_id": "a", "oidc_client_secret": "hunter2", "oidc_roles": "sre=admin"}
+    rest |= {"oidc_all_tenants": "*", "public_url": "https://agents.shop.example"}
+    assert "cannot be reached" in found("problem", own_server.url, **issuer, **rest)["sign-on"]
+
+
 def test_agents_that_cannot_load_are_named_in_json(own_server, tmp_path):
     (app := tmp_path / "unloadable.py").write_text(UNLOADABLE)
     with Fleet(own_server, tmp_path) as fleet:
