@@ -18,6 +18,7 @@ from roundsman.authoring.tools import (
     tool,
 )
 from roundsman.authoring.waits import Question, Sleep, WaitFor, ask_user, sleep
+from roundsman.core.delays import Delay
 from roundsman.core.errors import (
     ArchiveUnavailable,
     Rejected,
@@ -31,8 +32,10 @@ from roundsman.core.sinks import CeleryTask, Exchange, Notify, Webhook
 from roundsman.core.views.events import Event
 from roundsman.core.views.packet import Packet
 from roundsman.core.views.run_view import Action, RunView, Spend
+from roundsman.core.views.timeline import Timeline
 from roundsman.core.views.trace import TraceRow
 from roundsman.core.views.trend import Trend
+from roundsman.core.views.values import Value
 from roundsman.core.views.waits import Wait
 from roundsman.toolsets import MCP, Memory, Repository, Resources, Sandbox
 
@@ -84,6 +87,7 @@ __all__ = [
     "Call",
     "CeleryTask",
     "Client",
+    "Delay",
     "Deny",
     "EndingInfo",
     "Event",
@@ -120,6 +124,7 @@ __all__ = [
     "Sleep",
     "Spend",
     "StoreUnavailable",
+    "Timeline",
     "Tool",
     "ToolContext",
     "ToolError",
@@ -127,6 +132,7 @@ __all__ = [
     "TransientError",
     "Trend",
     "Unknown",
+    "Value",
     "Wait",
     "WaitFor",
     "Webhook",

@@ -35,6 +35,7 @@ _STATUSES = {
     "no_such_round": 404,
     "no_such_attempt": 404,
     "no_request": 404,
+    "no_such_value": 404,
     "ambiguous": 409,
     "claimed": 409,
     "conflict": 409,

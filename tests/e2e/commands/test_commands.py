@@ -12,7 +12,7 @@ from PIL import Image
 from roundsman import Client
 from roundsman.runtime.settings import Settings
 from tests.e2e.commands.shell import APP, QuickShell, assert_one_line, finished, offered, read_until
-from tests.support.processes import until
+from tests.support.processes import PATIENCE_S, until
 
 pytestmark = pytest.mark.xdist_group("verbs")
 
@@ -78,7 +78,7 @@ def test_a_review_from_the_list_to_the_trace(shell, client):
     assert resolved["resolved_by"] == getpass.getuser()
     assert client.run(packet.run_id).wait(30).output == "Done: refunded half"
     kinds = [row["kind"] for row in shell.json("trace", packet.run_id)]
-    assert kinds == ["model", "tool", "ending", "message", "person", "tool", "model", "ending"]
+    assert kinds == ["model", "tool", "ending", "person", "tool", "model", "ending"]
     assert_one_line(shell("resolve", packet.id, "approve"), "no open handoff")
 
 
@@ -308,3 +308,21 @@ def test_a_closed_pipe_gives_no_traceback(shell, client, flags):
     process = shell.start("runs", *flags)
     process.stdout.close()
     assert process.stderr.read() == ""
+
+
+def test_a_trace_gives_every_value_whole_and_a_timeline(shell, client):
+    note, data = f"{HOSTILE} " * 40 + "the-end", {"plan": "gold"}
+    packet = client.submit("shop", f"refund {note}", data=data).wait(PATIENCE_S)
+    client.resolve(packet.id, "approve", by="on-call", arguments={"note": f"{note}!"})
+    client.run(id := packet.run_id).wait(PATIENCE_S, final=True)
+
+    assert "changed note from" in shell("trace", id).stdout
+    full = shell("trace", id, "--full").stdout
+    assert '"plan": "gold"' in full and "\x1b" not in full
+    assert (
+        full.count("the-end!") == 5
+    )  # as approved and as called, its result, the text, the answer
+    assert shell.json("trace", id, "--value", "1-1.result") == f"refunded {note}!"
+    assert shell.json("trace", id, "--full")["job"]["data"] == data
+    assert "Waiting for a person" in shell("trace", id, "--timeline").stdout
+    assert_one_line(shell("trace", id, "--value", "nothing"), "has no value")
