@@ -22,6 +22,9 @@ ALLOWED = {
     "GET /v1/runs/{id}/log": EVERYONE,
     "GET /v1/runs/{id}/requests/{round}": STAFF,
     "GET /v1/runs/{id}/requests/{round}/attempts": STAFF,
+    "GET /v1/runs/{id}/trace": EVERYONE,
+    "GET /v1/runs/{id}/timeline": EVERYONE,
+    "GET /v1/runs/{id}/values/{name}": EVERYONE,
     "POST /v1/runs/{id}/messages": EVERYONE,
     "POST /v1/runs/{id}/signals": EVERYONE,
     "POST /v1/runs/{id}/answers": EVERYONE,
@@ -89,7 +92,9 @@ def call(caller, route, id="", **options):
     method, path = route.split()
     body = {"threadId": id, "runId": "1", "messages": []} if "agui" in route else BODIES.get(route)
     return caller.request(
-        method, path.format(id=id, agent="doer", round=1), **options or {"json": body}
+        method,
+        path.format(id=id, agent="doer", name="prompt", round=1),
+        **options or {"json": body},
     )
 
 
