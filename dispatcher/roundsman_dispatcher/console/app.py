@@ -16,7 +16,7 @@ from roundsman.core.errors import ArchiveUnavailable, Rejected, StoreUnavailable
 from roundsman.runtime.logs import get_logger
 from roundsman.store.store import Store
 from roundsman_dispatcher.console.context import EarlierSession, PageContext, SignedOut
-from roundsman_dispatcher.console.filters import Respelled, read_filters
+from roundsman_dispatcher.console.filters import Moved, read_filters
 from roundsman_dispatcher.console.forms import Draft
 from roundsman_dispatcher.console.pages import (
     batches,
@@ -48,7 +48,7 @@ def mount_console(app: FastAPI, store: Store, provider: Provider | None = None) 
     handlers: dict[Any, Any] = {
         SignedOut: _ask_to_sign_in,
         EarlierSession: _offer_page_again,
-        Respelled: _go_to_stored_names,
+        Moved: _follow_move,
         **dict.fromkeys(ERRORS, _error_page),
     }
     console = FastAPI(openapi_url=None, exception_handlers=handlers)
@@ -68,8 +68,8 @@ def mount_console(app: FastAPI, store: Store, provider: Provider | None = None) 
     app.mount(ROOT, console)
 
 
-async def _go_to_stored_names(_: Request, respelled: Respelled) -> Response:
-    return RedirectResponse(respelled.address, 303)
+async def _follow_move(_: Request, moved: Moved) -> Response:
+    return RedirectResponse(moved.address, 303)
 
 
 async def _ask_to_sign_in(request: Request, _: Exception) -> Response:

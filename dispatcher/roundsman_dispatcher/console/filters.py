@@ -12,6 +12,7 @@ from fastapi import HTTPException, Request
 from roundsman.store.texts import folded
 from roundsman_dispatcher.console.context import PageContext, SignedIn, UnknownName
 from roundsman_dispatcher.console.rendering import ROOT, url
+from roundsman_dispatcher.console.returning import keep_draft, page_address
 
 MAX_SUGGESTED = 200
 MAX_TENANTS_COMPARED = 50_000
@@ -20,8 +21,8 @@ SIMILAR_SHOWN = 8
 RECENT_RUNS = 100
 
 
-class Respelled(Exception):
-    """The page is at another address, which has the stored names."""
+class Moved(Exception):
+    """The page is at another address, which has its filters as they are stored."""
 
     def __init__(self, address: str) -> None:
         self.address = address
@@ -29,6 +30,10 @@ class Respelled(Exception):
 
 async def read_filters(request: Request, ctx: SignedIn) -> None:
     path, is_form = request.url.path.removeprefix(ROOT), request.method == "POST"
+    if is_form and ctx.form.get("verb") == "filter":
+        # Its page would show typed text at the form's address, which has no filters.
+        if address := await keep_draft(request, page_address(ctx.here, cursor=""), ctx.draft):
+            raise Moved(ROOT + address)
     given = ctx.form if is_form else dict(request.query_params)
     typed = {field: given[field] for field in ("tenant", "agent") if given.get(field)}
     agents = await ctx.store.lists.names.agents(ctx.token.tenant)
@@ -43,7 +48,7 @@ async def read_filters(request: Request, ctx: SignedIn) -> None:
             links = {each: url(path, **given | {field: each, "cursor": ""}) for each in similar}
             ctx.unknown_names.append(UnknownName(field, given[field], links))
     if not is_form and any(given[field] != name for field, name in typed.items()):
-        raise Respelled(url(path, **given))
+        raise Moved(url(path, **given))
     ctx.suggestions |= {"agents": agents, "tenants": await _suggested_tenants(ctx)}
 
 

@@ -90,6 +90,10 @@ def test_filters_and_typed_text_survive_signing_in(console, fleet, open_page):
     sign_in(console, page)
     assert "/console/?reason=review_required&agent=support" in page.url
     expect(page.locator("[name='note:close']")).to_have_value(typed)
+    page.locator("[name=agent]").fill("")
+    press(page, "Filter")
+    assert page.url == f"{console.url}/?reason=review_required&restore=1"
+    expect(page.locator("[name='note:close']")).to_have_value(typed)
     assert not console.client.packet(packet.id).final
     assert typed[-6:] not in fleet.server.stored_text()
 

@@ -4,7 +4,10 @@ import re
 
 from playwright.sync_api import expect
 
+from roundsman import Agent, Say, Scripted
+from roundsman_kit.testing import TestFleet
 from tests.e2e.console.console import REFUND, press, unique
+from tests.e2e.console.test_pages import console_of
 
 LATER = {"start_at": "2100-01-01"}
 
@@ -141,7 +144,17 @@ def test_a_search_that_cannot_work_says_why(console):
     ]:
         reply = visitor.get("/runs", params=filters)
         assert (reply.status_code, why in reply.text) == (422, True)
+    visitor = console.visitor(fleet_wide=True)
     for odd in ("\x00", ":", "a:\n", '""', '" "', "💥:💥", "%"):
         for field in ("q", "agent", "tenant"):
-            reply = console.visitor(fleet_wide=True).get("/runs", params={field: odd})
+            reply = visitor.get("/runs", params={field: odd})
             assert reply.status_code in (200, 303, 422)
+
+
+def test_among_very_many_tenants_the_latest_are_suggested_and_all_are_found():
+    with TestFleet(Agent("quiet", model=Scripted([Say("finished")]))) as fleet:
+        runs = [fleet.client.submit("quiet", "go", tenant=f"Shop {n:03}") for n in range(201)]
+        visitor = console_of(fleet)
+        page = visitor.get("/console/runs", params={"tenant": "shop  000"}).text
+        assert re.findall(r'<li id="(run_\w+)"', page) == [runs[0].id]
+        assert re.findall(r'<option value="Shop (\d+)"', page) == [str(n) for n in range(101, 201)]

@@ -93,4 +93,4 @@ def running_site(fleet, folder):
             ca=certificates.ca,
         )
         for dispatcher in dispatchers:
-            dispatcher.stop()  # one that is killed would stay the reporter for a while
+            dispatcher.stop()  # so that neither dies with a delivery or a run in hand
