@@ -23,6 +23,7 @@ from roundsman_dispatcher.console.pages import (
     handoffs,
     overview,
     packets,
+    requests,
     run_list,
     runs,
     schedules,
@@ -33,7 +34,7 @@ from roundsman_dispatcher.console.returning import keep_draft, page_of
 from roundsman_dispatcher.console.security import Form, SecurityHeaders, read_form
 from roundsman_dispatcher.sign_on.provider import Provider
 
-PAGES = (sign_in, batches, handoffs, packets, run_list, runs, schedules, overview)
+PAGES = (sign_in, batches, handoffs, packets, run_list, runs, requests, schedules, overview)
 WITH_FILTERS = (handoffs, run_list, overview)
 ERRORS = (HTTPException, Rejected, RequestValidationError, StoreUnavailable, ArchiveUnavailable)
 MAX_SIGNED_OUT_FORM_BYTES = 1_000_000

@@ -19,7 +19,9 @@ def found(visitor, **filters):
 
 def test_one_box_on_every_page_takes_text_a_tag_or_an_id(console, open_page):
     packet = console.stopped(REFUND, prompt="The kettle leaks", tags={"ticket": "77"})
-    batch = console.client.submit_batch("support", [{"prompt": "one"}], max_cost_usd=1, tenant=console.tenant)
+    batch = console.client.submit_batch(
+        "support", [{"prompt": "one"}], max_cost_usd=1, tenant=console.tenant
+    )
     page = open_page("/overview", viewport={"width": 360, "height": 740})
 
     def find(words):
