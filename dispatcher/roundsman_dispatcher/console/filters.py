@@ -32,7 +32,8 @@ async def read_filters(request: Request, ctx: SignedIn) -> None:
     path, is_form = request.url.path.removeprefix(ROOT), request.method == "POST"
     if is_form and ctx.form.get("verb") == "filter":
         # Its page would show typed text at the form's address, which has no filters.
-        if address := await keep_draft(request, page_address(ctx.here, cursor=""), ctx.draft):
+        first_page = page_address(ctx.here, cursor="")
+        if address := await keep_draft(request, first_page, ctx.draft):
             raise Moved(ROOT + address)
     given = ctx.form if is_form else dict(request.query_params)
     typed = {field: given[field] for field in ("tenant", "agent") if given.get(field)}
