@@ -16,6 +16,7 @@ NOT_SWEPT = {
     "fleet/vouch",
     "signals/send",
     "lists/count_search",
+    "schedule/read_delay",
 }
 NOT_SWEPT_FOLDERS = (
     "outbox/",
