@@ -164,8 +164,13 @@ def test_a_parents_page_follows_its_child_and_leads_to_its_handoff(console, open
 
 def test_a_revoked_token_stops_the_updates(console, open_page):
     page = open_page(f"/runs/{console.stopped(REFUND).run_id}")
+    page.locator("[name='message:run']").fill("half a thought")
     run_blocking(console.store.tokens.revoke(page.name))
     expect(page.locator("#offline")).to_contain_text("signed out")
+    page.get_by_role("button", name="Sign in again").press("Enter")
+    page.get_by_label("Token").fill(console.token()[1])
+    page.get_by_role("button", name="Sign in", exact=True).press("Enter")
+    expect(page.locator("#talk [name='message:run']")).to_have_value("half a thought")
 
 
 def test_markup_stays_text_and_every_page_fits_a_phone(console, open_page):

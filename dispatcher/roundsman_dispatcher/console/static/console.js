@@ -77,11 +77,9 @@ function removeUnlessInUse(node) {
 }
 
 async function get(url) {
-  const response = await fetch(url, { redirect: "manual", signal: AbortSignal.timeout(15000) });
-  if (response.type === "opaqueredirect") {
-    throw new Error("You are signed out, so this page has stopped updating. Reload it to sign in.", {
-      cause: "signed out",
-    });
+  const response = await fetch(url, { signal: AbortSignal.timeout(15000) });
+  if (new URL(response.url).pathname.endsWith("/sign-in")) {
+    throw new Error("You are signed out, so this page has stopped updating.", { cause: "signed out" });
   }
   if (!response.ok) throw new Error(response.statusText);
   return response;
@@ -138,7 +136,10 @@ async function stayLive() {
       const signedOut = error.cause === "signed out";
       offline.textContent = signedOut ? error.message : "This page is out of date. Trying again…";
       offline.hidden = false;
-      if (signedOut) return;
+      if (signedOut) {
+        document.getElementById("sign-in-again").hidden = false;
+        return;
+      }
       await pause(REFRESH_MS);
     }
   }
@@ -172,7 +173,7 @@ function moveAmongRows(step) {
 const SHORTCUTS = {
   j: () => moveAmongRows(1),
   k: () => moveAmongRows(-1),
-  "/": () => main.querySelector("#filters :is(select, input)")?.focus(),
+  "/": () => (main.querySelector("#filters :is(select, input)") ?? document.getElementById("search"))?.focus(),
 };
 
 document.addEventListener("keydown", (event) => {
