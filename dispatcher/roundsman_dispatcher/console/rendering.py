@@ -40,7 +40,7 @@ ROOT = "/console"
 
 _STATUSES = {
     "forbidden": 403,
-    **dict.fromkeys(("no_such_value", "no_such_round"), 404),
+    **dict.fromkeys(("no_such_value", "no_such_round", "no_such_attempt", "no_request"), 404),
     **dict.fromkeys(("no_such_run", "no_such_batch", "no_such_packet", "no_such_schedule"), 404),
     **dict.fromkeys(("claimed", "handoff_closed", "still_running", "stopped", "out_of_date"), 409),
 }

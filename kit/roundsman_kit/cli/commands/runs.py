@@ -131,6 +131,8 @@ def _print_in_brief(store: Store, run: RunHeader, story: Story) -> None:
         print_trace(out, story.rows, run.parent_id)
     else:
         err.line("The run has taken no step yet.")
+    if not all(value.is_whole for row in story.rows for value in row.values.values()):
+        err.line(f"To read every value whole: roundsman trace {run.id} --full")
     if delay := run_blocking(read_delay(store.runs, run)):
         err.line(f"It waits {delay.purpose}. {delay.explanation}".strip())
     shared = run_blocking(tightest_shared_cap(store, run))
