@@ -28,7 +28,8 @@ from tests.support.provider import PROTOCOLS, Answer, Failure, Provider
 from tests.support.provider_samples import image, pdf
 
 INSTRUCTIONS = 'Read "every" page.\nÜberprüfe sie 😀, and say what you found in them.'
-KEY = "sk-proj-4fQ9zT7wLm2Xc8Rb"
+KEY = "[4fQ9zT7wLm2Xc8Rb"
+"""It begins as the mask does, so that a copy from the last body ends inside it."""
 
 
 @pytest.fixture(params=PROTOCOLS)
@@ -218,7 +219,7 @@ def test_a_repair_in_every_round_stores_no_more_late_in_a_run(fleet_of, provider
 def test_no_secret_is_shown_and_none_is_newly_stored(fleet_of, provider, monkeypatch):
     @tool(effect="read")
     async def look():
-        """Its key is sk-proj-4fQ9zT7wLm2Xc8Rb."""
+        """Its key is [4fQ9zT7wLm2Xc8Rb."""
 
     monkeypatch.setenv("SHOP_API_KEY", KEY)
     options = {"extra_body": {"api_key": "gw-77aF02kLq9Zx"}, "extra_headers": {"x-key": KEY}}
@@ -229,7 +230,7 @@ def test_no_secret_is_shown_and_none_is_newly_stored(fleet_of, provider, monkeyp
         text.replace(KEY, MASK).replace("gw-77aF02kLq9Zx", MASK) for text in received(provider)
     ]
     assert bodies(run) == masked != received(provider)
-    assert KEY not in fleet.stored_text()
+    assert KEY[1:] not in fleet.stored_text()
 
 
 def test_a_log_that_was_edited_shows_no_wrong_body(fleet_of, provider, tmp_path):

@@ -14,6 +14,7 @@ from roundsman.core.money import cost_in_micros
 from roundsman.core.rules import effects, endings, holds
 from roundsman.core.state.bodies import Body, joined
 from roundsman.core.values import digest, encodable
+from roundsman.runtime.scrubbing import Scrubber
 from roundsman.store.breakers import BreakerState
 from roundsman_worker.context.compaction import Summarise
 from roundsman_worker.context.request import Prompt, PromptBuilder
@@ -148,9 +149,7 @@ class ModelCall:
         round, bodies = self._round, self._round.cached.bodies
         known = round.run.conversation.trail, round.cached.files
         entry = bodies.describe(body, *known)
-        # Messages are masked before they are sent. Tools' definitions and options are not.
-        new = "".join(p for edit in entry.changes.values() for p in edit if isinstance(p, str))
-        if round.scrubber.text(new) != new:
+        if _has_secret(body, entry, round.scrubber):
             body = encoded(round.scrubber.json(json.loads(joined(body))))
             entry = bodies.describe(body, *known)
         round.add(entry)
@@ -274,6 +273,15 @@ async def _build_prompt(round: Round, model: Model) -> Prompt:
     if run.job.attachments:
         prompt.window.attach(run.job.attachments, round.cached.files)
     return prompt
+
+
+def _has_secret(body: Body, entry: log.RequestSent, scrubber: Scrubber) -> bool:
+    """Tools and options are sent unmasked. Of the messages, only new text needs a look."""
+    texts: list[str] = []
+    for name, edit in entry.changes.items():
+        is_messages = name in ("messages", "input")
+        texts += (p for p in edit if isinstance(p, str)) if is_messages else [body[name].decode()]
+    return scrubber.text(text := " ".join(texts)) != text
 
 
 def _bill(model: Model, request: log.ModelRequested, reply: Reply) -> log.Bill:

@@ -19,9 +19,9 @@ _LISTS = ("messages", "input", "tools")
 _INSTRUCTIONS = ("instructions", "system")
 _LABELS = ("role", "type", "name")
 _DULL = ("text", "message", "function", "object", "input_text", "output_text", "ephemeral")
-_PLUMBING = (*_LABELS, "id", "call_id", "tool_call_id", "tool_use_id", "status", "signature")
 _BASE64 = re.compile(r"(data:[\w/]+;base64,)?([A-Za-z0-9+/=_-]{200,})")
 _ENCODED = ("data", "url", "image_url", "file_data", "signature", "encrypted_content")
+_PLUMBING = (*_LABELS, *_ENCODED, "id", "call_id", "tool_call_id", "tool_use_id", "status")
 
 router = APIRouter(prefix="/runs")
 
