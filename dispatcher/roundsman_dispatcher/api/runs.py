@@ -19,6 +19,7 @@ from roundsman.store.access.run_tokens import DEFAULT_TTL_S, MAX_TTL_S, RunToken
 from roundsman.store.access.tokens import Token
 from roundsman.store.lists.search import Search
 from roundsman.store.runs import PAGE
+from roundsman_dispatcher.api import traces
 from roundsman_dispatcher.api.auth import Caller, GuardedRoute, VisibleRun, needs
 from roundsman_dispatcher.api.schemas import (
     DEFAULT_LIMIT,
@@ -35,6 +36,7 @@ LOG_PAGE_CHARS = 10_000_000
 _TERMS = {"started": ("instructions", "models"), "sent": ("changes",)}
 
 router = APIRouter(prefix="/runs", tags=["runs"], route_class=GuardedRoute)
+router.include_router(traces.router)
 
 IdempotencyKey = Annotated[
     str | None,

@@ -53,6 +53,8 @@ class RunHandle:
     trace = _blocking(AsyncRunHandle.trace)
     request = _blocking(AsyncRunHandle.request)
     requests = _blocking(AsyncRunHandle.requests)
+    timeline = _blocking(AsyncRunHandle.timeline)
+    value = _blocking(AsyncRunHandle.value)
     export = _blocking(AsyncRunHandle.export)
 
     def fork(

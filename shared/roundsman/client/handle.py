@@ -16,7 +16,8 @@ from roundsman.client.outages import through_outages
 from roundsman.client.reading import LogEntry, RunInfo, entries_after, last_entries
 from roundsman.client.requests import RequestAttempt, read_requests
 from roundsman.client.signals import Sending, checked_payload, open_waits
-from roundsman.client.traces import whole_trace
+from roundsman.client.traces import read_story
+from roundsman.client.values import read_value
 from roundsman.core.errors import Rejected
 from roundsman.core.limits import Limits
 from roundsman.core.log import Deltas, Record, Signal
@@ -25,7 +26,9 @@ from roundsman.core.rules.handoffs import checked_name, refusal_while_running
 from roundsman.core.values import Json, encodable, one_line
 from roundsman.core.views.events import Event, events_in
 from roundsman.core.views.packet import Packet
+from roundsman.core.views.timeline import Timeline
 from roundsman.core.views.trace import TraceRow
+from roundsman.core.views.values import Value
 from roundsman.runtime.scrubbing import Scrubber
 from roundsman.store.access.run_tokens import DEFAULT_TTL_S, RunTokens
 from roundsman.store.formats import parse
@@ -33,6 +36,7 @@ from roundsman.store.header import RunHeader
 from roundsman.store.retention.exporting import export_snapshot, runs_below, take_snapshot
 from roundsman.store.retention.files import encode, write_atomically
 from roundsman.store.runs import LogItem
+from roundsman.store.schedule.delays import read_delay
 from roundsman.store.store import Store
 
 T = TypeVar("T")
@@ -61,7 +65,8 @@ class AsyncRunHandle:
         header = await self._header()
         self._seen_version = header.version
         waits = [wait for _, wait in await open_waits(self._store, header)]
-        return RunInfo.of(header).model_copy(update={"waits": waits})
+        delay = await read_delay(self._store.runs, header)
+        return RunInfo.of(header).model_copy(update={"waits": waits, "waiting_for": delay})
 
     async def cancel(self, *, by: str = ANONYMOUS, note: str | None = None) -> bool:
         """Ask the run to stop. False if it was already over."""
@@ -259,8 +264,16 @@ class AsyncRunHandle:
 
     async def trace(self) -> list[TraceRow]:
         """A row for each step so far."""
+        return (await read_story(self._store, await self._header())).rows
+
+    async def timeline(self) -> Timeline:
+        """Where the run's time and money went."""
+        return (await read_story(self._store, await self._header())).timeline
+
+    async def value(self, name: str) -> Value:
+        """One value, whole: `prompt`, `data`, `answer`, `1-1.result`, or any that a row names."""
         await self._header()
-        return await whole_trace(self._store, self.id)
+        return await read_value(self._store.runs, self.id, name)
 
     async def request(self, *, round: int, attempt: int | None = None) -> dict[str, Json]:
         """The body that the model was sent in a round, with no secret.
