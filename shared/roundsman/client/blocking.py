@@ -116,6 +116,8 @@ class Client:
     handoffs = _blocking(AsyncClient.handoffs)
     packet = _blocking(AsyncClient.packet)
     usage = _blocking(AsyncClient.usage)
+    trend = _blocking(AsyncClient.trend)
+    endings = _blocking(AsyncClient.endings)
     claim = _blocking(AsyncClient.claim)
     release = _blocking(AsyncClient.release)
     resolve = _blocking(AsyncClient.resolve)

@@ -45,6 +45,7 @@ async def erase_tenant(store: Store, tenant: str) -> Erased:
     await store.each(store.batches.erase, batches)
     await store.notes.erase(tenant)
     await store.vault.remove(tenant, server=None)
+    await store.trends.forget_name(tenant)
     erased.remains = await _erase_files(store)
     return erased
 
