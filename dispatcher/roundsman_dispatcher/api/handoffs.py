@@ -58,6 +58,8 @@ class BulkDecision(_Details):
     """Only these packets, such as those that a dry run listed."""
     dry_run: bool = False
     """Say what would be resolved, and change nothing."""
+    lower_limits: bool = False
+    """Apply `limits` even to a run whose own are higher."""
 
 
 @router.get("")

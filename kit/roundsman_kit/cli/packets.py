@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from roundsman import Action, Packet
 from roundsman.client.reading import Since
 from roundsman.core.log import MessageReceived
+from roundsman.core.log.states import BATCH_LIMITS
 from roundsman.core.views.display import (
     RESTORED,
     UNDECIDED,
@@ -12,11 +13,11 @@ from roundsman.core.views.display import (
     plural,
     running_warning,
     status_in_words,
-    suggested_limits,
     timestamp,
     usable_options,
     usd,
 )
+from roundsman.core.views.runbook import EXPIRED, STAYS_UNKNOWN
 from roundsman_kit.cli.terminal import Screen, Span, brief, call_text, full_text, styled
 
 MAX_BRIEF_CHARS = 130
@@ -97,7 +98,9 @@ def _fields(packet: Packet) -> Iterator[tuple[str, Span]]:
         if action.may_still_act:
             yield "Running", f"{action.id} on {action.running_on}, and may yet take effect"
     yield "Claimed", packet.claimed_by or ""
-    if packet.resolution:
+    if packet.resolution == "expire":
+        yield "Expired", (EXPIRED, "yellow")
+    elif packet.resolution:
         yield "Resolved", f"{packet.resolution}, by {packet.resolved_by}"
     elif packet.expires_at:
         yield "Expires", timestamp(packet.expires_at)
@@ -127,6 +130,8 @@ def _print_next_steps(screen: Screen, packet: Packet) -> None:
     screen.paragraph(packet.runbook)
     for choice in _choices(packet):
         screen.line((f"  roundsman resolve {packet.id} {choice}", "cyan"))
+    if "settle" in packet.options:
+        screen.paragraph(STAYS_UNKNOWN)
 
 
 def _to_decide(action: Action) -> list[tuple[str, Span]]:
@@ -169,14 +174,19 @@ def _action_options(packet: Packet, status: str) -> list[tuple[Action, str]]:
 
 
 def _ways_to_resume(packet: Packet) -> Iterator[str]:
-    raised = (f"--limit {name}={number(total)}" for name, total in suggested_limits(packet).items())
+    totals = dict(packet.suggested_limits)
+    if packet.limit_hit in BATCH_LIMITS:
+        totals.pop("max_cost_usd", None)  # here, that name stands for the batch's cap
+    raised = (f"--limit {name}={number(total)}" for name, total in totals.items())
     resume = " ".join(["resume", *raised])
     if packet.limit_hit == "batch_cost_usd":
         resume += " --limit max_cost_usd=THE_BATCH_TOTAL"
-    needs_message = packet.reason in ("no_tool_calls", "non_progress")
+    needs_message = (
+        packet.reason in ("no_tool_calls", "non_progress")
+        or packet.limit_hit == "max_unknown_tools"
+    )
     yield f'{resume} --message "..."' if needs_message else resume
-    if packet.reason == "tool_exhausted":
+    if packet.reason == "tool_exhausted" and packet.retryable != []:
         yield f"{resume} --no-retry"
     if packet.reason == "policy_denied":
-        known = (action for action in packet.allowable if action.tool in packet.versions.tools)
-        yield from (f"{resume} --allow {action.id}" for action in known)
+        yield from (f"{resume} --allow {action.id}" for action in packet.allowable)

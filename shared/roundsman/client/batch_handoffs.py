@@ -4,12 +4,14 @@ A decision on that handoff is about the whole batch: `max_cost_usd` is the batch
 it cancels the batch.
 """
 
+from roundsman.client.obstacles import least_cap
 from roundsman.core.errors import Rejected
 from roundsman.core.limits import Limits
 from roundsman.core.log.states import BATCH_LIMITS
 from roundsman.core.money import cap_in_micros
 from roundsman.core.rules.handoffs import Close, Decision, Resume, checked_name
 from roundsman.core.values import Json
+from roundsman.core.views.display import number
 from roundsman.core.views.packet import Packet
 from roundsman.store.batches import BatchProgress
 from roundsman.store.store import Store
@@ -41,6 +43,9 @@ async def split_decision(store: Store, packet: Packet, decision: Decision) -> tu
     must_rise = packet.limit_hit == "batch_cost_usd" and batch.packet_id == packet.id
     if must_rise or cap_usd < batch.max_cost_usd:
         check_raised(batch, cap_usd)
+    if must_rise and cap_usd < (least := least_cap(batch.spend_usd, packet)):
+        message = f"Raise the batch's max_cost_usd to at least {number(least)}, for its next call."
+        raise Rejected("limit_not_raised", message)
     note = f"{decision.note or ''} (The batch's cap is USD {cap_usd:g}.)".strip()
     for_run = decision.model_copy(update={"limits": limits, "note": note})
     return for_run, {"cap": cap_in_micros(cap_usd)}

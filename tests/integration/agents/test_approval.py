@@ -119,7 +119,7 @@ def test_a_rejected_call_cannot_be_allowed_later(fleet_of):
     work = spy("unsafe", approval=True)
     fleet = fleet_of([[*calls(1), Call("unheard_of")], DONE], work, max_unknown_tools=0)
     denied = fleet.resolve(fleet.run("Go."), "reject")
-    assert [action.id for action in denied.allowable] == ["1-2"]
+    assert (statuses(denied), denied.allowable) == (["denied", "denied"], [])
     with rejected("no_such_action"):
         fleet.resolve(denied, "resume", allow="1-1")
     assert work.seen == []

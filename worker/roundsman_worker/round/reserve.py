@@ -101,7 +101,12 @@ async def take_room(round: Round, tool: str, size: int) -> log.Stop | None:
     room = await retry_store(lambda: take(size, ceiling))
     if not room.taken:  # between heartbeats, a result counts once here and once when it is stored
         room = await retry_store(lambda: take(size, ceiling, measure=True))
-    return None if room.taken else no_room(room.memory, tool, round.journal.size)
+    return None if room.taken else _no_room(round, room.memory, tool)
+
+
+def _no_room(round: Round, memory: StoreMemory, tool: str) -> log.Stop:
+    size = round.journal.size
+    return no_room(memory, tool, size).model_copy(update={"needs": size})
 
 
 async def _add_intent(round: Round, call: ValidCall) -> None:
@@ -163,7 +168,7 @@ async def _check_room(round: Round, tool: str) -> None:
         measured = await retry_store(lambda: round.store.fleet.take_room(0, 0, measure=True))
         leases.memory = measured.memory
     if results == 1 and not is_within_share(leases.memory):
-        raise Halt(stop=no_room(leases.memory, tool, run_size))
+        raise Halt(stop=_no_room(round, leases.memory, tool))
     if not (is_within_share(leases.memory) and leases.memory.has_space(result_size * results)):
         raise round.poll_later(delay=Delay(kind="memory"))
 

@@ -1,15 +1,21 @@
 """A packet's page, and the forms that claim and resolve its handoff."""
 
+from contextlib import suppress
+
 from fastapi import APIRouter, Response
 
+from roundsman.client.obstacles import least_cap, obstacle
+from roundsman.client.races import Repeated, read_history
 from roundsman.client.reading import read_since
-from roundsman.client.traces import own_trace
 from roundsman.core.errors import Rejected
 from roundsman.core.log.states import BATCH_LIMITS
+from roundsman.core.rules.holds import MONTHLY_LIMITS
+from roundsman.core.rules.resuming import suggested_total
 from roundsman.core.values import digest
-from roundsman.core.views.display import suggested_limits, usable_options
+from roundsman.core.views.display import usable_options
+from roundsman.core.views.history import decisions_about
 from roundsman.core.views.packet import Packet
-from roundsman.core.views.trace import TraceRow
+from roundsman.core.views.runbook import EXPIRED, STAYS_UNKNOWN
 from roundsman.runtime.logs import get_logger
 from roundsman.store.header import RunHeader
 from roundsman_dispatcher.console.context import PageContext, SignedIn
@@ -24,7 +30,7 @@ logger = get_logger(__name__)
 async def packet_page(ctx: SignedIn, id: str, whole: str = "", seen: str = "") -> Response:
     """Show a packet. `whole` names an action whose arguments are shown however long they are."""
     header, packet = await ctx.packet(id)
-    if seen == _fingerprint(ctx, header, packet):
+    if seen and seen == await _fingerprint(ctx, header, packet):
         return Response(status_code=204)
     return await _show(ctx, header, packet, whole)
 
@@ -65,7 +71,8 @@ async def _change(ctx: PageContext, id: str, verb: str) -> None:
 
 
 async def _resolve(ctx: PageContext, id: str, decision: Decision) -> None:
-    await ctx.client.resolve(id, decision.resolution, by=ctx.token.name, **decision.details)
+    with suppress(Repeated):  # the first of two clicks did it
+        await ctx.client.resolve(id, decision.resolution, by=ctx.token.name, **decision.details)
     ctx.draft.mark_sent(decision.about, *decision.fields)
 
 
@@ -76,12 +83,17 @@ async def _show(
     whole: str,
     rejection: Rejected | None = None,
 ) -> Response:
-    trace = await own_trace(ctx.store, header.id)
+    fingerprint = await _fingerprint(ctx, header, packet)
+    history = await read_history(ctx.store, header.id)
     since = await read_since(ctx.store, packet)
-    batch, suggested = None, suggested_limits(packet)
+    batch, tenant, suggested = None, None, dict(packet.suggested_limits)
     if header.batch_id and packet.limit_hit in BATCH_LIMITS:
         batch = await ctx.store.batches.progress(header.batch_id)
         suggested.pop("max_cost_usd", None)  # here, that name stands for the batch's cap
+    if packet.limit_hit in MONTHLY_LIMITS and not packet.final:
+        tenant = await ctx.store.tenants.info(packet.tenant)
+    expired = _has_expired(ctx, packet)
+    decisions = list(decisions_about(history, packet.id))
     return ctx.page(
         "packet",
         rejection,
@@ -90,33 +102,33 @@ async def _show(
         since=since,
         job=await ctx.job(header),
         unread=await ctx.unread(header),
-        offered=usable_options(packet) if ctx.token.may("handoffs") else [],
+        offered=usable_options(packet) if ctx.token.may("handoffs") and not expired else [],
         may_act=packet.claimed_by in (None, ctx.token.name),
+        obstacle=await obstacle(ctx.store, packet, packet.limits),
         suggested=suggested,
         batch=batch,
-        history=[row for row in trace if _is_history(row)],
-        decided=_decided(trace, packet),
-        fingerprint=_fingerprint(ctx, header, packet),
+        batch_cap=batch and suggested_total(batch.max_cost_usd, least_cap(batch.spend_usd, packet)),
+        tenant=tenant,
+        history=history,
+        decisions=[item for item, _ in decisions],
+        decided={entry.action_id: item for item, entry in decisions if entry.action_id},
+        expired=expired,
+        fingerprint=fingerprint,
         whole=whole,
+        EXPIRED=EXPIRED,
+        STAYS_UNKNOWN=STAYS_UNKNOWN,
     )
 
 
-def _decided(trace: list[TraceRow], packet: Packet) -> dict[str, TraceRow]:
-    """The decisions about this packet's calls, by action."""
-    endings, decided = 0, {}
-    for row in trace:
-        endings += row.kind == "ending"
-        if row.kind == "person" and row.action_id and packet.id.endswith(f"-p{endings}"):
-            decided[row.action_id] = row
-    return decided
+def _has_expired(ctx: PageContext, packet: Packet) -> bool:
+    """It is true as soon as the time is up, before a dispatcher has closed the handoff."""
+    is_late = not packet.final and packet.expires_at is not None and packet.expires_at <= ctx.now
+    return is_late or packet.resolution == "expire"
 
 
-def _is_history(row: TraceRow) -> bool:
-    described = row.kind == "message" and row.action != "compaction"
-    return described or row.kind in ("ending", "person")
-
-
-def _fingerprint(ctx: PageContext, header: RunHeader, packet: Packet) -> str:
+async def _fingerprint(ctx: PageContext, header: RunHeader, packet: Packet) -> str:
     """A digest that changes when the page would, so that polling does not reread the log."""
     running = [action.id for action in packet.actions if action.may_still_act]
-    return digest([ctx.fingerprint(header), len(packet.late_results), running])
+    in_the_way = str(await obstacle(ctx.store, packet, packet.limits))
+    late, expired = len(packet.late_results), _has_expired(ctx, packet)
+    return digest([ctx.fingerprint(header), late, running, in_the_way, expired])

@@ -10,6 +10,7 @@ from roundsman.client.handoffs import BulkResult, summaries
 from roundsman.core.log.states import BATCH_LIMITS, FAILURES, REASONS, RESOLUTIONS
 from roundsman.core.values import Json
 from roundsman.core.views.display import json_or_text, plural, usd
+from roundsman.core.views.runbook import STAYS_UNKNOWN
 from roundsman.store.redis.connection import run_blocking
 from roundsman_kit.cli import options
 from roundsman_kit.cli.session import Session, open_session
@@ -61,6 +62,9 @@ def resolve(
     ] = None,
     agent: Annotated[str | None, typer.Option(help="With --all: only this agent's.")] = None,
     tenant: Annotated[str | None, typer.Option(help="With --all: only this tenant's.")] = None,
+    lower_limits: Annotated[
+        bool, typer.Option("--lower-limits", help="With --all: let --limit lower a run's limit.")
+    ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="With --all: only list.")] = False,
     ids: Annotated[
         typer.FileText | None,
@@ -94,6 +98,8 @@ def resolve(
         options.check_choice(reason or "", REASONS, "--reason")
     if not every and (dry_run or ids or any(value is not None for value in filters.values())):
         raise typer.BadParameter("--reason, --agent, --tenant, --ids and --dry-run go with --all.")
+    if lower_limits and not every:
+        raise typer.BadParameter("--lower-limits goes with --all.")
     id, resolution = words[0], words[-1]
     if resolution == "settle" and happened is None:
         raise typer.BadParameter("settle needs --happened or --not-happened.")
@@ -115,7 +121,12 @@ def resolve(
     }
     with open_session() as session:
         if every:
-            asked = {**filters, **details, "by": by or options.login()}
+            asked = {
+                **filters,
+                **details,
+                "by": by or options.login(),
+                "lower_limits": lower_limits,
+            }
             named = ids.read().split() if ids else None
             done = _resolve_all(session, resolution, asked, named, dry_run)
             _print_bulk(done, resolution, dry_run, as_json)
@@ -135,6 +146,8 @@ def resolve(
             out.line(f"Recorded. {packet.batch_id} {'goes on' if goes_on else 'is cancelled'}.")
         else:
             out.line(f"Recorded. {packet.run_id} {'goes on' if goes_on else 'is closed'}.")
+        if resolution == "close" and any(a.status == "unknown" for a in packet.actions):
+            err.line(STAYS_UNKNOWN)
         if goes_on:
             session.warn_if_no_fleet(packet.agent)
 

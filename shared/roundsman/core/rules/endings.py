@@ -126,6 +126,7 @@ def end(run: Run, stop: Stop, now_ms: int, lost_by: str | None = None) -> Iterat
         limit_hit=stop.limit_hit,
         cap_of=stop.cap_of,
         source=stop.source,
+        needs=stop.needs,
         handoff=not over or bool(run.ledger.unknown),
         expires_at_ms=now_ms + round(run.limits.review_ttl_s * 1000) if review else None,
     )

@@ -17,22 +17,23 @@ from roundsman.core.log import (
     Resumed,
 )
 from roundsman.core.log.states import RESOLUTIONS, Status
+from roundsman.core.manifest import Manifest
+from roundsman.core.rules import resuming
 from roundsman.core.rules.endings import drop_open_actions
 from roundsman.core.state.ledger import ActionState
 from roundsman.core.state.run import Run
-from roundsman.core.values import Data, Json, as_text, size_bytes, storable
+from roundsman.core.values import Data, Json, as_text, digest, one_line, size_bytes, storable
 from roundsman.core.views.packet import Packet, options
 from roundsman.core.views.public import VISITOR
 from roundsman.core.views.run_view import Action
 
 MAX_NAME_CHARS = 200
-LIMITS_THAT_MUST_RISE = (
-    "max_rounds",
-    "max_cost_usd",
-    "max_input_tokens",
-    "max_tool_calls",
-    "max_seconds",
-)
+LIMITS_THAT_MUST_RISE = resuming.LIMITS_THAT_MUST_RISE
+_IN_WORDS = {
+    "awaiting_review": "wait for approval",
+    "unknown": "wait to be settled",
+    "denied": "were denied in the last turn",
+}
 
 
 class _Decision(Data):
@@ -92,6 +93,10 @@ def read_decision(resolution: str, by: str, details: dict[str, Json]) -> Decisio
         raise Rejected("invalid_resolution", f"Cannot {resolution}: {why}.") from None
 
 
+def digest_of(decision: Decision) -> str:
+    return digest(decision.model_dump())
+
+
 def resolve(run: Run, packet_id: str, decision: Decision, now_ms: int) -> Iterator[Entry]:
     _check(run, packet_id, decision, now_ms)
     match decision:
@@ -139,6 +144,16 @@ def check_stopped(packet: Packet, decision: Decision) -> None:
             raise Rejected("not_an_option", f"{message} Settle it as happened, with that result.")
 
 
+def check_tool_exists(action: ActionState, manifest: Manifest | None) -> None:
+    """Refuse to allow a call to a tool that did not exist, unless a deploy has since added it."""
+    if action.no_such_tool and not (manifest and action.tool in manifest.tool_schemas):
+        raise Rejected(
+            "not_an_option",
+            f"The agent has no tool named {one_line(action.tool, MAX_NAME_CHARS)!r}, so that call "
+            "cannot be allowed. Resume with a message that says what to use instead.",
+        )
+
+
 def refusal_while_running(action: Action) -> Rejected:
     return Rejected(
         "still_running",
@@ -163,8 +178,9 @@ def _chosen_action(run: Run, action_id: str | None, status: Status) -> ActionSta
     if action_id is None and len(candidates) == 1:
         return next(iter(candidates.values()))
     if action_id not in candidates:
-        ids = ", ".join(candidates) or "there is none"
-        raise Rejected("no_such_action", f"Name an action that is {status}: {ids}.")
+        ids, that = ", ".join(candidates), _IN_WORDS[status]
+        why = f"Say which call you mean. Those that {that}: {ids}." if ids else f"No calls {that}."
+        raise Rejected("no_such_action", why)
     return candidates[action_id]
 
 
@@ -181,35 +197,22 @@ def _check(run: Run, packet_id: str, decision: Decision, now_ms: int) -> None:
 
 
 def _resume(run: Run, decision: Resume) -> Iterator[Entry]:
-    assert run.ending is not None
-    limits, hit = run.limits.changed(decision.limits), run.ending.limit_hit
-    if hit in LIMITS_THAT_MUST_RISE:
-        old, new = getattr(run.limits, hit), getattr(limits, hit)
-        if new is not None and new <= old:
-            raise Rejected("limit_not_raised", f"To resume, raise {hit} above {old:g}.")
+    ending, before = run.ending, run.limits
+    assert ending is not None
+    limits = before.changed(decision.limits)
     if decision.allow is not None and _chosen_action(run, decision.allow, "denied").rejected:
         raise Rejected("no_such_action", f"A reviewer rejected {decision.allow}, and that stands.")
-    retry = _failed_last(run) if decision.retry and run.state == "tool_exhausted" else ()
+    retry = resuming.calls_to_retry(run) if decision.retry else ()
     yield _resolved(decision, closes_handoff=True)
     yield from _message_of(decision)
     yield Resumed(limits=limits, allow=decision.allow, retry=retry)
+    resuming.check_can_go_on(run, ending, before)
     yield run.changed_to("ready", "resumed")
 
 
 def _message_of(decision: Approve | Resume) -> Iterator[Entry]:
     if decision.message and not decision.message.isspace():
         yield MessageReceived(text=decision.message, by=decision.by, from_inbox=False)
-
-
-def _failed_last(run: Run) -> tuple[str, ...]:
-    """The last turn's calls that surely failed, and that no later write has overtaken."""
-    failed: list[str] = []
-    for action in run.ledger.latest:
-        if (action.status == "succeeded" or action.wait) and action.effect != "read":
-            failed.clear()
-        elif action.status == "failed" and action.attempts:
-            failed += [] if action.in_doubt or action.delegated else [action.id]
-    return tuple(failed)
 
 
 def _decided(run: Run, decision: Decision, action: ActionState) -> Iterator[Entry]:

@@ -11,6 +11,8 @@ from roundsman.core.state.run import Run
 
 OUTPUT_FLOOR_TOKENS = 256
 """An output cap that money has shrunk below this would buy no useful reply."""
+MONTHLY_LIMITS = ("monthly_usd", "batch_monthly_usd")
+"""The `limit_hit` of a run that stopped at its tenant's cap."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,8 @@ def cannot_afford_request(run: Run, quote: Quote) -> Stop | None:
     max_tokens = run.limits.max_input_tokens
     if max_tokens is not None and run.budget.usage.input_tokens + quote.input_bound > max_tokens:
         detail = f"The next model call could pass the limit of {max_tokens} input tokens."
-        return Stop(reason="budget_exhausted", detail=detail, limit_hit="max_input_tokens")
+        limit, needs = "max_input_tokens", quote.input_bound
+        return Stop(reason="budget_exhausted", detail=detail, limit_hit=limit, needs=needs)
     if quote.least_micros > run.budget.free_micros:
         return _out_of_money(run, "The next model call", quote.least_micros)
     return None
@@ -67,7 +70,7 @@ def out_of_shared_money(
 ) -> Stop:
     whose = "the tenant's monthly cap" if cap_of == "tenant" else f"the budget of {cap_of}"
     detail = f"{call} needs {_usd(needed_micros)}, and {_usd(left_micros)} of {whose} is left."
-    return money_stop(detail, cap_of)
+    return money_stop(detail, cap_of, needed_micros)
 
 
 def batch_stop(batch_id: str, needed_micros: int, left_micros: int, cap_of: str | None) -> Stop:
@@ -79,12 +82,14 @@ def batch_stop(batch_id: str, needed_micros: int, left_micros: int, cap_of: str 
         f"{_usd(needed_micros)}, and {_usd(left_micros)} of {whose} is left."
     )
     limit = "batch_monthly_usd" if is_tenants else "batch_cost_usd"
-    return Stop(reason="budget_exhausted", detail=detail, limit_hit=limit)
+    return Stop(reason="budget_exhausted", detail=detail, limit_hit=limit, needs=needed_micros)
 
 
-def money_stop(detail: str, cap_of: str | None) -> Stop:
+def money_stop(detail: str, cap_of: str | None, needs: int | None = None) -> Stop:
     limit = {None: "max_cost_usd", "tenant": "monthly_usd"}.get(cap_of, "parent_cost_usd")
-    return Stop(reason="budget_exhausted", detail=detail, limit_hit=limit, cap_of=cap_of)
+    return Stop(
+        reason="budget_exhausted", detail=detail, limit_hit=limit, cap_of=cap_of, needs=needs
+    )
 
 
 def _out_of_money(run: Run, call: str, needed_micros: int) -> Stop:
@@ -92,7 +97,7 @@ def _out_of_money(run: Run, call: str, needed_micros: int) -> Stop:
         f"{call} needs {_usd(needed_micros)}, and {_usd(max(0, run.budget.free_micros))} "
         f"of USD {run.limits.max_cost_usd:g} is left."
     )
-    return money_stop(detail, None)
+    return money_stop(detail, None, needed_micros)
 
 
 def _usd(micros: int) -> str:

@@ -40,6 +40,7 @@ class ActionState:
     """Equal for calls that mean the same to their tool."""
     validated_by: str | None = None
     """The version of the agent that gave its last verdict."""
+    no_such_tool: bool = False
 
     # Review
     review_reason: str | None = None
@@ -199,7 +200,7 @@ class Ledger:
     def on_validated(self, entry: log.CallValidated) -> None:
         action = self.by_id[entry.action_id]
         action.fingerprint, action.allowed = entry.fingerprint, entry.verdict == "allow"
-        action.validated_by = entry.agent_version
+        action.validated_by, action.no_such_tool = entry.agent_version, entry.no_such_tool
         action.shown_digest = entry.shown or action.shown_digest
         if entry.arguments is not None:
             action.arguments = entry.arguments

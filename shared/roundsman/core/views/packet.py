@@ -7,10 +7,16 @@ from typing import TypeVar
 from pydantic import Field, TypeAdapter, ValidationError, ValidationInfo, field_validator
 
 from roundsman.core.limits import Limits
-from roundsman.core.log import LateResult, was_rejected_in_format_1
+from roundsman.core.log import (
+    LateResult,
+    RunEnded,
+    named_no_tool_in_format_1,
+    was_rejected_in_format_1,
+)
 from roundsman.core.log.states import SUCCESSES, Closing, Reason, Resolution
 from roundsman.core.manifest import Versions
 from roundsman.core.money import in_usd
+from roundsman.core.rules import resuming
 from roundsman.core.state.run import Run
 from roundsman.core.values import FORMAT, Data, Json, as_datetime, as_text, cut
 from roundsman.core.views.run_view import Action, Spend
@@ -96,16 +102,25 @@ class Packet(Data):
     runbook: str
     restored: bool = False
     """The store was restored from a backup, so the run may have done more than this shows."""
+    needs: float | None = None
+    """How much of `limit_hit` the next call needs, if that is known: USD, tokens or bytes."""
+    suggested_limits: dict[str, float] = Field(default_factory=dict, validate_default=True)
+    """New totals with which a resumed run can go on."""
+    retryable: list[str] | None = None
+    """The ids of the failed actions that a resume makes again. Format 1 did not say."""
 
     @field_validator("actions")
     @classmethod
     def _migrate(cls, actions: list[Action], info: ValidationInfo) -> list[Action]:
-        if info.data.get("format") != 1:
-            return actions
-        rejected = {
-            a.id for a in actions if a.status == "denied" and was_rejected_in_format_1(a.error)
-        }
-        return [a.model_copy(update={"rejected": a.id in rejected}) for a in actions]
+        return list(map(_from_format_1, actions)) if info.data.get("format") == 1 else actions
+
+    @field_validator("suggested_limits")
+    @classmethod
+    def _suggest_for_format_1(cls, given: dict[str, float], info: ValidationInfo) -> object:
+        hit = info.data.get("limit_hit")
+        if info.data.get("format") != 1 or hit not in resuming.LIMITS_THAT_MUST_RISE:
+            return given
+        return {hit: resuming.suggested_total(getattr(info.data["limits"], hit), 0)}
 
     @property
     def is_last_word(self) -> bool:
@@ -115,9 +130,9 @@ class Packet(Data):
 
     @property
     def allowable(self) -> list[Action]:
-        """The calls that `resume` can allow: denied in the last turn, and not by a reviewer."""
+        """The calls that `resume` can allow: denied in the last turn, by the policy."""
         denied = (a for a in self.actions if a.status == "denied" and a.round == self.rounds)
-        return [action for action in denied if not action.rejected]
+        return [action for action in denied if not (action.rejected or action.no_such_tool)]
 
     def output_as(self, type_: type[T]) -> T:
         """The final answer as a pydantic model, or any type that pydantic can validate."""
@@ -132,6 +147,7 @@ class Packet(Data):
     def of(cls, run: Run) -> "Packet":
         ending, mark, resolved = run.ending, run.progress.checkpoint, run.resolved
         assert ending is not None
+        offered = options(run)
         return cls(
             id=ending.packet_id,
             run_id=run.id,
@@ -163,14 +179,32 @@ class Packet(Data):
             spend=Spend.of(run),
             limits=run.limits,
             remaining=Remaining.of(run),
-            options=options(run),
+            options=offered,
             expires_at=as_datetime(ending.expires_at_ms) if ending.expires_at_ms else None,
             resolution=resolved.resolution if resolved else None,
             resolved_by=resolved.by if resolved else None,
             claimed_by=run.claimed_by if run.handoff_open else None,
             runbook=advice(run),
             restored=run.ledger.restored,
+            needs=_needs(ending),
+            suggested_limits=resuming.suggested_limits(run, ending) if "resume" in offered else {},
+            retryable=list(resuming.calls_to_retry(run)) if "resume" in offered else [],
         )
+
+
+def _needs(ending: RunEnded) -> float | None:
+    is_money = (ending.limit_hit or "").endswith("_usd")
+    return in_usd(ending.needs) if ending.needs and is_money else ending.needs
+
+
+def _from_format_1(action: Action) -> Action:
+    if action.status != "denied":
+        return action
+    causes = {
+        "rejected": was_rejected_in_format_1(action.error),
+        "no_such_tool": named_no_tool_in_format_1(action.error),
+    }
+    return action.model_copy(update=causes)
 
 
 def _versions(run: Run) -> Versions:

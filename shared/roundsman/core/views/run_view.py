@@ -33,6 +33,8 @@ class Action(Data):
     """Why the call waits for a person, or did."""
     rejected: bool = False
     """It is `denied` because a reviewer rejected it."""
+    no_such_tool: bool = False
+    """It is `denied` because the agent has no tool of that name."""
     may_still_act: bool = False
     """An attempt of this write is still running: past its time-out, or on a paused worker."""
     running_on: str | None = None
@@ -60,6 +62,7 @@ class Action(Data):
             child_id=action.child_id if action.delegated else None,
             review_reason=action.review_reason,
             rejected=action.rejected,
+            no_such_tool=action.no_such_tool,
             may_still_act=action.running_on is not None,
             running_on=action.running_on,
             timeout_s=action.timeout_s,
