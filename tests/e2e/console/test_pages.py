@@ -38,7 +38,7 @@ def test_each_ending_offers_its_options_and_no_others(console):
         assert all(fact in page for fact in [packet.detail, *packet.missing, *packet.covered])
         assert packet.final or packet.runbook in page
         assert packet.reason in visitor.get(f"/runs/{run.id}").text
-        assert f"state={packet.reason}" in visitor.get("/overview").text
+        assert f"reason={packet.reason}" in visitor.get("/overview").text
 
 
 def test_hidden_characters_are_shown_and_survive_an_edit(console):
