@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -18,6 +19,19 @@ def program(name):
     if found := shutil.which(name, path=os.pathsep.join(FOLDERS)):
         return found
     return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+
+
+def node_with(package, version):
+    """An environment in which Node finds an npm package. Its first use installs the package."""
+    folder = Path(sys.prefix, f"{package.strip('@').replace('/', '-')}-{version}")
+    path = os.pathsep.join([str(Path(program("node")).parent), os.environ["PATH"]])  # for npm
+    env = os.environ | {"PATH": path, "NODE_PATH": str(folder / "node_modules")}
+    if not (installed := folder / "installed").exists():
+        options = ["--no-save", "--no-package-lock", "--ignore-scripts", "--no-audit", "--no-fund"]
+        command = [program("npm"), "install", "--prefix", folder, f"{package}@{version}"]
+        subprocess.run([*command, *options], env=env, check=True)
+        installed.touch()
+    return env
 
 
 async def install():

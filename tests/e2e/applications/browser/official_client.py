@@ -3,27 +3,18 @@
 import json
 import os
 import subprocess
-import sys
 from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
-from tests.e2e.deploy.programs import program
+from tests.e2e.deploy.programs import node_with, program
 
 VERSION = "1.0.5"
-FOLDER = Path(sys.prefix, f"ag-ui-client-{VERSION}")
 
 
 @contextmanager
 def running_node():
-    node = program("node")
-    path = os.pathsep.join([str(Path(node).parent), os.environ["PATH"]])  # npm looks for it there
-    env = os.environ | {"PATH": path, "NODE_PATH": str(FOLDER / "node_modules")}
-    if not (installed := FOLDER / "installed").exists():
-        options = ["--no-save", "--no-package-lock", "--ignore-scripts", "--no-audit", "--no-fund"]
-        install = [program("npm"), "install", "--prefix", FOLDER, f"@ag-ui/client@{VERSION}"]
-        subprocess.run([*install, *options], env=env, check=True)
-        installed.touch()
+    node, env = program("node"), node_with("@ag-ui/client", VERSION)
     with subprocess.Popen(
         [node, Path(__file__).with_name("driver.cjs")],
         stdin=subprocess.PIPE,

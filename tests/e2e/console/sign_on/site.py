@@ -1,20 +1,16 @@
 """The shared fleet as a company runs it: behind nginx, with an OpenID Connect provider."""
 
 import json
-import os
 import socket
-import subprocess
-import sys
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
 from tests.e2e.deploy.certificates import Certificates
-from tests.e2e.deploy.programs import program
+from tests.e2e.deploy.programs import node_with, program
 from tests.support.processes import Process, free_port, until
 
 VERSION = "8.8.1"  # the last that runs on Debian 12's Node
-PACKAGE = Path(sys.prefix, f"oidc-provider-{VERSION}")
 HERE = Path(__file__).parent
 SECRET = "a+secret/that:needs%escaping"
 TENANT = "signed-on"
@@ -34,15 +30,7 @@ PEOPLE = {
 
 
 def start_provider(folder, port, callback):
-    """Its first use installs it into the virtual environment."""
-    node = program("node")
-    path = os.pathsep.join([str(Path(node).parent), os.environ["PATH"]])
-    env = os.environ | {"PATH": path, "NODE_PATH": str(PACKAGE / "node_modules")}
-    if not (installed := PACKAGE / "installed").exists():
-        options = ["--no-save", "--no-package-lock", "--ignore-scripts", "--no-audit", "--no-fund"]
-        install = [program("npm"), "install", "--prefix", PACKAGE, f"oidc-provider@{VERSION}"]
-        subprocess.run([*install, *options], env=env, check=True)
-        installed.touch()
+    node, env = program("node"), node_with("oidc-provider", VERSION)
     client = {"client_id": "console", "client_secret": SECRET, "redirect_uris": [callback]}
     config = json.dumps({"port": port, "client": client, "people": PEOPLE})
     return Process([node, HERE / "provider.mjs", config], folder / "provider.log", env)
