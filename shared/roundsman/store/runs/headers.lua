@@ -22,6 +22,7 @@
 --                    ended    its review expires
 --   queue          whose workers it needs next: `home`, unless a tool is bound to another
 --   token owner    the lease; `owner` stays while the next round's message is the one that it sent
+--   uncounted_minute uncounted_from   when it began to spend what the trend lacks, and `spent` then
 --   lost_by        the worker whose lease expired, until the log says so
 --   crashes        leases lost since a worker last gave one up
 --   sends          round messages sent since the last commit
