@@ -2,15 +2,17 @@
 
 import importlib
 import importlib.util
+import inspect
 import os
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -36,6 +38,20 @@ def load_agents(app: str, only: str | None = None) -> list[Agent]:
     if only is not None and only not in agents:
         raise SetupError(f"{app} has no agent named {only!r}. It has: {', '.join(agents)}.")
     return [agent for name, agent in agents.items() if only in (None, name)]
+
+
+def load_checks(source: str) -> list[Callable[..., Any]]:
+    """Return the functions that a file or module defines, and whose names start with `check_`."""
+    module = _import(source)
+    checks: list[Callable[..., Any]] = [
+        value
+        for name, value in vars(module).items()
+        if name.startswith("check_") and inspect.isfunction(value)
+        if value.__module__ == module.__name__
+    ]
+    if not checks:
+        raise SetupError(f"{source} defines no function whose name starts with check_.")
+    return checks
 
 
 def user_files() -> list[Path]:

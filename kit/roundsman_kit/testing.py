@@ -74,12 +74,7 @@ class TestFleet:
         self._agent = agent.name
         self._clock = SetClock(None if now is None else checked_moment(now, "now"))
         self._has_schedules = any(manifest.schedules for manifest in agents.manifests)
-        redis = fakeredis.FakeRedis(
-            server=fakeredis.FakeServer(),
-            protocol=2,
-            decode_responses=True,
-            encoding_errors="surrogateescape",
-        )
+        redis = redis_in_memory()
         self._store = self._open_store(BlockingConnection(redis))
         self._messages: deque[RoundMessage] = deque()
         self._dispatcher = DispatcherContext(
@@ -228,6 +223,16 @@ class TestFleet:
         if late := self._worker.tasks - self._given_up:
             await asyncio.wait(late, timeout=LATE_WRITE_S)
             self._given_up |= late
+
+
+def redis_in_memory() -> fakeredis.FakeRedis:
+    """An empty Redis that only this process can reach."""
+    return fakeredis.FakeRedis(
+        server=fakeredis.FakeServer(),
+        protocol=2,
+        decode_responses=True,
+        encoding_errors="surrogateescape",
+    )
 
 
 class _DrivingConnection(BlockingConnection):

@@ -29,7 +29,7 @@ from roundsman_worker.schedules import spec_of
 from roundsman_worker.tools.credentials import Credentials
 from roundsman_worker.tools.failures import describe
 from roundsman_worker.tools.loading import load_toolset
-from roundsman_worker.tools.toolset import Toolbox
+from roundsman_worker.tools.toolset import LoadedToolset, Toolbox
 
 TOOLBOXES_KEPT = 64
 PROMPT_SHARE_OF_INPUT = 0.6
@@ -51,7 +51,7 @@ class LoadedAgent:
         self.deps: Any = None
         self._settings = settings or Settings.load()
         try:
-            self.toolsets = [load_toolset(each, agent, self._settings) for each in agent.tools]
+            self.toolsets, self.harness_tools = self._load_tools()
             self.choices = {
                 name: [pricing.complete(model) for model in agent.models_to_ask(name)]
                 for name in (None, *agent.models)
@@ -77,8 +77,13 @@ class LoadedAgent:
     def _with_answer_form(self, instructions: str) -> str:
         return "\n\n".join(filter(None, (encodable(instructions), self.answer_form.instructions)))
 
+    def _load_tools(self) -> tuple[list[LoadedToolset], list[Tool[..., Any]]]:
+        """The agent's toolsets, and its harness's tools. All tools but `recall` come from here."""
+        agent = self.declared
+        toolsets = [load_toolset(each, agent, self._settings) for each in agent.tools]
+        return toolsets, list(getattr(agent.harness, "tools", ()))
+
     def _gather_tools(self) -> None:
-        self.harness_tools: list[Tool[..., Any]] = list(getattr(self.declared.harness, "tools", ()))
         self.tools = [
             *self.harness_tools,
             *(each for toolset in self.toolsets for each in toolset.tools),
@@ -168,7 +173,11 @@ class AgentRegistry(dict[str, LoadedAgent]):
     """The given agents and their sub-agents, by name, and the queues to serve them on."""
 
     def __init__(
-        self, agents: Iterable[Agent], settings: Settings, queues: Sequence[str] | None = ()
+        self,
+        agents: Iterable[Agent],
+        settings: Settings,
+        queues: Sequence[str] | None = (),
+        load: Callable[..., LoadedAgent] = LoadedAgent,
     ) -> None:
         """By default the agents' own queues. `*` adds those of their tools, and None has none."""
         every = with_sub_agents(agents)
@@ -180,7 +189,7 @@ class AgentRegistry(dict[str, LoadedAgent]):
             asked, choice = (", ".join(sorted(names)) for names in (wanted, known))
             raise SetupError(f"No agent or tool uses the queue {asked}. They use: {choice}.")
         for agent in every:
-            self[agent.name] = LoadedAgent(agent, settings, queues=wanted)
+            self[agent.name] = load(agent, settings, queues=wanted)
         for agent in every:
             below = (each.name for each in agent.tools if isinstance(each, Agent))
             self[agent.name].sub_agents = {name: self[name] for name in below}

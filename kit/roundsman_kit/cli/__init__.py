@@ -12,6 +12,7 @@ import typer
 from roundsman_kit.cli.commands import (
     batches,
     demo,
+    evaluate,
     handoffs,
     jobs,
     monitoring,
@@ -64,6 +65,7 @@ for command in (
     monitoring.doctor,
 ):
     app.command()(command)
+app.command("eval")(evaluate.evaluate)
 app.command("import")(retention.import_run)
 for group in (schedules.app, tenants.app, tokens.app, vault.app):
     app.add_typer(group)
