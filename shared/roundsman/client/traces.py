@@ -36,10 +36,6 @@ async def own_trace(store: Store, run_id: str) -> list[TraceRow]:
     return tracer.rows if tracer else []
 
 
-async def whole_trace(store: Store, run_id: str) -> list[TraceRow]:
-    return (await read_story(store, await store.runs.header(run_id))).rows
-
-
 async def read_story(store: Store, run: RunHeader) -> Story:
     """It reads the run's whole tree, since the runs of a tree spend each other's money."""
     root = await _read_tree(store, run.root_id)

@@ -10,9 +10,11 @@ local run = headers.read(args.id)
 if not run or run.place == 'leased' or run.place == 'ended' then return reply{} end
 if queues.is_before_start(run) then return reply{kind = 'start'} end
 
-local function has(list, wanted)
-  for _, item in ipairs(list) do
-    if item == wanted then return true end
+local function is_served()
+  for _, beat in pairs(workers.live()) do
+    for _, agent in ipairs(beat.agents) do
+      if agent == run.agent and beat.slots > 0 then return true end
+    end
   end
   return false
 end
@@ -23,16 +25,10 @@ if in_backlog and redis.call('HEXISTS', key.batch(run.batch), 'stopped_by') == 1
 end
 if run.place == 'waiting' and run.state == 'waiting' and not in_backlog then return reply{} end
 
-local slots, busy, is_served = 0, 0, false
-for _, beat in pairs(workers.live()) do
-  if beat.slots > 0 and has(beat.queues, run.queue) then
-    slots, busy = slots + beat.slots, busy + math.min(beat.busy, beat.slots)
-    is_served = is_served or has(beat.agents, run.agent)
-  end
-end
-
+local all_slots, all_busy = workers.slots()
+local slots, busy = all_slots[run.queue] or 0, all_busy[run.queue]
 if slots == 0 then return reply{kind = 'worker', about = run.queue} end
-if not is_served then return reply{kind = 'worker', about = run.agent} end
+if not is_served() then return reply{kind = 'worker', about = run.agent} end
 if in_backlog then return reply{kind = 'batch', about = run.batch} end
 if run.place ~= 'queued' then return reply{kind = busy == slots and 'slot', about = run.queue} end
 if queues.slots_left(run.scope) <= 0 then return reply{kind = 'tenant_slot', about = run.tenant} end
