@@ -65,7 +65,7 @@ def _cpu_ms(browser: TestClient, server: RedisServer, page: str) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, nargs="+", default=[480, 4800])
+    parser.add_argument("--runs", type=int, nargs="+", default=[240, 2400])
     parser.add_argument("--tenants", type=int, default=10)
     options = parser.parse_args()
     for runs in options.runs:
