@@ -6,7 +6,7 @@ An entry's `kind`, field names and defaults are part of the stored format. Class
 from functools import cached_property
 from typing import Annotated, Literal, Protocol
 
-from pydantic import Field, ValidationInfo, field_validator
+from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator
 
 from roundsman.core.delays import Delay
 from roundsman.core.limits import Limits
@@ -247,7 +247,7 @@ class RequestSent(Data):
     kind: Literal["sent"] = always("sent")
     fields: tuple[str, ...] | None = None
     """The names of all its fields, unless they are the same as before."""
-    changes: dict[str, Edit] = Field(default_factory=dict)
+    changes: SerializeAsAny[dict[str, Edit]] = Field(default_factory=dict)
     checksum: int
 
 

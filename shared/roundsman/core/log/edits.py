@@ -1,6 +1,6 @@
 """Describes UTF-8 text by the parts that it copies from other texts, so that it is stored small."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 
 Copy = tuple[int, int, int]
 """The number of a source, and the start and length in bytes of a part of it."""
@@ -44,27 +44,25 @@ class Editor:
         """Copy each source that the text has, whole or cut short."""
         missing = []
         # The longest go first, since a short one may also be a part of a long one.
-        for number, source in sorted(sources.items(), key=lambda each: -len(each[1])):
-            if len(source) < SHORTEST_COPY:
-                break
-            if (at := self._rest.find(source)) >= 0:
-                self._take(number, at, len(source))
-            elif len(source) > SHORTEST_CUT_COPY:
+        worth = [(len(text), n, text) for n, text in sources.items() if len(text) >= SHORTEST_COPY]
+        for length, number, source in sorted(worth, reverse=True):
+            if (at := self._rest.find(source[:SHORTEST_COPY])) < 0:
+                continue
+            if self._rest.startswith(source, at) or (at := self._rest.find(source, at)) >= 0:
+                self._take(number, at, length)
+            elif length > SHORTEST_CUT_COPY:
                 missing.append((number, source))
         for number, source in missing:
             if (at := self._rest.find(source[:SHORTEST_CUT_COPY])) >= 0:
                 self._take(number, at, _common_length(source, 0, self._rest, at))
 
     def edit(self) -> Edit:
-        return tuple(filter(None, self._pieces()))
-
-    def _pieces(self) -> Iterable[str | Copy]:
+        pieces: list[str | Copy] = []
         end = 0
         for at, copy in sorted(self._copies):
-            yield self._text[end:at].decode()
-            yield copy
+            pieces += self._text[end:at].decode(), copy
             end = at + copy[2]
-        yield self._text[end:].decode()
+        return tuple(filter(None, [*pieces, self._text[end:].decode()]))
 
     def _take(self, number: int, at: int, length: int) -> None:
         self._copies.append((self._rest_at + at, (number, 0, length)))

@@ -7,7 +7,7 @@ release can read what any other sent.
 
 import zlib
 from collections.abc import Iterator, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from pydantic_core import to_json
@@ -15,7 +15,7 @@ from pydantic_core import to_json
 from roundsman.core import log
 from roundsman.core.log.edits import EARLIER, SHORTEST_COPY, Edit, Editor, applied
 from roundsman.core.log.transcript import AttachmentInfo, File, ToolCall, ToolResult, Turn
-from roundsman.core.state.conversation import Quotable, Trail
+from roundsman.core.state.conversation import Trail
 from roundsman.core.values import Json, as_text
 
 Body = dict[str, bytes]
@@ -25,18 +25,16 @@ WORTH_A_SEARCH_BYTES = 2000
 """With less than this left to store, the texts that an earlier body had are not searched."""
 
 
-class _Series(NamedTuple):
-    """Requests that grow from one another. A fallback's, or repaired ones, differ throughout."""
-
-    origin: str = ""
-    summary: bool = False
-    repairs: int = 0
+_Series = tuple[str, bool, int]
+"""Requests that grow from one another: their model, whether for a summary, and after how many
+repairs. A fallback's requests, or repaired ones, may differ from the others throughout."""
 
 
 class _Sent(NamedTuple):
     body: Body
     texts: int
     """How many texts the log had by then."""
+    size: int
 
 
 class Bodies:
@@ -45,13 +43,11 @@ class Bodies:
     def __init__(self) -> None:
         self._texts: list[Json] = [None]  # `EARLIER` has this number
         self._read = 0
-        self._series = _Series()
+        self._series: _Series = "", False, 0
         self._latest: dict[_Series, _Sent] = {}
-        self._last = _Sent({}, len(self._texts))
-
-    @property
-    def size(self) -> int:
-        return sum(sum(map(len, sent.body.values())) for sent in self._latest.values())
+        self._last = _Sent({}, len(self._texts), 0)
+        self.size = 0
+        """Of the bodies that it keeps, in bytes."""
 
     def rebuild(self, trail: Trail, files: Mapping[str, str]) -> Body | None:
         """The body of the request that ends the trail. None if it fails its checksum."""
@@ -80,15 +76,16 @@ class Bodies:
         return self._latest.get(self._series, self._last)
 
     def _keep(self, body: Body) -> None:
-        origin, summary, repairs = self._series
-        self._last = self._latest[self._series] = _Sent(body, len(self._texts))
-        self._series = _Series(origin, summary, repairs + 1)
+        origin, summary, repairs = series = self._series
+        self._last = _Sent(body, len(self._texts), sum(map(len, body.values())))
+        self.size += self._last.size - (self._latest[series].size if series in self._latest else 0)
+        self._latest[series], self._series = self._last, (origin, summary, repairs + 1)
 
     def _follow(self, trail: Trail, files: Mapping[str, str]) -> None:
         for item in trail[self._read :]:
-            if isinstance(item, log.ModelRequested):
-                self._series = _Series(item.origin, item.summary)
-            elif isinstance(item, log.RequestSent):
+            if type(item) is log.ModelRequested:  # for a model, `isinstance` is slow to say no
+                self._series = item.origin, item.summary, 0
+            elif type(item) is log.RequestSent:
                 self._keep(self._rebuilt(item, files))
             else:
                 self._texts += _texts_in(item)
@@ -118,8 +115,16 @@ class Bodies:
 
 def joined(body: Body) -> bytes:
     """The body as one JSON object."""
-    pieces = [piece for name in body for piece in (b",", to_json(name), b":", body[name])]
-    return b"".join([b"{", *pieces[1:], b"}"])
+    pieces = [b"{"]
+    for name, value in body.items():
+        pieces += _as_key(name), value, b","
+    pieces[-1] = b"}"
+    return b"".join(pieces) if body else b"{}"
+
+
+@lru_cache(maxsize=256)
+def _as_key(name: str) -> bytes:
+    return to_json(name) + b":"
 
 
 def _checksum(body: Body) -> int:
@@ -129,14 +134,14 @@ def _checksum(body: Body) -> int:
     return checksum
 
 
-def _texts_in(item: Quotable) -> Iterator[Json]:
-    if isinstance(item, ToolResult):
+def _texts_in(item: object) -> Iterator[Json]:
+    if type(item) is ToolResult:
         yield item.text
         yield from item.files
-    elif isinstance(item, Turn):
+    elif type(item) is Turn:
         for part in item.parts:
             # A protocol sends a call's arguments either as text, or as an object.
-            yield from (part, part.arguments) if isinstance(part, ToolCall) else (part.text,)
+            yield from (part, part.arguments) if part.kind == "call" else (part.text,)
             yield from part.native.values()
     else:
         yield item
@@ -146,8 +151,8 @@ def _as_sent(text: Json, files: Mapping[str, str]) -> bytes:
     """A text as it stands in a body: a string is escaped, and has no quotes around it."""
     if isinstance(text, str):
         return to_json(text)[1:-1]
-    if isinstance(text, ToolCall):
+    if type(text) is ToolCall:
         return to_json(as_text(text.arguments))[1:-1]
-    if isinstance(text, AttachmentInfo):
+    if type(text) in (AttachmentInfo, File):
         return (text.base64 if isinstance(text, File) else files.get(text.digest, "")).encode()
     return to_json(text)
