@@ -49,7 +49,7 @@ def print_packet(screen: Screen, packet: Packet, unread: Sequence[MessageReceive
     print_fields(screen, [*_fields(packet), ("Unread", "\n".join(messages))])
     if packet.actions:
         screen.line()
-        _print_actions(screen, packet.actions)
+        _print_actions(screen, packet.actions, has_ended=True)
     _print_next_steps(screen, packet)
 
 
@@ -61,7 +61,7 @@ def print_since(screen: Screen, since: Since) -> None:
         (f"Since this packet, the run {now}: ", "bold"), (f"roundsman show {header.id}", "cyan")
     )
     if since.changed:
-        _print_actions(screen, since.changed)
+        _print_actions(screen, since.changed, has_ended=header.place == "ended")
     screen.line()
     screen.line(("When it stopped:", "bold"))
 
@@ -106,12 +106,13 @@ def _fields(packet: Packet) -> Iterator[tuple[str, Span]]:
         yield "Expires", timestamp(packet.expires_at)
 
 
-def _print_actions(screen: Screen, actions: list[Action]) -> None:
+def _print_actions(screen: Screen, actions: list[Action], *, has_ended: bool) -> None:
     rows: list[list[Span]] = []
     for action in actions[-MAX_ACTIONS:]:
         outcome = brief(action.error, MAX_BRIEF_CHARS) or brief(action.result, MAX_RESULT_CHARS)
         called = brief(call_text(action.tool, action.arguments), MAX_BRIEF_CHARS)
-        rows.append([action.id, styled(status_in_words(action)), f"{called}\n{outcome}".strip()])
+        status = styled(status_in_words(action, has_ended))
+        rows.append([action.id, status, f"{called}\n{outcome}".strip()])
     screen.table(rows, head=["ACTION", "STATUS", "CALL AND RESULT"], wrap={2: 1})
     if len(actions) > MAX_ACTIONS:
         screen.line(

@@ -249,6 +249,7 @@ def test_resume_is_offered_only_once_the_write_that_held_the_run_up_ends(console
     page, earlier = open_page(f"/packets/{packet.id}"), open_page(f"/packets/{first.id}")
     expect(page.locator("h1")).to_have_text("The run waited for a write that did not end")
     expect(page.get_by_role("button", name="Resume")).to_have_count(0)
+    assert console.visitor().send_form(f"/packets/{packet.id}", verb="resume").status_code == 409
     for each in (page, earlier):
         expect(each.locator("#effects")).to_contain_text("still running on")
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from roundsman import Call, Deny, Rejected, TransientError
+from roundsman import Call, Deny, Packet, Rejected, TransientError
 from roundsman.client.races import Repeated, read_history
 from roundsman.store.redis.connection import run_blocking
 from tests.integration.agents.helpers import DONE, calls, rejected, spy
@@ -129,3 +129,11 @@ def test_history_says_which_way_a_call_was_settled(fleet_of, happened, how):
     fleet = fleet_of([*calls(7), DONE], spy("unsafe", OSError("lost")))
     packet = fleet.resolve(fleet.run("Go"), "settle", by="ann", happened=happened)
     assert told(fleet, packet)[1].sentence == f"Call 1-1 to work was settled {how} happened by ann"
+
+
+def test_a_packet_of_format_1_suggests_a_limit_and_allows_no_missing_tool(play):
+    stored = play([Call("teleport")], max_unknown_tools=0).model_dump(mode="json")
+    del stored["suggested_limits"], stored["actions"][0]["no_such_tool"]
+    stored["actions"][0]["error"] = "Denied: There is no tool named 'teleport'."
+    old = Packet.model_validate(stored | {"format": 1, "limit_hit": "max_rounds"})
+    assert (old.allowable, old.suggested_limits) == ([], {"max_rounds": 50})

@@ -1,5 +1,6 @@
 """The commands that list and resolve handoffs: `handoffs` and `resolve`."""
 
+from collections import Counter
 from functools import partial
 from typing import Annotated
 
@@ -11,6 +12,7 @@ from roundsman.core.log.states import BATCH_LIMITS, FAILURES, REASONS, RESOLUTIO
 from roundsman.core.values import Json
 from roundsman.core.views.display import json_or_text, plural, usd
 from roundsman.core.views.runbook import STAYS_UNKNOWN
+from roundsman.core.views.summary import HandoffSummary
 from roundsman.store.redis.connection import run_blocking
 from roundsman_kit.cli import options
 from roundsman_kit.cli.session import Session, open_session
@@ -18,6 +20,7 @@ from roundsman_kit.cli.terminal import (
     Span,
     add_tenant_column,
     age,
+    brief,
     can_ask,
     confirm_or_exit,
     err,
@@ -27,26 +30,47 @@ from roundsman_kit.cli.terminal import (
     styled,
 )
 
+MAX_CAUSE_CHARS = 100
+
 
 def handoffs(
     reason: options.Filter = None,
     agent: options.Filter = None,
     tenant: options.Filter = None,
+    groups: Annotated[bool, typer.Option("--groups", help="A row for each shared cause.")] = False,
     as_json: options.AsJson = False,
 ) -> None:
     """List the packets that wait for a person, oldest first."""
     options.check_choice(reason, REASONS, "--reason")
     with open_session() as session:
-        if as_json:
+        if as_json and not groups:
             print_json(session.client.handoffs(reason=reason, agent=agent, tenant=tenant))
             return
         found = run_blocking(summaries(session.store, reason=reason, agent=agent, tenant=tenant))
+    if groups:
+        _print_groups(found, as_json)
+        return
     rows: list[list[Span]] = [
         [p.id, p.agent, styled(p.reason), usd(p.spend_usd), age(p.ended_at)] for p in found
     ]
     head = ["PACKET", "AGENT", "REASON", "SPENT", "AGE"]
     add_tenant_column(head, rows, [summary.tenant for summary in found])
     print_list(found, as_json, head, rows, "No open handoffs.")
+
+
+def _print_groups(found: list[HandoffSummary], as_json: bool) -> None:
+    sizes = Counter(summary.group for summary in found)
+    oldest = {summary.group: summary for summary in reversed(found)}
+    groups: list[dict[str, Json]] = [
+        {"group": id, "size": n, "reason": oldest[id].reason, "cause": oldest[id].cause}
+        for id, n in sizes.items()
+        if n > 1 or oldest[id].cause
+    ]
+    rows: list[list[Span]] = [
+        [g["group"], str(g["size"]), styled(g["reason"]), brief(g["cause"], MAX_CAUSE_CHARS)]
+        for g in groups
+    ]
+    print_list(groups, as_json, ["GROUP", "RUNS", "REASON", "CAUSE"], rows, "No shared causes.")
 
 
 def resolve(
@@ -58,10 +82,11 @@ def resolve(
         bool, typer.Option("--all", help="Resume, or close, every handoff that matches.")
     ] = False,
     reason: Annotated[
-        str | None, typer.Option(help="With --all (required): only this reason.")
+        str | None, typer.Option(help="With --all: only this reason. It or --group is required.")
     ] = None,
     agent: Annotated[str | None, typer.Option(help="With --all: only this agent's.")] = None,
     tenant: Annotated[str | None, typer.Option(help="With --all: only this tenant's.")] = None,
+    group: Annotated[str | None, typer.Option(help="With --all: only this group's.")] = None,
     lower_limits: Annotated[
         bool, typer.Option("--lower-limits", help="With --all: let --limit lower a run's limit.")
     ] = False,
@@ -90,16 +115,16 @@ def resolve(
     as_json: options.AsJson = False,
 ) -> None:
     """Resolve a handoff with one of its options, or with --all, every one that matches."""
-    filters = {"reason": reason, "agent": agent, "tenant": tenant}
+    filters = {"reason": reason, "agent": agent, "tenant": tenant, "group": group}
     words = words or ["resume"] * every
     if len(words) != (1 if every else 2):
         raise typer.BadParameter("give a packet and a resolution, or --all and a resolution.")
-    if every:
+    if every and (reason is not None or group is None):
         options.check_choice(reason or "", REASONS, "--reason")
-    if not every and (dry_run or ids or any(value is not None for value in filters.values())):
+    if not every and (dry_run or ids or (reason, agent, tenant) != (None, None, None)):
         raise typer.BadParameter("--reason, --agent, --tenant, --ids and --dry-run go with --all.")
-    if lower_limits and not every:
-        raise typer.BadParameter("--lower-limits goes with --all.")
+    if not every and (lower_limits or group is not None):
+        raise typer.BadParameter("--group and --lower-limits go with --all.")
     id, resolution = words[0], words[-1]
     if resolution == "settle" and happened is None:
         raise typer.BadParameter("settle needs --happened or --not-happened.")
