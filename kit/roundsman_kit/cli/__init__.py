@@ -63,6 +63,8 @@ for command in (
     retention.erase,
     retention.recover,
     monitoring.report,
+    monitoring.trend,
+    monitoring.endings,
     monitoring.outbox,
     monitoring.doctor,
 ):
