@@ -64,6 +64,7 @@ def test_a_reply_that_money_cut_short_is_no_answer(provider):
     provider.play([Answer("The first half", finish="cut")])
     packet = fleet_on(provider.model(**DEAR), max_cost_usd=0.1).run("Hello")
     assert (packet.reason, packet.output) == ("budget_exhausted", None)
+    assert packet.needs > 0
 
 
 def test_an_overrun_is_counted_in_full(provider):

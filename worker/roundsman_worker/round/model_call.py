@@ -62,7 +62,7 @@ async def ask_model(round: Round, ask: Ask) -> None:
     round.add(log.ModelResponded(round=number, turn=reply.turn, bill=bill, only=only, draft=draft))
     if is_cut_by_money:
         detail = "The reply was cut off, because the money left could buy no more of it."
-        round.add(holds.money_stop(detail, cap_of))
+        round.add(holds.money_stop(detail, cap_of, _least_next_hold(call.model, prompt, bill)))
 
 
 class ModelCall:
@@ -282,6 +282,13 @@ def _has_secret(body: Body, entry: log.RequestSent, scrubber: Scrubber) -> bool:
         is_messages = name in ("messages", "input")
         texts += (p for p in edit if isinstance(p, str)) if is_messages else [body[name].decode()]
     return scrubber.text(text := " ".join(texts)) != text
+
+
+def _least_next_hold(model: Model, prompt: Prompt, bill: log.Bill) -> int | None:
+    """The next request holds this one and its reply, and must buy a useful reply of its own."""
+    tokens = bill.usage.input_tokens + bill.usage.output_tokens
+    quote = holds.Quote(tokens, *pricing.highest_rates(model, tokens), prompt.output_cap)
+    return quote.least_micros if bill.counted else None
 
 
 def _bill(model: Model, request: log.ModelRequested, reply: Reply) -> log.Bill:
