@@ -4,7 +4,7 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 READY := .venv/.ready
 
-.PHONY: demo quick test test-long chaos bench lint lock
+.PHONY: demo quick test test-long chaos real-model bench lint lock
 
 demo: $(READY)
 	$(BIN)/roundsman demo
@@ -20,6 +20,9 @@ test-long: $(READY)
 
 chaos: $(READY)
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+real-model: $(READY)
+	$(BIN)/pytest -q tests/real_model/on_llama_cpp.py $(ARGS)
 
 bench: $(READY)
 	$(BIN)/uv pip install -q --python $(BIN)/python --compile-bytecode -c constraints.txt --group bench
