@@ -55,7 +55,8 @@ def gather_batches(jobs):
 
 def give_more(client, packet, outside):
     """The decision on a batch's handoff. It is noted first, since its answer may be lost."""
-    cap_usd = round(MORE * client.batch(packet.batch_id).progress().max_cost_usd, 6)
+    batch = client.batch(packet.batch_id).progress()
+    cap_usd = round(max(MORE * batch.max_cost_usd, batch.max_cost_usd + packet.needs), 6)
     outside.record("raised", packet.batch_id, usd=cap_usd)
     return {"resolution": "resume", "limits": {"max_cost_usd": cap_usd}}
 

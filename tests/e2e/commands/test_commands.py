@@ -134,6 +134,18 @@ def test_many_are_resolved_at_once_after_a_dry_run(shell, client):
     assert_one_line(shell("resolve", "--all"), "--reason")
 
 
+def test_a_group_is_listed_and_resumed_without_lowering_a_limit(shell, client):
+    job = {"tenant": "slow", "limits": {"max_seconds": 0}}
+    packets = [client.submit("shop", "look pen", **job).wait(30) for _ in range(2)]
+    (group,) = shell.json("handoffs", "--groups", "--tenant=slow")
+    assert (group["size"], group["reason"]) == (2, "timed_out")
+    assert group["group"] in shell("handoffs", "--groups").stdout
+    every = ["resolve", "--all", f"--group={group['group']}", "--tenant=slow"]
+    done = shell.json(*every, "--limit=max_seconds=60", "--limit=max_rounds=1")
+    assert done == {"resolved": [packet.id for packet in packets], "skipped": {}}
+    assert all(client.run(packet.run_id).wait(30).ok for packet in packets)
+
+
 def test_a_bulk_resolve_keeps_to_its_dry_run(shell, client):
     listed = client.submit("shop", "refund all", tenant="listed").wait(30)
     every = ["resolve", "--all", "close", "--reason=review_required", "--tenant=listed"]

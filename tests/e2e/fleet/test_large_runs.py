@@ -5,6 +5,7 @@ import socket
 import psutil
 import pytest
 
+from roundsman import Rejected
 from tests.support.processes import Fleet, RedisServer, until
 
 MB = 1_000_000
@@ -37,6 +38,9 @@ def test_with_more_memory_it_goes_on_and_has_lost_nothing(store, tmp_path):
         fleet.start()
         run = fleet.submit(["download", {"size": MB}, 16])
         packet = run.wait(timeout=60)
+        store.redis.config_set("maxmemory", 16 * MB)
+        with pytest.raises(Rejected, match="CONFIG SET maxmemory"):
+            fleet.client.resolve(packet.id, "resume", by="on-call")
         store.redis.config_set("maxmemory", 200 * MB)
         fleet.client.resolve(packet.id, "resume", by="on-call")
         statuses = [action.status for action in run.wait(timeout=60).actions]
