@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from roundsman import TraceRow
-from roundsman.client.values import read_value
 from roundsman.core.log import JobSubmitted
 from roundsman.core.values import Json
 from roundsman.core.views.display import elapsed, status_in_words, usd
 from roundsman.core.views.values import formatted
 from roundsman.store.redis.connection import run_blocking
 from roundsman.store.runs import Runs
+from roundsman.store.values import read_value
 from roundsman_kit.cli.terminal import Screen
 from roundsman_kit.cli.traces import BELOW, changes, step_name
 

@@ -17,7 +17,6 @@ from roundsman.client.reading import LogEntry, RunInfo, entries_after, last_entr
 from roundsman.client.requests import RequestAttempt, read_requests
 from roundsman.client.signals import Sending, checked_payload, open_waits
 from roundsman.client.traces import read_story
-from roundsman.client.values import read_value
 from roundsman.core.errors import Rejected
 from roundsman.core.limits import Limits
 from roundsman.core.log import Deltas, Record, Signal
@@ -38,6 +37,7 @@ from roundsman.store.retention.files import encode, write_atomically
 from roundsman.store.runs import LogItem
 from roundsman.store.schedule.delays import read_delay
 from roundsman.store.store import Store
+from roundsman.store.values import read_value
 
 T = TypeVar("T")
 

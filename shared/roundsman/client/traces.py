@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from roundsman.client.values import read_streamed
 from roundsman.core.log import Record
 from roundsman.core.money import cap_in_micros, in_usd
 from roundsman.core.views.timeline import Timeline
@@ -15,6 +14,7 @@ from roundsman.store.formats import parse
 from roundsman.store.header import RunHeader
 from roundsman.store.runs import no_such_run
 from roundsman.store.store import Store
+from roundsman.store.values import read_streamed
 
 
 class Story(NamedTuple):

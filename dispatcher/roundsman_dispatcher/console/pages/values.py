@@ -6,11 +6,11 @@ from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Query, Response
 
-from roundsman.client.values import read_value
 from roundsman.core.log.transcript import AttachmentInfo
 from roundsman.core.views.display import pretty
 from roundsman.core.views.values import Value, formatted
 from roundsman.store.header import RunHeader
+from roundsman.store.values import read_value
 from roundsman_dispatcher.console.context import PageContext, SignedIn
 
 PAGE_CHARS = 2_000_000

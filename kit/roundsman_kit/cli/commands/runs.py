@@ -7,7 +7,6 @@ import typer
 from roundsman import RunInfo, TraceRow, Wait
 from roundsman.client.reading import read_since, tightest_shared_cap
 from roundsman.client.traces import Story, read_story
-from roundsman.client.values import read_value
 from roundsman.core.log.states import MOVES
 from roundsman.core.views.display import timestamp, usd
 from roundsman.store.header import RunHeader
@@ -15,6 +14,7 @@ from roundsman.store.redis.connection import run_blocking
 from roundsman.store.runs import Runs
 from roundsman.store.schedule.delays import read_delay
 from roundsman.store.store import Store
+from roundsman.store.values import read_value
 from roundsman_kit.cli.job_options import Tag, read_tags
 from roundsman_kit.cli.options import AnyId, AsJson, Filter, RunId, check_choice
 from roundsman_kit.cli.packets import print_fields, print_packet, print_since
