@@ -17,6 +17,7 @@ from roundsman.store.redis.connection import run_blocking
 from roundsman.store.retention.recovery import hold_run
 from roundsman.store.runs.journal import Journal
 from roundsman_dispatcher.console.app import mount_console
+from roundsman_dispatcher.console.filters import RECENT_RUNS
 from roundsman_dispatcher.console.pages.runs import TRACE_ROWS
 from roundsman_kit.northstar import CASES
 from roundsman_kit.testing import TestFleet
@@ -214,8 +215,8 @@ def test_a_page_reads_no_more_from_a_larger_store(monkeypatch):
         def values_in(reply):
             return sum(map(values_in, reply)) if isinstance(reply, list) else 1
 
-        def cost_after_more_runs():
-            for _ in range(55):
+        def cost_after_more_runs(count):
+            for _ in range(count):
                 fleet.client.submit("stray", "go")
             fleet.advance(0)
             replies.clear()
@@ -227,4 +228,4 @@ def test_a_page_reads_no_more_from_a_larger_store(monkeypatch):
             assert all("policy_denied" in page for page in pages)
             return len(replies), values_in(replies)
 
-        assert cost_after_more_runs() == cost_after_more_runs()
+        assert cost_after_more_runs(RECENT_RUNS + 2) == cost_after_more_runs(10)
