@@ -4,7 +4,7 @@ A decision on that handoff is about the whole batch: `max_cost_usd` is the batch
 it cancels the batch.
 """
 
-from roundsman.client.obstacles import least_cap
+from roundsman.client.refusals import least_cap
 from roundsman.core.errors import Rejected
 from roundsman.core.limits import Limits
 from roundsman.core.log.states import BATCH_LIMITS

@@ -11,8 +11,7 @@ from pydantic.dataclasses import dataclass
 
 from roundsman.client.batch_handoffs import split_decision
 from roundsman.client.checks import check_edit, checked_message, scrubbed
-from roundsman.client.obstacles import obstacle
-from roundsman.client.races import Repeated, lost_race
+from roundsman.client.refusals import Repeated, lost_race, obstacle
 from roundsman.core.errors import Rejected
 from roundsman.core.log import CallApproved, Entry, HandoffResolved, MessageReceived, Resumed
 from roundsman.core.log.states import BATCH_LIMITS

@@ -30,7 +30,7 @@ def groups(fleet, tenant=None):
 
 
 def names(fleet, tenant=None):
-    return run_blocking(group_names(fleet._store.db, groups(fleet, tenant)[0].oldest, tenant))
+    return run_blocking(group_names(fleet._store, groups(fleet, tenant)[0].oldest, tenant))
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import pytest
 
 from roundsman import Call, Deny, Packet, Rejected, TransientError
-from roundsman.client.races import Repeated, read_history
+from roundsman.client.refusals import Repeated, read_history
 from roundsman.store.redis.connection import run_blocking
 from tests.integration.agents.helpers import DONE, calls, rejected, spy
 from tests.support.provider import Answer

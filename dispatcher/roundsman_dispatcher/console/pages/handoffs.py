@@ -159,7 +159,7 @@ async def _list(
     shared = [group.oldest for group in page.items if group.size > 1]
     if filters.group and page.items:
         shared = [page.items[0].oldest]
-    names = await ctx.store.each(lambda each: group_names(ctx.store.db, each, tenant), shared)
+    names = await ctx.store.each(lambda each: group_names(ctx.store, each, tenant), shared)
     return ctx.page(
         "handoffs",
         rejection,

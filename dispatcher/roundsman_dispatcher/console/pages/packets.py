@@ -4,9 +4,8 @@ from contextlib import suppress
 
 from fastapi import APIRouter, Response
 
-from roundsman.client.obstacles import least_cap, obstacle
-from roundsman.client.races import Repeated, read_history
 from roundsman.client.reading import read_since
+from roundsman.client.refusals import Repeated, least_cap, obstacle, read_history
 from roundsman.core.errors import Rejected
 from roundsman.core.log.states import BATCH_LIMITS
 from roundsman.core.rules.holds import MONTHLY_LIMITS

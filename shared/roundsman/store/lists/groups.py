@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from roundsman.core.views.summary import HandoffSummary
 from roundsman.store.keys import scope_of
-from roundsman.store.redis.database import Database
 from roundsman.store.redis.scripts import Reply
+from roundsman.store.store import Store
 
 NAMES_READ = 5
 
@@ -33,9 +33,9 @@ class _Counted(Reply):
         return Names(names, max(0, self.total - len(names)))
 
 
-async def group_names(db: Database, member: HandoffSummary, tenant: str | None) -> GroupNames:
+async def group_names(store: Store, member: HandoffSummary, tenant: str | None) -> GroupNames:
     """The names in a handoff's group, or in one tenant's part of it."""
-    agents, tenants, models = await db.run(
+    agents, tenants, models = await store.db.run(
         "lists/read_group_names",
         list[_Counted],
         scope=scope_of(tenant),
