@@ -65,6 +65,8 @@ HEADLINES = {
 _HEADLINES_BY_LIMIT = {
     "still_running": "The run waited for a write that did not end",
     "restored": "The run is held after a restore from backup",
+    "monthly_usd": "The tenant has reached its monthly cap",
+    "max_unknown_tools": "The model called a tool that does not exist",
     "batch_cost_usd": "A batch has spent its cap",
     "batch_monthly_usd": "A batch has reached its tenant's monthly cap",
     "maxmemory": "Redis has no room for the run's next result",

@@ -28,7 +28,6 @@ from roundsman.core.views.public import VISITOR
 from roundsman.core.views.run_view import Action
 
 MAX_NAME_CHARS = 200
-LIMITS_THAT_MUST_RISE = resuming.LIMITS_THAT_MUST_RISE
 _IN_WORDS = {
     "awaiting_review": "wait for approval",
     "unknown": "wait to be settled",

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from datetime import datetime
 
 from roundsman.core.log.states import REASONS, SUCCESSES, Resolution
-from roundsman.core.rules.handoffs import LIMITS_THAT_MUST_RISE
 from roundsman.core.values import Json
 from roundsman.core.views.packet import Packet
 from roundsman.core.views.run_view import Action
@@ -124,22 +123,6 @@ def usable_options(packet: Packet) -> list[Resolution]:
         action.may_still_act for action in packet.actions
     )
     return [option for option in packet.options if not (is_held_up and option == "resume")]
-
-
-def suggested_limits(packet: Packet) -> dict[str, float]:
-    """New totals to resume with: double each limit that would stop the run again at once."""
-    used_up = {
-        "max_rounds": packet.remaining.rounds == 0,
-        "max_cost_usd": packet.remaining.usd == 0 and packet.spend.usd > 0,
-        "max_seconds": packet.remaining.seconds == 0,
-    }
-    return {
-        name: 2 * total or 1
-        for name, total in packet.limits
-        if total is not None
-        and name in LIMITS_THAT_MUST_RISE
-        and (name == packet.limit_hit or used_up.get(name))
-    }
 
 
 def running_warning(action: Action) -> str:
