@@ -4,6 +4,7 @@ import asyncio
 import email
 import email.policy
 import logging
+import re
 
 import pytest
 from aiosmtpd.controller import Controller
@@ -32,6 +33,7 @@ from tests.support.stage import agent
 
 CONSOLE = "https://agents.shop.example"
 RUDE = "<!channel> @everyone <@U1> <b>x</b> [pay](https://evil.example)\nFake: \u202eline"
+RUDE += " &#64;all &lt;!here&gt;"
 SINK = Notify("ONCALL_URL")
 
 
@@ -140,6 +142,47 @@ def test_an_outage_that_comes_back_is_told_again_but_not_at_once(desk_of, heard)
     assert [body[:6] for body in heard()] == ["2 runs"]
 
 
+def test_a_message_does_not_lead_to_the_one_that_was_resolved_meanwhile(desk_of, heard):
+    desk = down(desk_of)
+    first, _ = desk.stop(2)
+    desk.client.resolve(first.id, "close", by="ann")
+    desk.send()
+    (body,) = heard()
+    assert body.startswith("1 run so far") and f"{CONSOLE}/console/?group=" in body
+
+
+@pytest.mark.parametrize("is_left_open", [True, False])
+def test_one_that_came_after_the_message_is_told_of_in_the_end(desk_of, heard, is_left_open):
+    desk = down(desk_of)
+    (first,) = desk.stop()
+    desk.send()
+    assert first.id in heard()[0]
+    (later,) = desk.stop()
+    for packet in [first] if is_left_open else [first, later]:
+        desk.client.resolve(packet.id, "close", by="ann")
+    desk.send(3600)
+    assert [later.id in body for body in heard()] == [True] * is_left_open
+
+
+@pytest.mark.parametrize("shares_a_cause", [True, False])
+def test_erasing_the_run_that_a_message_is_about_leaves_the_others_told(
+    desk_of, heard, shares_a_cause
+):
+    desk = down(desk_of) if shares_a_cause else desk_of([Call("refund", note="")], refund)
+    if not shares_a_cause:  # so that one message stands for the rest
+        desk.stop(5)
+        desk.send()
+        heard()
+    (gone,) = desk.stop(tenant="gone")
+    desk.stop(2)
+    desk.client.erase(tenant="gone")
+    (delivery,) = desk.take(60)
+    assert gone.run_id not in repr(delivery) and "gone" not in repr(delivery)
+    asyncio.run(NotifySender(delivery.sink, CONSOLE).deliver(delivery))
+    (body,) = heard()
+    assert body.startswith("2 runs" if shares_a_cause else "At least 2 more")
+
+
 def test_a_flood_of_separate_handoffs_is_summed_up(desk_of, heard):
     desk = desk_of([Call("refund", note="Lamp")], refund)
     desk.stop(25)
@@ -207,6 +250,7 @@ def assert_inert(text):
     assert "everyone" in text and f"{CONSOLE}/console/packets/" in text
     for live in ("<!", "<@", "@everyone", "@here", "<b>", "https://evil", "\nFake", "\u202e"):
         assert live not in text
+    assert not re.search("&(amp;)?(#64|lt);", text)
 
 
 def test_model_text_pings_nobody_in_slack(rude, receiver, monkeypatch):

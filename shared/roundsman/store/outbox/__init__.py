@@ -20,6 +20,8 @@ class Delivery(Reply):
     group: str | None = None
     """For a message about a handoff, those with the same cause."""
     open_in_group: int = 0
+    is_open: bool = False
+    """Whether its own handoff is still among them."""
     more: int = 0
     """For a message that stands for all that were over the rate, how many those were."""
 

@@ -70,4 +70,12 @@ function posting.remove(sink, delivery)
   redis.call('HDEL', key.deliveries(sink), delivery, delivery .. '/failures', delivery .. '/group', delivery .. '/more')
 end
 
+-- Removes a delivery about a run that is being erased.
+function posting.withdraw(sink, run, delivery)
+  local due = redis.call('ZSCORE', key.outbox(sink), delivery)
+  local id, json = messages.replacement(sink, run, delivery)
+  if id then put(sink, id, json, due) end
+  posting.remove(sink, delivery)
+end
+
 return posting

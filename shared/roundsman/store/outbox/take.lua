@@ -28,6 +28,7 @@ for _, id in ipairs(redis.call('SMEMBERS', key.sinks_waiting)) do
       taken[#taken + 1] = reply{
         sink_id = id, sink = sink.sink, id = delivery, packet_json = json, group = group, more = more,
         open_in_group = group and redis.call('ZCARD', key.handoffs('*:group:' .. group)),
+        is_open = group and redis.call('EXISTS', key.summary(delivery)),
       }
     end
   end

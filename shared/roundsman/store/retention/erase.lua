@@ -25,10 +25,10 @@ for _, run in ipairs(runs) do
   end
   for _, sink in ipairs(redis.call('SMEMBERS', key.sinks_waiting)) do
     for _, packet in ipairs(trees.packet_ids(run)) do
-      posting.remove(sink, packet)
+      posting.withdraw(sink, run, packet)
       posting.remove(sink, packet .. '-closed')
     end
-    for _, notice in ipairs(posting.notices_of(run)) do posting.remove(sink, notice) end
+    for _, notice in ipairs(posting.notices_of(run)) do posting.withdraw(sink, run, notice) end
   end
   trees.drop_content(run)
   catalog.remove(run)
