@@ -17,7 +17,7 @@ from typing import Any
 from pydantic import ValidationError
 
 import roundsman
-from roundsman import Agent, RoundsmanError, SetupError
+from roundsman import Agent, RoundsmanError, SetupError, Tool
 from roundsman_kit.errors import explain
 
 _LIBRARIES = (
@@ -43,12 +43,19 @@ def load_agents(app: str, only: str | None = None) -> list[Agent]:
 def load_checks(source: str) -> list[Callable[..., Any]]:
     """Return the functions that a file or module defines, and whose names start with `check_`."""
     module = _import(source)
-    checks: list[Callable[..., Any]] = [
-        value
-        for name, value in vars(module).items()
-        if name.startswith("check_") and inspect.isfunction(value)
-        if value.__module__ == module.__name__
-    ]
+    checks: list[Callable[..., Any]] = []
+    for name, value in vars(module).items():
+        if not (name.startswith("check_") and callable(value)) or isinstance(value, Tool):
+            continue
+        home = getattr(value, "__module__", None) or ""
+        if inspect.isfunction(value) and home == module.__name__:
+            checks.append(value)
+        elif not (inspect.isroutine(value) and home.partition(".")[0] in sys.stdlib_module_names):
+            # Calling it might make a write, and leaving it out might let a regression pass.
+            raise SetupError(
+                f"{name} is not a function that {source} defines. "
+                "Give it another name there, and call it from one that is."
+            )
     if not checks:
         raise SetupError(f"{source} defines no function whose name starts with check_.")
     return checks

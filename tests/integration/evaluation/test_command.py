@@ -20,6 +20,12 @@ from subprocess import check_call  # not one of this file's own
 def check_small(run):
     return all(write.arguments["usd"] < 50 for write in run.writes)
 """
+IMPORTED_CHECKS = """
+from its_checks import check_small
+
+def check_ok(run):
+    return run.ok
+"""
 
 
 @pytest.fixture
@@ -30,6 +36,7 @@ def run_eval(serve, server, tmp_path, monkeypatch):
     with QuickShell(tmp_path) as shell:
         shell.write("evaluated.py", APP)
         shell.write("its_checks.py", CHECKS)
+        shell.write("more_checks.py", IMPORTED_CHECKS)
         shell.env |= {"ROUNDSMAN_REDIS_URL": server.url, "ROUNDSMAN_PREFIX": fleet.prefix}
         command = ("eval", "evaluated.py", "--agent", "clerk", "--max-cost-usd", "1")
         yield lambda *more, **env: shell(*command, *more, **{"USD": "20"} | env)
@@ -53,6 +60,7 @@ def test_it_exits_with_0_or_3(run_eval):
         (["--until", "1h"], "No stored run of clerk matches"),
         (["--since", "a week"], "since must be a date or a time"),
         (["--checks", "evaluated.py"], "no function whose name starts with check_"),
+        (["--checks", "more_checks.py"], "check_small is not a function that more_checks.py"),
     ],
 )
 def test_it_fails_when_it_has_nothing_to_go_on(run_eval, more, why):
