@@ -23,6 +23,7 @@ VARIES = (
     r"\b\d+ ?s\b",
     r"version \w+",
     r"takeover +from \S+",
+    r"private store in \S+",
     r'"watchdog": \d+',
     r"^.*\d+ Killed .*",  # the shell reports a killed job whenever it notices
 )
