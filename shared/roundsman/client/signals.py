@@ -26,7 +26,10 @@ async def open_waits(store: Store, run: RunHeader) -> list[tuple[RunHeader, Wait
 
     async def of(header: RunHeader) -> list[tuple[RunHeader, Wait]]:
         # A run that is stopped, or waits for a sub-agent, closes its own waits only later.
-        kept = await store.runs.signals.kept_for(header.id, waits := header.waits)
+        kept = await store.runs.signals.kept_for(header.id, header.waits)
+        # Since the header was read, a worker may have taken a signal and closed its wait.
+        still_open = header.model_copy(update={"waits_json": kept.waits_json}).waits
+        waits = [wait for wait in header.waits if wait in still_open]
         for signal in kept.signals.values():
             if taken := next(filter(signal.is_for, waits), None):
                 waits.remove(taken)

@@ -3,6 +3,8 @@
 import pytest
 
 from roundsman import Call, Happened, ToolContext, WaitFor, tool
+from roundsman.client.signals import open_waits
+from roundsman.store.redis.connection import run_blocking
 from tests.simulation.timeline import here
 from tests.support.stage import agent, open_stage
 
@@ -59,6 +61,17 @@ def test_a_signal_that_comes_as_the_run_settles_down_to_wait_wakes_it(stage):
     run = stage.submit(clerk)
     assert stage.wait(run).actions[0].result == "just in time"
     assert stage.now_s < 100
+
+
+def test_a_wait_that_closes_as_it_is_read_is_not_shown_as_open(stage):
+    clerk = agent("clerk", [Call("export")], exporter())
+    stage.serve(clerk)
+    run, store = stage.submit(clerk), stage.cluster.sound_store
+    stage.until(lambda: run.info().waits)
+    header = run_blocking(store.runs.header(run.id))
+    signal(stage, run, "ready")
+    stage.wait(run)
+    assert header.waits and run_blocking(open_waits(store, header)) == []
 
 
 def test_reconcile_can_take_up_the_wait_that_a_dead_worker_never_stored(stage):

@@ -7,5 +7,5 @@ if redis.call('HLEN', drafts) > args.max_pages and redis.call('HEXISTS', drafts,
   return false
 end
 redis.call('HSET', drafts, 'format', FORMAT, args.page, next_payload())
-redis.call('EXPIRE', drafts, args.kept_s)
+redis.call('PEXPIRE', drafts, args.kept_s * 1000)
 return true

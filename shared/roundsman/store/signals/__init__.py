@@ -28,6 +28,8 @@ class Kept(NamedTuple):
     sent: int
     """How many the run had been sent in all."""
     now_ms: int
+    waits_json: str
+    """The run's open waits at that same moment."""
 
 
 class _Sent(Reply):
@@ -37,6 +39,7 @@ class _Sent(Reply):
 class _Kept(Reply):
     signals: Hash
     sent: int = 0
+    waits_json: str = ""
     now_ms: int
 
 
@@ -68,7 +71,7 @@ class Signals:
         prefixes = {_prefix(wait.name, wait.action_id): True for wait in waits}
         kept = await self.db.run("signals/read", _Kept, id=run_id, prefixes=prefixes)
         signals = {id: parse(Signal, json) for id, json in kept.signals.items()}
-        return Kept(signals, kept.sent, kept.now_ms)
+        return Kept(signals, kept.sent, kept.now_ms, kept.waits_json)
 
 
 def _prefix(name: str | None, action_id: str | None) -> str:

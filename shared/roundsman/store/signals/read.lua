@@ -9,4 +9,5 @@ for _, field in ipairs(signals.kept(args.id)) do
     found[#found + 1], found[#found + 2] = field, redis.call('HGET', inbox, field)
   end
 end
-return reply{signals = found, sent = redis.call('HGET', key.run(args.id), 'signals'), now_ms = now}
+local sent, waits = unpack(redis.call('HMGET', key.run(args.id), 'signals', 'waits'))
+return reply{signals = found, sent = sent, waits_json = waits, now_ms = now}
