@@ -238,7 +238,7 @@ def _product_log(timeline):
 
     class Recorder(logging.Handler):
         def emit(self, record):
-            timeline.note(f"logs: {record.getMessage()}")
+            timeline.note(f"logs: {record.getMessage().splitlines()[0]}")
             if record.levelno >= logging.ERROR:
                 cause = record.exc_info[1] if record.exc_info else RuntimeError(record.getMessage())
                 timeline.failures.append(cause)

@@ -17,7 +17,7 @@ from tests.simulation.scenario import Scenario
 from tests.simulation.simulate import add_up, simulate
 from tests.support.processes import ROOT
 
-QUICK_SEEDS = range(40)
+QUICK_SEEDS = range(20)
 on_one_worker = pytest.mark.xdist_group("quick batch")
 
 

@@ -38,7 +38,7 @@ def decide(browser, packet, resolution):
 def test_staff_decide_once(fleet, staff, review, resolution, refunds):
     assert "It came broken." in staff.get("/refunds/").text
     assert "No refund is waiting." in decide(staff, review, resolution).text
-    assert "no open handoff" in decide(staff, review, "approve").text
+    assert " by sam" in decide(staff, review, "approve").text
     assert fleet.wait(review.run_id).ok
     assert Refund.objects.count() == refunds
 

@@ -170,7 +170,12 @@ def test_lists_and_bulk_resolves_keep_to_the_tenant(service, acme, admin, routes
         schedule_for(service, packet.tenant)
         service.client.batch(id_in(service, "batches", packet)).wait(PATIENCE_S)
     for route in (route for route in routes if route.startswith("GET") and "{id}" not in route):
-        assert {item["tenant"] for item in call(acme, route).json()["items"]} == {acme.tenant}
+        listed = call(acme, route).json()
+        assert theirs.tenant not in str(listed) and theirs.run_id not in str(listed)
+        if route == "GET /v1/endings":
+            assert ours.run_id in str(listed)
+        elif route != "GET /v1/trend":
+            assert {item["tenant"] for item in listed["items"]} == {acme.tenant}
         assert problem(call(acme, route, params={"tenant": theirs.tenant})) == (403, "forbidden")
     their_group = admin.get(f"/v1/handoffs?tenant={theirs.tenant}").json()["items"][0]["group"]
     assert acme.ids("/v1/handoffs", group=their_group) == []

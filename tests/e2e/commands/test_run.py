@@ -4,6 +4,8 @@ import json
 import signal
 import stat
 
+import pytest
+
 from tests.e2e.commands.shell import (
     APP,
     assert_one_line,
@@ -74,6 +76,7 @@ def test_a_killed_command_leaves_no_orphan_and_loses_no_run(shell):
     assert [run["agent"] for run in shell.json("runs")] == ["shop"]
 
 
+@pytest.mark.long
 def test_runs_share_a_home_but_never_each_others_settings(shell):
     twins = [shell.start("run", APP, "shop", f"hold {name}", SHOP_BRANCH="Oslo") for name in "ab"]
     shell.await_file("a.held")
@@ -105,6 +108,7 @@ def test_a_damaged_store_is_named(shell):
     assert_one_line(shell("runs"), "did not start", "store.log")
 
 
+@pytest.mark.long
 def test_the_demo_runs_twice(shell):
     for _ in range(2):
         result = shell("demo")

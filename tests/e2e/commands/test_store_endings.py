@@ -22,7 +22,7 @@ def test_a_plain_resume_is_offered_and_works(shell):
         finished(up)
         assert full.limit_hit == "maxmemory"
         shown = shell("show", full.id).stdout
-        assert "Raise Redis's maxmemory" in shown
+        assert "CONFIG SET maxmemory" in shown
         server.config_set("maxmemory", 0)
         assert shell(*offered(shown, "resume$")).returncode == 0
 

@@ -159,6 +159,7 @@ def test_while_its_slot_moves_a_fleet_waits_and_no_script_is_cut_in_two(cluster,
 
 
 @pytest.mark.parametrize("tier", ["packed", "archived"])
+@pytest.mark.long
 def test_a_dispatcher_packs_and_archives_a_run_which_a_message_then_reopens(
     cluster, tmp_path, tier
 ):

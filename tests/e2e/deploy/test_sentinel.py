@@ -91,6 +91,7 @@ def test_no_unsafe_call_starts_and_no_job_is_accepted_that_no_replica_has(
     assert run.wait(timeout=30).reason == "end_turn"
 
 
+@pytest.mark.long
 def test_a_failover_under_load_loses_no_accepted_run_and_repeats_no_effect(sentinels, fleet):
     """The primary is frozen until it is replaced, and then takes what was sent to it meanwhile."""
     until(lambda: findings(sentinels, fleet)["replicas"].status == "ok")

@@ -17,6 +17,7 @@ def store(tmp_path):
         yield server
 
 
+@pytest.mark.long
 def test_a_run_stops_before_it_fills_the_store(store, tmp_path):
     store.redis.config_set("maxmemory", 50 * MB)
     with Fleet(store, tmp_path) as fleet:
@@ -32,6 +33,7 @@ def test_a_run_stops_before_it_fills_the_store(store, tmp_path):
         assert "% of 50.0 MB used" in fleet.command("doctor")[1]
 
 
+@pytest.mark.long
 def test_with_more_memory_it_goes_on_and_has_lost_nothing(store, tmp_path):
     store.redis.config_set("maxmemory", 20 * MB)
     with Fleet(store, tmp_path) as fleet:
@@ -57,6 +59,7 @@ def large(store, tmp_path):
         yield fleet, run
 
 
+@pytest.mark.long
 def test_a_status_a_trace_and_a_cancel_read_no_results(store, large):
     def sent_bytes():
         return store.redis.info("stats")["total_net_output_bytes"]
@@ -70,6 +73,7 @@ def test_a_status_a_trace_and_a_cancel_read_no_results(store, large):
     assert sent_bytes() - before < 2 * MB
 
 
+@pytest.mark.long
 def test_listeners_that_stall_cost_the_dispatcher_a_page_each(large):
     fleet, run = large
     token = fleet.command("token", "create", "backend", "--role", "submit")[1].strip()

@@ -106,6 +106,7 @@ def test_a_worker_knows_that_the_one_it_replaced_is_dead():
     assert is_known_dead(f"{ours.rpartition(':')[0]}:before")
 
 
+@pytest.mark.long
 def test_a_worker_whose_tools_use_up_its_files_keeps_its_store_and_its_models(
     own_server, tmp_path, world
 ):

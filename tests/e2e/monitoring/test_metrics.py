@@ -63,7 +63,12 @@ def test_buckets_are_cumulative_and_include_their_bound():
         for series, amount in observed("round", "a", ms):
             counters[series] = counters.get(series, 0) + amount
     stats = FleetStats.model_construct(
-        counters=counters, agents=["a"], queues=[], sinks=[], breakers={}, memory=StoreMemory()
+        counters=counters,
+        agents=["a"],
+        queues=[],
+        sinks=[],
+        breaker_health=[],
+        memory=StoreMemory(),
     )
     found = {
         sample.labels.get("le", sample.name): sample.value

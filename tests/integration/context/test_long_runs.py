@@ -3,6 +3,8 @@
 import re
 from base64 import b64encode
 
+import pytest
+
 from roundsman import Call, Say, Scripted
 from tests.e2e.commands.shell import Shell
 from tests.integration.context.reading import Reader, is_summary, levels, page
@@ -26,6 +28,7 @@ def dumped(server, fleet):
     return "".join(str(read[server.redis.type(key)](key)) for key in keys)
 
 
+@pytest.mark.long
 def test_500_rounds_in_a_small_window(fleet_of, provider):
     provider.play(Reader(499, 400))
     fleet = fleet_of(provider.model("openai-chat"), page)

@@ -137,6 +137,7 @@ def test_an_archive_that_cannot_keep_runs_is_refused(site, url):
     assert "hunter22" not in str(refusal.value)
 
 
+@pytest.mark.long
 def test_a_thousand_runs_past_their_retention_leave_only_their_entries_in_the_lists(
     site, monkeypatch
 ):

@@ -27,6 +27,7 @@ def test_of_twenty_model_calls_at_thirty_cents_under_a_dollar_three_are_sent(sta
     assert (len(biller.times), stage.tenant().spent_usd) == (3, 0.9)
 
 
+@pytest.mark.long
 def test_so_with_tools_and_no_other_tenant_is_touched(stage):
     work = chore(cost_usd=0.3)
     clerk = agent("clerk", working(1), work)

@@ -46,7 +46,9 @@ def test_it_reaches_its_own_runs_few_routes_and_no_others(site):
                 response = visitor.request(method, path.format(id=other.id), json=body)
                 assert problem(response) == (404, "no_such_run"), route
             else:
-                response = visitor.request(method, path.format(id=run.id, round=1), json={})
+                response = visitor.request(
+                    method, path.format(id=run.id, round=1, name="prompt"), json={}
+                )
                 assert problem(response) == (403, "forbidden"), route
         assert visitor.post("/console/sign-in", data={"token": visitor.secret}).status_code == 403
         assert visitor.get(f"/console/runs/{run.id}").is_redirect
