@@ -22,6 +22,7 @@ def diligent_reader(seen):
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.long
 def test_it_answers_on_each_protocol(shell, protocol):
     with Provider(diligent_reader) as provider:
         model = provider.model(protocol)
@@ -53,17 +54,20 @@ def tools(tmp_path, monkeypatch):
     "name",
     ["../outside.txt", ".env", ".git/config", "out", "in", "up/outside.txt", "loop", "image", "\0"],
 )
+@pytest.mark.long
 def test_only_the_folders_visible_text_is_read(tools, name):
     _, read_file = tools
     with pytest.raises(ToolError):
         read_file(name)
 
 
+@pytest.mark.long
 def test_search_sees_only_that_too(tools):
     search, _ = tools
     assert search("password") == "Nothing matches. The files are: big.txt, image, windows.txt"
 
 
+@pytest.mark.long
 def test_big_files_and_those_from_windows(tools):
     search, read_file = tools
     assert len(read_file("big.txt")) < 4100

@@ -27,6 +27,7 @@ def printed(server, tmp_path_factory):
     return lambda *options: runner.invoke(app, options, catch_exceptions=False).stdout
 
 
+@pytest.mark.long
 def test_it_tells_endings_resolutions_and_spend(printed):
     assert [" ".join(line.split()) for line in printed().splitlines()] == [
         "TENANT AGENT REASON ENDINGS RESOLVED",
@@ -41,6 +42,7 @@ def test_it_tells_endings_resolutions_and_spend(printed):
     ]
 
 
+@pytest.mark.long
 def test_json_has_a_row_for_each_tenant_and_agent_that_matches(printed):
     (row,) = json.loads(printed("--json", "--tenant", "acme", "--agent", "doer"))
     assert row["endings"] == {"end_turn": 1, "review_required": 2}
@@ -49,11 +51,13 @@ def test_json_has_a_row_for_each_tenant_and_agent_that_matches(printed):
 
 
 @pytest.mark.parametrize("option", ["--tenant=nobody", "--agent=nobody", "--month=1999-01"])
+@pytest.mark.long
 def test_no_usage_is_no_error(printed, option):
     assert printed(option) == ""
     assert json.loads(printed(option, "--json")) == []
 
 
+@pytest.mark.long
 def test_a_bad_month_is_refused(printed):
     with pytest.raises(Rejected, match="not a month"):
         printed("--month", "december")

@@ -35,6 +35,7 @@ def await_replacement(worker):
     assert worker.alive, worker.log
 
 
+@pytest.mark.long
 def test_a_clogged_worker_fails_its_probe_and_replaces_itself(fleet, world):
     (worker,) = fleet.start("--threads", "4", "--health-port", "0")
     port = worker.await_log("health probe ready")["port"]
@@ -53,6 +54,7 @@ def test_a_clogged_worker_fails_its_probe_and_replaces_itself(fleet, world):
     assert fleet.metric("roundsman_takeovers_total") == 0
 
 
+@pytest.mark.long
 def test_hung_calls_are_bounded_and_nothing_that_hangs_outlasts_sigterm(fleet, world):
     (worker,) = fleet.start("--threads", "4", LIFESPAN_HANGS="1")
     watchdog = watchdog_of(worker)
@@ -67,6 +69,7 @@ def test_hung_calls_are_bounded_and_nothing_that_hangs_outlasts_sigterm(fleet, w
     until(lambda: has_ended(watchdog), "the watchdog to end")
 
 
+@pytest.mark.long
 def test_up_replaces_its_clogged_worker(fleet, world):
     up = fleet.spawn("up", APP, "--port", "0", "--threads", "2")
     until(lambda: "Console: " in up.log or not up.alive)
@@ -76,6 +79,7 @@ def test_up_replaces_its_clogged_worker(fleet, world):
     assert up.stop() == 0
 
 
+@pytest.mark.long
 def test_tools_that_hog_the_gil_cost_no_lease(fleet, world):
     fleet.start()
     holder = fleet.submit(["hold_the_gil", {"seconds": 4}])
@@ -85,6 +89,7 @@ def test_tools_that_hog_the_gil_cost_no_lease(fleet, world):
     assert fleet.metric("roundsman_takeovers_total") == 0
 
 
+@pytest.mark.long
 def test_a_worker_outlives_its_watchdog_and_is_killed_once_its_loop_is_dead(fleet, world):
     (worker,) = fleet.start(LOOP_DEAD_S="4")
     watchdog_of(worker).kill()
@@ -100,6 +105,7 @@ def test_a_worker_outlives_its_watchdog_and_is_killed_once_its_loop_is_dead(flee
     assert not fleet.server.redis.exists(fleet.key("process", name))
 
 
+@pytest.mark.long
 def test_a_worker_knows_that_the_one_it_replaced_is_dead():
     ours = new_worker_name()
     assert not is_known_dead(ours)

@@ -48,6 +48,7 @@ def await_status(shop, run, status):
     until(lambda: shop.http.get(f"/tickets/{run.id}").json() == {"status": status}, status)
 
 
+@pytest.mark.long
 def test_the_backend_hears_by_webhook_and_by_its_own_task(shop):
     run = open_ticket(shop, "small", usd=20)
     await_status(shop, run, "end_turn")
@@ -55,6 +56,7 @@ def test_the_backend_hears_by_webhook_and_by_its_own_task(shop):
     assert open_ticket(shop, "small", usd=20).id == run.id
 
 
+@pytest.mark.long
 def test_the_consumer_hears_only_of_what_needs_a_person(shop):
     run = open_ticket(shop, "large", usd=500)
     await_status(shop, run, "review_required")
@@ -65,5 +67,6 @@ def test_the_consumer_hears_only_of_what_needs_a_person(shop):
     assert paged == f"{review.id} review_required: needs one of approve, reject, close\n"
 
 
+@pytest.mark.long
 def test_the_backend_refuses_a_packet_that_is_not_signed(shop):
     assert shop.http.post("/packets", json={}).status_code == 401

@@ -33,6 +33,7 @@ def waits_for_a_host(fleet, run):
     return any("worker of host." in move["why"] for move in fleet.history(run.id, "moved"))
 
 
+@pytest.mark.long
 def test_a_workspace_follows_its_run_through_a_hop_a_restart_and_the_loss_of_its_host(
     fleet, origin, tmp_path
 ):
