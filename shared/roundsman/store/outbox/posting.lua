@@ -37,10 +37,10 @@ end
 
 -- Posts a copy of a packet, as it is now, to each sink of the run's agent that wants it.
 -- An open handoff holds up every run above it, so their agents' sinks get it too.
-function posting.post(run, delivery, json, packet)
-  for id, sink in pairs(sinks_of(run, '', redis.call('EXISTS', key.summary(delivery)) == 1)) do
+function posting.post(run, packet, json)
+  for id, sink in pairs(sinks_of(run, '', redis.call('EXISTS', key.summary(packet.delivery)) == 1)) do
     if wants(sink, packet) then
-      put(id, delivery, json, sink.kind ~= 'notify' and now or messages.due(id, run, packet))
+      put(id, packet.delivery, json, sink.kind ~= 'notify' and now or messages.due(id, run, packet))
     end
   end
 end

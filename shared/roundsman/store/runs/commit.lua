@@ -113,7 +113,7 @@ local function store_packets()
     local json = next_payload()
     redis.call('SET', key.packet(packet.id), json)
     handoffs.file(run, packet, next_payload())
-    if packet.delivery then posting.post(run, packet.delivery, json, packet) end
+    if packet.delivery then posting.post(run, packet, json) end
   end
 end
 
