@@ -17,6 +17,7 @@ from roundsman.core.manifest import Manifest
 from roundsman.core.moments import Moment
 from roundsman.core.views.trend import Trend
 from roundsman.runtime.settings import Settings
+from roundsman.store.lists import first_items
 from roundsman.store.lists.search import Search
 from roundsman.store.retention.erasing import Erased, erase_run, erase_tenant
 from roundsman.store.retention.files import load
@@ -101,14 +102,7 @@ class AsyncClient(BatchClient, ScheduleClient):
         read_page = partial(
             self._store.lists.runs, agent=agent, tenant=tenant, state=state, search=search
         )
-        found: list[RunInfo] = []
-        cursor = None
-        while len(found) < limit:
-            page = await read_page(cursor=cursor, limit=limit - len(found))
-            found += map(RunInfo.of, page.items)
-            if (cursor := page.next_cursor) is None:
-                break
-        return found
+        return list(map(RunInfo.of, await first_items(read_page, limit)))
 
     async def usage(
         self, *, tenant: str | None = None, agent: str | None = None, month: str | None = None
@@ -140,11 +134,4 @@ class AsyncClient(BatchClient, ScheduleClient):
         listed = self._store.endings.matching(
             since=since, until=until, tenant=tenant, agent=agent, reason=reason, resolved=resolved
         )
-        found: list[EndingInfo] = []
-        cursor = None
-        while len(found) < limit:
-            page = await listed.page(cursor=cursor, limit=min(PAGE, limit - len(found)))
-            found += map(EndingInfo.of, page.items)
-            if (cursor := page.next_cursor) is None:
-                break
-        return found
+        return list(map(EndingInfo.of, await first_items(listed.page, limit, PAGE)))

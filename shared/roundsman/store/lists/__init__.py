@@ -74,6 +74,20 @@ class _Row(Reply):
         return Group(oldest.model_copy(update={"group": self.filed_under}), self.size)
 
 
+async def first_items(
+    read_page: Callable[..., Awaitable[Page[T]]], limit: int, per_page: int | None = None
+) -> list[T]:
+    """Up to `limit` items. A page that comes short need not be the last."""
+    found: list[T] = []
+    cursor = None
+    while len(found) < limit:
+        page = await read_page(cursor=cursor, limit=min(per_page or limit, limit - len(found)))
+        found += page.items
+        if (cursor := page.next_cursor) is None:
+            break
+    return found
+
+
 async def every_item(read_page: Callable[..., Awaitable[Page[T]]]) -> AsyncIterator[T]:
     """Follow a list's cursor to its end."""
     cursor = None
