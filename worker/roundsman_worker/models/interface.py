@@ -4,7 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from roundsman.core.log.transcript import Message, ModelErrorKind, ToolDefinition, Turn, Usage
+from roundsman.core.log.transcript import (
+    Controls,
+    Message,
+    ModelErrorKind,
+    ToolDefinition,
+    Turn,
+    Usage,
+)
 from roundsman.core.model import Model
 from roundsman.core.state.bodies import Body
 
@@ -25,6 +32,7 @@ class Request:
     """The prompt cache's key, which requests with the same prefix share."""
     on_send: OnSend = lambda body: None
     """It is given each body as it goes out. A request that is repaired has several."""
+    controls: Controls | None = None
 
 
 @dataclass(frozen=True)

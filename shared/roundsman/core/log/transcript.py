@@ -126,6 +126,25 @@ class ToolDefinition(Data):
     parameters: dict[str, Json]
 
 
+class Controls(Data):
+    """How a framework wants the model to reply. A model's own `options` come first."""
+
+    tool_choice: Literal["auto", "required", "none"] = "auto"
+    tool: str | None = None
+    """With `required`, the one tool to call."""
+    parallel_calls: bool = True
+    output_schema: dict[str, Json] | None = None
+    """The JSON schema of a reply that has no calls."""
+    max_output_tokens: int | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    stop: tuple[str, ...] = ()
+
+
+MAIN = "main"
+"""The scope of a hosted loop's own conversation, which people see and take part in."""
+
+
 class Usage(Data):
     """Tokens by kind. Input includes both cache kinds, and output includes reasoning."""
 
