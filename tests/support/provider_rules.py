@@ -55,6 +55,21 @@ def read_request(seen, stored):
         problem = _schema_problem(seen.protocol, json.dumps(schema))
         require(not problem, f"Invalid schema for a function: {problem}")
     _check_pairs(seen)
+    _check_controls(seen)
+
+
+def _check_controls(seen):
+    body, choice = seen.body, seen.body.get("tool_choice")
+    for field in body.keys() & {"tool_choice", "parallel_tool_calls"}:
+        require(seen.tools, f"'{field}' is only allowed when 'tools' are specified.")
+    require(0 <= body.get("temperature", 0) <= 2, "Invalid 'temperature': expected 0 to 2.")
+    require(seen.protocol == "openai-chat" or "stop" not in body, "Unknown parameter: 'stop'.")
+    require(len(body.get("stop", ())) <= 4, "Invalid 'stop': array too long.")
+    require(all(map(str.strip, body.get("stop_sequences", ()))), "stop_sequences: blank text")
+    if seen.protocol == "anthropic" and choice and choice["type"] in ("any", "tool"):
+        is_off = body.get("thinking", {}).get("type") in (None, "disabled")
+        require(is_off, "Thinking may not be enabled when tool_choice forces tool use.")
+        require(choice.get("name") in (None, *seen.tools), "tool_choice: no such tool")
 
 
 @cache

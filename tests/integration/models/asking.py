@@ -24,9 +24,11 @@ class ModelCaller:
         self.providers = providers
         self.deltas = []
 
-    def start(self, model, *later, instructions="Be brief.", tools=(FIND,), cap=500, key=None):
+    def start(
+        self, model, *later, instructions="Be brief.", tools=(FIND,), cap=500, key=None, **more
+    ):
         """Ask `QUESTION`, followed by the later messages."""
-        request = Request(model, instructions, [QUESTION, *later], tools, cap, key)
+        request = Request(model, instructions, [QUESTION, *later], tools, cap, key, **more)
         return self.providers.ask(request, lambda *delta: self.deltas.append(delta))
 
     def __call__(self, model, *later, **terms):

@@ -147,6 +147,7 @@ RULES = [
 PERMANENT = (
     r"jinja|raise_exception|(chat|prompt) template|template ?error"
     r"|does not support|\bnot supported|requires more system memory"
+    r"|schema conversion failed|(parse|custom) grammar"
 )
 """Wording of a failure that would happen again, though local servers report it as a 500."""
 INVALID_REQUEST = (
@@ -213,6 +214,10 @@ UNKNOWN_FIELD = (
     r"|additional ?propert(y|ies).{0,80}not (allowed|permitted)|unrecogni[sz]ed key"
     r"|(argument|parameter)s? not supported|does not support parameters"
 )
+UNSUPPORTED = r"(not|n't|\bun) ?support|deprecated|no endpoints found that support"
+CALLS_NEED_TOOLS = (
+    r"toolConfig field must be defined|blocks must define \W?tools|without \W?tools=?\W? param"
+)
 NEEDS_MAX_COMPLETION_TOKENS = r"(use|instead).{0,20}max_completion_tokens"
 LONG_DESCRIPTION = r"function\.description\W+string too long"
 THINKING_REJECTED = r"bound to a different conversation|invalid \W?signature\W? in \W?thinking"
@@ -258,6 +263,7 @@ REASONING_FIELD_REJECTED = (
 )
 REPAIRABLE = (
     UNKNOWN_FIELD,
+    CALLS_NEED_TOOLS,
     NINE_CHARACTER_IDS,
     USER_AFTER_TOOL,
     NO_SYSTEM_ROLE,

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from roundsman.core.log.transcript import (
+    Controls,
     File,
     Finish,
     Message,
@@ -25,6 +26,7 @@ from roundsman_worker.models.adapters.history import AnyPart, is_usual_id, witho
 from roundsman_worker.models.adapters.quirks import KnownQuirks
 from roundsman_worker.models.errors import BrokenStream, ProviderError
 from roundsman_worker.models.interface import DeltaKind, OnDelta, Reply, Request
+from roundsman_worker.models.schemas.output import closed
 from roundsman_worker.models.usage import anthropic_usage
 from roundsman_worker.models.wordings import NO_CACHING, THINKING_EXPECTED, THINKING_REJECTED
 
@@ -87,10 +89,31 @@ class AnthropicMessages(Adapter):
                     "description": tool.description,
                     "input_schema": tool.parameters,
                 }
-                for tool in self.request.tools
+                for tool in self._tools()
             ],
             "max_tokens": self.output_cap,
         }
+
+    def _control_fields(self, controls: Controls) -> Object:
+        """This version of the protocol has no temperature or top_p, and refuses a blank stop."""
+        schema = controls.output_schema and closed(controls.output_schema)
+        output = {"format": {"type": "json_schema", "schema": schema}}
+        return {
+            "tool_choice": self._tool_choice(controls),
+            "output_config": output if schema else None,
+            "stop_sequences": [text for text in controls.stop if text.strip()] or None,
+        }
+
+    def _tool_choice(self, controls: Controls) -> Object | None:
+        thinking = self._options().get("thinking") or {}
+        may_force = thinking.get("type") in (None, "disabled")
+        choice: Object = {} if controls.parallel_calls else {"disable_parallel_tool_use": True}
+        if controls.tool_choice == "none":
+            return {"type": "none"}
+        if controls.tool_choice == "required" and may_force:
+            named = {"type": "tool", "name": controls.tool}
+            return (named if controls.tool else {"type": "any"}) | choice
+        return {"type": "auto"} | choice if choice else None
 
     def _options(self) -> Object:
         options = super()._options()

@@ -6,21 +6,25 @@ from itertools import groupby
 from typing import ClassVar
 
 from roundsman.core.log.transcript import (
+    Controls,
     File,
     Finish,
     Message,
     Text,
     Thinking,
     ToolCall,
+    ToolDefinition,
     ToolResult,
     Turn,
     Usage,
 )
 from roundsman.core.values import Json, encodable, storable
+from roundsman_worker.models.adapters.controls import allowed_controls, drop_control, offered_tools
 from roundsman_worker.models.adapters.history import (
     AnyPart,
     KeepsId,
     portable_history,
+    with_calls_as_text,
     without_dangling_thinking,
     without_result_files,
 )
@@ -30,7 +34,7 @@ from roundsman_worker.models.errors import ProviderError
 from roundsman_worker.models.events import Events
 from roundsman_worker.models.interface import DeltaKind, OnDelta, Reply, Request
 from roundsman_worker.models.thinking import within_cap
-from roundsman_worker.models.wordings import UNKNOWN_FIELD
+from roundsman_worker.models.wordings import CALLS_NEED_TOOLS, UNKNOWN_FIELD
 
 Object = dict[str, Json]
 StreamedField = tuple[str, object]
@@ -66,6 +70,9 @@ class Adapter(ABC):
     def body(self) -> Object:
         fields = {name: value for name, value in self._fields().items() if value or value is False}
         body = {"model": self.request.model.name, "stream": True} | fields | self._options()
+        if controls := self._controls():
+            for name, value in self._control_fields(controls).items():
+                body[name] = _overridden(value, body[name]) if name in body else value
         return {name: value for name, value in body.items() if value is not None}
 
     def repair(self, error: ProviderError) -> bool:
@@ -74,7 +81,14 @@ class Adapter(ABC):
             return False
         if (limit := error.output_limit) and limit < self.output_cap:
             return self.quirks.assume("output_limit", limit)
-        return self._repair(error) or self._drop_field(error) or self._drop_result_files()
+        return (
+            self._repair(error)
+            or self._assume("no_calls_without_tools", error, CALLS_NEED_TOOLS)
+            or self._drop_named_field(error)
+            or self._drop_control(error)
+            or self._drop_next_field(error)
+            or self._drop_result_files()
+        )
 
     def read(self, events: Events) -> None:
         """Take in the stream's next events. Raises `ProviderError` if one is an error.
@@ -108,6 +122,10 @@ class Adapter(ABC):
         """The protocol's part of the body. Empty fields are not sent."""
 
     @abstractmethod
+    def _control_fields(self, controls: Controls) -> Object:
+        """The protocol's form of the controls. Fields that are None are not sent."""
+
+    @abstractmethod
     def _repair(self, error: ProviderError) -> bool:
         """The protocol's part of `repair`."""
 
@@ -126,9 +144,23 @@ class Adapter(ABC):
     def _options(self) -> Object:
         return within_cap(self.options, self.output_cap)
 
+    def _controls(self) -> Controls | None:
+        controls = self.request.controls
+        return controls and allowed_controls(self.request, controls, self.quirks)
+
+    def _tools(self) -> Sequence[ToolDefinition]:
+        controls = self.request.controls
+        return (
+            offered_tools(self.request, controls, self.quirks) if controls else self.request.tools
+        )
+
     def _history(self, keeps_id: KeepsId) -> list[Message]:
         history = portable_history(self.request.messages, self.request.model.origin, keeps_id)
-        return without_result_files(history) if "no_result_files" in self.quirks else history
+        if "no_result_files" in self.quirks:
+            history = without_result_files(history)
+        if "no_calls_without_tools" in self.quirks and not self._tools():
+            history = with_calls_as_text(history)
+        return history
 
     def _optional(self, field: Quirk, value: Json) -> Json:
         """The value, unless the server refuses the field, or the user's options set it."""
@@ -137,11 +169,25 @@ class Adapter(ABC):
     def _assume(self, quirk: Quirk, error: ProviderError, wording: str, lasts: bool = True) -> bool:
         return error.mentions(wording) and self.quirks.assume(quirk, lasts=lasts)
 
-    def _drop_field(self, error: ProviderError) -> bool:
+    def _sent_optional_fields(self) -> list[Quirk]:
+        return [field for field in self.optional_fields if self._optional(field, True)]
+
+    def _drop_named_field(self, error: ProviderError) -> bool:
+        sent = self._sent_optional_fields()
+        return any(self._assume(field, error, rf"\b{field}\b") for field in sent)
+
+    def _drop_control(self, error: ProviderError) -> bool:
+        sent, refused = self._controls(), self.request.controls and self.body()
+        # A control that the protocol lacks, or that the options replace, was never sent.
+        while sent and drop_control(error, sent, self.quirks):
+            if self.body() != refused:
+                return True
+            sent = self._controls()
+        return False
+
+    def _drop_next_field(self, error: ProviderError) -> bool:
         """Servers do not always name the field that they refuse, so the next one is tried."""
-        sent = [field for field in self.optional_fields if self._optional(field, True)]
-        if any(self._assume(field, error, rf"\b{field}\b") for field in sent):
-            return True
+        sent = self._sent_optional_fields()
         is_about_a_field = error.status == 422 or error.mentions(UNKNOWN_FIELD)
         return is_about_a_field and any(self.quirks.assume(field, lasts=False) for field in sent)
 
@@ -177,6 +223,12 @@ class Adapter(ABC):
 
     def _reached_output_cap(self) -> bool:
         return self.usage is not None and self.usage.output_tokens >= self.output_cap
+
+
+def _overridden(value: Json, option: Json) -> Json:
+    """An option comes first. One such as `text` keeps the control, if it sets other things."""
+    is_beside = isinstance(value, dict) and isinstance(option, dict) and "type" not in option
+    return value | option if is_beside else option
 
 
 def string(value: Json) -> str:

@@ -3,8 +3,16 @@
 import re
 from collections.abc import Callable, Sequence
 
-from roundsman.core.log.transcript import Message, Text, Thinking, ToolCall, ToolResult, Turn
-from roundsman.core.values import digest
+from roundsman.core.log.transcript import (
+    Message,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+    Turn,
+    UserText,
+)
+from roundsman.core.values import as_text, digest
 
 AnyPart = Text | Thinking | ToolCall
 KeepsId = Callable[[str, bool], object]
@@ -55,6 +63,21 @@ def without_result_files(history: Sequence[Message]) -> list[Message]:
         else message
         for message in history
     ]
+
+
+def with_calls_as_text(history: Sequence[Message]) -> list[Message]:
+    """Put calls and results in words, for a server that takes them only along with tools."""
+    messages: list[Message] = []
+    for message in history:
+        if isinstance(message, ToolResult):
+            text = f"[The result of the call {message.call_id}]\n{flagged_text(message)}"
+            message = UserText(text=text, files=message.files)
+        elif isinstance(message, Turn) and message.calls:
+            lines = [part.text for part in message.parts if isinstance(part, Text)]
+            lines += [f"[Call {c.id}: {c.name} {as_text(c.arguments)}]" for c in message.calls]
+            message = Turn(parts=(Text(text="\n".join(lines)),))
+        messages.append(message)
+    return messages
 
 
 def without_dangling_thinking(parts: Sequence[AnyPart]) -> list[AnyPart]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from roundsman.core.log.transcript import (
+    Controls,
     File,
     Finish,
     Message,
@@ -24,6 +25,7 @@ from roundsman_worker.models.adapters.base import (
     pick,
     string,
 )
+from roundsman_worker.models.adapters.controls import openai_controls, openai_schema
 from roundsman_worker.models.adapters.history import (
     AnyPart,
     flagged_text,
@@ -76,12 +78,18 @@ class OpenAIResponses(Adapter):
             "previous_response_id": self._previous_id,
             "input": [item for sent in messages for item in _write(sent, with_reasoning)],
             "tools": [
-                {"type": "function", **dict(tool), "strict": False} for tool in self.request.tools
+                {"type": "function", **dict(tool), "strict": False} for tool in self._tools()
             ],
             "max_output_tokens": self.output_cap,
             "prompt_cache_key": self._optional("prompt_cache_key", self.request.cache_key),
             "store": self._optional("store", False),
         }
+
+    def _control_fields(self, controls: Controls) -> Object:
+        """The protocol has no stop sequences."""
+        schema = openai_schema(controls)
+        text = schema and {"format": {"type": "json_schema", **schema}}
+        return openai_controls(controls) | {"text": text}
 
     def _repair(self, error: ProviderError) -> bool:
         if (id := self._previous_id) and error.mentions(PREVIOUS_RESPONSE, re.escape(id)):

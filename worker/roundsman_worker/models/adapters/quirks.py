@@ -9,6 +9,13 @@ Quirk = Literal[
     "stream_options",
     "store",
     "previous_response_id",
+    # Controls that it refuses
+    "tool_choice",
+    "parallel_calls",
+    "output_schema",
+    "temperature",
+    "top_p",
+    "stop",
     # What it needs
     "max_completion_tokens",
     "output_limit",
@@ -20,6 +27,7 @@ Quirk = Literal[
     "no_earlier_thinking",
     "no_thinking",
     "no_result_files",
+    "no_calls_without_tools",
     # What it sends
     "unopened_thinking",
 ]

@@ -5,10 +5,11 @@ from functools import partial
 from itertools import groupby
 from operator import itemgetter
 
-from roundsman.core.log.transcript import Finish, Text, Thinking, Usage
+from roundsman.core.log.transcript import Controls, Finish, Text, Thinking, Usage
 from roundsman.core.values import encodable
 from roundsman_worker.models import wordings
 from roundsman_worker.models.adapters.base import Adapter, Object, StreamedField, string
+from roundsman_worker.models.adapters.controls import openai_controls, openai_schema
 from roundsman_worker.models.adapters.history import AnyPart
 from roundsman_worker.models.adapters.openai_chat.calls import Calls
 from roundsman_worker.models.adapters.openai_chat.reasoning import (
@@ -78,6 +79,8 @@ class OpenAIChat(Adapter):
 
     def _fields(self) -> Object:
         request, quirks = self.request, self.quirks
+        if request.controls:
+            request = replace(request, tools=self._tools())
         if "short_descriptions" in quirks:
             request = with_short_descriptions(request)
         history = self._history(partial(keeps_id, quirks))
@@ -89,6 +92,13 @@ class OpenAIChat(Adapter):
             "max_completion_tokens" if has_new_name else "max_tokens": self.output_cap,
             "stream_options": self._optional("stream_options", {"include_usage": True}),
             "prompt_cache_key": self._optional("prompt_cache_key", request.cache_key),
+        }
+
+    def _control_fields(self, controls: Controls) -> Object:
+        schema = openai_schema(controls)
+        return openai_controls(controls) | {
+            "response_format": schema and {"type": "json_schema", "json_schema": schema},
+            "stop": list(controls.stop) or None,
         }
 
     def _repair(self, error: ProviderError) -> bool:
