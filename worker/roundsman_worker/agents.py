@@ -1,5 +1,6 @@
 """The agents that a worker serves, checked and loaded once."""
 
+import asyncio
 import inspect
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence, Set
@@ -7,7 +8,9 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from typing import Any
 
 from roundsman.authoring.agent import Agent
+from roundsman.authoring.framework import Framework
 from roundsman.authoring.functions import innermost
+from roundsman.authoring.harness import Harness
 from roundsman.authoring.scripted import Scripted
 from roundsman.authoring.tools import Tool, tool
 from roundsman.core.errors import SetupError
@@ -23,6 +26,7 @@ from roundsman.runtime.tracing import traceparent
 from roundsman.store.store import Store
 from roundsman_worker.context.answers import AnswerForm
 from roundsman_worker.context.recall import recall
+from roundsman_worker.loops.listing import LOOP, LoadedFramework
 from roundsman_worker.models import pricing
 from roundsman_worker.models.config import UNSTORED_OPTIONS, as_stored, secrets_of
 from roundsman_worker.schedules import spec_of
@@ -32,6 +36,7 @@ from roundsman_worker.tools.loading import load_toolset
 from roundsman_worker.tools.toolset import LoadedToolset, Toolbox
 
 TOOLBOXES_KEPT = 64
+LOOP_EXIT_S = 10
 PROMPT_SHARE_OF_INPUT = 0.6
 
 
@@ -48,6 +53,9 @@ class LoadedAgent:
         self.sub_agents: dict[str, LoadedAgent] = {}
         self.tools_only = queues is not None and agent.queue not in queues
         self.has_work = queues is None or not queues.isdisjoint(queues_of(agent))
+        self.framework = agent.harness if isinstance(agent.harness, Framework) else None
+        self.loops: set[asyncio.Task[None]] = set()
+        """The framework's loops that are running in this worker."""
         self.deps: Any = None
         self._settings = settings or Settings.load()
         try:
@@ -81,6 +89,10 @@ class LoadedAgent:
         """The agent's toolsets, and its harness's tools. All tools but `recall` come from here."""
         agent = self.declared
         toolsets = [load_toolset(each, agent, self._settings) for each in agent.tools]
+        if self.framework:
+            if not self.tools_only:
+                self.framework.load()
+            return [*toolsets, LoadedFramework(self.framework)], []
         return toolsets, list(getattr(agent.harness, "tools", ()))
 
     def _gather_tools(self) -> None:
@@ -95,11 +107,13 @@ class LoadedAgent:
             raise SetupError(f"two tools are named {doubled[0]}.")
         self.recall = tool("read", name="recall_log" if names["recall"] else "recall")(recall)
         declared = any(each.signature.has_secrets for each in self.tools)
-        self.has_secret_arguments = declared or bool(self.servers)  # a server may yet list some
+        # A server may yet list some.
+        self.has_secret_arguments = declared or bool(self.servers.keys() - {LOOP})
         self._own_toolboxes = Toolbox(self.tools), Toolbox([*self.tools, self.recall])
         self._toolboxes: dict[tuple[object, ...], Toolbox] = {}
 
     def toolbox(self, listings: Mapping[str, ToolsListed], *, with_recall: bool) -> Toolbox:
+        with_recall &= self.framework is None  # a framework lays out its own conversation
         if not listings:
             return self._own_toolboxes[with_recall]
         stored = {name: listed for name, listed in listings.items() if name in self.servers}
@@ -166,7 +180,15 @@ class LoadedAgent:
             except Exception as error:
                 why = describe(error, scrubber)
                 raise SetupError(f"Agent {self.name}: its lifespan raised {why}") from None
+            stack.push_async_callback(self._end_loops)
             yield
+
+    async def _end_loops(self) -> None:
+        for task in self.loops:
+            if not task.cancelling():
+                task.cancel()
+        if self.loops:
+            await asyncio.wait(self.loops, timeout=LOOP_EXIT_S)
 
 
 class AgentRegistry(dict[str, LoadedAgent]):
@@ -243,7 +265,7 @@ def manifest_of(
     }
     usual = _choice_of(choices[None])
     named = {name: _choice_of(models) for name, models in choices.items() if name}
-    hooks = map(_code, (agent.done_when, agent.policy, agent.harness.propose))
+    hooks = _code(agent.done_when), _code(agent.policy), _harness_code(agent.harness)
     specs = [usual.spec, *(f"{name}={choice.spec}" for name, choice in sorted(named.items()))]
     version = _version(instructions, *specs, agent.limits.model_dump(), tool_versions, *hooks)
     return Manifest(
@@ -275,6 +297,16 @@ def _max_prompt_chars(model: Model) -> int:
 
 def _version(*parts: object) -> str:
     return digest(parts)[:10]
+
+
+def _harness_code(harness: Harness | Framework) -> str:
+    if not isinstance(harness, Framework):
+        return _code(harness.propose)
+    rules = {
+        tool: {name: _code(rule) if callable(rule) else rule for name, rule in given.items()}
+        for tool, given in harness.rules.items()
+    }
+    return _version(harness.name, rules, _code(harness.dependencies))
 
 
 def _code(function: Callable[..., Any] | None) -> str:

@@ -39,7 +39,9 @@ class Replays:
     def __init__(self, store: Store, agents: Sequence[Agent], settings: Settings) -> None:
         self._store = store
         self.agents = AgentRegistry(agents, settings, queues=None)  # so that it needs no model key
-        has_secrets = any(agent.has_secret_arguments for agent in self.agents.values())
+        has_secrets = any(
+            agent.has_secret_arguments or agent.framework for agent in self.agents.values()
+        )
         self._sealer = Sealer(fleet_key(settings)) if has_secrets else Sealer()
 
     async def changes(self, run_id: str) -> list[Change]:

@@ -54,6 +54,13 @@ class Sealer:
         """What the model wrote in each place that was masked."""
         return self._read(sealed).originals
 
+    def seal_value(self, value: Json) -> str:
+        return self.seal({}, {(): value})
+
+    def open_value(self, sealed: str) -> Json:
+        """None if it was sealed under another key. It may be large, so it is not cached."""
+        return self._decrypt(sealed).originals.get(())
+
     def _decrypt(self, sealed: str) -> _Seal:
         try:
             fields = json.loads(self._fernet.decrypt(sealed))

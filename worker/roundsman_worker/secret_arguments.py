@@ -105,7 +105,7 @@ def sanitize(scope: RunScope, turn: Turn) -> Turn:
     if declared := [found for call in turn.calls if (found := declared_secrets(scope, call))]:
         scope.learn_secrets(declared)
     parts = [
-        _sanitize_call(scope, part) if isinstance(part, ToolCall) else _sanitize_text(scope, part)
+        sanitize_call(scope, part) if isinstance(part, ToolCall) else _sanitize_text(scope, part)
         for part in turn.parts
     ]
     if parts == list(turn.parts):
@@ -120,7 +120,7 @@ def _sanitize_text(scope: RunScope, part: Text | Thinking) -> Text | Thinking:
     return part if text == part.text else part.model_copy(update={"text": text, "native": {}})
 
 
-def _sanitize_call(scope: RunScope, call: ToolCall) -> ToolCall:
+def sanitize_call(scope: RunScope, call: ToolCall) -> ToolCall:
     if size_bytes(call.arguments) > (max_bytes := scope.run.limits.max_payload_bytes):
         fault = f"over the limit of {max_bytes} bytes"
         call = call.model_copy(update={"arguments": {}, "fault": fault})

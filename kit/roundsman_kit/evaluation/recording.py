@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from roundsman.core import log
+from roundsman.core.log.loops import CallsRequested
 from roundsman.core.state.ledger import ActionState
 from roundsman.core.state.run import Run
 from roundsman.core.values import Json
@@ -121,8 +122,9 @@ class Recording:
             ending, limits = run.ending, run.limits
             run.apply(entry, at_ms)
             match entry:
-                case log.ModelResponded():
-                    calls |= {a.id: RecordedCall(run.job.agent, a) for a in run.ledger.latest}
+                case log.ModelResponded() | CallsRequested():
+                    for action in run.ledger.latest:
+                        calls.setdefault(action.id, RecordedCall(run.job.agent, action))
                     self.last_trouble = None
                 case log.ModelFailed():
                     self.last_trouble = entry.trouble

@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from roundsman.authoring.framework import Framework
 from roundsman.authoring.harness import Harness, Loop
 from roundsman.authoring.schedules import Schedule, problem_with
 from roundsman.authoring.scripted import Call, Scripted
@@ -55,6 +56,8 @@ PolicyDecision = Allow | Deny | Review
 Lifespan = AbstractAsyncContextManager[Any] | Callable[[], AbstractAsyncContextManager[Any]]
 AroundTool = Callable[[ToolContext], AbstractContextManager[Any] | AbstractAsyncContextManager[Any]]
 
+_HARNESS = "an object with a method propose(run), or an adapter such as PydanticAI(agent)"
+
 
 @dataclass(frozen=True, eq=False)
 class Agent:
@@ -86,7 +89,7 @@ class Agent:
     """Jobs that it is given at set times."""
     on_wait: Sequence[Sink] = ()
     """Where each wait is announced, at least once, a sub-agent's too."""
-    harness: Harness = field(default_factory=Loop)
+    harness: Harness | Framework = field(default_factory=Loop)
     queue: str = "default"
 
     def __post_init__(self) -> None:
@@ -113,7 +116,7 @@ class Agent:
             ("fallback", self.fallback, list | tuple, "a list"),
             ("on_end", self.on_end, list | tuple, "a list"),
             ("on_wait", self.on_wait, list | tuple, "a list"),
-            ("harness", self.harness, Harness, "an object with a method propose(run)"),
+            ("harness", self.harness, Harness | Framework, _HARNESS),
             ("limits", self.limits, Limits, "a Limits"),
         ):
             if not isinstance(value, kind):
@@ -129,6 +132,8 @@ class Agent:
                 return f"{label} must be a function"
         if inspect.iscoroutinefunction(self.around_tool) or _is_generator(self.around_tool):
             return "around_tool must return a context manager, as @contextmanager makes it do"
+        if isinstance(self.harness, Framework) and self.output is not None:
+            return f"give the output type to the {self.harness.name} agent, which checks it"
         for tool in self.tools:
             if not isinstance(tool, Tool | Toolset | Agent):
                 return f"{getattr(tool, '__name__', tool)} is not a tool: give it @tool(effect=...)"

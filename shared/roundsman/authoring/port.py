@@ -59,6 +59,7 @@ class Noted:
     """What a tool's body returns if its adapter needs more than the result in a replay."""
 
     result: Any
+    """A `ToolError` here counts as raised."""
     note: Json
     """It is stored, and is not shown to the model."""
 
@@ -138,4 +139,4 @@ def tool_context() -> ToolContext:
 
 def written_arguments(call: ToolCall) -> str:
     """A call's arguments as text. Broken ones stay broken, so that the framework refuses them."""
-    return f"<{call.fault}>" if call.fault else as_text(call.arguments)
+    return f"<{call.fault}>" if call.fault and not call.arguments else as_text(call.arguments)

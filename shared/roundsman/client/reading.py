@@ -13,9 +13,10 @@ from pydantic import Field
 from roundsman.core.delays import Delay
 from roundsman.core.errors import Rejected
 from roundsman.core.log import ModelResponded, Record
+from roundsman.core.log.loops import CallsRequested
 from roundsman.core.money import in_usd
-from roundsman.core.state.ledger import action_id
 from roundsman.core.values import Data, Json, as_datetime, cut
+from roundsman.core.views.events import actions_in
 from roundsman.core.views.packet import BRIEF_BYTES, Packet
 from roundsman.core.views.run_view import Action
 from roundsman.core.views.waits import Wait
@@ -133,9 +134,9 @@ def _entries_of(item: LogItem) -> list[LogEntry]:
 
 def _proposed_in(entry: LogEntry) -> Iterator[str]:
     if entry.kind == "replied":
-        replied = ModelResponded.model_validate(entry.data)
-        for position, _ in enumerate(replied.turn.calls, 1):
-            yield action_id(replied.round, position)
+        yield from dict(actions_in(ModelResponded.model_validate(entry.data)))
+    elif entry.kind == "calls":
+        yield from dict(actions_in(CallsRequested.model_validate(entry.data)))
 
 
 class SharedCap(NamedTuple):

@@ -76,6 +76,11 @@ class RoundRequests:
     def note(self, entry: log.Entry, at_ms: int) -> None:
         """Take in an entry of the round, before it is applied."""
         match entry, self.run.budget.request:
+            case (log.ModelRequested(action_id=str()), _) | (
+                _,
+                log.ModelRequested(action_id=str()),
+            ):
+                pass  # a tool's own call is not the round's
             case log.ModelRequested(), _:
                 self._was_logged = False
                 self.why_none = "is waiting for the model: its request is stored with the reply"

@@ -17,11 +17,12 @@ from roundsman.core.errors import SetupError
 PROJECT = "roundsman"
 MOST_NAMED = 3
 
-_REQUIREMENT = re.compile(r"(?P<name>[\w.-]+).*?>=(?P<floor>[\d.]+).*extra == .(?P<extra>[\w-]+)")
+_REQUIREMENT = re.compile(r"(?P<name>[\w.-]+)(?P<bounds>[^;]*>=.*);.*extra == .(?P<extra>[\w-]+)")
+_BOUND = re.compile(r"(>=|<)([\d.]+)")
 
 
 class MissingExtra(SetupError):
-    """A command or a feature needs packages that are not installed, or are too old."""
+    """A command or a feature needs packages that are not installed, or are of another version."""
 
 
 def require(extra: str, user: str, *, install: str | None = None, otherwise: str = "") -> None:
@@ -60,25 +61,26 @@ def install_line(extra: str) -> str:
 
 @cache
 def _lacking(extra: str) -> list[str]:
-    """The extra's packages that are too old, and then those that are not installed."""
-    too_old, absent = [], []
-    for name, floor in _floors(extra).items():
+    """The extra's packages that are too old or too new, and then those that are not installed."""
+    unfit, absent = [], []
+    for name, bounds in _bounds(extra).items():
         try:
             version = metadata.version(name)
         except metadata.PackageNotFoundError:
             absent.append(name)
             continue
-        if _numbers(version) < _numbers(floor):
-            too_old.append(f"{name}>={floor} (not {version})")
-    return too_old + absent
+        for sign, bound in _BOUND.findall(bounds):
+            if (_numbers(version) < _numbers(bound)) != (sign == "<"):
+                unfit.append(f"{name}{sign}{bound} (not {version})")
+    return unfit + absent
 
 
-def _floors(extra: str) -> dict[str, str]:
+def _bounds(extra: str) -> dict[str, str]:
     lines: list[str] = []
     with suppress(metadata.PackageNotFoundError):  # the source is on the path, but not installed
         lines = metadata.requires(PROJECT) or []
     matches = filter(None, map(_REQUIREMENT.match, lines))
-    return {each["name"]: each["floor"] for each in matches if each["extra"] == extra}
+    return {each["name"]: each["bounds"] for each in matches if each["extra"] == extra}
 
 
 def _numbers(version: str) -> list[int]:

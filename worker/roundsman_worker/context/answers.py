@@ -10,7 +10,7 @@ from roundsman.core.errors import SetupError, in_one_line
 from roundsman.core.log import AnswerChecked, InstructionAdded
 from roundsman.core.log.transcript import Turn
 from roundsman.core.state.run import Run
-from roundsman.core.values import storable
+from roundsman.core.values import Json, storable
 from roundsman_worker.context.written import (
     has_bare_call,
     has_tagged_call,
@@ -20,6 +20,11 @@ from roundsman_worker.context.written import (
 
 MAX_MISSING_SHOWN = 20
 CALL_AS_TEXT = "the reply has a tool call written as text, which does not run"
+
+
+def ask_for_json(schema: Json) -> str:
+    written = json.dumps(schema, ensure_ascii=False)
+    return f"Give your final answer as JSON that fits this schema, with no other text:\n{written}"
 
 
 class AnswerForm:
@@ -32,12 +37,9 @@ class AnswerForm:
             return
         try:
             self._adapter = TypeAdapter(output)
-            schema = json.dumps(self._adapter.json_schema(), ensure_ascii=False)
+            self.instructions = ask_for_json(self._adapter.json_schema())
         except PydanticUserError:
             raise SetupError(f"output must be a type with a JSON schema, not {output!r}.") from None
-        self.instructions = (
-            f"Give your final answer as JSON that fits this schema, with no other text:\n{schema}"
-        )
 
     def check(self, turn: Turn, tools: Collection[str]) -> AnswerChecked:
         text = turn.answer.strip()
@@ -71,9 +73,15 @@ class AnswerForm:
 
 def reminder(run: Run, form: AnswerForm) -> InstructionAdded | None:
     """An instruction to go on, if the model's last turn made no call and did not end the run."""
-    last_turn, progress = run.conversation.last_turn, run.progress
+    last_turn = run.conversation.last_turn
     if last_turn is None or last_turn.actions or run.conversation.timeline[-1] is not last_turn:
         return None
+    return go_on(run, form)
+
+
+def go_on(run: Run, form: AnswerForm) -> InstructionAdded:
+    """An instruction that says why the last answer did not end the run."""
+    progress = run.progress
     lines = ["The job is not finished."]
     if progress.answer and progress.answer.fault:
         lines.append(f"You stopped, but {progress.answer.fault}.")

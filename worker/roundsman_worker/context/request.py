@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from roundsman.core import log
-from roundsman.core.log.transcript import ToolDefinition, UserText
+from roundsman.core.log.transcript import MAIN, Controls, ToolDefinition, UserText
 from roundsman.core.model import Model
 from roundsman_worker.context.compaction import (
     SUMMARY_INSTRUCTIONS,
@@ -34,6 +34,18 @@ class Prompt:
     output_cap: int
     summary: Summarise | None = None
     """The compaction plan, if this asks for a summary instead of a turn."""
+
+    # Only a framework's requests set these.
+    scope: str | None = None
+    action_id: str | None = None
+    controls: Controls | None = None
+    follows_on: bool = True
+    """Whether it begins with the request of the last turn."""
+
+    @property
+    def is_public(self) -> bool:
+        """Whether the reply is part of the conversation that people follow."""
+        return self.summary is None and self.scope in (None, MAIN)
 
 
 class PromptBuilder:

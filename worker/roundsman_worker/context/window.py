@@ -86,7 +86,11 @@ class WindowRenderer:
         """Render a layout. Turns up to `edited_through` follow text that has since changed."""
         conversation, window = self.run.conversation, Window()
         start = conversation.turns[layout.kept_from - 1].index if layout.kept_from else 1
-        self._add_history(window)
+        for message in earlier_messages(self.run, self.scrubber):
+            if isinstance(message, Turn):
+                window.add(message, *size_of(message))
+            else:
+                window.add_text(message, message.text)
         window.prompt_index = len(window.messages)
         self._add_user_text(window, conversation.timeline[0])
         if layout.note:
@@ -101,18 +105,6 @@ class WindowRenderer:
                 self._add_user_text(window, item)
         return window
 
-    def _add_history(self, window: Window) -> None:
-        """Some providers insist that the user speaks first, and that the two take turns."""
-        for role, messages in groupby(self.run.job.history, key=lambda message: message.role):
-            text = self.scrubber.text("\n\n".join(message.content for message in messages))
-            if role == "user":
-                window.add_text(UserText(text=text), text)
-                continue
-            if not window.messages:
-                window.add_text(UserText(text=OPENING), OPENING)
-            turn = Turn(parts=(Text(text=text),))
-            window.add(turn, *_size_of(turn))
-
     def _add_user_text(self, window: Window, message: UserText | TurnState) -> None:
         assert isinstance(message, UserText)
         window.add_text(message, self.scrubber.text(message.text))
@@ -122,7 +114,7 @@ class WindowRenderer:
         if (key := (state.round, stale, drop_thinking)) not in self.rendered:
             turn = without_thinking(state.turn) if drop_thinking else state.turn
             turn = turn.model_copy(update={"response_id": None}) if stale else turn
-            self.rendered[key] = turn, *_size_of(turn)
+            self.rendered[key] = turn, *size_of(turn)
         window.add(*self.rendered[key])
         for action in state.actions:
             assert action.tool_result is not None
@@ -149,12 +141,23 @@ class WindowRenderer:
         return text, files
 
 
+def earlier_messages(run: Run, scrubber: Scrubber) -> list[UserText | Turn]:
+    """The job's history. Some providers insist that the user begins, and that the two alternate."""
+    earlier: list[UserText | Turn] = []
+    for role, messages in groupby(run.job.history, key=lambda message: message.role):
+        text = scrubber.text("\n\n".join(message.content for message in messages))
+        if role == "assistant" and not earlier:
+            earlier.append(UserText(text=OPENING))
+        earlier.append(UserText(text=text) if role == "user" else Turn(parts=(Text(text=text),)))
+    return earlier
+
+
 def chars_of(files: Sequence[File]) -> int:
     """The room that files take, as characters of text."""
     return int(sum(file.token_estimate for file in files) * FIRST_CHARS_PER_TOKEN) if files else 0
 
 
-def _size_of(turn: Turn) -> tuple[int, int]:
+def size_of(turn: Turn) -> tuple[int, int]:
     """A turn's size, in characters and in bytes."""
     written = "".join(map(_part_as_text, turn.parts))
     opaque = sum(len(as_text(part.native)) for part in turn.parts if isinstance(part, Thinking))

@@ -21,6 +21,8 @@ from roundsman.store.runs.journal import Commit, Committed, Fenced, Journal
 from roundsman.store.schedule import RoundMessage
 from roundsman.store.store import Store
 from roundsman_worker.agents import LoadedAgent
+from roundsman_worker.loops.keeping import KeptLoops
+from roundsman_worker.loops.loop import HostedLoop
 from roundsman_worker.models.interface import Provider
 from roundsman_worker.process.identity import is_known_dead
 from roundsman_worker.round.cache import CachedRun, RunCache
@@ -86,6 +88,7 @@ class WorkerContext:
     snapshots: Snapshots | None = None
     draining: bool = False
     cache: RunCache = field(default_factory=RunCache)
+    loops: KeptLoops = field(default_factory=KeptLoops)
     quarantine: Quarantine = field(default_factory=Quarantine)
     tasks: set[asyncio.Task[Any]] = field(default_factory=set)
     """The work that a drain waits for."""
@@ -111,11 +114,13 @@ class Round(RunScope):
         self.add = self.journal.add
         self.began_ms = self.now_ms
         self.halted = Halt()
+        self.loop: HostedLoop | None = worker.loops.take(self.run) if agent.framework else None
         self.unrecorded: log.LateResult | None = None
         """What became of a write, to be stored apart if the round fails before its next commit."""
         self.permits: dict[str, Permit] = {}
         """Those that no attempt has yet taken over, by action."""
         self.storing_large_result = asyncio.Lock()
+        self.asking_model = asyncio.Lock()
         self._committing = asyncio.Lock()
 
     @property
@@ -150,6 +155,12 @@ class Round(RunScope):
     def change_state(self, target: Live, why: str) -> None:
         if self.run.state != target:
             self.add(self.run.changed_to(target, why))
+
+    async def read_files(self) -> Mapping[str, str]:
+        """The contents of the job's attachments."""
+        if self.run.job.attachments and not self.cached.files:
+            self.cached.files = await retry_store(lambda: self.store.runs.files(self.run.id))
+        return self.cached.files
 
     async def read_inbox(self) -> None:
         """Add the messages that wait. Those sent after a cancel are left, to reopen the run."""
@@ -187,6 +198,9 @@ class Round(RunScope):
         self.unrecorded = None
         if place != "ended":  # few runs go on after an ending, and the rest would fill the cache
             self.worker.cache.put(replace(self.cached, loaded=self.journal.loaded))
+            if self.loop:
+                self.worker.loops.put(self.loop, self.journal.size)
+                self.loop = None
         return committed
 
     async def send_live_text(self) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 from functools import partial
 
+from roundsman.authoring.framework import Framework
 from roundsman.authoring.harness import Ask
 from roundsman.authoring.scripted import Call, Say
 from roundsman.authoring.tools import ToolError, TransientError
@@ -12,6 +13,8 @@ from roundsman.core.log.transcript import Turn
 from roundsman.core.rules import effects, endings
 from roundsman.core.values import encodable, size_bytes
 from roundsman_worker.context.answers import reminder
+from roundsman_worker.loops.listing import LOOP
+from roundsman_worker.loops.turns import check_harness, reach_open_calls, take_turn
 from roundsman_worker.models.scripted import turn_of
 from roundsman_worker.round.context import Halt, Round, halt_on
 from roundsman_worker.round.model_call import ask_model
@@ -25,24 +28,36 @@ MAX_LISTING_FAILURES = 8
 
 
 async def decide(round: Round) -> None:
-    """It does nothing while calls of the last turn are still open."""
+    """There is no new turn while calls of the last are still open."""
     run, agent = round.run, round.agent
     if run.start is None and not agent.tools_only:
         await _start(round)
-    if not (run.needs_turn and round.may_go_on):
+    if not round.may_go_on:
+        return
+    if not run.needs_turn:
+        if agent.framework and not agent.tools_only:
+            await reach_open_calls(round)
         return
     if agent.tools_only:
         raise Halt(queue=agent.queue)
 
+    check_harness(round)
     await _list_tools(round)
+    if agent.framework:
+        await take_turn(round)
+    else:
+        await _propose_turn(round)
+    if run.ledger.open:
+        await leave_to_better_release(round)
+
+
+async def _propose_turn(round: Round) -> None:
     proposal = await _ask_harness(round)
     if isinstance(proposal, Ask):
         _add_instructions(round, proposal)
         await ask_model(round, proposal)
     else:
-        round.add(log.ModelResponded(round=run.rounds + 1, turn=sanitize(round, proposal)))
-    if run.ledger.open:
-        await leave_to_better_release(round)
+        round.add(log.ModelResponded(round=round.run.rounds + 1, turn=sanitize(round, proposal)))
 
 
 async def _start(round: Round) -> None:
@@ -72,7 +87,9 @@ async def _work_out_instructions(round: Round) -> str:
 
 
 async def _ask_harness(round: Round) -> Ask | Turn:
-    result = await call_hook(round.agent.declared.harness.propose, round.view())
+    harness = round.agent.declared.harness
+    assert not isinstance(harness, Framework)
+    result = await call_hook(harness.propose, round.view())
     try:
         proposal = result.unwrap()
         if isinstance(proposal, Ask):
@@ -98,7 +115,8 @@ def _add_instructions(round: Round, ask: Ask) -> None:
 async def _list_tools(round: Round) -> None:
     """Ask each MCP server for its tools, once in a run."""
     run = round.run
-    if not (names := [n for n in round.agent.servers if n not in run.conversation.listings]):
+    listed = (*run.conversation.listings, LOOP)  # a framework lists its tools in each request
+    if not (names := [name for name in round.agent.servers if name not in listed]):
         return
     round.change_state("deciding", "listing tools")
     await round.commit()  # listing may be slow, and the run's clock has started

@@ -1,7 +1,7 @@
 """Execute: call the tools, and commit each result before any other work."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -12,6 +12,7 @@ from roundsman.core.log import Outcome
 from roundsman.core.rules import effects, endings, sub_agents
 from roundsman.core.state.ledger import ActionState
 from roundsman.runtime.tracing import mark_failed
+from roundsman_worker.loops.inside_tool import InsideTool
 from roundsman_worker.round.context import Halt, Round, retry_store
 from roundsman_worker.round.reserve import take_room
 from roundsman_worker.round.spans import tool_span
@@ -64,15 +65,10 @@ async def _attempt(round: Round, call: ValidCall) -> None:
     wait_s = rules.timeout_s if action.is_write else min(rules.timeout_s, round.seconds_left)
     with tool_span(action) as span:
         context, max_bytes = context_for(round, call), round.run.limits.max_payload_bytes
-        attempt = Attempt(
-            call.tool,
-            call.arguments.values,
-            context,
-            round.scrubber,
-            max_bytes,
-            round.around(action),
-        )
-        result = await attempt.result(wait_s, round.lease.interrupt)
+        values, around = call.arguments.values, round.around(action)
+        async with InsideTool(round, call) if round.loop else nullcontext():
+            attempt = Attempt(call.tool, values, context, round.scrubber, max_bytes, around)
+            result = await attempt.result(wait_s, round.lease.interrupt)
         if result is None or result.outcome != "returned":
             mark_failed(span, result.outcome if result else "timed_out")
     if result and result.open_wait and isinstance(call.tool, TaskTool):

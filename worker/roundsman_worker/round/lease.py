@@ -45,6 +45,8 @@ async def lease(worker: WorkerContext, run_id: str, version: int) -> AsyncIterat
         worker.quarantine.leave(held.token)
         if round and round.unrecorded:
             round.keep_late_result(round.unrecorded)
+        if round and round.loop:
+            round.loop.close()
         for permit in round.permits.values() if round else ():
             worker.release(permit)
     if worker.snapshots:

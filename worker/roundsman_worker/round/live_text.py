@@ -24,7 +24,9 @@ class LiveText:
         self._next_period_at = 0.0
         self._asked_ms: int | None = round.now_ms
         # Text may quote a secret argument, which is known for one only once its call has come.
-        self._withheld = round.agent.has_secret_arguments
+        self._withheld = round.agent.has_secret_arguments or (
+            round.loop is not None and any(t.signature.has_secrets for t in round.tools.values())
+        )
 
     def add(self, kind: DeltaKind, text: str) -> None:
         if self._is_closed or not (text or kind == "reset"):

@@ -41,16 +41,9 @@ WAITS_BEFORE_SHRINKING = 2
 
 async def ask_model(round: Round, ask: Ask) -> None:
     """Add the model's turn. If there must first be a summary, that is all that this round gets."""
-    call = await _choose_model(round)
+    call = await choose_model(round)
     prompt = await _build_prompt(round, call.model)
-    request, cap_of = await call.hold(prompt)
-    await round.commit()
-    reply = await call.send(prompt, request)
-    bill = _bill(call.model, request, reply)
-    is_cut_by_money = reply.turn.finish == "cut" and request.max_output_tokens < prompt.output_cap
-    if is_cut_by_money:
-        await put_off_if_in_batch(round, request, bill, cap_of)
-
+    reply, bill, out_of_money = await call.make(prompt)
     if plan := prompt.summary:
         round.add(log.SummaryReceived(bill=bill))
         summary = reply.turn.answer.strip()[: plan.max_chars]
@@ -60,19 +53,33 @@ async def ask_model(round: Round, ask: Ask) -> None:
     only = None if ask.tools is None else tuple(map(encodable, ask.tools))
     number, draft = round.run.rounds + 1, not ask.final
     round.add(log.ModelResponded(round=number, turn=reply.turn, bill=bill, only=only, draft=draft))
-    if is_cut_by_money:
-        detail = "The reply was cut off, because the money left could buy no more of it."
-        round.add(holds.money_stop(detail, cap_of, _least_next_hold(call.model, prompt, bill)))
+    if out_of_money:
+        round.add(out_of_money)
 
 
 class ModelCall:
     def __init__(self, round: Round, model: Model) -> None:
         self.model = model
+        self.interrupt = round.lease.interrupt
+        """The call is cut short once this is done."""
         self._round, self._breakers = round, round.store.breakers
         self._credential = "" if model is SCRIPT else credential_id(model, round.sealer.pepper)
         self._in_batch = round.lease.header.batch_id is not None
         # It names the call in a rate limit, so that a script that is sent twice counts once.
-        self._id = f"{round.run.id}/{round.lease.header.version}"
+        self._id = f"{round.run.id}/{round.run.version}"
+
+    async def make(self, prompt: Prompt) -> tuple[Reply, log.Bill, log.Stop | None]:
+        """The reply and its bill, for the caller to log; and a stop, if money cut the reply off."""
+        request, cap_of = await self.hold(prompt)
+        await self._round.commit()
+        reply = await self.send(prompt, request)
+        bill = _bill(self.model, request, reply)
+        if not (reply.turn.finish == "cut" and request.max_output_tokens < prompt.output_cap):
+            return reply, bill, None
+        await put_off_if_in_batch(self._round, request, bill, cap_of)
+        detail = "The reply was cut off, because the money left could buy no more of it."
+        needs = _least_next_hold(self.model, prompt, bill)
+        return reply, bill, holds.money_stop(detail, cap_of, needs)
 
     async def check_breaker(self) -> BreakerState:
         lease = self._round.lease.header
@@ -81,8 +88,10 @@ class ModelCall:
     async def hold(self, prompt: Prompt) -> tuple[log.ModelRequested, str | None]:
         """Hold the call's worst-case cost. Also return whose shared cap shrank it, if any did."""
         round, run = self._round, self._round.run
-        in_files = 0 if prompt.summary else most_tokens(self.model, run.job.attachments)
-        bound = run.budget.input_bound(self.model.origin, prompt.size, in_files)
+        # A framework's prompt counts all its files itself.
+        files = () if prompt.summary or prompt.scope else run.job.attachments
+        in_files, origin = most_tokens(self.model, files), self.model.origin
+        bound = run.budget.input_bound(origin, prompt.size, in_files, follows_on=prompt.follows_on)
         bound = 0 if self.model is SCRIPT else bound  # a script reads no tokens
         quote = holds.Quote(bound, *pricing.highest_rates(self.model, bound), prompt.output_cap)
         halt_on(holds.cannot_afford_request(run, quote))
@@ -99,15 +108,18 @@ class ModelCall:
             max_output_tokens=output_cap,
             hold_micros=quote.micros(output_cap),
             summary=prompt.summary is not None,
+            scope=prompt.scope,
+            action_id=prompt.action_id,
         )
-        round.change_state("deciding", "summarising" if prompt.summary else "asking the model")
+        if prompt.action_id is None:
+            round.change_state("deciding", "summarising" if prompt.summary else "asking the model")
         round.add(request)
         return request, grant.cap_of
 
     async def send(self, prompt: Prompt, request: log.ModelRequested) -> Reply:
         """Make the call. If it fails, settle its hold and halt."""
         round = self._round
-        if round.lease.interrupt.done():
+        if self.interrupt.done():
             round.add(log.ModelFailed(trouble="interrupted", message="never sent"))
             raise Halt
         with chat_span(self.model, request.max_output_tokens) as span:
@@ -118,7 +130,7 @@ class ModelCall:
             raise Halt(until_ms=until_ms, delay=Delay(kind="retry", about=self.model.spec))
         if reply is None:
             round.add(holds.lost_request(request, "the call was cut short"))
-            raise Halt(stop=None if round.lease.interrupt.done() else endings.timed_out(round.run))
+            raise Halt(stop=None if self.interrupt.done() else endings.timed_out(round.run))
         round.journal.note_answer(self.model.origin, self._credential)
         if reply.usage and self.model.tokens_per_minute:
             await self._count(reply.usage.input_tokens + reply.usage.output_tokens, is_final=True)
@@ -130,12 +142,16 @@ class ModelCall:
         provider = ScriptedProvider(round) if self.model is SCRIPT else round.worker.providers
         content = prompt.instructions, prompt.window.messages, prompt.tools
         cache_key = None if prompt.summary else digest(round.run.id)  # no request repeats a summary
-        request = Request(self.model, *content, output_cap, cache_key, self._log_body)
-        on_delta = (lambda kind, text: None) if prompt.summary else live.add
+        request = Request(
+            self.model, *content, output_cap, cache_key, self._log_body, prompt.controls
+        )
+        on_delta = live.add if prompt.is_public else lambda kind, text: None
         task = asyncio.create_task(provider.ask(request, on_delta))
         try:
-            await first_of(task, round.lease.interrupt, round.seconds_left)
-            if task.done():
+            await first_of(task, self.interrupt, round.seconds_left)
+            if task.done() and prompt.action_id:
+                reply = task.result()  # it goes to a tool, and not into the log
+            elif task.done():
                 turn = sanitize(round, corrected(task.result().turn, round.tools))
                 reply = replace(task.result(), turn=turn)
         except ModelError as error:
@@ -174,6 +190,9 @@ class ModelCall:
             )
         )
 
+        if kind == "overflow" and request.scope:
+            detail = f"The framework's request does not fit the model's window: {message}"
+            raise Halt(stop=log.Stop(reason="context_overflow", detail=detail))
         if kind == "overflow" or (kind == "refused" and request.summary):
             return 0  # the next request is built smaller
         if kind in ("rate_limit", "unavailable"):
@@ -214,7 +233,7 @@ class ModelCall:
         return await retry_store(lambda: count(is_final=is_final, in_batch=self._in_batch))
 
 
-async def _choose_model(round: Round) -> ModelCall:
+async def choose_model(round: Round) -> ModelCall:
     """The run's first model that is not ruled out, has a key, and whose breaker is closed."""
     run, open_breakers = round.run, []
     why = run.failures[-1].message if run.failures else "the agent has changed"
@@ -259,8 +278,7 @@ async def _build_prompt(round: Round, model: Model) -> Prompt:
     """The conversation, compacted if it must be; or a request for a summary, to make it fit."""
     run, builder = round.run, PromptBuilder(round, model, round.cached.rendered_turns)
     halt_on(builder.compactions_exhausted())
-    if run.job.attachments and not round.cached.files:
-        round.cached.files = await retry_store(lambda: round.store.runs.files(run.id))
+    files = await round.read_files()
     prompt = builder.conversation()
     if prompt.size.chars > builder.limit_chars:
         plan = builder.compactor.plan(may_summarise=not run.streaks.summary_tried)
@@ -271,7 +289,7 @@ async def _build_prompt(round: Round, model: Model) -> Prompt:
             prompt = builder.conversation()
         halt_on(builder.overflow(prompt))
     if run.job.attachments:
-        prompt.window.attach(run.job.attachments, round.cached.files)
+        prompt.window.attach(run.job.attachments, files)
     return prompt
 
 

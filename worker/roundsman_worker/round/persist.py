@@ -82,7 +82,8 @@ async def _check_turn(round: Round) -> None:
     if agent.tools_only:
         round.halt(Halt(queue=agent.queue))
         return
-    if (turn := run.conversation.last_turn) and not (turn.actions or turn.draft):
+    turn = run.conversation.last_turn
+    if turn and not (turn.actions or turn.draft or run.hosting.turns):
         round.add(agent.answer_form.check(turn.turn, round.toolbox(with_recall=False).tools))
     round.add(await check_progress(round))
 

@@ -54,6 +54,7 @@ class Verdict:
 
 
 ALLOW = Verdict("allow")
+FLAGGED = Verdict("review", "Its framework asks for approval.")
 
 
 def parse_call(scope: RunScope, action: ActionState) -> ValidCall | Verdict:
@@ -100,7 +101,8 @@ async def judge(scope: RunScope, call: ValidCall) -> Verdict:
         return Verdict("allow", "A reviewer approved it.")
     if action.approved:
         return Verdict("review", "The tool has changed since this call was approved.")
-    reviews = (policy, _check_earlier_writes(scope.run, call.tool))
+    flag = FLAGGED if action.flagged else ALLOW
+    reviews = (policy, _check_earlier_writes(scope.run, call.tool), flag)
     if whys := [each.why for each in reviews if each.kind == "review"]:
         return Verdict("review", " ".join(whys))
     return await _ask_approval(scope, call)

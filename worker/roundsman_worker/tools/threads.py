@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from functools import cache, partial, wraps
 from typing import Any
 
+from roundsman.authoring.port import WORKER_THREADS
 from roundsman.authoring.tools import TransientError
 from roundsman.runtime.settings import DEFAULT_CONCURRENCY
 from roundsman_worker.tools import django_orm
@@ -186,7 +187,7 @@ class Threads:
             pool = self._tools if call.is_tool else self._hooks
             if call.has_returned and not call.jobs:  # a task that the call left in the background
                 call = None
-        if executor is None:
+        if executor is None or executor is WORKER_THREADS:
             pool.submit(job := _Job(partial(function, *args), call))
             return asyncio.wrap_future(job.future, loop=self._loop)
         if call:
@@ -243,4 +244,6 @@ def is_own(function: Any) -> bool:
         # `to_thread` passes `partial(context.run, function)`.
         is_context = getattr(function.func, "__qualname__", "") == "Context.run"
         function = function.args[0] if is_context and function.args else function.func
+    if getattr(function, "runs_users_code", False):
+        return False
     return str(getattr(function, "__module__", "")).partition(".")[0] in _OWN_PACKAGES

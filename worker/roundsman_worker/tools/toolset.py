@@ -65,6 +65,12 @@ class Definitions(NamedTuple):
     bytes: int
 
 
+def definitions_for(tools: Sequence[ToolDefinition], dialect: Dialect) -> Definitions:
+    adapted = [t.model_copy(update={"parameters": adapt(t.parameters, dialect)}) for t in tools]
+    text = as_text([tool.model_dump() for tool in adapted])
+    return Definitions(adapted, digest(text), len(text), len(text.encode()))
+
+
 class Toolbox:
     """All the tools that a run can call, by name."""
 
@@ -76,14 +82,6 @@ class Toolbox:
 
     def definitions(self, dialect: Dialect) -> Definitions:
         if dialect not in self._definitions:
-            tools = [
-                each.definition.model_copy(
-                    update={"parameters": adapt(each.signature.schema, dialect)}
-                )
-                for each in self.tools.values()
-            ]
-            text = as_text([tool.model_dump() for tool in tools])
-            self._definitions[dialect] = Definitions(
-                tools, digest(text), len(text), len(text.encode())
-            )
+            tools = [each.definition for each in self.tools.values()]
+            self._definitions[dialect] = definitions_for(tools, dialect)
         return self._definitions[dialect]

@@ -11,6 +11,7 @@ from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator
 from roundsman.core.delays import Delay
 from roundsman.core.limits import Limits
 from roundsman.core.log.edits import Edit
+from roundsman.core.log.loops import CallsRequested, LoopAnswered, LoopPrompted, StateSaved
 from roundsman.core.log.states import Closing, Effect, Reason, State, Status, WaitKind
 from roundsman.core.log.transcript import AttachmentInfo, File, ModelErrorKind, Turn, Usage
 from roundsman.core.manifest import Versions
@@ -166,7 +167,7 @@ class InstructionAdded(Data):
 
 
 class ToolsListed(Data):
-    """The tools that an MCP server listed, which the run keeps."""
+    """The tools that an MCP server listed, or a framework offered, which the run keeps."""
 
     kind: Literal["listed"] = always("listed")
     source: str
@@ -232,6 +233,10 @@ class ModelRequested(Data):
     input_bound: int
     max_output_tokens: int = 0
     summary: bool = False
+    scope: str | None = None
+    """For a framework's call, which of its conversations it belongs to."""
+    action_id: str | None = None
+    """Set if it is made inside an attempt of that action."""
 
     @property
     def worst_case(self) -> Usage:
@@ -252,7 +257,7 @@ class RequestSent(Data):
 
 
 class ModelResponded(Data):
-    """A new turn. Each of its tool calls becomes an action in the ledger."""
+    """A new turn. As a rule, each of its tool calls becomes an action in the ledger."""
 
     kind: Literal["replied"] = always("replied")
     round: int
@@ -262,6 +267,16 @@ class ModelResponded(Data):
     only: tuple[str, ...] | None = None
     """The tools that the harness lets this turn run."""
     draft: bool = False
+    scope: str | None = None
+    """Set if a framework asked for it. Its calls then wait for `CallsRequested`."""
+
+
+class NestedCallAnswered(Data):
+    """The reply to a model call that a tool made. It is no turn, and is never given again."""
+
+    kind: Literal["nested"] = always("nested")
+    bill: Bill
+    text: str = ""
 
 
 class SummaryReceived(Data):
@@ -546,7 +561,8 @@ Entry = Annotated[
     (JobSubmitted | RunStarted | StateChanged | TakenOver | Isolated)
     | (MessageReceived | InstructionAdded | ToolsListed | ListingFailed | Compacted)
     | (ModelRequested | RequestSent | ModelResponded | SummaryReceived | ModelFailed)
-    | (ModelRuledOut | OutageStarted)
+    | (ModelRuledOut | OutageStarted | NestedCallAnswered)
+    | (CallsRequested | StateSaved | LoopAnswered | LoopPrompted)
     | (CallValidated | AttemptStarted | AttemptEnded | AttemptStopped)
     | (CallReconciled | ChildRequested | ChildFinished | CallFinished)
     | (WaitOpened | SignalReceived)

@@ -25,9 +25,9 @@ WORTH_A_SEARCH_BYTES = 2000
 """With less than this left to store, the texts that an earlier body had are not searched."""
 
 
-_Series = tuple[str, bool, int]
-"""Requests that grow from one another: their model, whether for a summary, and after how many
-repairs. A fallback's requests, or repaired ones, may differ from the others throughout."""
+_Series = tuple[str, bool | str, int]
+"""Requests that grow from one another: their model, whether for a summary or else a framework's
+scope, and after how many repairs. Those of two series may differ throughout."""
 
 
 class _Sent(NamedTuple):
@@ -76,15 +76,15 @@ class Bodies:
         return self._latest.get(self._series, self._last)
 
     def _keep(self, body: Body) -> None:
-        origin, summary, repairs = series = self._series
+        origin, purpose, repairs = series = self._series
         self._last = _Sent(body, len(self._texts), sum(map(len, body.values())))
         self.size += self._last.size - (self._latest[series].size if series in self._latest else 0)
-        self._latest[series], self._series = self._last, (origin, summary, repairs + 1)
+        self._latest[series], self._series = self._last, (origin, purpose, repairs + 1)
 
     def _follow(self, trail: Trail, files: Mapping[str, str]) -> None:
         for item in trail[self._read :]:
             if type(item) is log.ModelRequested:  # for a model, `isinstance` is slow to say no
-                self._series = item.origin, item.summary, 0
+                self._series = item.origin, item.scope or item.summary, 0
             elif type(item) is log.RequestSent:
                 self._keep(self._rebuilt(item, files))
             else:

@@ -54,9 +54,14 @@ class Budget:
         """None while the clock is stopped."""
         return None if self.clock_started_ms is None else self.clock_started_ms + self.left_ms
 
-    def input_bound(self, origin: str, size: RequestSize, job_file_tokens: int) -> int:
-        """The most input tokens that a request can take. No token is shorter than a byte."""
-        if self.last_counted:
+    def input_bound(
+        self, origin: str, size: RequestSize, job_file_tokens: int, *, follows_on: bool = True
+    ) -> int:
+        """The most input tokens that a request can take. No token is shorter than a byte.
+
+        `follows_on` says that it begins with the request of the last turn.
+        """
+        if self.last_counted and follows_on:
             before, usage = self.last_counted
             if (before.origin, before.size.tools_digest) == (origin, size.tools_digest):
                 # The last count lacks the results' files if the server refused them that time.

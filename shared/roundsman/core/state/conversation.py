@@ -109,7 +109,7 @@ class Conversation:
 
     def on_requested(self, entry: log.ModelRequested) -> None:
         self.trail.append(entry)
-        if not entry.summary:
+        if not (entry.summary or entry.scope):
             if self.tools_digest not in (None, entry.size.tools_digest):
                 self.edited_through = len(self.turns)
             self.tools_digest = entry.size.tools_digest
@@ -122,7 +122,8 @@ class Conversation:
         self.trail.append(entry.turn)
         self.model_turns += entry.bill is not None
         self.harness_said = None
-        if self.owes == "turn" or not actions:
+        # A framework may show the model a message late, so only its answer settles one.
+        if entry.scope is None and (self.owes == "turn" or not actions):
             self.owes = None
 
     def on_validated(self, entry: log.CallValidated) -> None:

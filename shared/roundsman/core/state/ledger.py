@@ -1,9 +1,11 @@
 """The ledger: each tool call that the model proposed, and what is known of its effect."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from roundsman.core import log
+from roundsman.core.log.loops import CallsRequested
 from roundsman.core.log.states import Effect, Status
 from roundsman.core.log.transcript import File, ToolCall, ToolResult
 from roundsman.core.state.repetition import Repetition
@@ -43,6 +45,8 @@ class ActionState:
     no_such_tool: bool = False
 
     # Review
+    flagged: bool = False
+    """Its framework wants a person to approve it."""
     review_reason: str | None = None
     preview: str | None = None
     shown_digest: str | None = None
@@ -78,6 +82,8 @@ class ActionState:
     reconciled: bool = False
     wait: log.WaitOpened | None = None
     """What its tool returned, if that was a wait. Unless it is a task, it has had its effect."""
+    saved: tuple[str, ...] = ()
+    """What its attempts left for a framework's loop, encrypted."""
 
     @property
     def tool(self) -> str:
@@ -187,15 +193,25 @@ class Ledger:
         return next((w for w in self.inherited_writes if names & {w.fingerprint, w.wording}), None)
 
     def on_responded(self, entry: log.ModelResponded) -> None:
-        first = len(self.actions)
-        for position, call in enumerate(entry.turn.calls, 1):
-            id = action_id(entry.round, position)
+        calls = entry.turn.calls
+        self.latest = () if entry.scope else self._add(calls, entry.round, 1)
+        self.sealed += (call.sealed for call in calls if call.sealed)
+
+    def on_calls_requested(self, entry: CallsRequested) -> None:
+        for action in self._add(entry.calls, entry.round, entry.first):
+            action.flagged = action.call.id in entry.flagged
+            self.latest += (action,)
+            if action.call.sealed and action.call.sealed not in self.sealed:
+                self.sealed.append(action.call.sealed)
+
+    def _add(self, calls: Iterable[ToolCall], round: int, first: int) -> tuple[ActionState, ...]:
+        before = len(self.actions)
+        for position, call in enumerate(calls, first):
+            id = action_id(round, position)
             key = f"{self.key_prefix}-{id}"
-            self.by_id[id] = ActionState(id, entry.round, key, call, call.arguments)
+            self.by_id[id] = ActionState(id, round, key, call, call.arguments)
             self.actions.append(self.by_id[id])
-            if call.sealed:
-                self.sealed.append(call.sealed)
-        self.latest = tuple(self.actions[first:])
+        return tuple(self.actions[before:])
 
     def on_validated(self, entry: log.CallValidated) -> None:
         action = self.by_id[entry.action_id]

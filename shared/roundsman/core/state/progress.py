@@ -38,10 +38,11 @@ class ProgressState:
     """None until `done_when` has been asked."""
     evidence_seen: set[str] = field(default_factory=set)
 
-    def on_answer(self, entry: log.AnswerChecked, turn: TurnState) -> None:
+    def on_answer(self, entry: log.AnswerChecked, turn: TurnState | None) -> None:
+        """A framework's answer is always typed, and may come with no turn."""
         self.answer = entry
-        if entry.fault is None and not turn.draft:
-            self.output = entry.output if entry.typed else turn.turn.answer
+        if entry.fault is None and not (turn and turn.draft):
+            self.output = turn.turn.answer if turn and not entry.typed else entry.output
 
     def on_checked(self, entry: log.ProgressChecked, checkpoint: Mark) -> bool:
         """Return whether there is new evidence. What was lost and found again is not new."""
@@ -78,8 +79,12 @@ class Streaks:
     waits: int = 0
 
     def on_responded(self, entry: log.ModelResponded) -> None:
-        is_answer = not (entry.turn.calls or entry.draft)
-        self.turns_without_calls = self.turns_without_calls + 1 if is_answer else 0
+        if entry.scope is None:
+            is_answer = not (entry.turn.calls or entry.draft)
+            self.turns_without_calls = self.turns_without_calls + 1 if is_answer else 0
+        self.on_model_answered()
+
+    def on_model_answered(self) -> None:
         self.failed_requests = self.rate_limits = self.overflows = self.waits = 0
         self.outage_since_ms, self.summary_tried = None, False
 

@@ -6,9 +6,11 @@ from typing import Self, assert_never
 
 from roundsman.core import log
 from roundsman.core.limits import Limits
+from roundsman.core.log import loops
 from roundsman.core.log.states import State, check_move
 from roundsman.core.state.budget import Budget
 from roundsman.core.state.conversation import Conversation
+from roundsman.core.state.hosting import Hosting
 from roundsman.core.state.ledger import Ledger
 from roundsman.core.state.progress import Failure, Mark, ProgressState, Streaks
 
@@ -37,6 +39,7 @@ class Run:
         self.conversation = Conversation.of(job)
         self.progress = ProgressState(Mark(0, 1, submitted_ms))
         self.streaks = Streaks()
+        self.hosting = Hosting()
         self.failures: deque[Failure] = deque(maxlen=FAILURES_KEPT)
 
         self.stop: log.Stop | None = None
@@ -134,8 +137,10 @@ class Run:
                 conversation.on_message(entry, was_complete=self.progress.missing == ())
                 streaks.turns_without_calls, streaks.last_gain_round = 0, self.rounds
                 ledger.repetition.note_news()
+                self.hosting.steps.append(entry)
             case log.InstructionAdded():
                 conversation.on_instruction(entry)
+                self.hosting.steps.append(entry)
             case log.ToolsListed():
                 conversation.listings[entry.source] = entry
             case log.ListingFailed():
@@ -157,6 +162,27 @@ class Run:
             case log.OutageStarted():
                 streaks.outage_since_ms = at_ms
 
+            # Another framework's loop
+            case loops.CallsRequested():
+                ledger.on_calls_requested(entry)
+                conversation.turns[-1].actions = ledger.latest
+                self.hosting.steps.append(entry)
+                self.progress.checked, streaks.turns_without_calls = False, 0
+            case log.NestedCallAnswered():
+                budget.settle_request("model", entry.bill.cost_micros, entry.bill.usage)
+                conversation.model_turns += 1
+                streaks.on_model_answered()
+            case loops.StateSaved():
+                ledger.by_id[entry.action_id].saved += (entry.sealed,)
+            case loops.LoopAnswered():
+                self.hosting.on_answered(entry)
+                conversation.owes = "answer" if entry.is_late else None
+                streaks.turns_without_calls += not entry.is_late
+                self.progress.checked = False
+            case loops.LoopPrompted():
+                self.hosting.on_prompted(entry, len(ledger.actions))
+                self.progress.answer = None
+
             # Tool calls
             case log.AttemptStopped():
                 ledger.left_running.pop(entry.action_id).running_on = None
@@ -177,7 +203,7 @@ class Run:
 
             # Endings
             case log.AnswerChecked():
-                self.progress.on_answer(entry, conversation.turns[-1])
+                self.progress.on_answer(entry, conversation.last_turn)
             case log.Stop():
                 self.stop = entry
             case log.RunEnded():
@@ -185,6 +211,7 @@ class Run:
                 self.stop = self.resolved = self.claimed_by = None
                 self.ending, self.ended_at_ms = entry, at_ms
                 self.endings += 1
+                self.hosting.has_tripped |= entry.limit_hit == loops.GUARDRAIL
 
             # What people do
             case log.HandoffClaimed():
@@ -228,9 +255,13 @@ class Run:
                 in_files = sum(file.token_estimate for file in self.job.attachments)
                 estimate = self.conversation.estimates[request.origin]
                 estimate.observe(request.size.chars, bill.usage.input_tokens - in_files)
+            elif entry.scope:  # the count before it may be of another conversation
+                self.budget.last_counted = None
         self.ledger.on_responded(entry)
         self.conversation.on_responded(entry, self.ledger.latest)
         self.streaks.on_responded(entry)
+        if entry.scope:
+            self.hosting.on_responded(entry)
         self.progress.checked, self.progress.answer = False, None
 
     def _on_model_failed(self, entry: log.ModelFailed) -> None:

@@ -1,11 +1,12 @@
 """Events: what a user's program sees when it follows a run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from roundsman.core import log
+from roundsman.core.log.loops import CallsRequested
 from roundsman.core.log.states import SUCCESSES
-from roundsman.core.log.transcript import Text
+from roundsman.core.log.transcript import MAIN, Text, ToolCall
 from roundsman.core.money import in_usd
 from roundsman.core.state.ledger import action_id
 from roundsman.core.values import Data, Json, as_datetime
@@ -65,7 +66,7 @@ def _chat_events_of(entry: log.Entry, before: log.Entry | None) -> Iterator[_Typ
             yield "message", {"role": "user", "text": entry.text, "by": entry.by}
         case log.ModelResponded(draft=True):
             yield "reset", {}
-        case log.ModelResponded():
+        case log.ModelResponded() if entry.scope in (None, MAIN):
             text = "".join(part.text for part in entry.turn.parts if isinstance(part, Text))
             if text:
                 yield "message", {"role": "assistant", "text": text, "round": entry.round}
@@ -81,13 +82,10 @@ def _events_of(entry: log.Entry, version: int, at_ms: int) -> Iterator[_TypeAndD
             move = {"from": entry.source, "to": entry.target, "why": entry.why}
             when = {"version": version, "at": as_datetime(at_ms).isoformat()}
             yield "transition", {**move, **when, "spend_usd": in_usd(entry.spent_micros)}
-        case log.ModelResponded():
-            for position, call in enumerate(entry.turn.calls, 1):
-                id = action_id(entry.round, position)
-                yield (
-                    "tool_use_start",
-                    {"action_id": id, "tool": call.name, "arguments": call.arguments},
-                )
+        case log.ModelResponded() | CallsRequested():
+            for id, call in actions_in(entry):
+                started = {"action_id": id, "tool": call.name, "arguments": call.arguments}
+                yield "tool_use_start", started
         case log.ModelFailed():
             yield "reset", {}
             yield "error", {"source": "model", "kind": entry.trouble, "message": entry.message}
@@ -107,3 +105,12 @@ def _events_of(entry: log.Entry, version: int, at_ms: int) -> Iterator[_TypeAndD
         case log.RunEnded():
             ending = entry.model_dump(include={"packet_id", "reason", "detail"})
             yield "done", {**ending, "ok": entry.reason in SUCCESSES, "final": not entry.handoff}
+
+
+def actions_in(entry: log.ModelResponded | CallsRequested) -> Iterable[tuple[str, ToolCall]]:
+    """The actions that an entry adds to the ledger, each with its id."""
+    if isinstance(entry, CallsRequested):
+        numbered = enumerate(entry.calls, entry.first)
+    else:
+        numbered = enumerate(() if entry.scope else entry.turn.calls, 1)
+    return ((action_id(entry.round, position), call) for position, call in numbered)

@@ -20,7 +20,7 @@ def counts(run: Run, entry: log.Entry) -> Counts:
     """What an entry adds to the counters. Call this before the entry is applied."""
     agent = run.job.agent
     match entry:
-        case log.ModelResponded() | log.SummaryReceived():
+        case log.ModelResponded() | log.SummaryReceived() | log.NestedCallAnswered():
             yield ("rounds", agent), isinstance(entry, log.ModelResponded)
             if entry.bill:
                 yield from _model_spend(agent, "model", entry.bill.cost_micros, entry.bill.usage)

@@ -3,6 +3,7 @@
 import shlex
 
 from roundsman.core.log import RunEnded
+from roundsman.core.log.loops import DIVERGED, GUARDRAIL
 from roundsman.core.log.states import Reason
 from roundsman.core.rules.holds import MONTHLY_LIMITS
 from roundsman.core.rules.resuming import calls_to_retry
@@ -74,6 +75,14 @@ BY_LIMIT = {
     CIRCULAR: (
         "The agents passed the task round in a circle. Resume with a message that says which of "
         "them is to do it, or close."
+    ),
+    GUARDRAIL: (
+        "Read what the guardrail stopped. Change the guardrail and resume, or close. If no write "
+        "was made since the last prompt, you may also resume with a message as the next prompt."
+    ),
+    DIVERGED: (
+        "Deploy the agent's code as it was when this run began, and resume. Or read what the run "
+        "has done, close it, and submit the rest as a new job."
     ),
     "maxmemory": f"Give Redis more room, with `{RAISE_MAXMEMORY}`. Then resume, or close.",
     "batch_cost_usd": (

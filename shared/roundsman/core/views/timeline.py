@@ -67,7 +67,12 @@ class Timekeeper:
         match entry:
             case log.ModelRequested():
                 self._begin(_MODEL, ("model", model_name(entry)))
-            case log.ModelResponded() | log.ModelFailed() | log.SummaryReceived():
+            case (
+                log.ModelResponded()
+                | log.ModelFailed()
+                | log.SummaryReceived()
+                | log.NestedCallAnswered()
+            ):
                 return self._end(_MODEL, cost_micros)
             case log.AttemptStarted() | log.ChildRequested():
                 action = run.ledger.by_id[entry.action_id]

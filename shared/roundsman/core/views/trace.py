@@ -7,7 +7,8 @@ from typing import Literal, NamedTuple
 
 from roundsman.core import log
 from roundsman.core.limits import Limits
-from roundsman.core.log.transcript import Usage
+from roundsman.core.log.loops import CallsRequested
+from roundsman.core.log.transcript import MAIN, Usage
 from roundsman.core.money import cap_in_micros, in_usd
 from roundsman.core.rules.waits import purpose
 from roundsman.core.state.run import Run
@@ -25,7 +26,7 @@ _AboutAction = (
     | log.ChildFinished
     | log.WaitOpened
 )
-_EndOfRequest = log.ModelResponded | log.ModelFailed | log.SummaryReceived
+_EndOfRequest = log.ModelResponded | log.ModelFailed | log.SummaryReceived | log.NestedCallAnswered
 
 COMPACTIONS = (
     "Long results were capped.",
@@ -143,9 +144,10 @@ class Tracer:
 
     def _take_arguments(self, entry: log.Entry, values: dict[str, Excerpt]) -> None:
         """Keep each call's arguments as they now stand, for the rows that it will have."""
-        if isinstance(entry, log.ModelResponded):
+        if isinstance(entry, log.ModelResponded | CallsRequested):
             for position, action in enumerate(self.run.ledger.latest, 1):
-                self._arguments[action.id] = values.pop(f"call{position}")
+                if f"call{position}" in values:
+                    self._arguments[action.id] = values.pop(f"call{position}")
         elif isinstance(entry, log.CallValidated | log.CallApproved) and "arguments" in values:
             self._arguments[entry.action_id] = values.pop("arguments")
 
@@ -158,9 +160,12 @@ class Tracer:
         self, entry: _EndOfRequest, at: datetime, request: log.ModelRequested | None
     ) -> TraceRow:
         model = model_name(request) if request else "harness"
+        if request and request.scope not in (None, MAIN):
+            model = f"{model} ({request.scope})"
         row = self._add(TraceRow("model", self.run.rounds, at, model))
         if isinstance(entry, log.ModelFailed):
-            row.round, row.status, row.result = row.round + 1, entry.trouble, entry.message
+            row.round += not (request and request.action_id)
+            row.status, row.result = entry.trouble, entry.message
             row.usage, cost = entry.usage, entry.cost_micros
             if self._asked_in == self.run.version - 1:
                 self.broken_off.append((self._asked_in, row))
@@ -172,6 +177,10 @@ class Tracer:
         if isinstance(entry, log.ModelResponded):
             row.status, row.result = entry.turn.finish, cut(entry.turn.answer, BRIEF_BYTES) or None
             self._latest_work = row
+            if entry.scope and not row.result:  # a handoff or an output gets no row of its own
+                row.result = cut(", ".join(c.name for c in entry.turn.calls), BRIEF_BYTES) or None
+        elif isinstance(entry, log.NestedCallAnswered):
+            row.status, row.result = "nested", cut(entry.text, BRIEF_BYTES) or None
         if cost and request and row.usage == request.worst_case:
             row.usage = None
             row.charge = (

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from roundsman.core import log
+from roundsman.core.log.loops import CallsRequested
 from roundsman.core.log.transcript import File, Text, Thinking
 from roundsman.core.values import Data, Json, cut, read_json
 from roundsman.core.views.packet import BRIEF_BYTES
@@ -44,6 +45,10 @@ def values_in(entry: log.Entry) -> dict[str, Json]:
             found["thinking"] = "\n\n".join(p.text for p in turn.parts if isinstance(p, Thinking))
             found["text"] = "".join(p.text for p in turn.parts if isinstance(p, Text))
             found |= {f"call{n}": call.arguments for n, call in enumerate(turn.calls, 1)}
+        case CallsRequested():
+            found |= {f"call{n}": call.arguments for n, call in enumerate(entry.calls, entry.first)}
+        case log.NestedCallAnswered():
+            found["text"] = entry.text
         case log.ModelFailed():
             found["error"] = entry.message
         case log.MessageReceived() | log.InstructionAdded():

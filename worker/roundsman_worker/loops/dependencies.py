@@ -1,0 +1,73 @@
+"""What tools change in a framework's dependencies. A replay calls no tool, so it sets them."""
+
+import dataclasses
+from collections import deque
+from contextlib import suppress
+from datetime import date, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from pathlib import PurePath
+from typing import Any, get_type_hints
+from uuid import UUID
+
+from pydantic import BaseModel, TypeAdapter
+from pydantic_core import to_jsonable_python
+
+from roundsman.core.values import MAX_DEPTH, Json
+
+_SCALARS = (str, int, float, type(None), Decimal, date, time, timedelta, UUID, Enum, PurePath)
+
+
+def snapshot(dependencies: object) -> dict[str, Json]:
+    """Its fields that are plain data. A client or a connection is the world, and is left out."""
+    return {
+        name: to_jsonable_python(value)
+        for name, value in _fields(dependencies).items()
+        if isinstance(name, str) and _is_plain(value, MAX_DEPTH)
+    }
+
+
+def changes(before: dict[str, Json], after: dict[str, Json]) -> dict[str, Json]:
+    """The fields that differ, each as a list of its new value. It is empty if the field is gone."""
+    found = {name: [after[name]] if name in after else [] for name in before | after}
+    return {name: new for name, new in found.items() if name not in before or new != [before[name]]}
+
+
+def restore(dependencies: Any, changed: dict[str, Json]) -> None:
+    """Fields are replaced, and never changed in place: other runs may share what they held."""
+    hints: dict[str, Any] = {}
+    with suppress(NameError):  # a type that is imported only for a type checker
+        hints = get_type_hints(type(dependencies))
+    fields = _fields(dependencies)
+    for name, new in changed.items():
+        if not new:
+            if isinstance(dependencies, dict):
+                dependencies.pop(name, None)
+            continue
+        held = type(fields.get(name))
+        is_json = issubclass(held, str | int | float | list | dict | None)
+        value = TypeAdapter(hints.get(name, Any if is_json else held)).validate_python(new[0])
+        if isinstance(dependencies, dict):
+            dependencies[name] = value
+        else:
+            object.__setattr__(dependencies, name, value)  # a frozen class may hold a list
+
+
+def _fields(value: Any) -> dict[Any, Any]:
+    if isinstance(value, dict):
+        return value
+    if dataclasses.is_dataclass(value):
+        return {each.name: getattr(value, each.name, None) for each in dataclasses.fields(value)}
+    return getattr(value, "__dict__", {})
+
+
+def _is_plain(value: Any, depth: int) -> bool:
+    if isinstance(value, _SCALARS):
+        return True
+    if isinstance(value, list | tuple | set | frozenset | deque):
+        parts = list(value)
+    elif isinstance(value, dict | BaseModel) or dataclasses.is_dataclass(type(value)):
+        parts = [part for field in _fields(value).items() for part in field]
+    else:
+        return False
+    return depth > 0 and all(_is_plain(part, depth - 1) for part in parts)

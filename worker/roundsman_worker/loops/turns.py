@@ -1,0 +1,189 @@
+"""A hosted run's `decide`: answer one model call of its loop, and log what the loop does next."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from roundsman.authoring.port import ModelRequest, Refused
+from roundsman.core import log
+from roundsman.core.log import loops
+from roundsman.core.log.transcript import MAIN
+from roundsman.core.values import encodable
+from roundsman_worker.context.answers import go_on
+from roundsman_worker.loops import listing
+from roundsman_worker.loops.loop import Diverged, HostedLoop, Interrupted, LoopFailed
+from roundsman_worker.loops.replies import for_framework
+from roundsman_worker.loops.waiting import PendingCall, PendingPrompt, PendingReply
+from roundsman_worker.round.context import Halt, Round
+from roundsman_worker.round.model_call import choose_model
+from roundsman_worker.tools.failures import describe, log_failure, message_of
+from roundsman_worker.tools.results import normalise
+
+
+async def take_turn(round: Round) -> None:
+    with _halting(round):
+        loop = await _advance(round)
+        if _may_prompt(round, loop):
+            if not any(entry.kind == "heard" for entry in loop.untold):
+                round.add(go_on(round.run, round.agent.answer_form))
+            round.add(loops.LoopPrompted())
+            await _advance(round)
+
+        port = loop.port
+        if (asking := port.pending(PendingReply)) and not port.pending(PendingCall):
+            # A guardrail goes first, since it may make the main call needless.
+            await _ask_model(
+                round, loop, min(asking, key=lambda p: p.request.scope == MAIN).request
+            )
+            if round.run.stop:
+                return
+            await _advance(round)
+
+        if calls := port.pending(PendingCall):
+            round.add(_calls_requested(round, loop, calls))
+            await loop.feed(round, round.lease.interrupt)
+        elif answers := port.pending(PendingPrompt):
+            round.add(*_ending(round, loop, answers[0]))
+
+
+async def reach_open_calls(round: Round) -> None:
+    """Bring the loop to the calls that are to run in this round, since it has their bodies."""
+    if any(not (action.wait or action.delegated) for action in round.run.ledger.open):
+        check_harness(round)
+        with _halting(round):
+            await (await _loop_of(round)).feed(round, round.lease.interrupt)
+
+
+def check_harness(round: Round) -> None:
+    """Halt if a deploy has moved the agent to a framework, or off one, since the run's turns."""
+    run, framework = round.run, round.agent.framework
+    if run.hosting.turns != (run.rounds if framework else 0):
+        was, now = ("no framework", framework.name) if framework else ("a framework", "none")
+        raise Halt(stop=_diverged(round, f"It began under {was}, and its agent now has {now}."))
+
+
+async def _loop_of(round: Round) -> HostedLoop:
+    if round.loop is None:
+        assert round.agent.framework is not None
+        round.loop = HostedLoop(round.agent.framework, round, await round.read_files())
+    return round.loop
+
+
+async def _advance(round: Round) -> HostedLoop:
+    loop = await _loop_of(round)
+    await loop.feed(round, round.lease.interrupt)
+    await loop.settle(round.lease.interrupt)
+    return loop
+
+
+def _may_prompt(round: Round, loop: HostedLoop) -> bool:
+    """Whether the framework has ended, and the run goes on all the same."""
+    run, ended = round.run, loop.port.pending(PendingPrompt)
+    if not ended or run.hosting.has_answered:
+        return bool(ended)
+    # A framework forgets a run that tripped, so its model would not know of a write in it.
+    since_prompt = run.ledger.actions[run.hosting.first_action :]
+    has_message = any(entry.kind == "heard" for entry in loop.untold)
+    is_retry = run.hosting.has_tripped and ended[0].tripped is not None and has_message
+    return is_retry and not any(action.is_write for action in since_prompt)
+
+
+async def _ask_model(round: Round, loop: HostedLoop, request: ModelRequest) -> None:
+    run, scope, is_main = round.run, request.scope, request.scope == MAIN
+    _list_tools(round, loop, request)
+    call, window = await choose_model(round), loop.windows[scope]
+    prompt = window.prompt(
+        request,
+        call.model,
+        round.scrubber,
+        preamble=loop.port.instructions if is_main else "",
+        news=[entry.text for entry in loop.steering] if is_main else (),
+        was_last=loop.last_scope == scope,
+    )
+    try:
+        reply, bill, out_of_money = await call.make(prompt)
+    except Halt:
+        window.forget_request()
+        raise
+    turn = for_framework(reply.turn, request.controls, loop.replied_calls, [run.id, run.rounds])
+    round.add(log.ModelResponded(round=run.rounds + 1, turn=turn, bill=bill, scope=scope))
+    if out_of_money:
+        round.add(out_of_money)
+
+
+def _list_tools(round: Round, loop: HostedLoop, request: ModelRequest) -> None:
+    if (offered := list(request.tools)) == loop.listed:
+        return
+    before = round.run.conversation.listings.get(listing.LOOP)
+    known, own = before.tools if before else [], {tool.name for tool in loop.port.own_tools}
+    theirs = [tool for tool in offered if tool.name not in own]
+    if (
+        tools := round.scrubber.json(listing.extended(known, theirs, loop.framework.rules))
+    ) != known:
+        round.add(log.ToolsListed(source=listing.LOOP, tools=tools))
+    loop.listed = offered
+
+
+def _calls_requested(
+    round: Round, loop: HostedLoop, pending: list[PendingCall]
+) -> loops.CallsRequested:
+    if (turn := round.run.conversation.last_turn) is None:
+        raise Refused(f"It called {pending[0].call.name} before any model had asked for a tool.")
+    order = {call.id: position for position, call in enumerate(turn.turn.calls)}
+    pending = sorted(pending, key=lambda each: order.get(each.call.id, -1))
+    return loops.CallsRequested(
+        round=turn.round,
+        first=len(turn.actions) + 1,
+        calls=tuple(loop.as_logged(each.call, round) for each in pending),
+        flagged=tuple(each.call.id for each in pending if each.needs_approval),
+    )
+
+
+def _ending(round: Round, loop: HostedLoop, ended: PendingPrompt) -> list[log.Entry]:
+    if ended.tripped is not None:
+        detail = f"A guardrail has tripped: {round.scrubber.text(encodable(ended.tripped))}"
+        return [log.Stop(reason="policy_denied", detail=detail, limit_hit=loops.GUARDRAIL)]
+    answered = loops.LoopAnswered(is_late=any(entry.kind == "heard" for entry in loop.untold))
+    # A framework takes any text for an answer, even one that was cut off.
+    if (turn := loop.last_turn) and not turn.calls:
+        checked = round.agent.answer_form.check(turn, round.tools)
+        if checked.fault:
+            return [answered, checked]
+    try:
+        limit = round.run.limits.max_payload_bytes
+        output = normalise(ended.output, round.scrubber, limit, is_read=True).value
+    except Exception as error:
+        raise Refused(f"Its output cannot be stored. {message_of(error, round.scrubber)}") from None
+    return [answered, log.AnswerChecked(typed=True, output=output)]
+
+
+@contextmanager
+def _halting(round: Round) -> Iterator[None]:
+    try:
+        yield
+    except Interrupted:
+        raise Halt from None
+    except Diverged as error:
+        raise Halt(stop=_diverged(round, round.scrubber.text(str(error)))) from None
+    except LoopFailed as failed:
+        assert failed.__cause__ is not None
+        raise Halt(stop=failure(round, failed.__cause__)) from None
+    except Refused as refusal:
+        raise Halt(stop=failure(round, refusal)) from None
+
+
+def failure(round: Round, error: BaseException) -> log.Stop:
+    """The stop for what a framework raised, or for what it was refused."""
+    agent = round.agent
+    assert agent.framework is not None
+    if isinstance(error, Refused):
+        detail = f"{agent.framework.name} was stopped. {message_of(error, round.scrubber)}"
+    else:
+        log_failure("harness raised", error, round.scrubber)
+        detail = f"{agent.framework.name} raised {describe(error, round.scrubber)}"
+    return log.Stop(reason="fatal_error", detail=detail, source=f"harness of {agent.name}")
+
+
+def _diverged(round: Round, where: str) -> log.Stop:
+    detail = f"The agent's code no longer replays this run, and nothing was repeated. {where}"
+    source = f"harness of {round.agent.name}"
+    return log.Stop(reason="fatal_error", detail=detail, limit_hit=loops.DIVERGED, source=source)

@@ -1,0 +1,72 @@
+"""Refuses a request to a model's API that a hosted agent's code makes by itself.
+
+Adapters catch their framework's own calls. This is for the rest, such as a tool that uses a
+provider's SDK. It patches the HTTP clients that those SDKs use, and acts only in a hosted run.
+"""
+
+import http.client
+import importlib
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, wraps
+from typing import Any
+
+from roundsman.authoring.port import current_calls
+
+_SURE = re.compile(
+    r"/chat/completions$|:(stream)?(generateContent|rawPredict|embedContent|batchEmbedContents)$"
+    r"|^/model/.+/(converse|invoke)[\w-]*$|/deployments/[^/]+/embeddings$"
+    r"|/images/(generations|edits)$|/audio/(speech|transcriptions|translations)$",
+    re.IGNORECASE,
+)
+# Other services have these paths too, such as those for text messages and surveys.
+_IF_IT_NAMES_A_MODEL = re.compile(
+    r"/(messages|responses|completions|embeddings|embed|chat|generate)$"
+)
+
+
+@cache
+def guard_http_clients() -> None:
+    for package in ("httpx", "httpx2"):
+        with suppress(ImportError):
+            module = importlib.import_module(package)
+            for client in (module.Client, module.AsyncClient):
+                client.build_request = _checking_built(client.build_request)
+    # urllib, requests and botocore all come this way.
+    connection: Any = http.client.HTTPConnection
+    connection.putrequest = _checking_line(connection.putrequest)
+
+
+def _checking_built(build_request: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(build_request)
+    def build_and_check(*args: Any, **kwargs: Any) -> Any:
+        request = build_request(*args, **kwargs)
+        if current_calls.get():
+            body = b""
+            with suppress(RuntimeError):  # it is a stream, and reading it would use it up
+                body = request.content
+            _check(request.method, request.url.path, body)
+        return request
+
+    return build_and_check
+
+
+def _checking_line(putrequest: Callable[..., None]) -> Callable[..., None]:
+    @wraps(putrequest)
+    def check_and_put(self: Any, method: str, url: str, *args: Any, **kwargs: Any) -> None:
+        _check(method, url.partition("?")[0], b"")
+        putrequest(self, method, url, *args, **kwargs)
+
+    return check_and_put
+
+
+def _check(method: str, path: str, body: bytes) -> None:
+    calls = current_calls.get()
+    if calls is None or method != "POST" or getattr(calls, "is_priced", False):
+        return
+    if found := _SURE.search(path) or (b'"model"' in body and _IF_IT_NAMES_A_MODEL.search(path)):
+        raise calls.refuse(
+            f"A request to a model's API ({found[0]}) would not be metered. Ask the model through "
+            "an agent of the framework, or do it in a tool that has the rule cost_usd."
+        )
