@@ -184,7 +184,8 @@ def test_a_command_may_remove_a_message_in_a_replay(host, provider):
         create_agent(MODEL, [forget]), Answer("Hi."), calling("forget"), *[Answer("Ok")] * 2
     )
     assert fleet.send(fleet.send(fleet.run("One"), "Two"), "Three").reason == "end_turn"
-    assert provider.requests[-1].texts("user") == ["Two", "Three"]
+    assert provider.requests[-1].texts("user")[1:] == ["Two", "Three"]
+    assert "One" not in provider.requests[-1].texts("user")
 
 
 def test_a_result_that_cannot_be_stored_stops_the_run_after_it_is_logged(host):
@@ -430,13 +431,15 @@ def test_agents_hand_off_to_each_other(host, provider, style):
         update = {"messages": [runtime.state["messages"][-1], done]}
         return Command(goto="billing", update=update, graph=Command.PARENT)
 
+    def node_of(agent):
+        return agent if style == "subgraph" else lambda state: agent.invoke(state)
+
     triage = create_agent(MODEL, [transfer], system_prompt="Triage")
     review = HumanInTheLoopMiddleware({"refund": True})
     billing = create_agent(MODEL, [refund], system_prompt="Billing", middleware=[review])
     builder = StateGraph(AgentState).add_edge(START, "triage")
     for name, agent in {"triage": triage, "billing": billing}.items():
-        as_function = (lambda agent: lambda state: agent.invoke(state))(agent)
-        builder.add_node(name, as_function if style == "function" else agent)
+        builder.add_node(name, node_of(agent))
     fleet = host(builder.compile(), calling("transfer"), calling("refund", usd=5), Answer("Done."))
     assert fleet.resolve(fleet.run("Go"), "approve").output == "Done."
     assert [seen.instructions for seen in provider.requests] == ["Triage", "Billing", "Billing"]

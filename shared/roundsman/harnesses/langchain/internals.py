@@ -191,16 +191,18 @@ class _Node(Runnable[Any, Any]):
 
     @contextmanager
     def _entered(self, config: RunnableConfig) -> Iterator[None]:
-        outer, (kind, index, *_) = here(), config["metadata"]["langgraph_path"]
-        path = (*outer.path, f"{self.name}[{index}]" if kind == PUSH else self.name)
+        task = config["metadata"]
+        kind, index, *_ = task["langgraph_path"]
+        node = f"{self.name}[{index}]" if kind == PUSH else self.name
+        place = here().inside(node, task["langgraph_step"], self._of_agent)
+        if place.is_main and self._of_agent:
+            place.claim_main()
         try:
-            with entered(
-                replace(outer, path=path, agents=outer.agents + self._of_agent, outcomes={})
-            ):
+            with entered(place):
                 yield
         except GraphInterrupt:
             raise calls().refuse(
-                f"{'/'.join(path)} called interrupt(), which only the top agent's tools may do. "
+                f"{place.scope} called interrupt(), which only the top agent's tools may do. "
                 "Move it into one, or use HumanInTheLoopMiddleware or an approval rule."
             ) from None
 

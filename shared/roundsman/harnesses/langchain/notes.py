@@ -1,6 +1,6 @@
 """Stores a tool's artifact and commands as JSON, and rebuilds them with their types.
 
-LangGraph's own serializer writes bytes, in which secrets could not be masked.
+LangGraph's own serializer would store messages with their ids, which differ in a replay.
 """
 
 import dataclasses
@@ -23,7 +23,7 @@ class Unstorable(Exception):
 class Notes:
     """Reads and writes the notes of one call.
 
-    `history` is the state's messages. Their ids differ in a replay, so notes give their positions.
+    `history` is the state's messages, which notes name by their positions.
     `result` is the call's own message, which the log has already.
     """
 
@@ -40,10 +40,7 @@ class Notes:
             if kind is list:
                 return [write(item) for item in value]
             if kind is dict:
-                # Keys stay keys where they can, since secrets are also masked by their names.
-                if all(type(key) is str for key in value):
-                    return {"dict": {key: write(item) for key, item in value.items()}}
-                return {"type": _name(kind), "items": write(list(value.items()))}
+                return {"type": _name(kind), "items": [write([*pair]) for pair in value.items()]}
             if kind in (tuple, set, frozenset):
                 return {"type": _name(kind), "items": write(list(value))}
             if isinstance(value, BaseMessage) and value.id in positions:
@@ -70,14 +67,13 @@ class Notes:
                 return [self.read(item, result) for item in note]
             case {"result": status} if result is not None:
                 return result.model_copy(update={"status": status})
-            case {"dict": items}:
-                return {key: self.read(item, result) for key, item in items.items()}
             case {"type": name, "items": items}:
                 return _named(name)(self.read(items, result))
             case {"type": name, "json": plain}:
                 return TypeAdapter(_named(name)).validate_python(plain)
             case {"type": name, "fields": written}:
-                kind, fields = _named(name), self.read({"dict": written}, result)
+                kind = _named(name)
+                fields = {key: self.read(item, result) for key, item in written.items()}
                 if "at" in note:
                     fields["id"] = self._history[note["at"]].id
                 return (kind.model_construct if issubclass(kind, BaseModel) else kind)(**fields)

@@ -20,6 +20,8 @@ class Session:
     """The ids of the calls that `HumanInTheLoopMiddleware` would have interrupted."""
     ended_by: str | None = None
     """The hook that jumped to the end, if one did."""
+    speakers: dict[tuple[int, ...], str] = field(default_factory=dict)
+    """For each step of the graphs around the main agents, the node in which one ran."""
 
 
 @dataclass(frozen=True)
@@ -29,8 +31,10 @@ class Place:
     session: Session = field(default_factory=Session)
     path: tuple[str, ...] = ()
     """The nodes that lead to it, from the outermost graph in."""
+    steps: tuple[int, ...] = ()
+    """The step that each of those graphs is at."""
     agents: int = 0
-    """How many of those belong to an agent."""
+    """How many of those graphs are agents."""
     outcomes: dict[str, CallOutcome] = field(default_factory=dict)
     """Of the tool calls that this node has made, by their digests."""
     failures: list[Exception] = field(default_factory=list)
@@ -44,6 +48,19 @@ class Place:
     @property
     def scope(self) -> str:
         return "/" + "/".join(self.path)
+
+    def inside(self, node: str, step: int, of_agent: bool) -> "Place":
+        path, steps, agents = (*self.path, node), (*self.steps, step), self.agents + of_agent
+        return Place(self.session, path, steps, agents, failures=self.failures)
+
+    def claim_main(self) -> None:
+        """A run has one main conversation, so no two agents may speak in it in one step."""
+        for depth, node in enumerate(self.path[:-1], 1):
+            if (other := self.session.speakers.setdefault(self.steps[:depth], node)) != node:
+                raise calls().refuse(
+                    f"The agents of {other} and {node} run at the same time. "
+                    "Run them in turn, or call them from tools."
+                )
 
 
 _place: ContextVar[Place | None] = ContextVar("langchain_place", default=None)

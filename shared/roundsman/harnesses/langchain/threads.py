@@ -6,13 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from typing import Any, TypeVar
 
-from roundsman.harnesses.langchain.session import calls
+from roundsman.harnesses.langchain.session import calls, in_body
 
 T = TypeVar("T")
 
 
 async def in_own_thread(function: Callable[[], T]) -> T:
     """It may wait for many rounds, so in a shared pool it could starve the tool it waits for."""
+    if in_body():
+        return await asyncio.to_thread(function)  # so that the worker knows when the call has ended
     pool = ThreadPoolExecutor(1, thread_name_prefix="langchain")
     result = pool.submit(copy_context().run, function)
     pool.shutdown(wait=False)
