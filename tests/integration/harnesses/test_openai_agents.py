@@ -278,7 +278,7 @@ def test_an_answer_that_trips_stays_out_of_the_history(host, provider):
     assert (packet.reason, packet.output) == ("policy_denied", None)
     assert fleet.send(packet, "Again").output == "Done"
     main = provider.requests[-2]
-    assert main.texts("user") == ["Go", "Again"] and not main.texts("assistant")
+    assert main.texts("user") == ["Go\n\nAgain"] and not main.texts("assistant")
 
 
 def test_parallel_guardrails_keep_their_own_verdicts_in_a_replay(host, pay, paid):
