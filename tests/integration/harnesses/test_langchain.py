@@ -279,7 +279,10 @@ def test_interrupt_in_a_tool_is_a_question(host, provider):
         usd = interrupt({"ask": "How much?"})["usd"]
         return refund(usd) if interrupt("Fair?", response_schema=Verdict).fair else "Not paid."
 
-    fleet = host(create_agent(MODEL, [pay]), calling("pay"), Answer("Done."), Answer("Yes."))
+    graph = create_agent(MODEL, [pay])
+    assert '"repeatable": True' in host(graph, calling("pay")).run("Go").detail
+    script = calling("pay"), Answer("Done."), Answer("Yes.")
+    fleet = host(graph, *script, rules={"pay": {"repeatable": True}})
     run = fleet.start("Go")
     assert json.loads(run.info().waits[0].question) == {"ask": "How much?"}
     run.answer({"usd": 7})
@@ -452,6 +455,13 @@ def test_the_roundsman_agents_own_tools_are_offered(host, provider, tools):
     fleet = host(create_agent(MODEL, tools), calling("refund", usd=5), Answer("Done."), tools=[own])
     assert fleet.resolve(fleet.run("Go"), "approve").output == "Done."
     assert provider.requests[-1].texts("result") == ["Refunded 5."]
+
+
+def test_two_tools_may_not_share_a_name(host):
+    packet = host(create_agent(MODEL, [refund]), tools=[roundsman.tool(effect="read")(refund)]).run(
+        "Go"
+    )
+    assert packet.reason == "fatal_error" and "also has a tool refund" in packet.detail
 
 
 def test_a_tool_that_middleware_adds_passes_the_ledger(host):

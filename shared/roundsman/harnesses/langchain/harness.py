@@ -51,7 +51,7 @@ class LangChain(Framework):
         graph = internals.hosted(self.graph).copy({"checkpointer": saver})
         config: RunnableConfig = {"configurable": {"thread_id": port.run_id}}
         context = await port.dependencies()
-        session = Session(port.own_tools)
+        session = Session(port.own_tools, self.rules)
         messages = [from_transcript(each) for each in (*port.history, port.prompt)]
         with tracing_context(enabled=False), entered(Place(session)):
             while True:

@@ -83,11 +83,15 @@ class HostedModel(BaseChatModel):
         except Rejected as error:
             raise calls().refuse(f"A message cannot be sent. {error}") from None
         tools = [_definition(tool) for tool in settings.get("tools") or ()]
+        if self.is_main:
+            if taken := [tool.name for tool in tools if is_own_tool(tool.name)]:
+                raise calls().refuse(f"The Roundsman agent also has a tool {taken[0]}. Rename one.")
+            tools += place.session.own_tools
         reply = await calls().model(
             ModelRequest(
                 instructions="\n\n".join(each.text for each in system),
                 messages=converted,
-                tools=[*tools, *place.session.own_tools] if self.is_main else tools,
+                tools=tools,
                 controls=_controls(settings),
                 scope=MAIN if self.is_main else place.scope,
             )
@@ -138,7 +142,7 @@ async def call_for_agent(
 def _definition(tool: Any) -> ToolDefinition:
     kind = tool.get("type") if isinstance(tool, dict) else None
     try:
-        function = convert_to_openai_tool(tool).get("function")
+        function = convert_to_openai_tool(tool).get("function", tool if kind else None)
     except ValueError:
         function = None
     if function is None or kind not in (None, "function", "object"):

@@ -1,6 +1,6 @@
 """What a hosted graph's nodes share, and where in the graph the current code is."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from roundsman.authoring.port import CallOutcome, Calls, current_calls, current_tool
 from roundsman.core.log.transcript import ToolDefinition
 from roundsman.harnesses.langchain.messages import Transcript
+from roundsman.toolsets.mcp import ToolRules
 
 
 @dataclass
@@ -15,6 +16,7 @@ class Session:
     """The adapter's state for one loop. A replay builds it again."""
 
     own_tools: Sequence[ToolDefinition] = ()
+    rules: Mapping[str, ToolRules] = field(default_factory=dict)
     transcript: Transcript = field(default_factory=Transcript)
     flagged: set[str | None] = field(default_factory=set)
     """The ids of the calls that `HumanInTheLoopMiddleware` would have interrupted."""

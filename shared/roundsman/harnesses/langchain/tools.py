@@ -51,6 +51,7 @@ async def call_tool(request: ToolCallRequest, invoke: Invoke) -> Any:
             try:
                 value, output = await invoke(arguments, answers)
             except GraphInterrupt as interrupted:
+                _check_repeatable(call.name)
                 return Noted(_question(interrupted.args[0][0]), {"interrupted": True})
             finally:
                 if place.failures:
@@ -143,6 +144,15 @@ def _result_in(output: Any, call_id: str) -> ToolMessage | None:
         case list():
             return next(filter(None, (_result_in(each, call_id) for each in output)), None)
     return None
+
+
+def _check_repeatable(name: str) -> None:
+    rules = here().session.rules.get(name, {})
+    if rules.get("effect") != "read" and not rules.get("repeatable"):
+        raise calls().refuse(
+            f"{name} called interrupt(), so it would start again after the answer. If it has no "
+            'effect before that, give it the rule "repeatable": True. Or use an approval rule.'
+        )
 
 
 def _question(interrupt: Interrupt[Any]) -> Question:
