@@ -227,7 +227,7 @@ def test_hooks_and_permissions_decide_on_each_call_and_the_rest_keep_their_order
     assert made(packet) == [
         (REFUND, {"usd": 4}, "succeeded"),
         (REFUND, {"usd": 20}, "succeeded"),
-        (FIND, {"order": 7}, "succeeded"),
+        (FIND, {"order": 2**60 + 1}, "succeeded"),
     ]
     told = ["Refunded 4.", "Too small.", "Refunded 20.", "Not three.", "No such tool", "Hidden."]
     for words, result in zip(told, requests[1].texts("result"), strict=True):
@@ -236,13 +236,14 @@ def test_hooks_and_permissions_decide_on_each_call_and_the_rest_keep_their_order
 
 
 @pytest.mark.parametrize("verdict", ["ask", pytest.param("defer", marks=pytest.mark.long)])
-def test_a_hook_that_asks_makes_a_review(verdict):
+def test_a_hook_that_asks_makes_a_review(verdict, caplog):
     given = options([refund], hooks={"PreToolUse": hook(lambda _: decision(verdict))})
     with hosting(given, [calls((REFUND, {"usd": 5})), Answer("Done.")]) as (fleet, requests):
         packet = fleet.run("Refund.")
         assert packet.reason == "review_required"
         assert fleet.resolve(packet, "approve").output == "Done."
     assert requests[-1].texts("result") == ["Refunded 5."]
+    assert not [each for each in caplog.records if each.levelname == "ERROR"]
 
 
 @pytest.mark.long

@@ -15,12 +15,14 @@ from typing import Any
 
 from claude_agent_sdk import Transport
 
+from roundsman.authoring.tools import TransientError
 from roundsman.core.errors import RoundsmanError
 
 FOR_EVER_MS = 2**31 - 1
 """The longest that a JavaScript timer can be set for."""
 MAX_MESSAGE_BYTES = 256_000_000
 STDERR_TAIL_CHARS = 1000
+KILLED_FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM, 128 + signal.SIGTERM)
 
 _SWITCHES = {
     # It makes no request but those of its conversations, and makes each once.
@@ -119,8 +121,8 @@ class Child(Transport):
                 self._observe(message)
                 yield message
         how = await asyncio.shield(self.exited)
-        if self._process.returncode and not self._killed:
-            raise ClaudeCodeError(how)
+        if (status := self._process.returncode) and not self._killed:
+            raise TransientError(how) if status in KILLED_FROM_OUTSIDE else ClaudeCodeError(how)
 
     async def end_input(self) -> None:
         self._stdin.close()

@@ -28,7 +28,7 @@ class ClaudeCode(Framework):
     """
 
     name = "Claude Agent SDK"
-    kept_bytes = 100_000_000
+    kept_bytes = 40_000_000  # what a child does not share with the others
 
     def __init__(
         self, options: ClaudeAgentOptions, *, rules: Mapping[str, ToolRules] | None = None

@@ -50,6 +50,7 @@ class Hooks:
         self, name: str, arguments: dict[str, Any], context: ToolPermissionContext
     ) -> PermissionResult:
         """Answer a permission prompt. With no callback of the user's, it becomes a review."""
+        self._toolbox.shown_to_hook(context.tool_use_id, arguments)
         if self._can_use_tool is None:
             if (call := self._toolbox.open.get(context.tool_use_id or "")) is None:
                 return PermissionResultDeny(message=f"Nobody can be asked to allow {name}.")
@@ -93,6 +94,8 @@ class Hooks:
     ) -> Any:
         _name_scopes(f"{place}:{event.get('tool_use_id', '')}")
         name, timeout_s = event["hook_event_name"], matcher.timeout
+        if name == "PreToolUse":
+            self._toolbox.shown_to_hook(call_id, event["tool_input"])
         try:
             async with asyncio.timeout(timeout_s) as timer:
                 output = await hook(event, call_id, context)

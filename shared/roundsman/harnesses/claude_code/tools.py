@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from claude_agent_sdk import ClaudeAgentOptions, McpServerConfig, SdkMcpTool
 from mcp.server import Server
@@ -19,7 +19,7 @@ from roundsman.authoring.tools import ToolError
 from roundsman.client.attachments import Attachment
 from roundsman.core.errors import SetupError
 from roundsman.core.log.transcript import ToolCall, ToolDefinition, ToolResult
-from roundsman.core.values import Json
+from roundsman.core.values import Json, copied
 from roundsman.harnesses.claude_code import private
 
 SERVER = "roundsman"
@@ -151,6 +151,10 @@ class Toolbox:
             return call.model_copy(update={"arguments": agent_arguments(call.arguments)})
         return call
 
+    def shown_to_hook(self, call_id: str | None, arguments: dict[str, Json]) -> None:
+        if (call := self.open.get(call_id or "")) and call.shown_to_hooks is None:
+            call.shown_to_hooks = copied(arguments)
+
     def ended(self, call_id: str) -> None:
         """Note that a call has a result. If Claude Code denied it, it will never arrive."""
         if call := self.open.get(call_id):
@@ -175,9 +179,7 @@ class Toolbox:
         try:
             call = self.open[str(dict(params.meta or {})[private.CALL_ID])]
             tool = self.tools[params.name]
-            # A hook may have changed the arguments.
-            ours = {theirs: ours for ours, theirs in tool.renamed.items()}
-            arguments = _renamed(params.arguments or {}, ours)
+            arguments = call.arguments_after_hooks(params.arguments or {}, tool)
             await call.batch.gather(call.asked.id)
             if call.batch.stopped:
                 return CallToolResult(content=[TextContent(text=NOT_RUN)], is_error=True)
@@ -186,6 +188,12 @@ class Toolbox:
                 partial(_run, tool.function) if tool.function else None,
                 needs_approval=call.needs_approval,
             )
+        except asyncio.CancelledError:
+            if cast(asyncio.Task[Any], asyncio.current_task()).cancelling():
+                raise
+            # The worker has let go of the loop. Raised here, this would crash the server.
+            self._fail(ConnectionAbortedError("The run no longer waits for the call."))
+            return CallToolResult(content=[TextContent(text=NOT_RUN)], is_error=True)
         except Exception as error:
             self._fail(error)  # or the server would make a result of it, and the loop would go on
             raise
@@ -222,6 +230,23 @@ class OpenCall:
     outcome: CallOutcome | None = None
     result_replaced: bool = False
     """Whether a hook gave the model something else."""
+    shown_to_hooks: dict[str, Json] | None = None
+
+    def arguments_after_hooks(self, given: dict[str, Json], tool: Tool) -> dict[str, Json]:
+        """The model's, with the hooks' changes alone.
+
+        Claude Code makes changes of its own: it rounds large integers, and trims an edit's lines.
+        """
+        ours = {theirs: ours for ours, theirs in tool.renamed.items()}
+        after = _renamed(given, ours)
+        before = after if self.shown_to_hooks is None else _renamed(self.shown_to_hooks, ours)
+        removed = before.keys() - after.keys()
+        changed = {
+            key: new for key, new in after.items() if key not in before or before[key] != new
+        }
+        return {
+            key: old for key, old in self.asked.arguments.items() if key not in removed
+        } | changed
 
 
 def _own_tools(definitions: Sequence[ToolDefinition]) -> dict[str, Tool]:
