@@ -219,7 +219,8 @@ def test_hooks_and_permissions_decide_on_each_call_and_the_rest_keep_their_order
 
     hooks = {"PreToolUse": hook(before, REFUND), "PostToolUse": hook(after, FIND)}
     given = options([find, refund], flagged=["refund"], hooks=hooks, can_use_tool=can_use_tool)
-    wanted = [*((REFUND, {"usd": usd}) for usd in (4, 1, 2, 3)), ("Bash", {}), (FIND, {"order": 7})]
+    large = {"order": 2**60 + 1}  # JavaScript rounds it
+    wanted = [*((REFUND, {"usd": usd}) for usd in (4, 1, 2, 3)), ("Bash", {}), (FIND, large)]
     with hosting(given, [calls(*wanted), Answer("Done.")]) as (fleet, requests):
         packet = fleet.run("Refund.")
 
@@ -227,7 +228,7 @@ def test_hooks_and_permissions_decide_on_each_call_and_the_rest_keep_their_order
     assert made(packet) == [
         (REFUND, {"usd": 4}, "succeeded"),
         (REFUND, {"usd": 20}, "succeeded"),
-        (FIND, {"order": 2**60 + 1}, "succeeded"),
+        (FIND, large, "succeeded"),
     ]
     told = ["Refunded 4.", "Too small.", "Refunded 20.", "Not three.", "No such tool", "Hidden."]
     for words, result in zip(told, requests[1].texts("result"), strict=True):
@@ -349,18 +350,19 @@ def test_built_in_tools_are_the_sandboxs_and_their_hooks_still_apply():
         return decision("deny") if event["tool_input"]["file_path"] == ".env" else {}
 
     given = ClaudeAgentOptions(
-        allowed_tools=["Bash", "Write"],
-        disallowed_tools=["Edit"],
+        allowed_tools=["Bash", "Write", "Edit"],
+        disallowed_tools=["Read"],
         hooks={"PreToolUse": hook(guard, "Write|Edit")},
     )
     writes = [("write_file", {"path": path, "content": "x"}) for path in (".env", "notes")]
-    script = [calls(*writes, ("shell", {"command": "ls -A"})), Answer("Done.")]
+    edit = ("edit_file", {"path": "notes", "old": "x", "new": "y  \n"})
+    script = [calls(*writes, edit, ("shell", {"command": "ls -A; cat notes"})), Answer("Done.")]
     with hosting(given, script, tools=[Sandbox()]) as (fleet, requests):
         packet = fleet.run("Write.")
 
-    assert sorted(requests[0].tools) == ["read_file", "shell", "write_file"]
-    assert made(packet)[0] == (*writes[1], "succeeded")
-    assert packet.actions[1].result["output"].split() == ["notes"]
+    assert sorted(requests[0].tools) == ["edit_file", "shell", "write_file"]
+    assert made(packet)[:2] == [(*writes[1], "succeeded"), (*edit, "succeeded")]
+    assert packet.actions[2].result["output"] == "notes\ny  \n"
 
 
 def test_built_in_tools_need_a_sandbox():
