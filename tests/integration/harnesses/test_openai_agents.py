@@ -264,7 +264,7 @@ def test_nothing_is_asked_for_a_prompt_that_trips_a_parallel_guardrail(host, pro
     agent = Sdk("A", input_guardrails=[guardrail := agents.input_guardrail(judged)])
     fleet = host(agent, judge_or(DONE))
     packet = fleet.run("Something bad")
-    assert packet.reason == "policy_denied" and "judged tripped: bad" in packet.detail
+    assert packet.reason == "policy_denied" and "judged (bad)" in packet.detail
     assert len(provider.requests) == 1
     assert fleet.send(packet, "Something good").output == "Done"
     assert provider.requests[-1].texts("user") == ["Something good"]
@@ -395,6 +395,16 @@ def test_own_tools_history_and_files(host, provider):
     assert not inner.tools and last.texts("assistant")[0] == "Yes?"
     assert last.texts("result")[0] == "Noon" and "A photo" in last.texts("result")[1]
     assert [said.data for said in last.history if said.kind == "file"] == [png(), png()]
+
+
+def test_an_inner_agents_tool_cannot_share_a_name_with_one_of_ours(host, pay):
+    @tool(effect="read", name="pay")
+    def ours() -> str:
+        """Another tool."""
+
+    boss = Sdk("Boss", tools=[Sdk("Clerk", tools=[pay]).as_tool("clerk", "Pays.")])
+    packet = host(boss, [call("clerk", input="Pay"), DONE], tools=[ours]).run("Go")
+    assert packet.reason == "fatal_error" and "both have a tool pay" in packet.detail
 
 
 SERVER = """

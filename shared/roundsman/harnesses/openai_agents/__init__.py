@@ -14,7 +14,7 @@ def _refuse_namesake() -> None:
     if found and found.origin and Path(found.origin).resolve() != Path(str(installed)).resolve():
         raise SetupError(
             f"{found.origin} hides the OpenAI Agents SDK, whose package is also named agents. "
-            "Rename it, or move it into a package."
+            "Rename it, or import it as a part of a package."
         )
 
 

@@ -105,8 +105,8 @@ class OpenAIAgents(Framework):
 
 def _why(trip: Any) -> str:
     result = getattr(trip, "guardrail_result", trip)
-    said = "." if result.output.output_info is None else f": {result.output.output_info}"
-    return f"The guardrail {result.guardrail.get_name()} tripped{said}"
+    said = "." if result.output.output_info is None else f" ({result.output.output_info})."
+    return f"{result.guardrail.get_name()}{said}"
 
 
 def _hosted(

@@ -39,7 +39,7 @@ class PortModel(Model):
 
     def __init__(self, calls: Calls, scope: str) -> None:
         self.transcript = Transcript()
-        self._calls, self._scope = calls, scope
+        self._calls, self.scope = calls, scope
 
     async def get_response(
         self,
@@ -70,7 +70,7 @@ class PortModel(Model):
                 *(_defined(h.tool_name, h.tool_description, h.input_json_schema) for h in handoffs),
             ],
             controls=_controls(model_settings, output_schema),
-            scope=self._scope,
+            scope=self.scope,
         )
         reply = await self._ask(request, output_schema)
         transcript.last_turn, used = reply.turn, reply.usage
@@ -115,8 +115,8 @@ class PortModel(Model):
             request = replace(request, messages=[*request.messages, reply.turn, told])
             again = await self._calls.model(request)
             reply = replace(again, usage=reply.usage + again.usage)
-        if self._scope != MAIN and reply.turn.finish != "whole" and not reply.turn.calls:
-            raise ModelBehaviorError(f"The reply for {self._scope} is incomplete.")
+        if self.scope != MAIN and reply.turn.finish != "whole" and not reply.turn.calls:
+            raise ModelBehaviorError(f"The reply for {self.scope} is incomplete.")
         return reply
 
 

@@ -24,16 +24,16 @@ class Scope:
     path: str = ""
     ruled: Collection[str] = ()
     """The tools that have rules."""
+    own_tools: Sequence[ToolDefinition] = ()
     model: "PortModel | None" = None
     """Set for a call of `Runner`."""
-    own_tools: Sequence[ToolDefinition] = ()
     _started: Counter[str] = field(default_factory=Counter, init=False)
 
     def child(self, name: str) -> "Scope":
         self._started[name] += 1
         if self._started[name] > 1:
             name += f" #{self._started[name]}"
-        return Scope(f"{self.path}/{name}".lstrip("/"), self.ruled)
+        return Scope(f"{self.path}/{name}".lstrip("/"), self.ruled, self.own_tools)
 
     def next_prompt(self) -> "Scope":
         return replace(self, path=self.child("prompt").path)

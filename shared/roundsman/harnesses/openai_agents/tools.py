@@ -12,7 +12,7 @@ from agents.tool_context import ToolContext
 from pydantic import TypeAdapter
 
 from roundsman.authoring.port import CallOutcome, Calls, Noted, current_tool
-from roundsman.core.log.transcript import ToolCall, ToolDefinition
+from roundsman.core.log.transcript import MAIN, ToolCall, ToolDefinition
 from roundsman.core.values import Json, as_text
 from roundsman.harnesses.openai_agents import private
 from roundsman.harnesses.openai_agents.items import Failed, Unsendable, attachment_of, text_of
@@ -35,11 +35,14 @@ async def hosted_tools(
     if why := why_refused(agent, tools):
         raise calls.refuse(why)
     if twice := {tool.name for tool in tools} & {tool.name for tool in scope.own_tools}:
-        raise calls.refuse(f"{agent.name} and the Roundsman agent both have {min(twice)}.")
+        raise calls.refuse(
+            f"{agent.name} and the Roundsman agent both have a tool {min(twice)}. Rename one."
+        )
     assert scope.model is not None
+    own_tools = scope.own_tools if scope.model.scope == MAIN else ()
     return [
         *(_stand_in(calls, scope.model, tool) for tool in tools),
-        *(_own_tool(calls, scope.model, tool) for tool in scope.own_tools),
+        *(_own_tool(calls, scope.model, tool) for tool in own_tools),
     ]
 
 
