@@ -5,7 +5,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support.postgres import program, running_postgres
-from tests.support.processes import Fleet, RedisServer
+from tests.support.processes import Fleet, ForkedProcess, RedisServer
 from tests.support.world import World
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -31,6 +31,7 @@ for name in list(os.environ):
 os.environ.update(NO_CLOUD_LOGIN)
 # A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+Fleet.process_class = ForkedProcess
 
 
 @pytest.fixture(scope="session")

@@ -18,6 +18,7 @@ from roundsman import Client
 from roundsman.store.content import Content
 from roundsman.store.keys import key
 from roundsman_kit.embedded.store import find_server
+from tests.support.forks import Fork, can_fork
 
 ROOT = Path(__file__).parents[2]
 ROUNDSMAN = (sys.executable, "-m", "roundsman_kit")
@@ -35,8 +36,15 @@ def until(condition, what="a condition", seconds=PATIENCE_S):
 
 
 def free_port():
+    """A port that a server can bind, and that the system gives to nobody else for a minute.
+
+    A connection is closed on it, which leaves it in TIME_WAIT. Servers set SO_REUSEADDR.
+    """
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+        address = listener.getsockname()
+        with socket.create_connection(address):
+            listener.accept()[0].close()
+    return address[1]
 
 
 def http_get(port, path):
@@ -61,9 +69,13 @@ class Process:
         self.kill()
 
     def start(self):
-        self._log_start = self.log_path.stat().st_size if self.log_path.exists() else 0
+        self.log_path.touch()
+        self._log_start = self.log_path.stat().st_size
+        self.popen = self._open()
+
+    def _open(self):
         with self.log_path.open("ab") as log:
-            self.popen = subprocess.Popen(
+            return subprocess.Popen(
                 self.command,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -103,6 +115,13 @@ class Process:
     def stop(self):
         self.signal(signal.SIGTERM)
         return self.popen.wait(PATIENCE_S)
+
+
+class ForkedProcess(Process):
+    def _open(self):
+        if not can_fork(self.env):
+            return super()._open()
+        return Fork(self.command, self.log_path, self.env, ROOT, self.own_group)
 
 
 class RedisServer(Process):
@@ -147,6 +166,9 @@ class RedisServer(Process):
 class Fleet:
     """Workers and dispatchers that share one prefix of a Redis server, and a folder."""
 
+    process_class = Process
+    """Under pytest it is `ForkedProcess`. A benchmark has to measure a process as users start it."""
+
     def __init__(self, server, folder, app="tests.support.fleet_app", **settings):
         self.server, self.folder, self.app = server, folder, app
         self.prefix = f"test-{os.urandom(4).hex()}"
@@ -167,9 +189,8 @@ class Fleet:
 
     def spawn(self, *arguments, own_group=False, **env):
         log_path = self.folder / f"{arguments[0]}-{len(self.processes)}.log"
-        self.processes.append(
-            Process([*ROUNDSMAN, *arguments], log_path, self.env | env, own_group)
-        )
+        command = [*ROUNDSMAN, *arguments]
+        self.processes.append(self.process_class(command, log_path, self.env | env, own_group))
         return self.processes[-1]
 
     def command(self, *arguments, **env):
