@@ -3,9 +3,11 @@
 from dataclasses import replace
 
 from roundsman import Agent, Allow, Deny, Limits, Model, Price, Progress, Tool, ToolContext, tool
+from roundsman.harnesses import tool_context
 from roundsman.runtime.settings import Settings
 from roundsman_worker.agents import AgentRegistry
 from tests.simulation.world import TOOL_MICROS, TOOL_TIMEOUT_S
+from tests.support.frameworks.plain import Plain
 
 NEEDS_APPROVAL_USD = 100
 FORBIDDEN_USD = 1000
@@ -74,6 +76,24 @@ def _one_at_a_time(each):
     return each
 
 
+def _in_a_framework(tools):
+    """The same tools, as a framework's own functions."""
+
+    def unwrapped(each):
+        fee = each.definition.parameters["properties"]["fee"]["default"]
+
+        async def call(item: str, usd: int, fee: int = fee) -> dict:
+            """Act on an item."""
+            return await each.function(tool_context(), item, usd, fee)
+
+        call.__name__ = each.name
+        return call
+
+    names = ("effect", "approval", "timeout_s", "cost_usd")
+    rules = {each.name: {name: getattr(each.rules, name) for name in names} for each in tools}
+    return Plain(map(unwrapped, tools), rules=rules)
+
+
 class App:
     """One version of the agents, and what its two kinds of worker serve."""
 
@@ -86,7 +106,8 @@ class App:
         limited = map(_one_at_a_time, tools)
         self.clerk = _agent("clerk", LARGE, *limited, fallback=[SMALL], done_when=_every_item_done)
         self.talker = _agent("talker", LARGE, *tools)
-        roots = [self.clerk, self.talker]
+        self.guest = _agent("guest", LARGE, *tools[3:], harness=_in_a_framework(tools[:3]))
+        roots = [self.clerk, self.talker, self.guest]
         self.home, self.far = (
             AgentRegistry(roots, Settings.load(), queues) for queues in ([], [FAR])
         )
@@ -98,5 +119,5 @@ PACED = _model("paced", LARGE.price, requests_per_minute=6, tokens_per_minute=30
 
 OLD, NEW = App(OLD_FEE), App(NEW_FEE, _service(NEW_TOOL, "unsafe"))
 NEAR_TOOLS, FAR_TOOLS = OLD.near_tools, OLD.far_tools
-intern, deputy, clerk, talker = OLD.intern, OLD.deputy, OLD.clerk, OLD.talker
+intern, deputy, clerk, talker, guest = OLD.intern, OLD.deputy, OLD.clerk, OLD.talker, OLD.guest
 SUB_AGENT_OF = {clerk.name: deputy.name, talker.name: deputy.name, deputy.name: intern.name}

@@ -11,6 +11,8 @@ TENANTS = ("acme", "globex")
 MOST_ROWS = 4
 LATE_STARTS = 0.2
 """The share of jobs that have a `start_at`."""
+GUESTS = 0.4
+"""The share of the talker's jobs that go to its twin in a framework."""
 
 
 @dataclass(frozen=True)
@@ -138,7 +140,10 @@ def _root(dice, name):
         cancel_after_s=dice.uniform(0, dice.choice((3, 30))) if dice.random() < 0.2 else None,
         messages={f"{name} note {n}": dice.uniform(0, dice.choice((3, 30))) for n in range(sends)},
     )
-    return replace(job, start_at_s=_start(Random(job.submit_at_s)))
+    own_dice = Random(job.submit_at_s)
+    job = replace(job, start_at_s=_start(own_dice))
+    is_guest = job.agent == agents.talker.name and own_dice.random() < GUESTS
+    return replace(job, agent=agents.guest.name) if is_guest else job
 
 
 def _start(dice):

@@ -111,6 +111,7 @@ def _tally(after, storm):
                 "remote calls": sum(
                     FAR in after.workers[v.process].queues for v in after.world.visits
                 ),
+                "runs in a framework": sum(run.replayed.hosting.turns > 0 for run in runs),
                 "messages": kinds["heard"],
                 "runs that waited for their start": len(late_starts),
                 "cancels before the start": sum(

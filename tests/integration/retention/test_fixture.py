@@ -133,6 +133,12 @@ def test_its_runs_go_on_and_repeat_no_effect(opened):
     assert client.submit("clerk", "Job: finished.", **terms).id == ids["finished"]
 
 
+def test_its_frameworks_loop_replays(opened):
+    if run_id := opened.ids.get("in a framework"):  # format 1 has none
+        assert opened.site.resolve(opened.site.wait(run_id), "approve").output == "Paid."
+    assert opened.made.count("Ink Ltd") == bool(run_id)
+
+
 def test_its_finished_runs_are_packed_and_archived_and_read_as_they_did(opened):
     site = opened.site
     finished = [run.id for run in site.client.runs(state="end_turn", limit=100)]

@@ -265,6 +265,16 @@ def the_world_agrees_with_each_write(after):
 
 
 @check
+def a_frameworks_loop_replays(after):
+    """Only a deploy changes its code: the old release lacks a tool that the new one offers."""
+    for job, run, _ in after.ended():
+        for ending in run.logged("ended"):
+            is_excused = ending.limit_hit == "diverged" and after.scenario.deploy_at_s
+            if ending.source == "harness of guest" and not is_excused:
+                yield f"{job.name}: {ending.detail}"
+
+
+@check
 def a_cancel_is_obeyed_and_never_invented(after):
     cancels = after.people.cancels
     for job, run, last in after.ended():

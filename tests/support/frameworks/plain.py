@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+from functools import cache
 
 from roundsman.authoring.framework import Framework
 from roundsman.authoring.port import ModelRequest, current_calls
@@ -33,7 +34,7 @@ class Plain(Framework):
                 prompt = await port.answer(await self.converse(port, messages, port.own_tools))
 
     async def converse(self, calls, messages, own_tools=(), scope=MAIN):
-        tools = [*(tool("read")(each).definition for each in self.functions.values()), *own_tools]
+        tools = [*map(_definition, self.functions.values()), *own_tools]
         while True:
             request = ModelRequest(messages=self.edit(messages), tools=tools, scope=scope)
             turn = (await calls.model(request)).turn
@@ -56,6 +57,11 @@ class Plain(Framework):
             call, function and body, needs_approval=call.name in self.flagged
         )
         return ToolResult(call_id=call.id, text=outcome.text, is_error=outcome.error is not None)
+
+
+@cache
+def _definition(function):
+    return tool("read")(function).definition
 
 
 def harness(functions, *, rules=None, flagged=()):
