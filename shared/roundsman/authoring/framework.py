@@ -48,5 +48,6 @@ class Framework(ABC):
     async def run(self, port: Port) -> NoReturn:
         """Run the framework on `port.prompt`, and then on each prompt that `port.answer` returns.
 
-        It is cancelled when the worker lets go of the loop. If it raises, the run stops.
+        It is cancelled when the worker lets go of the loop. If it raises, the run stops, but
+        after a `TransientError` the loop is replayed.
         """

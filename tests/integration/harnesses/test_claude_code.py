@@ -158,6 +158,20 @@ def test_the_child_and_its_home_go_with_a_killed_worker():
     until(lambda: is_gone(child) and not home.exists())
 
 
+def test_a_child_that_is_killed_is_replayed():
+    def script(seen):
+        if seen.texts("result"):
+            return Answer("Done.")
+        (child := claude_of(os.getpid())).kill()
+        until(lambda: is_gone(child))
+        return calls((REFUND, {"usd": 5}))
+
+    with hosting(options([refund]), script) as (fleet, requests):
+        packet = fleet.run("Refund.")
+    assert (packet.output, len(requests)) == ("Done.", 2)
+    assert made(packet) == [(REFUND, {"usd": 5}, "succeeded")]
+
+
 def test_history_files_and_later_prompts_reach_the_model_as_they_are(tmp_path):
     (secret := tmp_path / "note.txt").write_text("on the worker's disk")
     long_text = "word " * 20_000

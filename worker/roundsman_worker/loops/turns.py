@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from roundsman.authoring.port import ModelRequest, Refused
+from roundsman.authoring.tools import TransientError
 from roundsman.core import log
 from roundsman.core.log import loops
 from roundsman.core.log.transcript import MAIN
@@ -17,6 +18,8 @@ from roundsman_worker.round.context import Halt, Round
 from roundsman_worker.round.model_call import choose_model
 from roundsman_worker.tools.failures import describe, log_failure, message_of
 from roundsman_worker.tools.results import normalise
+
+LOST_PAUSE_MS = 5000
 
 
 async def take_turn(round: Round) -> None:
@@ -163,12 +166,21 @@ def _halting(round: Round) -> Iterator[None]:
     except Interrupted:
         raise Halt from None
     except Diverged as error:
+        _replay_if_lost(round)
         raise Halt(stop=_diverged(round, round.scrubber.text(str(error)))) from None
     except LoopFailed as failed:
+        _replay_if_lost(round)
         assert failed.__cause__ is not None
         raise Halt(stop=failure(round, failed.__cause__)) from None
     except Refused as refusal:
         raise Halt(stop=failure(round, refusal)) from None
+
+
+def _replay_if_lost(round: Round) -> None:
+    """Halt for a moment if the loop died through no fault of its own. It is not kept."""
+    if round.loop and isinstance(round.loop.port.failure, TransientError):
+        log_failure("loop was lost", round.loop.port.failure, round.scrubber)
+        raise Halt(until_ms=round.now_ms + LOST_PAUSE_MS)
 
 
 def failure(round: Round, error: BaseException) -> log.Stop:
