@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from datetime import date
 from pathlib import Path
 
 import agents
@@ -23,6 +24,7 @@ from agents import (
 )
 from agents.extensions.handoff_filters import remove_all_tools
 from agents.mcp import MCPServerManager, MCPServerStdio
+from agents.run import ModelInputData
 from agents.sandbox import SandboxAgent
 from openai import AsyncOpenAI
 from PIL import Image
@@ -34,7 +36,6 @@ from roundsman_kit import TestFleet
 from tests.support.provider import Answer, Call, Provider
 
 DONE = Answer("Done")
-READ = {"effect": "read"}
 
 
 @pytest.fixture
@@ -105,6 +106,10 @@ def png():
 class Weather(BaseModel):
     city: str
     degrees: int
+
+
+class Day(BaseModel):
+    day: date
 
 
 @dataclass
@@ -210,6 +215,14 @@ def test_a_handoff_calls_back_once_filters_history_and_keeps_the_conversation(ho
     last = provider.requests[-1]
     assert "You bill." in last.instructions and last.tools == ["pay"]
     assert last.texts("user") == ["Go", "Thanks"] and last.texts("result") == ["Paid 5."]
+
+
+def test_a_handoff_whose_input_is_refused_is_told_to_the_model(host, provider):
+    to = handoff(Sdk("Billing"), on_handoff=lambda context, day: None, input_type=Day)
+    script = [call("transfer_to_billing", day="2027-13-01"), DONE]
+    packet = host(Sdk("Triage", handoffs=[to]), script).run("Go")
+    assert (packet.reason, statuses(packet)) == ("end_turn", [("transfer_to_billing", "failed")])
+    assert "valid date" in provider.requests[-1].texts("result")[0]
 
 
 def test_a_handoff_that_is_denied_is_not_made(host, provider):
@@ -373,6 +386,43 @@ def test_only_a_call_that_succeeded_is_the_final_output_and_it_has_its_type(host
     assert (packet.reason, packet.output) == ("end_turn", "3 degrees")
     body = provider.requests[0].body
     assert (body["tool_choice"], body["temperature"]) == ("required", 0.25)
+
+
+def test_a_result_reaches_the_model_whole_whatever_its_shape(host, provider):
+    class Forecast(Weather):
+        warning: str
+
+    class Picture(BaseModel):
+        type: str = "image"
+        image_url: str = "http://127.0.0.1/a.png"
+
+    @function_tool
+    def weather() -> Weather:
+        return Forecast(city="Oslo", degrees=3, warning="Ice")
+
+    @function_tool
+    def picture():
+        return Picture()
+
+    script = [Answer(calls=[Call("weather"), Call("picture")]), DONE]
+    assert host(Sdk("A", tools=[weather, picture]), script).run("Go").reason == "end_turn"
+    forecast, link = provider.requests[-1].texts("result")
+    assert "Ice" in forecast and "a.png" in link
+
+
+def test_the_run_config_and_hooks_apply(host, provider, pay):
+    class Hooks(agents.RunHooks):
+        async def on_tool_end(self, context, agent, tool, result):
+            ended.append((tool.name, result))
+
+    def shout(data):
+        return ModelInputData(data.model_data.input, data.model_data.instructions.upper())
+
+    ended, config = [], agents.RunConfig(call_model_input_filter=shout)
+    agent = Sdk("A", instructions="Be brief.", tools=[pay])
+    fleet = host(agent, [call("pay", usd=5), DONE], run_config=config, hooks=Hooks())
+    assert fleet.resolve(fleet.run("Go"), "approve").reason == "end_turn"
+    assert ended == [("pay", "Paid 5.")] and "BE BRIEF." in provider.requests[-1].instructions
 
 
 def test_own_tools_history_and_files(host, provider):

@@ -16,6 +16,7 @@ from agents import (
     ToolInputGuardrailTripwireTriggered,
     ToolOutputGuardrailTripwireTriggered,
 )
+from agents.lifecycle import RunHooksBase
 
 from roundsman.authoring.framework import Framework
 from roundsman.authoring.port import Calls, Port, current_tool
@@ -56,6 +57,8 @@ class OpenAIAgents(Framework):
             raise SetupError(f"OpenAIAgents needs an agents.Agent, not a {given}.")
         if not isinstance(run_config, RunConfig | None):
             raise SetupError("OpenAIAgents: run_config must be an agents.RunConfig.")
+        if not isinstance(hooks, RunHooksBase | None):
+            raise SetupError("OpenAIAgents: hooks must be an agents.RunHooks.")
         self.agent, self._config, self._hooks = agent, run_config or RunConfig(), hooks
         self.load()
 

@@ -5,7 +5,7 @@ Outside a hosted run, each patch only calls what it replaced.
 
 import copy
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial, wraps
 from typing import Any
@@ -22,6 +22,7 @@ from agents import (
     RunConfig,
     Tool,
 )
+from agents.handoffs import _invoke_handoff_with_redaction
 from agents.mcp.util import MCPUtil
 from agents.run import AgentRunner
 from agents.run_internal import run_loop, tool_execution, turn_resolution
@@ -57,9 +58,24 @@ def target(handoff: Handoff) -> Any:
 
 
 def has_callback(handoff: Handoff) -> bool:
-    if not isinstance(invoke := handoff.on_invoke_handoff, partial):
-        return True  # the user replaced it
-    return inspect.getclosurevars(invoke.args[0]).nonlocals["on_handoff"] is not None
+    return _made_with(handoff).get("on_handoff", True) is not None
+
+
+def check_input(handoff: Handoff, written: str) -> None:
+    """Raise `ToolError` if its `input_type` refuses the arguments."""
+    if adapter := _made_with(handoff).get("type_adapter"):
+        try:
+            adapter.validate_json(written, strict=True)
+        except ValidationError as error:
+            raise ToolError(in_one_line(error)) from None
+
+
+def _made_with(handoff: Handoff) -> Mapping[str, Any]:
+    """The variables of `handoff()`, unless the user has replaced the function that it made."""
+    invoke = handoff.on_invoke_handoff
+    if isinstance(invoke, partial) and invoke.func is _invoke_handoff_with_redaction:
+        return inspect.getclosurevars(invoke.args[0]).nonlocals
+    return {}
 
 
 async def needs_approval(tool: FunctionTool, context: ToolContext[Any], written: str) -> bool:

@@ -4,6 +4,7 @@ import copy
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, get_type_hints
 
@@ -74,7 +75,8 @@ def _stand_in(calls: Calls, model: PortModel, tool: FunctionTool) -> FunctionToo
 
 def _own_tool(calls: Calls, model: PortModel, tool: ToolDefinition) -> FunctionTool:
     async def invoke(context: ToolContext[Any], written: str) -> Any:
-        return _output(model, await calls.tool(model.transcript.calls[context.tool_call_id]))
+        outcome = await calls.tool(model.transcript.calls[context.tool_call_id])
+        return _output(model, replace(outcome, result=as_text(outcome.result)))
 
     return FunctionTool(tool.name, tool.description, tool.parameters, invoke, False)
 
@@ -116,6 +118,7 @@ def hosted_handoff(calls: Calls, scope: Scope, handoff: Handoff) -> Handoff:
 
     async def invoke(context: RunContextWrapper[Any], written: str) -> Any:
         async def body(arguments: dict[str, Json]) -> str:
+            private.check_input(handoff, as_text(arguments))
             with entered(scope.child("on_handoff")):
                 await handoff.on_invoke_handoff(context, as_text(arguments))
             return f"Handed off to {target.name}."
@@ -158,9 +161,14 @@ def _output(model: PortModel, outcome: CallOutcome, function: Any = None) -> Any
     if outcome.files:
         files = map(model.transcript.part_of, outcome.files)
         return [{"type": "text", "text": outcome.text}, *files]
-    with suppress(Exception):  # it has no such type, or was cut, masked or supplied by a person
-        return _returned_type(function).validate_python(outcome.result, by_name=True)
-    return outcome.result
+    value = outcome.result
+    with suppress(Exception):  # it is not of that type, or was cut, masked or supplied by a person
+        returned = _returned_type(function)
+        typed = returned.validate_python(value, by_name=True)
+        if returned.dump_python(typed, mode="json") == value:
+            value = typed
+    # Data that only looks like the SDK's own parts, such as a signal's payload, stays data.
+    return value if private.output_parts(value) is None else outcome.text
 
 
 @lru_cache(maxsize=1024)
