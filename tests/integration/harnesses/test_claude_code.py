@@ -244,7 +244,7 @@ def test_hooks_and_permissions_decide_on_each_call_and_the_rest_keep_their_order
         (REFUND, {"usd": 20}, "succeeded"),
         (FIND, large, "succeeded"),
     ]
-    told = ["Refunded 4.", "Too small.", "Refunded 20.", "Not three.", "No such tool", "Hidden."]
+    told = ["Refunded 4.", "Too small.", "Refunded 20.", "Not three.", "no tool named", "Hidden."]
     for words, result in zip(told, requests[1].texts("result"), strict=True):
         assert words in result
     assert "Be kind." in requests[1].texts("user")[-1]
@@ -370,13 +370,17 @@ def test_built_in_tools_are_the_sandboxs_and_their_hooks_still_apply():
     )
     writes = [("write_file", {"path": path, "content": "x"}) for path in (".env", "notes")]
     edit = ("edit_file", {"path": "notes", "old": "x", "new": "y  \n"})
-    script = [calls(*writes, edit, ("shell", {"command": "ls -A; cat notes"})), Answer("Done.")]
+    command = {"command": "ls -A; cat notes"}
+    slips = [("write_file", {}), ("Bash", command)]  # the first makes the hook raise
+    script = [calls(*writes, edit, ("shell", command), *slips), Answer("Done.")]
     with hosting(given, script, tools=[Sandbox()]) as (fleet, requests):
         packet = fleet.run("Write.")
 
     assert sorted(requests[0].tools) == ["edit_file", "shell", "write_file"]
     assert made(packet)[:2] == [(*writes[1], "succeeded"), (*edit, "succeeded")]
     assert packet.actions[2].result["output"] == "notes\ny  \n"
+    assert packet.ok and len(packet.actions) == 3
+    assert requests[1].texts("result")[-1].endswith("Use shell.")
 
 
 def test_built_in_tools_need_a_sandbox():

@@ -20,7 +20,7 @@ from roundsman.core.log.transcript import (
     ToolResult,
     UserText,
 )
-from roundsman.harnesses.claude_code.tools import Toolbox, agent_arguments
+from roundsman.harnesses.claude_code.tools import BUILT_IN_TOOLS, Toolbox, agent_arguments
 
 NO_TEXT = "(no text)"
 """Claude Code drops an empty message, so it gets this. The model does not."""
@@ -123,7 +123,7 @@ class Conversation:
         name = offered["name"]
         if tool := self._toolbox.tools.get(name):
             return tool.definition
-        if name not in ("Agent", "StructuredOutput"):
+        if name not in BUILT_IN_TOOLS:
             raise self._calls.refuse(
                 f"Claude Code offers its own tool {name}, which would not pass the ledger. If the "
                 "options set cli_path, use the version that comes with the SDK."

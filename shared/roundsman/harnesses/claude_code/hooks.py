@@ -35,6 +35,8 @@ def _name_scopes(place: str) -> None:
 
 
 class Hooks:
+    """Those of one session."""
+
     def __init__(
         self, options: ClaudeAgentOptions, toolbox: Toolbox, fail: Callable[[Exception], None]
     ) -> None:
@@ -60,11 +62,16 @@ class Hooks:
         try:
             decision = await self._can_use_tool(name, arguments, context)
         except Exception as error:
-            self._fail(error)
+            self._failed(error, context.tool_use_id)
             raise
         if isinstance(decision, PermissionResultDeny) and decision.interrupt:
             self._stop(decision.message or f"can_use_tool denied {name}.", context.tool_use_id)
         return decision
+
+    def _failed(self, error: Exception, call_id: str | None) -> None:
+        # If the model's arguments are to blame, its call is only blocked, and it can try again.
+        if not self._toolbox.is_malformed(call_id):
+            self._fail(error)
 
     def _stop(self, reason: str, call_id: str | None) -> None:
         self.stop_reason = reason
@@ -105,7 +112,9 @@ class Hooks:
         except Exception as error:
             if matcher.on_failure is None:
                 late = ClaudeCodeError(f"A {name} hook took over {timeout_s} s.")
-                self._fail(late if timer.expired() else error)
+                self._failed(late if timer.expired() else error, call_id)
+            if call := self._toolbox.open.get(call_id or ""):
+                call.result_replaced = True  # Claude Code may withhold the result
             raise
 
     def _noted(self, event: str, call_id: str | None, output: dict[str, Any]) -> dict[str, Any]:

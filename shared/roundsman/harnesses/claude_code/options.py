@@ -8,7 +8,6 @@ from claude_agent_sdk import AgentDefinition, ClaudeAgentOptions
 
 from roundsman.core.errors import SetupError
 from roundsman.harnesses.claude_code.tools import (
-    DELEGATING_TOOLS,
     SERVER,
     STAND_INS,
     Toolbox,
@@ -44,6 +43,7 @@ _REFUSED_TOOLS = {
 }
 _MODES = (None, "default", "acceptEdits", "bypassPermissions", "dontAsk")
 _MACHINE_TOOLS = {*STAND_INS, "Glob", "Grep", "MultiEdit", "NotebookEdit"}
+_DELEGATING_TOOLS = {"Agent", "Task"}
 _SETTINGS = {"attribution": {"commit": "", "pr": ""}, "includeGitInstructions": False}
 
 
@@ -84,7 +84,7 @@ def for_the_child(options: ClaudeAgentOptions, toolbox: Toolbox) -> ClaudeAgentO
             f"ClaudeCode: the options ask for {', '.join(needed)}, which would run on the worker's "
             "host. Add Sandbox() to the Agent's tools, or take them out of the options."
         )
-    delegates = asked & DELEGATING_TOOLS and not DELEGATING_TOOLS & {*options.disallowed_tools}
+    delegates = asked & _DELEGATING_TOOLS and not _DELEGATING_TOOLS & {*options.disallowed_tools}
     prompt = options.system_prompt
     if isinstance(prompt, dict) and prompt["type"] == "file":
         prompt = {"type": "file", "path": str(Path(options.cwd or "", prompt["path"]).absolute())}

@@ -20,6 +20,8 @@ from roundsman.harnesses.claude_code.tools import Toolbox
 
 
 class Session:
+    """`open_session` starts its child."""
+
     child: Child
 
     def __init__(

@@ -10,9 +10,11 @@ from functools import partial
 from typing import Any, cast
 
 from claude_agent_sdk import ClaudeAgentOptions, McpServerConfig, SdkMcpTool
+from jsonschema import Draft202012Validator
 from mcp.server import Server
 from mcp.types import CallToolRequestParams, CallToolResult, ListToolsResult, TextContent
 from mcp.types import Tool as ListedTool
+from referencing import Registry
 
 from roundsman.authoring.port import CallOutcome, Calls
 from roundsman.authoring.tools import ToolError
@@ -23,7 +25,8 @@ from roundsman.core.values import Json, copied
 from roundsman.harnesses.claude_code import private
 
 SERVER = "roundsman"
-DELEGATING_TOOLS = {"Agent", "Task"}
+BUILT_IN_TOOLS = ("Agent", "StructuredOutput")
+"""Those that stay on. They touch nothing outside the child."""
 NO_SUCH_TOOL = "no such tool"
 NOT_RUN = "The call was not made: the agent was stopped."
 
@@ -143,13 +146,27 @@ class Toolbox:
         return shown + [self._built_in(call, batch) for call in calls if call.id not in self.open]
 
     def _built_in(self, call: ToolCall, batch: "_Batch") -> ToolCall:
-        if call.fault:  # it has no arguments now, and a schema might accept that
-            outcome = CallOutcome(error=f"The call was not made. Its arguments: {call.fault}.")
-            self.open[call.id] = OpenCall(call, batch, outcome=outcome)
-            return ToolCall(id=call.id, name=NO_SUCH_TOOL, arguments={})
-        if call.name in DELEGATING_TOOLS:
+        if call.name not in BUILT_IN_TOOLS:
+            error = f"There is no tool named {call.name}."
+            if stand_in := self.tools.get(call.name):
+                error += f" Use {stand_in.definition.name}."
+        elif call.fault:  # it has no arguments now, and a schema might accept that
+            error = f"The arguments are {call.fault}."
+        elif call.name == "Agent":
             return call.model_copy(update={"arguments": agent_arguments(call.arguments)})
-        return call
+        else:
+            return call
+        self.open[call.id] = OpenCall(call, batch, outcome=CallOutcome(error=error))
+        return ToolCall(id=call.id, name=NO_SUCH_TOOL, arguments={})
+
+    def is_malformed(self, call_id: str | None) -> bool:
+        """Whether the model wrote arguments that the tool does not take."""
+        call = self.open.get(call_id or "")
+        if call is None or call.asked.name not in self._known_as:
+            return False
+        schema = self.tools[self._known_as[call.asked.name]].definition.parameters
+        validator = Draft202012Validator(schema, registry=Registry())
+        return bool(call.asked.fault) or not validator.is_valid(call.asked.arguments)
 
     def shown_to_hook(self, call_id: str | None, arguments: dict[str, Json]) -> None:
         if (call := self.open.get(call_id or "")) and call.shown_to_hooks is None:
@@ -241,12 +258,8 @@ class OpenCall:
         after = _renamed(given, ours)
         before = after if self.shown_to_hooks is None else _renamed(self.shown_to_hooks, ours)
         removed = before.keys() - after.keys()
-        changed = {
-            key: new for key, new in after.items() if key not in before or before[key] != new
-        }
-        return {
-            key: old for key, old in self.asked.arguments.items() if key not in removed
-        } | changed
+        kept = {key: old for key, old in self.asked.arguments.items() if key not in removed}
+        return kept | {key: new for key, new in after.items() if (key, new) not in before.items()}
 
 
 def _own_tools(definitions: Sequence[ToolDefinition]) -> dict[str, Tool]:
