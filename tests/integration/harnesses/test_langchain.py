@@ -449,6 +449,19 @@ def test_agents_hand_off_to_each_other(host, provider, style):
     assert provider.requests[-1].texts("result") == ["Transferred.", "Refunded 5."]
 
 
+def test_a_sync_graph_waits_for_all_calls_of_a_turn_together(host):
+    together = threading.Barrier(33)  # one more than a thread pool has by default
+
+    @wrap_tool_call
+    def gather(request, handler):
+        together.wait(10)
+        return ToolMessage("Found.", tool_call_id=request.tool_call["id"])
+
+    agent = create_agent(MODEL, [find], middleware=[gather])
+    many = Answer(calls=[Call("find", {"order": order}) for order in range(together.parties)])
+    assert host(graph_of(one=lambda state: agent.invoke(state)), many, Answer("Done.")).run("Go").ok
+
+
 @pytest.mark.parametrize("tools", [[], [find]], ids=["alone", "beside others"])
 def test_the_roundsman_agents_own_tools_are_offered(host, provider, tools):
     own = roundsman.tool(effect="unsafe", approval=True)(refund)

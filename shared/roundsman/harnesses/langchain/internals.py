@@ -50,6 +50,8 @@ Graph = TypeVar("Graph", bound=AnyGraph)
 
 DEFAULT_RECURSION_LIMIT = 9_999
 """What `create_agent` sets. A run has limits of its own, so this one is lifted."""
+MAX_TASKS = 999
+"""A sync graph's default depends on the CPUs, so a replay could meet fewer calls at once."""
 
 _copies: WeakKeyDictionary[AnyGraph, Any] = WeakKeyDictionary()
 _returned: ContextVar[list[Any] | None] = ContextVar("langchain_returned", default=None)
@@ -139,7 +141,7 @@ def _copy(graph: Graph) -> Graph:
         for name, node in graph.nodes.items()
         if name != START
     }
-    config = dict(graph.config or {})
+    config: dict[str, Any] = {"max_concurrency": MAX_TASKS, **(graph.config or {})}
     if config.get("recursion_limit", DEFAULT_RECURSION_LIMIT) == DEFAULT_RECURSION_LIMIT:
         config["recursion_limit"] = sys.maxsize
     nodes = {**graph.nodes, **nodes}
@@ -278,7 +280,10 @@ def _for_body(config: RunnableConfig, answers: Sequence[Json]) -> RunnableConfig
         given[CONFIG_KEY_SCRATCHPAD], resume=list(answers), interrupt_counter=count().__next__
     )
     changed = {CONFIG_KEY_SCRATCHPAD: scratchpad, CONFIG_KEY_CHECKPOINTER: None}
-    return {**config, "configurable": {**given, **changed}}
+    for_body: RunnableConfig = {**config, "configurable": {**given, **changed}}
+    if for_body.get("max_concurrency") == MAX_TASKS:
+        del for_body["max_concurrency"]
+    return for_body
 
 
 # The patches. Each is given the original, and then its arguments.
