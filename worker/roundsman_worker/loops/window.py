@@ -5,8 +5,9 @@ so those are put back here.
 """
 
 import json
-from collections import Counter, defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from roundsman.authoring.port import ModelRequest
@@ -40,19 +41,35 @@ class _Sized(NamedTuple):
     bytes: int
 
 
-class _Seen(NamedTuple):
-    """What is known of one of the framework's messages."""
-
-    original: Message
-    masked: _Sized
-    gist: str = ""
-    call_ids: Sequence[str] = ()
-
-
 class _Reply(NamedTuple):
     number: int
     stored: _Sized
     gist: str
+
+
+@dataclass
+class _Rendering:
+    """The start of a history. It ends before a turn, so nothing that follows can change it."""
+
+    given: list[Message] = field(default_factory=list)
+    """The framework's messages, and that turn."""
+    window: Window = field(default_factory=Window)
+    uses: Counter[str] = field(default_factory=Counter)
+    """How many of its turns have each key, since a model may say the same thing twice."""
+    told: int = 0
+    """How many of people's messages it has."""
+
+    def copy(self) -> "_Rendering":
+        before = self.window
+        window = replace(before, messages=before.messages[:], result_files=before.result_files[:])
+        return _Rendering(self.given, window, self.uses.copy(), self.told)
+
+    def add(self, sized: _Sized) -> None:
+        if isinstance(sized.message, Turn) and not self.window.messages:
+            self.add(_sized(UserText(text=OPENING)))
+        self.window.add(*sized)
+        if not isinstance(sized.message, Turn):
+            self.window.result_files += sized.message.files
 
 
 class LoopWindow:
@@ -62,9 +79,9 @@ class LoopWindow:
         self._replies: defaultdict[str, list[_Reply]] = defaultdict(list)
         """By the id of the first call, or else by the text."""
         self._count = 0
-        self._told: list[tuple[int, UserText]] = []
+        self._told: list[tuple[int, str]] = []
         """Each message, after the number of the reply that it came before."""
-        self._seen: dict[int, _Seen] = {}
+        self._start = _Rendering()
         self._tools: tuple[object, Definitions] | None = None
         self._sent: Prompt | None = None
         self._answered: Prompt | None = None
@@ -72,7 +89,7 @@ class LoopWindow:
     def on_reply(self, turn: Turn, told: Sequence[str]) -> Turn:
         """Return the turn as the framework is given it."""
         self._count += 1
-        self._told += ((self._count, UserText(text=text)) for text in told)
+        self._told += ((self._count, text) for text in told)
         self._answered, self._sent = self._sent, None
         parts = [
             part.model_copy(update={"arguments": copied(part.arguments)})
@@ -103,11 +120,7 @@ class LoopWindow:
         was_last: bool = False,
     ) -> Prompt:
         """`was_last` says that the run's last turn was in this conversation."""
-        window, controls = Window(), request.controls
-        for message, chars, bytes in self._messages(request.messages, news, scrubber):
-            window.add(message, chars, bytes)
-            if not isinstance(message, Turn):
-                window.result_files += message.files
+        window, controls = self._render(list(request.messages), news, scrubber), request.controls
         form = ask_for_json(controls.output_schema) if controls.output_schema else ""
         instructions = "\n\n".join(filter(None, (preamble, request.instructions, form)))
         instructions = scrubber.text(encodable(instructions))
@@ -142,43 +155,39 @@ class LoopWindow:
             self._tools = (dialect, list(tools)), definitions_for(tools, dialect)
         return self._tools[1]
 
-    def _messages(
-        self, given: Sequence[Message], news: Sequence[str], scrubber: Scrubber
-    ) -> list[_Sized]:
-        known = self._seen
-        self._seen = {id(each): known.get(id(each)) or _see(each, scrubber) for each in given}
-        told, uses = deque(self._told), Counter[str]()
-        messages: list[_Sized] = []
-        for turn, after in _by_turn([self._seen[id(each)] for each in given]):
-            if turn:
-                key = turn.call_ids[0] if turn.call_ids else turn.gist
-                replies = self._replies.get(key, ())
-                reply = replies[uses[key]] if uses[key] < len(replies) else None
-                uses[key] += 1
-                # A message is kept even if the framework has dropped the turn that followed it.
-                while reply and told and told[0][0] <= reply.number:
-                    messages.append(_see(told.popleft()[1], scrubber).masked)
-                messages.append(reply.stored if reply and reply.gist == turn.gist else turn.masked)
-            messages += _results_first(turn.call_ids if turn else (), after)
-        last = [*(message for _, message in told), *(UserText(text=text) for text in news)]
-        messages += (_see(message, scrubber).masked for message in last)
-        if not messages or isinstance(messages[0].message, Turn):
-            messages.insert(0, _sized(UserText(text=OPENING)))
-        if isinstance(messages[-1].message, Turn):
-            messages.append(_sized(UserText(text=GO_ON)))
-        return messages
+    def _render(self, given: list[Message], news: Sequence[str], scrubber: Scrubber) -> Window:
+        if given[: len(self._start.given)] != self._start.given:
+            self._start = _Rendering()
+        start = max(0, len(self._start.given) - 1)
+        for index in range(start + 1, len(given)):
+            if isinstance(given[index], Turn):
+                self._add_exchange(self._start, given[start:index], scrubber)
+                self._start.given += given[len(self._start.given) : index + 1]
+                start = index
+        whole = self._start.copy()
+        self._add_exchange(whole, given[start:], scrubber)
+        for text in (*(text for _, text in self._told[whole.told :]), *news):
+            whole.add(_masked(UserText(text=text), scrubber))
+        if not whole.window.messages or isinstance(whole.window.messages[-1], Turn):
+            whole.add(_sized(UserText(text=GO_ON)))
+        return whole.window
 
-
-def _by_turn(messages: list[_Seen]) -> Iterator[tuple[_Seen | None, list[_Sized]]]:
-    """Each turn, with the messages that follow it."""
-    turn, after = None, list[_Sized]()
-    for each in messages:
-        if type(each.original) is Turn:
-            yield turn, after
-            turn, after = each, []
-        else:
-            after.append(each.masked)
-    yield turn, after
+    def _add_exchange(self, to: _Rendering, messages: list[Message], scrubber: Scrubber) -> None:
+        """Add a turn and what follows it, or what comes before the first turn."""
+        call_ids: list[str] = []
+        if messages and isinstance(turn := messages[0], Turn):
+            call_ids, gist, messages = [c.id for c in turn.calls], _gist(turn), messages[1:]
+            key = call_ids[0] if call_ids else gist
+            reply = next(iter(self._replies.get(key, ())[to.uses[key] :]), None)
+            to.uses[key] += 1
+            # A message is kept even if the framework has dropped the turn that followed it.
+            for number, text in self._told[to.told :]:
+                if reply and number <= reply.number:
+                    to.add(_masked(UserText(text=text), scrubber))
+                    to.told += 1
+            to.add(reply.stored if reply and reply.gist == gist else _masked(turn, scrubber))
+        for each in _results_first(call_ids, [_masked(each, scrubber) for each in messages]):
+            to.add(each)
 
 
 def _results_first(call_ids: Sequence[str], after: list[_Sized]) -> list[_Sized]:
@@ -198,22 +207,24 @@ def _results_first(call_ids: Sequence[str], after: list[_Sized]) -> list[_Sized]
     ] + rest
 
 
-def _see(message: Message, scrubber: Scrubber) -> _Seen:
-    def masked(part: Text | UserText | ToolResult) -> dict[str, str]:
-        return {"text": scrubber.text(encodable(part.text))}
+def _masked(message: Message, scrubber: Scrubber) -> _Sized:
+    def mask(part: Text | UserText | ToolResult) -> str:
+        return scrubber.text(encodable(part.text))
 
     if not isinstance(message, Turn):
-        return _Seen(message, _sized(message.model_copy(update=masked(message))))
+        text = mask(message)
+        return _sized(
+            message if text == message.text else message.model_copy(update={"text": text})
+        )
     parts = tuple(
         ToolCall(id=part.id, name=part.name, arguments=scrubber.json(part.arguments))
         if isinstance(part, ToolCall)
-        else Text(**masked(part))
+        else Text(text=mask(part))
         for part in message.parts
         if isinstance(part, ToolCall | Text)
     )
     turn = Turn(parts=parts)
-    call_ids = [call.id for call in turn.calls]
-    return _Seen(message, _Sized(turn, *size_of(turn)), _gist(message), call_ids)
+    return _Sized(turn, *size_of(turn))
 
 
 def _sized(message: UserText | ToolResult) -> _Sized:

@@ -1,7 +1,7 @@
 """The interface between the round and any model: a request, a reply and an error."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from roundsman.core.log.transcript import (
@@ -14,6 +14,7 @@ from roundsman.core.log.transcript import (
 )
 from roundsman.core.model import Model
 from roundsman.core.state.bodies import Body
+from roundsman_worker.models.written import WrittenHistory
 
 DeltaKind = Literal["text_delta", "thinking", "reset"]
 """`reset` has no text, and takes back the deltas before it."""
@@ -33,6 +34,8 @@ class Request:
     on_send: OnSend = lambda body: None
     """It is given each body as it goes out. A request that is repaired has several."""
     controls: Controls | None = None
+    written: WrittenHistory = field(default_factory=WrittenHistory)
+    """Pass the same one with each request of a conversation."""
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,12 @@
 """The runs that this worker has had lately, so that a round reads only what is new in a log."""
 
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from dataclasses import dataclass, field
 
 from roundsman.core.state.bodies import Bodies
 from roundsman.store.runs.journal import LoadedRun
 from roundsman_worker.context.window import RenderedTurns
+from roundsman_worker.models.written import WrittenHistory
 
 MAX_RUNS = 10_000
 MAX_BYTES = 64_000_000
@@ -19,10 +20,14 @@ class CachedRun:
     files: dict[str, str] = field(default_factory=dict)
     rendered_turns: RenderedTurns = field(default_factory=dict)
     bodies: Bodies = field(default_factory=Bodies)
+    written: defaultdict[str | None, WrittenHistory] = field(
+        default_factory=lambda: defaultdict(WrittenHistory)
+    )
+    """By a framework's scope. It takes about as much room as `bodies`."""
 
     @property
     def size(self) -> int:
-        return self.loaded.size + sum(map(len, self.files.values())) + self.bodies.size
+        return self.loaded.size + sum(map(len, self.files.values())) + 2 * self.bodies.size
 
 
 class RunCache:

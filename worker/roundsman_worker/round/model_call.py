@@ -142,8 +142,9 @@ class ModelCall:
         provider = ScriptedProvider(round) if self.model is SCRIPT else round.worker.providers
         content = prompt.instructions, prompt.window.messages, prompt.tools
         cache_key = None if prompt.summary else digest(round.run.id)  # no request repeats a summary
+        written = round.cached.written[prompt.scope]
         request = Request(
-            self.model, *content, output_cap, cache_key, self._log_body, prompt.controls
+            self.model, *content, output_cap, cache_key, self._log_body, prompt.controls, written
         )
         on_delta = live.add if prompt.is_public else lambda kind, text: None
         task = asyncio.create_task(provider.ask(request, on_delta))

@@ -1,6 +1,7 @@
 """The adapter for Anthropic's Messages API. Signed thinking is sent back exactly as it came."""
 
 from collections import defaultdict
+from functools import partial
 
 from roundsman.core.log.transcript import (
     Controls,
@@ -130,11 +131,19 @@ class AnthropicMessages(Adapter):
         return [{"type": "text", "text": text} | _CACHE_MARK] if self._caches else text
 
     def _messages(self) -> list[Object]:
-        """The history, with neighbours of one role joined, as one turn's results must be."""
-        messages: list[Object] = []
         is_turned_off = self.options.get("thinking") and not self._options()["thinking"]
         with_thinking = not (is_turned_off or "no_earlier_thinking" in self.quirks)
-        for message in self._history(is_usual_id):
+        write = partial(self._write_stretch, with_thinking)
+        messages = self._write_history(is_usual_id, write, with_thinking)
+        if self._caches:
+            # The last request's end is marked again, since a mark looks back only 20 blocks.
+            messages[-3:] = map(_with_cache_mark, messages[-3:])
+        return messages
+
+    def _write_stretch(self, with_thinking: bool, history: list[Message]) -> list[Object]:
+        """Neighbours of one role are joined, as one turn's results must be."""
+        messages: list[Object] = []
+        for message in history:
             role = "assistant" if isinstance(message, Turn) else "user"
             blocks = _write(message, with_thinking)
             if messages and messages[-1]["role"] == role:
@@ -144,10 +153,6 @@ class AnthropicMessages(Adapter):
         if not (self.request.model.cloud or "claude" in self.request.model.name.lower()):
             for sent in messages:
                 sent["content"] += _take_files_out_of_results(sent["content"])
-        if self._caches:
-            # The last request's end is marked again, since a mark looks back only 20 blocks.
-            for user_message in [sent for sent in messages[-3:] if sent["role"] == "user"]:
-                user_message["content"][-1] |= _CACHE_MARK
         return messages
 
     def _repair(self, error: ProviderError) -> bool:
@@ -236,6 +241,13 @@ def _write(message: Message, with_thinking: bool) -> list[Object]:
             result["content"] = [text, *map(_write_file, message.files)]
         return [result | {"is_error": True} if message.is_error else result]
     return [*map(_write_file, message.files), {"type": "text", "text": message.text}]
+
+
+def _with_cache_mark(message: Object) -> Object:
+    if message["role"] != "user":
+        return message
+    *blocks, last = message["content"]
+    return message | {"content": [*blocks, last | _CACHE_MARK]}
 
 
 def _take_files_out_of_results(blocks: list[Object]) -> list[Object]:

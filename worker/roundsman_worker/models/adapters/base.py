@@ -1,7 +1,7 @@
 """The base class of the adapters, and the helpers that they share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import ClassVar
 
@@ -154,8 +154,20 @@ class Adapter(ABC):
             offered_tools(self.request, controls, self.quirks) if controls else self.request.tools
         )
 
-    def _history(self, keeps_id: KeepsId) -> list[Message]:
-        history = portable_history(self.request.messages, self.request.model.origin, keeps_id)
+    def _write_history(
+        self, keeps_id: KeepsId, write: Callable[[list[Message]], list[Object]], *style: object
+    ) -> list[Object]:
+        """`write` takes a stretch of it. `style` is what that goes by, apart from the quirks."""
+        request = self.request
+        style += request.model.origin, self.quirks.names, bool(self._tools())
+        return request.written.of(
+            request.messages, style, lambda some, ids: write(self._portable(some, keeps_id, ids))
+        )
+
+    def _portable(
+        self, messages: Sequence[Message], keeps_id: KeepsId, used_ids: set[str]
+    ) -> list[Message]:
+        history = portable_history(messages, self.request.model.origin, keeps_id, used_ids)
         if "no_result_files" in self.quirks:
             history = without_result_files(history)
         if "no_calls_without_tools" in self.quirks and not self._tools():

@@ -24,13 +24,14 @@ FILES_REFUSED = "[The model's server refuses this result's files, so you cannot 
 _INVALID_CHARS = re.compile(r"[^A-Za-z0-9_-]")
 
 
-def portable_history(messages: Sequence[Message], origin: str, keeps_id: KeepsId) -> list[Message]:
+def portable_history(
+    messages: Sequence[Message], origin: str, keeps_id: KeepsId, used_ids: set[str]
+) -> list[Message]:
     """Give calls valid names and unique ids, fill blanks, and drop other models' native fields.
 
     Each message depends only on those before it, so a request's prefix never changes.
     """
     history: list[Message] = []
-    used_ids: set[str] = set()
     unanswered: list[ToolCall] = []
     for message in messages:
         if isinstance(message, Turn):

@@ -1,7 +1,6 @@
 """The adapter for OpenAI's Responses API. The server stores nothing, unless the user opts in."""
 
 import re
-from collections.abc import Sequence
 
 from roundsman.core.log.transcript import (
     Controls,
@@ -59,24 +58,30 @@ class OpenAIResponses(Adapter):
         self._items: list[Object] = []
         self._response: Object = {}
 
-    def _resume_point(self, history: list[Message]) -> tuple[str | None, Sequence[Message]]:
-        """The id of the last turn, if the server's copy equals ours, and what is to be sent."""
-        refused = "previous_response_id" in self.quirks or "no_earlier_thinking" in self.quirks
-        for index in reversed(range(len(history) if self._stores and not refused else 0)):
-            turn, stored = history[index], self.request.messages[index]
-            if isinstance(turn, Turn):
-                later = history[index + 1 :]
-                usable = later and turn.origin == self.request.model.origin and turn == stored
-                return (turn.response_id, later) if usable and turn.response_id else (None, history)
-        return None, history
+    def _input(self) -> list[Object]:
+        """The history; or only what follows its last turn, if the server's copy equals ours."""
+        with_reasoning, stored = "no_earlier_thinking" not in self.quirks, self.request.messages
+
+        def write(history: list[Message]) -> list[Object]:
+            return [item for message in history for item in _write(message, with_reasoning)]
+
+        self._previous_id = None
+        if self._stores and with_reasoning and "previous_response_id" not in self.quirks:
+            history = self._portable(stored, is_usual_id, set())
+            index = max((n for n, each in enumerate(history) if isinstance(each, Turn)), default=0)
+            turn, later, origin = history[index], history[index + 1 :], self.request.model.origin
+            if later and isinstance(turn, Turn) and turn.origin == origin and turn == stored[index]:
+                self._previous_id = turn.response_id
+            if self._previous_id:
+                return write(later)
+        return self._write_history(is_usual_id, write)
 
     def _fields(self) -> Object:
-        self._previous_id, messages = self._resume_point(self._history(is_usual_id))
-        with_reasoning = "no_earlier_thinking" not in self.quirks
+        items = self._input()
         return {
             "instructions": self.request.instructions,
             "previous_response_id": self._previous_id,
-            "input": [item for sent in messages for item in _write(sent, with_reasoning)],
+            "input": items,
             "tools": [
                 {"type": "function", **dict(tool), "strict": False} for tool in self._tools()
             ],

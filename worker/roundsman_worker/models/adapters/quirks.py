@@ -47,6 +47,10 @@ class Quirks:
     def __contains__(self, quirk: Quirk) -> bool:
         return quirk in self._assumed
 
+    @property
+    def names(self) -> frozenset[Quirk]:
+        return frozenset(self._assumed)
+
     def number(self, quirk: Quirk) -> int | None:
         return self._assumed.get(quirk)
 

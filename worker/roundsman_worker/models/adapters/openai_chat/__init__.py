@@ -23,6 +23,7 @@ from roundsman_worker.models.adapters.openai_chat.reasoning import (
 from roundsman_worker.models.adapters.openai_chat.think_tags import OPEN, Piece, ThinkTags
 from roundsman_worker.models.adapters.openai_chat.writing import (
     keeps_id,
+    with_instructions,
     with_short_descriptions,
     write_messages,
 )
@@ -83,11 +84,11 @@ class OpenAIChat(Adapter):
             request = replace(request, tools=self._tools())
         if "short_descriptions" in quirks:
             request = with_short_descriptions(request)
-        history = self._history(partial(keeps_id, quirks))
+        history = self._write_history(partial(keeps_id, quirks), partial(write_messages, quirks))
         # A server that does not know the newer name ignores it, and would write with no cap.
         has_new_name = is_vendor_host(request.model) or "max_completion_tokens" in quirks
         return {
-            "messages": write_messages(request.instructions, history, quirks),
+            "messages": with_instructions(request.instructions, history, quirks),
             "tools": [{"type": "function", "function": dict(tool)} for tool in request.tools],
             "max_completion_tokens" if has_new_name else "max_tokens": self.output_cap,
             "stream_options": self._optional("stream_options", {"include_usage": True}),

@@ -43,10 +43,9 @@ def with_short_descriptions(request: Request) -> Request:
     return replace(request, instructions="\n\n".join(sections).lstrip(), tools=tools)
 
 
-def write_messages(instructions: str, history: Sequence[Message], quirks: Quirks) -> list[Object]:
+def write_messages(quirks: Quirks, history: Sequence[Message]) -> list[Object]:
     """User messages in a row are joined, as many chat templates require."""
-    role = "user" if "no_system_role" in quirks else "system"
-    sent: list[Object] = [{"role": role, "content": instructions}] if instructions else []
+    sent: list[Object] = []
     for message in _messages(history, quirks):
         roles = (sent[-1]["role"] if sent else None, message["role"])
         if roles == ("user", "user"):
@@ -55,11 +54,25 @@ def write_messages(instructions: str, history: Sequence[Message], quirks: Quirks
             sent += [{"role": "assistant", "content": "I have the results."}, message]
         else:
             sent.append(message)
-    # A server that sends its reasoning wants some with each call, also one that it did not write.
-    if any("reasoning_content" in message for message in sent):
-        for with_calls in (message for message in sent if "tool_calls" in message):
-            with_calls.setdefault("reasoning_content", "")
     return sent
+
+
+def with_instructions(instructions: str, history: list[Object], quirks: Quirks) -> list[Object]:
+    """The request's whole list of messages."""
+    # A server that sends its reasoning wants some with each call, also one that it did not write.
+    if any("reasoning_content" in message for message in history):
+        lacks = {"reasoning_content": ""}
+        history = [each | lacks | each if "tool_calls" in each else each for each in history]
+    if not instructions:
+        return history
+    if "no_system_role" not in quirks:
+        return [{"role": "system", "content": instructions}, *history]
+    if history and history[0]["role"] == "user":
+        return [
+            {"role": "user", "content": _joined(instructions, history[0]["content"])},
+            *history[1:],
+        ]
+    return [{"role": "user", "content": instructions}, *history]
 
 
 def _messages(history: Sequence[Message], quirks: Quirks) -> Iterator[Object]:
