@@ -27,6 +27,7 @@ from tests.chaos import jobs, schedules
 from tests.chaos.jobs import EFFECTS, FAR, RECEIPT, REVIEWED, TOOL_USD
 from tests.chaos.leaks import MODEL_KEY, SHOP_TOKEN
 from tests.chaos.outside import Outside
+from tests.support.frameworks.plain import Plain
 
 IS_NEW = os.environ["APP_VERSION"] == "new"
 DEFAULT_USD = 1000 if IS_NEW else 10
@@ -106,6 +107,14 @@ def hosted_model(protocol):
     )
 
 
+def doer(name, model):
+    if name != jobs.IN_A_FRAMEWORK:
+        return Agent(name, model=model, tools=list(TOOLS.values()))
+    # A loop that called the new tool would not replay on the old version.
+    tools = [each for each in TOOLS.values() if each.name != jobs.NEW_TOOL]
+    return Agent(name, model=model, tools=tools, harness=Plain([]))
+
+
 TOOLS = {name: declare(name) for name in EFFECTS if IS_NEW or name != jobs.NEW_TOOL}
 MODELS = {"scripted": Scripted(follow_prompt)}
 if "PROVIDER_URL" in os.environ:
@@ -114,6 +123,6 @@ if "PROVIDER_URL" in os.environ:
 lead = Agent(
     "lead",
     model=Scripted(hand_out),
-    tools=[Agent(name, model=model, tools=list(TOOLS.values())) for name, model in MODELS.items()],
+    tools=[doer(name, model) for name, model in MODELS.items()],
 )
 ticker = schedules.ticker(os.environ["APP_VERSION"])

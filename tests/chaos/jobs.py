@@ -31,7 +31,8 @@ VERY_LATE_S = 36
 RECEIPT = "receipt"
 """In the result of every call that succeeded, and in no error."""
 
-HOSTED = {"responses": "openai", "chat": "openai-chat", "messages": "anthropic"}
+HOSTED = {"responses": "openai", "chat": "openai-chat", "messages": "anthropic", "loop": "openai"}
+IN_A_FRAMEWORK = "loop"
 KEYLESS = "openai-chat"
 """This protocol's model stands for a local server, which is given no key."""
 TENANTS = (*["acme"] * 3, "thrifty", *["globex"] * 3, "narrow", "acme")

@@ -16,6 +16,7 @@ from roundsman.core.errors import SetupError
 from roundsman.core.values import digest
 from roundsman.runtime.scrubbing import SHORTEST_SECRET, Scrubber, in_environment, passwords_in
 
+DEFAULT_KEPT_LOOPS_MB = 512
 DEFAULT_CONCURRENCY = 256
 MAX_SOCKET_PATH_BYTES = 100
 
@@ -62,6 +63,8 @@ class Settings(BaseSettings):
     prefix: Annotated[str, Field(pattern=r"^[\w.:-]+$", max_length=64)] = "roundsman"
     lease_s: Seconds = 6
     drain_s: Annotated[float, Field(ge=0, le=1e9)] = 60
+    kept_loops_mb: Annotated[int, Field(ge=0, le=10**7)] = DEFAULT_KEPT_LOOPS_MB
+    """About how much memory a worker gives to other frameworks' loops between their rounds."""
     agent_grace_s: Seconds = 86_400
     pack_after_s: Annotated[float, Field(ge=0, le=1e9)] = 60
     archive_url: str | None = Field(None, repr=False)

@@ -12,7 +12,7 @@ from roundsman.authoring.port import ModelRequest, current_calls
 from roundsman.core.log.transcript import Turn, UserText
 from roundsman.harnesses import tool_context
 from roundsman_kit import TestFleet
-from roundsman_worker.loops import keeping, loop
+from roundsman_worker.loops import loop
 from tests.support.frameworks.plain import Plain, ask_nested
 from tests.support.processes import until
 from tests.support.provider import PROTOCOLS, Answer, Failure, Provider, Tokens
@@ -349,9 +349,9 @@ def test_a_divergence_is_named_and_the_run_goes_on_once_the_code_is_back(monkeyp
     assert (packet.output, [action.attempts for action in packet.actions]) == ("Done.", [1, 1])
 
 
-def test_kept_loops_are_bounded_and_the_others_are_replayed(monkeypatch):
-    monkeypatch.setattr(keeping, "MAX_BYTES", int(3.5 * Plain.kept_bytes))
+def test_kept_loops_are_bounded_and_the_others_are_replayed():
     harness = Plain([])
+    harness.kept_bytes = 150_000_000
     with scripted(harness, Call("ask_user", question="?"), Say("Done."), tools=[ask_user]) as fleet:
         runs = [fleet.start("Go.") for _ in range(10)]
         loops = fleet._worker.agents["shop"].loops

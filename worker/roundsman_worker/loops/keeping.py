@@ -4,9 +4,9 @@ import asyncio
 from typing import NamedTuple
 
 from roundsman.core.state.run import Run
+from roundsman.runtime.settings import DEFAULT_KEPT_LOOPS_MB
 from roundsman_worker.loops.loop import HostedLoop
 
-MAX_BYTES = 256_000_000
 BYTES_PER_LOGGED_CHAR = 8
 IDLE_S = 300
 
@@ -20,7 +20,8 @@ class _Kept(NamedTuple):
 class KeptLoops:
     """As with the cache of runs, a round takes its loop out, and puts it back after its commit."""
 
-    def __init__(self) -> None:
+    def __init__(self, max_mb: int = DEFAULT_KEPT_LOOPS_MB) -> None:
+        self._max_bytes = max_mb * 1_000_000
         self._kept: dict[str, _Kept] = {}
         self._bytes = 0
 
@@ -39,7 +40,7 @@ class KeptLoops:
         expiry = asyncio.get_running_loop().call_later(IDLE_S, self._drop, run_id)
         self._kept[run_id] = _Kept(loop, size, expiry)
         self._bytes += size
-        while self._bytes > MAX_BYTES and len(self._kept) > 1:
+        while self._bytes > self._max_bytes and len(self._kept) > 1:
             self._drop(next(iter(self._kept)))
 
     def _drop(self, run_id: str) -> None:

@@ -20,6 +20,7 @@ from roundsman.runtime.settings import Settings
 from roundsman.store.redis.connection import run_blocking
 from roundsman.store.store import Store
 from roundsman_worker.agents import AgentRegistry
+from roundsman_worker.loops.keeping import KeptLoops
 from roundsman_worker.models.providers import Providers
 from roundsman_worker.process import open_files
 from roundsman_worker.process.identity import new_worker_name
@@ -189,6 +190,7 @@ class Service:
             stack.callback(sender.close)
             models = open_files.ProviderWithReserve(providers)
             self.worker = WorkerContext(store, agents, models, self._leases, scrubber, sender.send)
+            self.worker.loops = KeptLoops(self._settings.kept_loops_mb)
             self.worker.snapshots = Snapshots.of(self._settings)
             self.worker.sealer = await Sealer.joining(store, self._settings)
             await self._leases.register(store)
