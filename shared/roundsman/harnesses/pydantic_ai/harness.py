@@ -16,9 +16,10 @@ from roundsman.authoring.port import Port, current_tool
 from roundsman.core.errors import SetupError
 from roundsman.core.log.transcript import MAIN
 from roundsman.harnesses.pydantic_ai import internals
+from roundsman.harnesses.pydantic_ai.capabilities import Inner, Outer
 from roundsman.harnesses.pydantic_ai.messages import as_history, as_prompt
-from roundsman.harnesses.pydantic_ai.model import Metering, PortModel
-from roundsman.harnesses.pydantic_ai.tools import Approvals, Ledger, own_toolset
+from roundsman.harnesses.pydantic_ai.model import PortModel
+from roundsman.harnesses.pydantic_ai.tools import own_toolset
 from roundsman.toolsets.mcp import ToolRules
 
 _PROMPT_HOOKS = ("before_run", "wrap_run", "before_model_request", "wrap_model_request")
@@ -81,17 +82,16 @@ def _may_check_prompts(capability: AbstractCapability[Any]) -> bool:
 
 
 def _hosted_options(model: PortModel, /, **options: Any) -> dict[str, Any]:
-    approvals = Approvals()
-    ours = [Ledger(approvals), approvals, Metering(model)]
+    inner = Inner(model)
     return options | {
         "model": model,
-        "capabilities": [*(options.get("capabilities") or ()), *ours],
+        "capabilities": [*(options.get("capabilities") or ()), Outer(inner), inner],
         "usage_limits": options.get("usage_limits") or UsageLimits(request_limit=None),
     }
 
 
 def _nested_options(agent: AbstractAgent[Any, Any], options: dict[str, Any]) -> dict[str, Any]:
-    if any(isinstance(each, Metering) for each in options.get("capabilities") or ()):
+    if any(isinstance(each, Inner) for each in options.get("capabilities") or ()):
         return options  # the hosted agent's own run
     model = PortModel(_new_scope(agent.name or "agent"), options.get("model") or agent.model)
     return _hosted_options(model, **options)

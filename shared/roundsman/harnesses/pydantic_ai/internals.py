@@ -4,12 +4,14 @@ The patches do nothing outside a hosted run.
 """
 
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from copy import copy
 from functools import cache, wraps
 from typing import Any
 
 from pydantic_ai import Agent, RunContext, direct
-from pydantic_ai._run_context import get_current_run_context
+from pydantic_ai._run_context import get_current_run_context, guarding_tool_call
 from pydantic_ai.agent import _AUTO_INJECT_CAPABILITY_TYPES, AbstractAgent
 from pydantic_ai.capabilities.abstract import AbstractCapability, leaf_capabilities
 from pydantic_ai.durable_exec._toolset import guard_run_context
@@ -57,9 +59,12 @@ def hooked_call_id() -> str | None:
     return ctx.tool_call_id if (ctx := get_current_run_context()) else None
 
 
-def guarded(ctx: RunContext[Any]) -> RunContext[Any]:
+@contextmanager
+def guarded(ctx: RunContext[Any]) -> Iterator[RunContext[Any]]:
     """A context that refuses what a replay would lose with the tool's body, such as `enqueue`."""
-    return guard_run_context(ctx, unit_noun="tool call", container_noun="hook")
+    guard = guard_run_context(ctx, unit_noun="tool call", container_noun="run")
+    with guarding_tool_call(guard):
+        yield copy(guard)  # `submit_output` refuses only on a context that is not the guard itself
 
 
 def hidden_failure(told: Exception) -> BaseException | None:

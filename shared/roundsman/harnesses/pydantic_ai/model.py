@@ -2,11 +2,9 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
 from typing import Any
 
 from pydantic_ai import RunContext, UserError
-from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.messages import FinishReason, ModelMessage, ModelResponse
 from pydantic_ai.models import (
     CompletedStreamedResponse,
@@ -46,6 +44,8 @@ class PortModel(Model):
         settings = replaced.settings if isinstance(replaced, Model) else None
         super().__init__(settings=settings, profile=_PROFILE)
         self._scope, self._converter = scope, Converter()
+        self._plain: list[ModelMessage] = []
+        """The last history, if preparing it changed nothing."""
 
     @property
     def model_name(self) -> str:
@@ -54,6 +54,25 @@ class PortModel(Model):
     @property
     def system(self) -> str:
         return "roundsman"
+
+    def prepare_messages(
+        self,
+        messages: list[ModelMessage],
+        model_request_parameters: ModelRequestParameters | None = None,
+    ) -> list[ModelMessage]:
+        """While no message needs rewriting, look only at the new ones and the first.
+
+        Pydantic AI goes over the whole history here, which is a third of a late turn's cost.
+        """
+        prepare, known = super().prepare_messages, len(self._plain)
+        if known and messages[:known] == self._plain:
+            news = [messages[0], *messages[known:]]
+            if prepare(list(news), model_request_parameters) == news:
+                self._plain = list(messages)
+                return messages
+        prepared = prepare(messages, model_request_parameters)
+        self._plain = list(messages) if prepared == messages else []
+        return prepared
 
     def prepare_request(
         self, model_settings: ModelSettings | None, model_request_parameters: ModelRequestParameters
@@ -143,16 +162,3 @@ def _tools_and_controls(
         top_p=settings.get("top_p"),
         stop=tuple(settings.get("stop_sequences", ())),
     )
-
-
-@dataclass
-class Metering(AbstractCapability[Any]):
-    """Puts the port's model back if a hook, a fallback or an override has chosen another."""
-
-    model: PortModel
-
-    def get_ordering(self) -> CapabilityOrdering:
-        return CapabilityOrdering(position="innermost")
-
-    def get_wrapper_model(self, model: Model) -> Model | None:
-        return None if model is self.model else self.model

@@ -1,16 +1,15 @@
-"""Passes a hosted agent's tool calls and approvals through the ledger."""
+"""Passes a hosted agent's tool calls through the ledger."""
 
 import asyncio
 import inspect
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
 
 import pydantic_ai as pai
 from pydantic import ValidationError
-from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.messages import is_multi_modal_content
 from pydantic_ai.toolsets import ToolsetTool
 from pydantic_core import to_jsonable_python
@@ -26,50 +25,10 @@ from roundsman.harnesses.pydantic_ai.model import hosted_calls
 
 Context = pai.RunContext[Any]
 
-_NO_EXTERNAL_CALLS = (
+NO_EXTERNAL_CALLS = (
     "{} is deferred to code outside the run, which the ledger cannot see. Make it a function "
     "tool that returns roundsman.WaitFor or roundsman.Question."
 )
-
-
-@dataclass
-class Approvals(AbstractCapability[Any]):
-    """Lets calls that wait for approval go on to the ledger, which asks a person.
-
-    It comes last, so the agent's own hooks may repair a call's arguments or deny it first.
-    """
-
-    written: dict[str, str | dict[str, Any]] = field(default_factory=dict)
-    """The arguments of the calls in progress, before validation has made objects of them."""
-
-    def get_ordering(self) -> CapabilityOrdering:
-        return CapabilityOrdering(position="innermost")
-
-    async def before_tool_validate(
-        self, ctx: Context, *, call: pai.ToolCallPart, tool_def: pai.ToolDefinition, args: Any
-    ) -> Any:
-        self.written[call.tool_call_id] = args
-        return args
-
-    async def handle_deferred_tool_calls(
-        self, ctx: Context, *, requests: pai.DeferredToolRequests
-    ) -> pai.DeferredToolResults:
-        if requests.calls:
-            raise hosted_calls().refuse(_NO_EXTERNAL_CALLS.format(requests.calls[0].tool_name))
-        return requests.build_results(approve_all=True)
-
-
-@dataclass
-class Ledger(AbstractCapability[Any]):
-    """Wraps all of an agent's toolsets, those that its capabilities add included."""
-
-    approvals: Approvals
-
-    def get_ordering(self) -> CapabilityOrdering:
-        return CapabilityOrdering(position="outermost")
-
-    def get_wrapper_toolset(self, toolset: pai.AbstractToolset[Any]) -> pai.AbstractToolset[Any]:
-        return _LedgerToolset(toolset, self.approvals.written)
 
 
 def own_toolset(tools: Sequence[ToolDefinition]) -> pai.AbstractToolset[Any]:
@@ -91,14 +50,17 @@ def _never(**arguments: Json) -> NoReturn:
 
 
 @dataclass
-class _LedgerToolset(pai.WrapperToolset[Any]):
+class LedgerToolset(pai.WrapperToolset[Any]):
+    """Asks the port for each call, and runs the wrapped tool only as that call's body."""
+
     written: dict[str, str | dict[str, Any]]
+    """The arguments of the calls in progress, before validation has made objects of them."""
 
     async def get_tools(self, ctx: Context) -> dict[str, ToolsetTool[Any]]:
         tools = await self.wrapped.get_tools(ctx)
         for name, tool in tools.items():
             if tool.tool_def.kind == "external":
-                raise hosted_calls().refuse(_NO_EXTERNAL_CALLS.format(name))
+                raise hosted_calls().refuse(NO_EXTERNAL_CALLS.format(name))
             if tool.tool_def.description_authority != "operator":
                 raise hosted_calls().refuse(
                     f"{name} would be called through a gate tool, where its rules would not "
@@ -117,9 +79,9 @@ class _LedgerToolset(pai.WrapperToolset[Any]):
 
         async def body(allowed: dict[str, Json]) -> Any:
             try:
-                with pai.Agent.using_thread_executor(_DefaultThreads()):
-                    values = await _validated(allowed, call.arguments, tool_args, ctx, tool)
-                    value = await self.wrapped.call_tool(name, values, internals.guarded(ctx), tool)
+                values = await _validated(allowed, call.arguments, tool_args, ctx, tool)
+                with pai.Agent.using_thread_executor(_THREADS), internals.guarded(ctx) as inside:
+                    value = await self.wrapped.call_tool(name, values, inside, tool)
             except (pai.ModelRetry, pai.ToolFailed) as told:
                 if failure := internals.hidden_failure(told):
                     raise failure from None
@@ -128,7 +90,7 @@ class _LedgerToolset(pai.WrapperToolset[Any]):
                 note = {"approval": _as_json(asked.metadata)}
                 return Noted(ToolError("The tool asked for approval."), note)
             except pai.CallDeferred:
-                raise hosted_calls().refuse(_NO_EXTERNAL_CALLS.format(name)) from None
+                raise hosted_calls().refuse(NO_EXTERNAL_CALLS.format(name)) from None
             except pai.UserError as misuse:  # no retry can help, and it says what to change
                 raise hosted_calls().refuse(f"In the tool {name}: {misuse}") from None
             return _stored(value)
@@ -145,6 +107,9 @@ class _DefaultThreads(Executor):
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return asyncio.get_running_loop().run_in_executor(None, partial(fn, *args, **kwargs))
+
+
+_THREADS = _DefaultThreads()
 
 
 async def _validated(
