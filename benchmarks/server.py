@@ -1,6 +1,7 @@
 """A model on loopback, in a process of its own so that its CPU is nobody's.
 
-It answers every request with some text and one tool call. The model's name says how it streams.
+It replies with some text and one tool call, until it has made the calls that `work.prompt` asks
+for. The model's name says how it streams, if it is asked to.
 """
 
 import asyncio
@@ -29,13 +30,16 @@ TEXT, ARGUMENTS = "TEXT", "ARGS"
 """Short enough that the test provider sends each in one event, where it can be replaced."""
 
 _MODEL = re.compile(rb'"model": ?"([\w-]+)"')
+_LAST_TURN = re.compile(rb"Make (\d+) calls")
+_STREAMED = re.compile(rb'"stream": ?true')
 _RESULT = re.compile(rb'"role": ?"tool"|"function_call_output"|"tool_result"')
 
 
 @cache
-def _template(protocol: str) -> list[str]:
+def _template(protocol: str, is_last: bool) -> list[str]:
     seen = Seen(protocol, {"stream_options": {"include_usage": True}}, {}, "", 0)
-    answer = Answer(TEXT, calls=[Call("act", ARGUMENTS, "CALL_ID")], usage=Tokens(2000, 200))
+    calls = [] if is_last else [Call("act", ARGUMENTS, "CALL_ID")]
+    answer = Answer(TEXT, calls=calls, usage=Tokens(2000, 200))
     body, ending = provider_streams.STREAMS[protocol](answer, seen, 1)
 
     def written(event: dict) -> str:
@@ -54,11 +58,27 @@ def _stamped(event: str) -> bytes:
     return _chunk(event.replace(TEXT, f"{time.monotonic():.3f} "))
 
 
+def _completion(text: str, turn: int, is_last: bool) -> bytes:
+    """A whole response of Chat Completions, not streamed."""
+    function = {"name": "act", "arguments": json.dumps(decision(turn))}
+    calls = None if is_last else [{"id": f"call_{turn}", "type": "function", "function": function}]
+    message = {"role": "assistant", "content": text, "tool_calls": calls}
+    choice = {"index": 0, "message": message, "finish_reason": "stop" if is_last else "tool_calls"}
+    usage = {"prompt_tokens": 2000, "completion_tokens": 200, "total_tokens": 2200}
+    body = CHAT_FIELDS | {"object": "chat.completion", "choices": [choice], "usage": usage}
+    head = HEAD.replace(b"text/event-stream", b"application/json")
+    return head + _chunk(json.dumps(body)) + _chunk("")
+
+
 async def _reply(writer: asyncio.StreamWriter, protocol: str, body: bytes) -> None:
     stream, turn = STREAMS[_MODEL.search(body)[1].decode()], len(_RESULT.findall(body))
+    is_last = bool(asked := _LAST_TURN.search(body)) and turn >= int(asked[1])
+    if not _STREAMED.search(body):
+        writer.write(_completion(CHUNK * stream.chunks, turn, is_last))
+        return
     arguments = json.dumps(json.dumps(decision(turn)))[1:-1]
     writer.write(HEAD)
-    for event in _template(protocol):
+    for event in _template(protocol, is_last):
         event = event.replace(ARGUMENTS, arguments).replace("CALL_ID", f"call_{turn}")
         if TEXT in event and "delta" in event:
             for word in [_chunk(event.replace(TEXT, CHUNK))] * stream.chunks:

@@ -60,6 +60,11 @@ def decision(turn: int) -> Decision:
     return {"turn": turn, "at": round(time.monotonic(), 5)}
 
 
+def prompt(rounds: int) -> str:
+    """Makes the loopback model give its answer once it has made this many calls."""
+    return f"Make {rounds} calls."
+
+
 def random_text() -> str:
     return base64.b64encode(os.urandom(RESULT_CHARS * 3 // 4)).decode()
 

@@ -14,7 +14,7 @@ ACT = {"name": "act", "description": "Do one thing.", "parameters": SCHEMA}
 
 
 @cache
-def _client() -> Any:
+def client() -> Any:
     # Imported here, so that the SDK does not count against a peer's memory with a scripted model.
     import httpx2
     from openai import AsyncOpenAI, DefaultAioHttpClient
@@ -29,7 +29,7 @@ async def decide(history: Transcript, stream: str | None, model_s: float) -> Dec
             await asyncio.sleep(model_s)
         return decision(len(history))
     text, arguments, call_id = [], [], ""
-    async for chunk in await _client().chat.completions.create(
+    async for chunk in await client().chat.completions.create(
         model=stream,
         messages=_messages(history),
         tools=[{"type": "function", "function": ACT}],

@@ -64,20 +64,22 @@ class PlainJson(Serializer):
         return json.loads(serialized_data)
 
 
+def launch(*, url: str, pool: str, threads: str, ping: str, format: str) -> None:
+    config = {
+        "name": "bench",
+        "system_database_url": url,
+        "sys_db_pool_size": int(pool),
+        "max_executor_threads": None if threads == "any" else int(threads),
+        "db_engine_kwargs": {"pool_pre_ping": ping == "yes", "pool_timeout": 600},
+        "log_level": "ERROR",
+    }
+    DBOS(config=config | {"json": {"serializer": PlainJson()}, "pickle": {}}[format])
+    DBOS.launch()
+
+
 class Runner:
-    def __init__(
-        self, url: str, *, style: str, pool: str, threads: str, ping: str, format: str
-    ) -> None:
-        config = {
-            "name": "bench",
-            "system_database_url": url,
-            "sys_db_pool_size": int(pool),
-            "max_executor_threads": None if threads == "any" else int(threads),
-            "db_engine_kwargs": {"pool_pre_ping": ping == "yes", "pool_timeout": 600},
-            "log_level": "ERROR",
-        }
-        DBOS(config=config | {"json": {"serializer": PlainJson()}, "pickle": {}}[format])
-        DBOS.launch()
+    def __init__(self, *, style: str, **tuning: str) -> None:
+        launch(**tuning)
         self._loop, self._threads = asyncio.Runner(), ThreadPoolExecutor(MOST_THREADS)
         self._start = DBOS.start_workflow
         if style == "queue":

@@ -6,7 +6,7 @@ import multiprocessing
 import os
 import time
 import uuid
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import asynccontextmanager
 from typing import Protocol
@@ -14,11 +14,11 @@ from typing import Protocol
 import psutil
 
 from benchmarks.work import Load, Transcript
-from tests.support.postgres import Postgres, running_postgres
+from tests.support.postgres import running_postgres
 
 
 class Peer(Protocol):
-    """What `on_dbos` and `on_langgraph` each define, as `Runner(url, **tuning)`."""
+    """What a module such as `on_dbos` defines, as `Runner(**tuning)`."""
 
     def play(self, load: Load, run_ids: Sequence[str]) -> None: ...
 
@@ -29,9 +29,9 @@ _peer: Peer
 """Set in the worker process only."""
 
 
-def _start(name: str, url: str, tuning: dict[str, str]) -> None:
+def _start(module: str, tuning: dict[str, str]) -> None:
     global _peer
-    _peer = importlib.import_module(f"benchmarks.peers.on_{name}").Runner(url, **tuning)
+    _peer = importlib.import_module(module).Runner(**tuning)
     gc.freeze()  # so that no collection walks the peer's modules
 
 
@@ -47,10 +47,10 @@ def _transcripts(run_ids: Sequence[str]) -> list[Transcript]:
 
 
 class Remote:
-    def __init__(self, process: ProcessPoolExecutor, pid: int, postgres: Postgres) -> None:
+    def __init__(self, process: ProcessPoolExecutor, pid: int) -> None:
         self._process = process
-        self.pids = {"worker": pid, "store": postgres.pid}
-        self.stored_bytes = postgres.stored_bytes
+        self.pids = {"worker": pid}
+        self.stored_bytes: Callable[[], int | None] = lambda: None
 
     async def play(self, load: Load) -> tuple[float, float, list[str]]:
         return self._process.submit(_play, load).result()
@@ -60,14 +60,20 @@ class Remote:
 
 
 @asynccontextmanager
-async def running_peer(name: str, tuning: dict[str, str]) -> AsyncIterator[Remote]:
-    with (
-        running_postgres() as postgres,
-        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process,
-    ):
+async def running_worker(module: str, tuning: dict[str, str]) -> AsyncIterator[Remote]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         pid = process.submit(os.getpid).result()
         try:
-            process.submit(_start, name, postgres.url, tuning).result()
-            yield Remote(process, pid, postgres)
+            process.submit(_start, module, tuning).result()
+            yield Remote(process, pid)
         finally:
             psutil.Process(pid).kill()  # a peer's own threads would keep it alive
+
+
+@asynccontextmanager
+async def running_peer(module: str, tuning: dict[str, str]) -> AsyncIterator[Remote]:
+    """A worker with a PostgreSQL of its own, whose `url` is added to the tuning."""
+    with running_postgres() as postgres:
+        async with running_worker(module, tuning | {"url": postgres.url}) as side:
+            side.pids["store"], side.stored_bytes = postgres.pid, postgres.stored_bytes
+            yield side

@@ -49,6 +49,11 @@ class Restate:
         return began, time.monotonic(), run_ids
 
     async def transcripts(self, run_ids: Sequence[str]) -> list[Transcript]:
+        steps = await self.steps(run_ids)
+        return [list(zip(each[::2], each[1::2], strict=True)) for each in steps]
+
+    async def steps(self, run_ids: Sequence[str]) -> list[list[Any]]:
+        """What each run's durable steps returned, from the journal."""
         ids = ", ".join(f"'{id}'" for id in run_ids)
         steps: dict[str, list[Any]] = {id: [] for id in run_ids}
         for row in await self._query(
@@ -57,7 +62,7 @@ class Restate:
         ):
             result = json.loads(row["entry_json"])["Notification"]["Completion"]["Run"]["result"]
             steps[row["id"]].append(json.loads(bytes(result["Success"])))
-        return [list(zip(each[::2], each[1::2], strict=True)) for each in steps.values()]
+        return list(steps.values())
 
     def stored_bytes(self) -> None:
         """Its files do not show that, since they also hold its log."""
@@ -79,12 +84,14 @@ def server_program() -> Path:
 
 
 @asynccontextmanager
-async def running_restate(*, partitions: str) -> AsyncIterator[Restate]:
+async def running_restate(
+    *, partitions: str, module: str = "benchmarks.peers.on_restate"
+) -> AsyncIterator[Restate]:
     ports = {name: free_port() for name in ("fabric", "ingress", "admin", "worker")}
     with tempfile.TemporaryDirectory(prefix="roundsman-bench-") as folder:
         config = Path(folder, "restate.toml")
         config.write_text(CONFIG.format(folder=folder, partitions=partitions, **ports))
-        serve = [sys.executable, "-m", "benchmarks.peers.on_restate", str(ports["worker"])]
+        serve = [sys.executable, "-m", module, str(ports["worker"])]
         with (
             Process([server_program(), "-c", config], Path(folder, "server.log")) as server,
             Process(serve, Path(folder, "worker.log")) as worker,

@@ -75,7 +75,7 @@ class Entrant:
             return _running_ours(self.tuning["protocol"], at_once)
         if self.name == "restate":
             return running_restate(**self.tuning)
-        return running_peer(self.name, self.tuning)
+        return running_peer(f"benchmarks.peers.on_{self.name}", self.tuning)
 
 
 class _Ours:

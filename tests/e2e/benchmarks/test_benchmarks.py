@@ -6,6 +6,8 @@ from dataclasses import replace
 import pytest
 
 from benchmarks import work
+from benchmarks.frameworks.added_cost import print_added_cost, take_samples
+from benchmarks.frameworks.growth import hosted_growth
 from benchmarks.interfaces.features import IN_ORDER, REPEATABLE
 from benchmarks.interfaces.searches import time_searches
 from benchmarks.interfaces.starts import time_starts
@@ -143,3 +145,30 @@ def test_a_start_is_set_against_a_bare_python(capsys):
     time_starts(["runs"], repeats=1, programs=())
     bare, runs = (line.split("|")[3] for line in capsys.readouterr().out.splitlines()[-2:])
     assert float(bare) == 1 < float(runs)
+
+
+def test_a_hosted_agent_and_a_bare_one_do_the_same_work(monkeypatch):
+    with running_model() as url:
+        monkeypatch.setenv(work.MODEL_URL, url)
+        samples = asyncio.run(take_samples(["bare", "roundsman"], Load(2, rounds=2), repeats=1))
+
+    assert [set(taken[0]) for taken in samples.values()] == [{"worker"}, set(ROLES)]
+
+
+def test_added_cost_is_over_the_bare_sample_of_the_same_turn(capsys):
+    totals = {"bare": [4, 6], "roundsman": [5, 9], "dbos": [8, 12]}
+
+    print_added_cost({side: [{"worker": ms} for ms in each] for side, each in totals.items()})
+
+    ours, dbos = (line.split("|")[3:5] for line in capsys.readouterr().out.splitlines()[-2:])
+    assert [cell.strip() for cell in (*ours, *dbos)] == [
+        "2 (1-3)",
+        "",
+        "5 (4-6)",
+        "0.375 (0.25-0.5)",
+    ]
+
+
+def test_a_long_run_is_timed_at_both_ends():
+    _, early, late, _ = asyncio.run(hosted_growth("plain", late=21, runs=2))
+    assert float(early) > 0 and float(late) > 0

@@ -1,0 +1,1 @@
+"""What it costs to run an agent that was written for another framework."""
