@@ -136,4 +136,13 @@ def _cause(error: BaseException) -> str:
             return explain(error)
         case SyntaxError():
             return f"{type(error).__name__}: {error.msg}"
+        case ImportError(name=str(name)) if file := _namesake(top := name.partition(".")[0]):
+            return f"{file} hides the installed package {top}. Rename it."
     return f"{type(error).__name__}: {error}"
+
+
+def _namesake(package: str) -> str | None:
+    """The user's file that was imported in place of a package, as agents.py is for OpenAI's SDK."""
+    file: str | None = getattr(sys.modules.get(package), "__file__", None)
+    is_installed = Path(sysconfig.get_path("purelib"), package, "__init__.py").is_file()
+    return file if file and is_installed and _is_users(file) else None

@@ -30,6 +30,11 @@ def test_a_fault_in_the_app(shell, source, words):
     assert_one_line(shell("worker", "app.py", MY_KEY=SECRET), *words)
 
 
+def test_an_app_that_hides_a_package(shell):
+    shell.write("agents.py", "from agents import Agent")
+    assert_one_line(shell("worker", "agents.py"), "agents.py hides the installed package agents")
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
