@@ -26,8 +26,8 @@ from roundsman_worker.loops.replies import for_framework
 from roundsman_worker.loops.turns import failure
 from roundsman_worker.loops.waiting import on_loop
 from roundsman_worker.loops.window import LoopWindow
+from roundsman_worker.round.asking import choose_model
 from roundsman_worker.round.context import Halt, Round
-from roundsman_worker.round.model_call import choose_model
 from roundsman_worker.round.verdicts import ValidCall
 from roundsman_worker.tools.results import normalise
 

@@ -14,8 +14,8 @@ from roundsman_worker.loops import listing
 from roundsman_worker.loops.loop import Diverged, HostedLoop, Interrupted, LoopFailed
 from roundsman_worker.loops.replies import for_framework
 from roundsman_worker.loops.waiting import PendingCall, PendingPrompt, PendingReply
+from roundsman_worker.round.asking import choose_model
 from roundsman_worker.round.context import Halt, Round
-from roundsman_worker.round.model_call import choose_model
 from roundsman_worker.tools.failures import describe, log_failure, message_of
 from roundsman_worker.tools.results import normalise
 

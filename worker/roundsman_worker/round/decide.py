@@ -16,8 +16,8 @@ from roundsman_worker.context.answers import reminder
 from roundsman_worker.loops.listing import LOOP
 from roundsman_worker.loops.turns import check_harness, reach_open_calls, take_turn
 from roundsman_worker.models.scripted import turn_of
+from roundsman_worker.round.asking import ask_model
 from roundsman_worker.round.context import Halt, Round, halt_on
-from roundsman_worker.round.model_call import ask_model
 from roundsman_worker.round.releases import leave_to_better_release
 from roundsman_worker.secret_arguments import sanitize
 from roundsman_worker.tools.calling import Raised, UserCall, call_hook
