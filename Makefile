@@ -13,7 +13,7 @@ quick: $(READY)
 	$(BIN)/pytest -q -n 2 tests/unit tests/store tests/integration/northstar
 
 test: $(READY)
-	$(BIN)/pytest -q -n 3 --dist loadgroup -m 'not long'
+	$(BIN)/pytest -q -n 4 --dist loadgroup -m 'not long'
 
 test-long: $(READY)
 	$(BIN)/pytest -q -n 2 --dist loadgroup -m long

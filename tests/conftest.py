@@ -1,11 +1,14 @@
+import gc
 import os
 import signal
 
 import pytest
 from hypothesis import settings
 
+from roundsman_kit.__main__ import GC_ALLOCATIONS
 from tests.support.postgres import program, running_postgres
-from tests.support.processes import Fleet, ForkedProcess, RedisServer
+from tests.support.processes import Fleet, RedisServer
+from tests.support.provider import PROTOCOLS, Provider
 from tests.support.world import World
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -31,7 +34,19 @@ for name in list(os.environ):
 os.environ.update(NO_CLOUD_LOGIN)
 # A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-Fleet.process_class = ForkedProcess
+Fleet.forks = True
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What the tests import lives to the end, so looking for garbage in it only costs time."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(GC_ALLOCATIONS)
+        gc.enable()
 
 
 @pytest.fixture(scope="session")
@@ -65,6 +80,19 @@ def new_fleet(server, tmp_path):
     """A fleet with no process started yet, and a short lease."""
     with Fleet(server, tmp_path, lease_s=2) as fleet:
         yield fleet
+
+
+@pytest.fixture(params=PROTOCOLS)
+def protocol(request):
+    return request.param
+
+
+@pytest.fixture
+def provider():
+    """Unless the test clears its `requests`, none may have been refused."""
+    with Provider() as provider:
+        yield provider
+    assert provider.refusals == []
 
 
 @pytest.fixture

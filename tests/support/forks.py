@@ -13,12 +13,15 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 PRELOADED = [
     "pytest",  # multiprocessing imports the parent's main module in each child
     "roundsman_dispatcher.service",
     "roundsman_worker.celery.app",
-    "rich.console",
+    "roundsman_kit.northstar",
+    "rich.progress",
     "typer",
 ]
 READ_AT_START = ("PYTHON", "SSL_", "OTEL_", "LANG", "LC_", "TZ")
@@ -43,9 +46,10 @@ def can_fork(env):
 class Fork:
     """The part of `Popen` that tests use, for a command of the form `python -m MODULE ...`."""
 
-    def __init__(self, command, log_path, env, cwd, own_group):
+    def __init__(self, command, env, cwd, stdout, stderr, own_group=False):
+        """`stdout` and `stderr` are the paths of files to append to."""
         self.args = list(map(str, command))
-        terms = self.args, log_path, env, cwd, own_group
+        terms = self.args, env, cwd, stdout, stderr, own_group
         self._process = _context.Process(target=_run, args=terms, daemon=True)
         with _lock:
             self._process.start()
@@ -71,11 +75,22 @@ class Fork:
         self.send_signal(signal.SIGKILL)
 
 
-def _run(command, log_path, env, cwd, own_group):
+def run_forked(command, env, cwd, timeout):
+    """Run a command to its end. Return its exit code and its standard output."""
+    with NamedTemporaryFile("r") as out, NamedTemporaryFile("r") as err:
+        fork = Fork(command, env, cwd, out.name, err.name)
+        try:
+            return fork.wait(timeout), out.read()
+        finally:
+            fork.kill()
+            sys.stderr.write(err.read())
+
+
+def _run(command, env, cwd, stdout, stderr, own_group):
     if own_group:
         os.setpgid(0, 0)
-    with open(os.devnull) as nothing, log_path.open("ab") as log:
-        for descriptor, file in enumerate((nothing, log, log)):
+    for descriptor, path in enumerate((os.devnull, stdout, stderr)):
+        with Path(path).open("ab" if descriptor else "rb") as file:
             os.dup2(file.fileno(), descriptor)
     os.chdir(cwd)
     os.environ.clear()

@@ -18,7 +18,7 @@ from roundsman import Client
 from roundsman.store.content import Content
 from roundsman.store.keys import key
 from roundsman_kit.embedded.store import find_server
-from tests.support.forks import Fork, can_fork
+from tests.support.forks import Fork, can_fork, run_forked
 
 ROOT = Path(__file__).parents[2]
 ROUNDSMAN = (sys.executable, "-m", "roundsman_kit")
@@ -119,9 +119,7 @@ class Process:
 
 class ForkedProcess(Process):
     def _open(self):
-        if not can_fork(self.env):
-            return super()._open()
-        return Fork(self.command, self.log_path, self.env, ROOT, self.own_group)
+        return Fork(self.command, self.env, ROOT, self.log_path, self.log_path, self.own_group)
 
 
 class RedisServer(Process):
@@ -166,8 +164,8 @@ class RedisServer(Process):
 class Fleet:
     """Workers and dispatchers that share one prefix of a Redis server, and a folder."""
 
-    process_class = Process
-    """Under pytest it is `ForkedProcess`. A benchmark has to measure a process as users start it."""
+    forks = False
+    """Whether its processes are forks, as under pytest. A benchmark starts them as users do."""
 
     def __init__(self, server, folder, app="tests.support.fleet_app", **settings):
         self.server, self.folder, self.app = server, folder, app
@@ -189,14 +187,17 @@ class Fleet:
 
     def spawn(self, *arguments, own_group=False, **env):
         log_path = self.folder / f"{arguments[0]}-{len(self.processes)}.log"
-        command = [*ROUNDSMAN, *arguments]
-        self.processes.append(self.process_class(command, log_path, self.env | env, own_group))
+        kind = ForkedProcess if self.forks and can_fork(self.env | env) else Process
+        self.processes.append(kind([*ROUNDSMAN, *arguments], log_path, self.env | env, own_group))
         return self.processes[-1]
 
     def command(self, *arguments, **env):
         """Run a command to its end. Return its exit code and its standard output."""
-        options = {"env": self.env | env, "cwd": ROOT, "timeout": PATIENCE_S, "text": True}
-        done = subprocess.run([*ROUNDSMAN, *arguments], stdout=subprocess.PIPE, **options)
+        command = [*ROUNDSMAN, *arguments]
+        options = {"env": self.env | env, "cwd": ROOT, "timeout": PATIENCE_S}
+        if self.forks and can_fork(options["env"]):
+            return run_forked(command, **options)
+        done = subprocess.run(command, stdout=subprocess.PIPE, text=True, **options)
         return done.returncode, done.stdout
 
     def start(self, *options, workers=1, **env):

@@ -10,6 +10,8 @@ from tests.support.processes import PATIENCE_S, Fleet, until
 from tests.support.provider import Answer, Call, Provider
 from tests.support.sentry import Sentry
 
+pytestmark = pytest.mark.xdist_group("observing")
+
 KEY = "sk-own-71c2e90b4d6a3f58"
 TOOLS = {
     "ann": "log_in",

@@ -8,6 +8,8 @@ from roundsman import Rejected
 from roundsman_kit.cli.commands import monitoring
 from tests.support.processes import PATIENCE_S, Fleet
 
+pytestmark = pytest.mark.xdist_group("report")
+
 LOOK, REVIEW = ["look", {}], ["pay_reviewed", {}]
 
 

@@ -53,7 +53,8 @@ def console(fleet):
 # Playwright keeps an event loop running in this thread, which other modules' tests must not meet.
 @pytest.fixture(scope="module")
 def browser():
-    if not (chromium := shutil.which("chromium")):
+    # The shell opens a page with a third of the CPU, since it builds no window around it.
+    if not (chromium := shutil.which("chromium-headless-shell") or shutil.which("chromium")):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on the PATH")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=STAY_OFFLINE)

@@ -4,7 +4,6 @@ import pytest
 
 from roundsman import Agent, Limits, Model, Scripted
 from roundsman_kit.testing import TestFleet
-from tests.support.provider import Provider
 
 
 @pytest.fixture
@@ -25,11 +24,3 @@ def fleet_of():
 def play(fleet_of):
     """Run one job on such a fleet, and return its packet."""
     return lambda *args, **settings: fleet_of(*args, **settings).run("Do the job.")
-
-
-@pytest.fixture
-def provider():
-    """For tests of what the model is told, or is paid."""
-    with Provider() as provider:
-        yield provider
-        assert provider.refusals == []

@@ -8,12 +8,7 @@ from roundsman.store.redis.connection import BlockingConnection
 from roundsman.store.redis.database import Database
 from roundsman.store.store import Store
 from roundsman_kit.testing import TestFleet
-from tests.support.provider import PROTOCOLS, Provider
-
-
-@pytest.fixture(params=PROTOCOLS)
-def protocol(request):
-    return request.param
+from tests.support.provider import Provider
 
 
 @pytest.fixture

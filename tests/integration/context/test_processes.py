@@ -11,6 +11,8 @@ from tests.support.provider import Answer, Call, Failure, Provider
 from tests.support.provider_samples import image
 from tests.support.world import World
 
+pytestmark = pytest.mark.xdist_group("context")
+
 
 @pytest.fixture(scope="module")
 def fleet(server, tmp_path_factory):

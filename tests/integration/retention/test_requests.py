@@ -24,23 +24,12 @@ from tests.integration.context.reading import Reader, levels, page
 from tests.integration.mcp.http_server import Site as ToolServer
 from tests.integration.retention.site import Site
 from tests.support import provider as wire
-from tests.support.provider import PROTOCOLS, Answer, Failure, Provider
+from tests.support.provider import Answer, Failure, Provider
 from tests.support.provider_samples import image, pdf
 
 INSTRUCTIONS = 'Read "every" page.\nÜberprüfe sie 😀, and say what you found in them.'
 KEY = "[4fQ9zT7wLm2Xc8Rb"
 """It begins as the mask does, so that a copy from the last body ends inside it."""
-
-
-@pytest.fixture(params=PROTOCOLS)
-def protocol(request):
-    return request.param
-
-
-@pytest.fixture
-def provider():
-    with Provider() as provider:
-        yield provider
 
 
 @pytest.fixture

@@ -3,11 +3,11 @@ import math
 import pytest
 
 from roundsman import Rejected
-from tests.e2e.commands.shell import Shell, assert_one_line
+from tests.e2e.commands.shell import QuickShell, assert_one_line
 
 
 def test_caps_are_set_on_a_new_store_and_listed_with_the_defaults_that_apply(tmp_path):
-    with Shell(tmp_path) as shell:
+    with QuickShell(tmp_path) as shell:
         done = shell("tenant", "set", "*", "--monthly-usd", "2.50", "--max-queued", "100")
         assert done.stdout.split()[-8:] == ["*", "-", "-", "$2.50", "-", "none", "-", "100"], done
         acme = shell.json("tenant", "set", "acme", "--max-running", "3", "--max-queued", "none")
