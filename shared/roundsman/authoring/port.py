@@ -4,13 +4,13 @@ Every request is answered from the run's log, so a loop that is started again is
 answers, and comes to the same place with nothing done twice.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from concurrent.futures import Executor
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from roundsman.authoring.tools import ToolContext
+from roundsman.authoring.tools import ToolContext, ToolError
 from roundsman.core.errors import SetupError
 from roundsman.core.log.transcript import (
     MAIN,
@@ -33,6 +33,22 @@ class Refused(Exception):
     """The loop wants what cannot be metered or logged. The message says what to do instead."""
 
 
+class ToldModel(ToolError):
+    """Stands for a framework's own error for the model, which a tool's function has raised."""
+
+    def __init__(self, message: str, raised: BaseException) -> None:
+        super().__init__(message)
+        hidden: BaseException | None = raised
+        while isinstance(hidden, type(raised) | ToolError):
+            hidden = hidden.__cause__ or hidden.__context__
+        self.hidden = hidden
+        """The exception that the tool was handling. After one, a write's effect is unknown."""
+
+
+class PartlyDone(ToolError):
+    """An MCP server's answer with `isError`, which does not say that nothing has changed."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class ModelRequest:
     """One call of the model, as the framework would have sent it."""
@@ -41,6 +57,8 @@ class ModelRequest:
     messages: Sequence[Message]
     """Pass the same objects again for what has not changed: only the rest is then looked at."""
     tools: Sequence[ToolDefinition] = ()
+    internal_tools: Collection[str] = ()
+    """Those of `tools` whose calls cannot pass the ledger, so that no rule could hold for them."""
     controls: Controls = field(default_factory=Controls)
     scope: str = MAIN
     """Names a conversation beside the main one, such as a guardrail's, the same in each replay."""
@@ -123,6 +141,9 @@ class Port(Calls, Protocol):
 
     async def tripped(self, why: str) -> UserText:
         """Say that a guardrail stopped the framework. Returns as `answer` does."""
+
+    async def gave_up(self, error: Exception) -> UserText:
+        """Say that the framework got no usable reply. Returns a prompt to replace the last one."""
 
 
 current_calls: ContextVar[Calls | None] = ContextVar("current_calls", default=None)

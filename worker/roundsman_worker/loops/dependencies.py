@@ -1,6 +1,7 @@
 """What tools change in a framework's dependencies. A replay calls no tool, so it sets them."""
 
 import dataclasses
+import json
 from collections import deque
 from contextlib import suppress
 from datetime import date, time, timedelta
@@ -19,18 +20,15 @@ _SCALARS = (str, int, float, type(None), Decimal, date, time, timedelta, UUID, E
 
 
 def snapshot(dependencies: object) -> dict[str, Json]:
-    """Its fields that are plain data. A client or a connection is the world, and is left out."""
-    return {
-        name: to_jsonable_python(value)
-        for name, value in _fields(dependencies).items()
-        if isinstance(name, str) and _is_plain(value, MAX_DEPTH)
-    }
+    """Each field, as a list of its value. A client or a connection is the world, and is None."""
+    fields = list(_fields(dependencies).items())  # a tool's thread may be changing them
+    return {name: _stored(value) for name, value in fields if isinstance(name, str)}
 
 
 def changes(before: dict[str, Json], after: dict[str, Json]) -> dict[str, Json]:
     """The fields that differ, each as a list of its new value. It is empty if the field is gone."""
-    found = {name: [after[name]] if name in after else [] for name in before | after}
-    return {name: new for name, new in found.items() if name not in before or new != [before[name]]}
+    found = {name: after.get(name, []) for name in before | after}
+    return {name: new for name, new in found.items() if new not in (None, before.get(name))}
 
 
 def restore(dependencies: Any, changed: dict[str, Json]) -> None:
@@ -46,11 +44,19 @@ def restore(dependencies: Any, changed: dict[str, Json]) -> None:
             continue
         held = type(fields.get(name))
         is_json = issubclass(held, str | int | float | list | dict | None)
-        value = TypeAdapter(hints.get(name, Any if is_json else held)).validate_python(new[0])
+        adapter = TypeAdapter(hints.get(name, Any if is_json else held))
+        value = adapter.validate_json(json.dumps(new[0]))
         if isinstance(dependencies, dict):
             dependencies[name] = value
         else:
             object.__setattr__(dependencies, name, value)  # a frozen class may hold a list
+
+
+def _stored(value: Any) -> list[Json] | None:
+    with suppress(TypeError, ValueError):  # such as a dict whose keys have no form in JSON
+        if _is_plain(value, MAX_DEPTH):
+            return [to_jsonable_python(value, round_trip=True)]
+    return None
 
 
 def _fields(value: Any) -> dict[Any, Any]:
@@ -67,7 +73,7 @@ def _is_plain(value: Any, depth: int) -> bool:
     if isinstance(value, list | tuple | set | frozenset | deque):
         parts = list(value)
     elif isinstance(value, dict | BaseModel) or dataclasses.is_dataclass(type(value)):
-        parts = [part for field in _fields(value).items() for part in field]
+        parts = [part for field in list(_fields(value).items()) for part in field]
     else:
         return False
     return depth > 0 and all(_is_plain(part, depth - 1) for part in parts)

@@ -12,16 +12,21 @@ from roundsman.authoring.port import (
     ModelReply,
     ModelRequest,
     Noted,
+    PartlyDone,
     Refused,
+    ToldModel,
     current_calls,
     current_tool,
 )
 from roundsman.authoring.tools import ToolContext, ToolError, TransientError
+from roundsman.authoring.waits import AnyWait
 from roundsman.core import log
 from roundsman.core.log.loops import StateSaved
 from roundsman.core.log.transcript import ToolCall
+from roundsman.core.rules.effects import PARTLY_DONE, REPEATS_PARTIAL_WRITE
 from roundsman.core.values import Json, encodable
 from roundsman_worker.loops import dependencies
+from roundsman_worker.loops.listing import binding_rule
 from roundsman_worker.loops.replies import for_framework
 from roundsman_worker.loops.turns import failure
 from roundsman_worker.loops.waiting import on_loop
@@ -30,8 +35,7 @@ from roundsman_worker.round.asking import choose_model
 from roundsman_worker.round.context import Halt, Round
 from roundsman_worker.round.verdicts import ValidCall
 from roundsman_worker.tools.results import normalise
-
-BINDING_RULES = ("approval", "max_calls", "max_concurrency", "cost_usd")
+from roundsman_worker.tools.toolset import TypedToolError
 
 
 class InsideTool:
@@ -41,6 +45,7 @@ class InsideTool:
         assert round.loop is not None
         self.is_priced = call.tool.rules.cost_usd > 0
         self._round, self._loop, self._action = round, round.loop, call.action
+        self._rules = call.tool.rules
         self._event_loop, self._outside = asyncio.get_running_loop(), copy_context()
         self._over = self._event_loop.create_future()
         self._asking: set[asyncio.Task[ModelReply]] = set()
@@ -68,20 +73,21 @@ class InsideTool:
             raise TransientError("The framework has not yet come to this call.")
         if pending.future.done() or pending.body is None:
             raise ToolError("The framework no longer waits for this call, so it was not made.")
+        may_repeat = self._rules.effect != "unsafe" or self._rules.repeatable or self._rules.polls
+        if not may_repeat and self._round.run.ledger.repeats_partial_write(self._action):
+            raise TypedToolError(REPEATS_PARTIAL_WRITE, "partly_done")
         for variable, value in pending.variables.items():
             variable.set(value)
         current_tool.set(ctx)
-        pending.has_run, self._before = True, dependencies.snapshot(self._loop.port.deps)
+        self._before = dependencies.snapshot(self._loop.port.deps)
         try:
-            result = await pending.body(arguments)
+            result, self._note = await _run(pending.body, arguments, self._action.is_write)
+            if isinstance(result, ToolError):
+                raise result
         except Exception:
             if self._stop and not self._action.is_write:  # so that a resume makes the call again
                 raise TransientError("The run was stopped during the call.") from None
             raise
-        if isinstance(result, Noted):
-            result, self._note = result.result, result.note
-        if isinstance(result, ToolError):
-            raise result
         return result
 
     async def model(self, request: ModelRequest) -> ModelReply:
@@ -102,11 +108,12 @@ class InsideTool:
     ) -> CallOutcome:
         if needs_approval or body is None:
             raise self._refuse_inner(call.name, "needs approval")
-        try:
-            result = await body(call.arguments)
-        except ToolError as error:
-            result = error
-        result, note = (result.result, result.note) if isinstance(result, Noted) else (result, None)
+        if call.fault:
+            return CallOutcome(error=f"The arguments are {call.fault}.")
+        effect = self._loop.framework.rules.get(call.name, {}).get("effect")
+        result, note = await _run(body, call.arguments, self._action.is_write and effect != "read")
+        if isinstance(result, AnyWait):
+            raise self._refuse_inner(call.name, "returns a wait")
         if isinstance(result, ToolError):
             return CallOutcome(error=str(result), note=note)
         value, files = normalise(result, self._round.scrubber, self._max_bytes)
@@ -123,11 +130,12 @@ class InsideTool:
 
     def _check_tools(self, request: ModelRequest) -> None:
         """A nested agent's calls are a part of this one, so no rule of their own could hold."""
+        rules = self._loop.framework.rules
         for tool in request.tools:
-            rules = self._loop.framework.rules.get(tool.name, {})
-            if bound := [name for name in BINDING_RULES if rules.get(name) not in (None, False)]:
-                raise self._refuse_inner(tool.name, f"has the rule {bound[0]}")
-            if rules.get("effect", "read") != "read" and self._action.effect != "unsafe":
+            if rule := binding_rule(rules, tool.name):
+                raise self._refuse_inner(tool.name, f"has the rule {rule}")
+            effect = rules.get(tool.name, {}).get("effect", "read")
+            if effect != "read" and self._action.effect != "unsafe":
                 raise self._refuse_inner(tool.name, "writes, and could be repeated")
 
     def _refuse_inner(self, tool: str, why: str) -> Refused:
@@ -181,3 +189,18 @@ class InsideTool:
             self.refuse(f"{self._action.tool} left over max_payload_bytes of state, in {what}.")
         else:
             self._round.add(StateSaved(action_id=self._action.id, sealed=sealed))
+            self._loop.open_calls[self._action.id].restored.add(sealed)
+
+
+async def _run(body: Body, arguments: dict[str, Json], is_write: bool) -> tuple[Any, Json]:
+    """Its result, or else its `ToolError`, and its note."""
+    try:
+        result = await body(arguments)
+    except ToolError as error:
+        result = error
+    result, note = (result.result, result.note) if isinstance(result, Noted) else (result, None)
+    if is_write and isinstance(result, ToldModel) and result.hidden:
+        raise result.hidden
+    if is_write and isinstance(result, PartlyDone):
+        result = TypedToolError(f"{result}\n{PARTLY_DONE}", "partly_done")
+    return result, note

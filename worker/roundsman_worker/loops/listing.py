@@ -15,7 +15,9 @@ from roundsman_worker.tools.toolset import LoadedToolset
 LOOP = "framework loop"
 """The source of that listing. No MCP server can have this name."""
 MISSPELLING_LIKENESS = 0.8
+BINDING_RULES = ("approval", "max_calls", "max_concurrency", "cost_usd")
 
+_Rules = Mapping[str, Mapping[str, Any]]
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
@@ -45,7 +47,14 @@ class LoadedFramework(LoadedToolset):
         return tools
 
 
-def extended(listing: Json, offered: Sequence[ToolDefinition], rules: Mapping[str, object]) -> Json:
+def binding_rule(rules: _Rules, tool: str) -> str | None:
+    """A rule of the tool that holds only if each of its calls passes the ledger."""
+    given = rules.get(tool, {})
+    found = (name for name in BINDING_RULES if given.get(name) is not None)
+    return next((name for name in found if given[name] or name == "max_calls"), None)
+
+
+def extended(listing: Json, offered: Sequence[ToolDefinition], rules: _Rules) -> Json:
     """The listing with these tools in it. Raises `Refused` if one of them cannot be used."""
     from roundsman.authoring.schemas import schema_problem
 
@@ -60,7 +69,11 @@ def extended(listing: Json, offered: Sequence[ToolDefinition], rules: Mapping[st
     # A rule may be for an agent that has not spoken yet. But a slip would cost a tool its approval.
     for ruled in rules.keys() - tools.keys():
         unruled = {name.lower(): name for name in tools.keys() - rules.keys()}
-        for near in difflib.get_close_matches(ruled.lower(), unruled, 1, MISSPELLING_LIKENESS):
+        alike = difflib.get_close_matches(ruled.lower(), unruled, 1, MISSPELLING_LIKENESS)
+        if binding_rule(rules, ruled):  # a toolset or a server may have given the tool a prefix
+            prefixed = (name for name in unruled if name.endswith(f"_{ruled.lower()}"))
+            alike += (name for name in prefixed if not name.startswith("transfer_to_"))
+        for near in alike:
             raise Refused(
                 f"The rules name {ruled}, but the tool is {unruled[near]}. Correct the name, or if "
                 f"these are two tools, give {unruled[near]} a rule too."

@@ -5,8 +5,8 @@ A round adds an entry and then feeds it. So a replay is only a loop that has mor
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Mapping
-from typing import TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 from roundsman.authoring.framework import Framework
 from roundsman.authoring.port import CallOutcome, ModelReply
@@ -45,19 +45,27 @@ class LoopFailed(Exception):
     """The cause of this is what the framework raised."""
 
 
+class Written(NamedTuple):
+    """A call as a model wrote it."""
+
+    call: ToolCall
+    scope: str
+    round: int
+
+
 class HostedLoop:
     def __init__(self, framework: Framework, scope: RunScope, files: Mapping[str, str]) -> None:
         self.framework, self.run, self.endings = framework, scope.run, scope.run.endings
         self.port = LoopPort(framework, scope, files)
         self.windows: defaultdict[str, LoopWindow] = defaultdict(LoopWindow)
         self.last_scope: str | None = None
-        self.last_turn: Turn | None = None
-        """The main conversation's, since the latest prompt."""
+        self.last_turns: dict[str, Turn] = {}
+        """By scope, since the latest prompt."""
         self.untold: list[log.MessageReceived | log.InstructionAdded] = []
         self.open_calls: dict[str, PendingCall] = {}
         """By the id of its action."""
-        self.replied_calls: dict[str, tuple[str, ToolCall]] = {}
-        """Each call that a model has written, by its id, with its scope."""
+        self.replied_calls: dict[str, Written] = {}
+        """By the call's id."""
         self.listed: object = None
         """The tools of the last request, which are in the run's listing."""
         self._unrequested: set[str] = set()
@@ -74,7 +82,7 @@ class HostedLoop:
 
     def as_logged(self, call: ToolCall, scope: RunScope) -> ToolCall:
         """The call as the model wrote it, unless the framework has changed it."""
-        _, written = self.replied_calls.get(call.id, (MAIN, None))
+        written = found.call if (found := self.replied_calls.get(call.id)) else None
         if written and (written.name, written.arguments) == (call.name, call.arguments):
             return written.model_copy(update={"native": {}}) if written.native else written
         changed = ToolCall.parse(call.id, call.name, as_text(call.arguments))
@@ -96,7 +104,7 @@ class HostedLoop:
                 case loops.LoopPrompted():
                     text = scope.scrubber.text("\n\n".join(entry.text for entry in self.untold))
                     (await self._expect_answer(interrupt)).future.set_result(UserText(text=text))
-                    self.untold, self.last_turn = [], None
+                    self.untold, self.last_turns = [], {}
                 case _:
                     self.untold.append(step)
             self._fed += 1
@@ -130,8 +138,8 @@ class HostedLoop:
         given = self.windows[scope].on_reply(turn, [entry.text for entry in told])
         if scope == MAIN:
             self.untold = [entry for entry in self.untold if all(entry is not t for t in told)]
-            self.last_turn = turn
-        self.replied_calls |= {call.id: (scope, call) for call in turn.calls}
+        self.last_turns[scope] = turn
+        self.replied_calls |= {call.id: Written(call, scope, step.round) for call in turn.calls}
         self.last_scope, self._unrequested = scope, {call.id for call in turn.calls}
         usage = step.bill.usage if step.bill.counted else Usage()
         pending.future.set_result(ModelReply(given, usage, turn.origin.partition("@http")[0]))
@@ -145,13 +153,12 @@ class HostedLoop:
             if action.id not in self.open_calls:
                 self.open_calls[action.id] = await self._expect_call(action.call, scope, interrupt)
         self._unrequested -= {call.id for call in step.calls}
+        self._restore(actions, scope)  # a call that is still to run must see the others' changes
         if any(action.is_open for action in actions):
             return False
-        in_order_of_ending = sorted(actions, key=lambda action: action.outcome_at_ms)
-        notes = {action.id: self._restore(action, scope) for action in in_order_of_ending}
         for action in actions:
             if not (future := self.open_calls.pop(action.id).future).done():
-                future.set_result(_outcome_of(action, notes[action.id]))
+                future.set_result(_outcome_of(action, self._note_of(action, scope)))
         return True
 
     async def _expect_call(
@@ -164,7 +171,8 @@ class HostedLoop:
             return None
 
         expected = f"the call {_in_brief(logged)}"
-        pending = await self._expect(calling, self._scope_of(logged), expected, interrupt)
+        where = self._scope_of(logged)
+        pending = await self._expect(calling, where, expected, interrupt, is_call=True)
         call, mask = self.as_logged(pending.call, scope), scope.scrubber.json
         is_same = call.arguments == logged.arguments or call.arguments == mask(logged.arguments)
         if call.name != logged.name or not is_same:
@@ -183,12 +191,17 @@ class HostedLoop:
         scope: str,
         expected: str,
         interrupt: asyncio.Future[None],
+        *,
+        is_call: bool = False,
     ) -> T:
-        if found := await self._until(find, lambda: bool(self._doing(scope)), interrupt):
+        def is_in_conflict() -> bool:
+            # A reply's calls come in any order, since their hooks take varying times.
+            return bool(self._doing(scope, with_calls=not is_call))
+
+        if found := await self._until(find, is_in_conflict, interrupt):
             return found
         if error := self.port.failure:
-            doing = f"raises {type(error).__name__}: {one_line(str(error), MAX_ERROR_CHARS)}"
-            raise self._diverged(expected, doing)
+            raise self._diverged(expected, _raising(error))
         stuck = f"has done nothing for {STEP_TIMEOUT_S} s"
         raise self._diverged(expected, self._doing(scope) or self._doing(None) or stuck)
 
@@ -211,40 +224,54 @@ class HostedLoop:
                 break
         return None
 
-    def _doing(self, scope: str | None) -> str | None:
+    def _doing(self, scope: str | None, *, with_calls: bool = True) -> str | None:
         """In words, what the loop waits for in that scope, or in any."""
         for prompt in self.port.pending(PendingPrompt):
+            if prompt.error:
+                return _raising(prompt.error)
             return "is stopped by a guardrail" if prompt.tripped else "gives its final answer"
         for reply in self.port.pending(PendingReply):
             if scope in (None, reply.request.scope):
                 return "asks the model" + (f" for {reply.request.scope}" if scope is None else "")
-        for each in self.port.pending(PendingCall):
+        for each in self.port.pending(PendingCall) if with_calls else ():
             if scope in (None, self._scope_of(each.call)) and each not in self.open_calls.values():
                 return f"calls {_in_brief(each.call)}"
         return None
 
     def _scope_of(self, call: ToolCall) -> str:
-        return self.replied_calls.get(call.id, (MAIN,))[0]
+        return written.scope if (written := self.replied_calls.get(call.id)) else MAIN
 
     def _diverged(self, expected: str, doing: str) -> Diverged:
         return Diverged(f"In round {self._round} the log has {expected}, but the loop now {doing}.")
 
-    def _restore(self, action: ActionState, scope: RunScope) -> Json:
-        """Make the changes that the call's tool made to the dependencies, and return its note."""
-        note = None
-        for sealed in action.saved:
-            if (saved := scope.sealer.open_value(sealed)) is None:
-                what = f"what {action.tool} left for the loop"
-                raise self._diverged(what, "has another ROUNDSMAN_SECRET_KEY, so cannot read it")
-            note = saved["note"]
-            if saved["changes"] and not self.open_calls[action.id].has_run:
-                try:
-                    dependencies.restore(self.port.deps, saved["changes"])
-                except Exception as error:
-                    what = f"changes by {action.tool} to {', '.join(saved['changes'])}"
-                    doing = f"has dependencies that do not take them ({type(error).__name__})"
-                    raise self._diverged(what, doing) from None
-        return note
+    def _restore(self, actions: Sequence[ActionState], scope: RunScope) -> None:
+        """Make the changes that these calls made to the dependencies, in the order of the log."""
+        left = {each: a for a in actions for each in self.run.hosting.saved.get(a.id, ())}
+        for saved in sorted(left):
+            action = left[saved]
+            if saved.sealed in (restored := self.open_calls[action.id].restored):
+                continue
+            restored.add(saved.sealed)
+            changes = self._open(saved.sealed, action, scope)["changes"]
+            try:
+                dependencies.restore(self.port.deps, changes)
+            except Exception as error:
+                what = f"changes by {action.tool} to {', '.join(changes)}"
+                doing = f"has dependencies that do not take them ({type(error).__name__})"
+                raise self._diverged(what, doing) from None
+
+    def _note_of(self, action: ActionState, scope: RunScope) -> Json:
+        """The note of its last attempt."""
+        for saved in self.run.hosting.saved.get(action.id, ()):
+            if saved.attempt == action.attempts:
+                return self._open(saved.sealed, action, scope)["note"]
+        return None
+
+    def _open(self, sealed: str, action: ActionState, scope: RunScope) -> Json:
+        if (opened := scope.sealer.open_value(sealed)) is None:
+            what = f"what {action.tool} left for the loop"
+            raise self._diverged(what, "has another ROUNDSMAN_SECRET_KEY, so cannot read it")
+        return opened
 
 
 def _outcome_of(action: ActionState, note: Json) -> CallOutcome:
@@ -252,6 +279,10 @@ def _outcome_of(action: ActionState, note: Json) -> CallOutcome:
     if action.tool_result.is_error:
         return CallOutcome(error=action.tool_result.text, note=note)
     return CallOutcome(result=copied(action.result), files=action.tool_result.files, note=note)
+
+
+def _raising(error: BaseException) -> str:
+    return f"raises {type(error).__name__}: {one_line(str(error), MAX_ERROR_CHARS)}"
 
 
 def _in_brief(call: ToolCall) -> str:

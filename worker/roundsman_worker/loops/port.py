@@ -63,6 +63,7 @@ class LoopPort:
         self.failure: BaseException | None = None
 
         self._framework, self._run, self._agent = framework, run, agent
+        self._last_prompt = self.prompt
         self._pending: list[Pending[Any]] = []
         self._event_loop = asyncio.get_running_loop()
         self._news = self._event_loop.create_future()
@@ -104,10 +105,17 @@ class LoopPort:
         return await on_loop(self._event_loop, ask())
 
     async def answer(self, output: Any) -> UserText:
-        return await self._wait(PendingPrompt(output))
+        self._last_prompt = await self._wait(PendingPrompt(output))
+        return self._last_prompt
 
     async def tripped(self, why: str) -> UserText:
-        return await self._wait(PendingPrompt(tripped=why))
+        self._last_prompt = await self._wait(PendingPrompt(tripped=why))
+        return self._last_prompt
+
+    async def gave_up(self, error: Exception) -> UserText:
+        last, more = self._last_prompt, await self._wait(PendingPrompt(error=error))
+        self._last_prompt = UserText(text=f"{last.text}\n\n{more.text}", files=last.files)
+        return self._last_prompt
 
     def refuse(self, why: str) -> Refused:
         refusal = Refused(why)

@@ -1,14 +1,18 @@
 """A hosted run's `decide`: answer one model call of its loop, and log what the loop does next."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from roundsman.authoring.port import ModelRequest, Refused
 from roundsman.authoring.tools import TransientError
 from roundsman.core import log
 from roundsman.core.log import loops
-from roundsman.core.log.transcript import MAIN
-from roundsman.core.values import encodable
+from roundsman.core.log.transcript import MAIN, Turn
+from roundsman.core.rules import endings
+from roundsman.core.secret_paths import leaves
+from roundsman.core.state.ledger import ActionState
+from roundsman.core.values import Json, encodable
+from roundsman.core.views.events import actions_in
 from roundsman_worker.context.answers import go_on
 from roundsman_worker.loops import listing
 from roundsman_worker.loops.loop import Diverged, HostedLoop, Interrupted, LoopFailed
@@ -37,12 +41,11 @@ async def take_turn(round: Round) -> None:
             await _ask_model(
                 round, loop, min(asking, key=lambda p: p.request.scope == MAIN).request
             )
-            if round.run.stop:
-                return
             await _advance(round)
 
         if calls := port.pending(PendingCall):
-            round.add(_calls_requested(round, loop, calls))
+            round.add(requested := _calls_requested(round, loop, calls))
+            round.add(*_overtaken(round, loop, requested))
             await loop.feed(round, round.lease.interrupt)
         elif answers := port.pending(PendingPrompt):
             round.add(*_ending(round, loop, answers[0]))
@@ -83,11 +86,17 @@ def _may_prompt(round: Round, loop: HostedLoop) -> bool:
     run, ended = round.run, loop.port.pending(PendingPrompt)
     if not ended or run.hosting.has_answered:
         return bool(ended)
-    # A framework forgets a run that tripped, so its model would not know of a write in it.
-    since_prompt = run.ledger.actions[run.hosting.first_action :]
     has_message = any(entry.kind == "heard" for entry in loop.untold)
-    is_retry = run.hosting.has_tripped and ended[0].tripped is not None and has_message
-    return is_retry and not any(action.is_write for action in since_prompt)
+    may_differ = ended[0].error is not None or (ended[0].tripped is not None and has_message)
+    is_retry = run.hosting.has_stopped and may_differ
+    # A framework forgets a run that stopped short, so its model would not know of a write in it.
+    since_prompt = run.ledger.actions[run.hosting.first_action :]
+    return is_retry and not any(map(_may_have_written, since_prompt))
+
+
+def _may_have_written(action: ActionState) -> bool:
+    has_failed = action.status == "failed" and action.error_kind is None and not action.contained
+    return action.is_write and (action.delegated or not has_failed)
 
 
 async def _ask_model(round: Round, loop: HostedLoop, request: ModelRequest) -> None:
@@ -104,18 +113,28 @@ async def _ask_model(round: Round, loop: HostedLoop, request: ModelRequest) -> N
     )
     try:
         reply, bill, out_of_money = await call.make(prompt)
+        if out_of_money:  # a framework may give up on a cut reply, and would in each replay
+            usage, cost, why = bill.usage, bill.cost_micros, "the money left cut the reply off"
+            round.add(
+                log.ModelFailed(trouble="interrupted", message=why, usage=usage, cost_micros=cost)
+            )
+            raise Halt(stop=out_of_money)
     except Halt:
         window.forget_request()
         raise
     turn = for_framework(reply.turn, request.controls, loop.replied_calls, [run.id, run.rounds])
     round.add(log.ModelResponded(round=run.rounds + 1, turn=turn, bill=bill, scope=scope))
-    if out_of_money:
-        round.add(out_of_money)
 
 
 def _list_tools(round: Round, loop: HostedLoop, request: ModelRequest) -> None:
     if (offered := list(request.tools)) == loop.listed:
         return
+    for name in request.internal_tools:
+        if rule := listing.binding_rule(loop.framework.rules, name):
+            raise Refused(
+                f"{name} has the rule {rule}, but the framework deals with its calls itself, so "
+                "the rule could not hold. Move what it does into a function tool."
+            )
     before = round.run.conversation.listings.get(listing.LOOP)
     known, own = before.tools if before else [], {tool.name for tool in loop.port.own_tools}
     theirs = [tool for tool in offered if tool.name not in own]
@@ -141,22 +160,42 @@ def _calls_requested(
     )
 
 
+def _overtaken(round: Round, loop: HostedLoop, requested: loops.CallsRequested) -> list[log.Entry]:
+    """Drop the calls that were written before the run ended, as it dropped those that were open."""
+    run, written = round.run, loop.replied_calls
+    return [
+        run.ledger.by_id[id].finished("cancelled", error=endings.NOT_FINISHED)
+        for id, call in actions_in(requested)
+        if call.id in written and written[call.id].round <= run.hosting.reopened_after
+    ]
+
+
 def _ending(round: Round, loop: HostedLoop, ended: PendingPrompt) -> list[log.Entry]:
+    if ended.error:
+        return [failure(round, ended.error).model_copy(update={"limit_hit": loops.GAVE_UP})]
     if ended.tripped is not None:
         detail = f"A guardrail has tripped: {round.scrubber.text(encodable(ended.tripped))}"
         return [log.Stop(reason="policy_denied", detail=detail, limit_hit=loops.GUARDRAIL)]
     answered = loops.LoopAnswered(is_late=any(entry.kind == "heard" for entry in loop.untold))
-    # A framework takes any text for an answer, even one that was cut off.
-    if (turn := loop.last_turn) and not turn.calls:
-        checked = round.agent.answer_form.check(turn, round.tools)
-        if checked.fault:
-            return [answered, checked]
     try:
         limit = round.run.limits.max_payload_bytes
         output = normalise(ended.output, round.scrubber, limit, is_read=True).value
     except Exception as error:
         raise Refused(f"Its output cannot be stored. {message_of(error, round.scrubber)}") from None
+    # A framework takes any text for an answer, even one that was cut off.
+    for turn in _sources(output, loop.last_turns):
+        if (checked := round.agent.answer_form.check(turn, round.tools)).fault:
+            return [answered, checked]
     return [answered, log.AnswerChecked(typed=True, output=output)]
+
+
+def _sources(output: Json, last_turns: Mapping[str, Turn]) -> list[Turn]:
+    """The replies that an output was made of: the main one, or those of agents that took over."""
+    if (main := last_turns.get(MAIN)) and not main.calls:
+        return [main]
+    texts = [value for _, value in leaves(output) if isinstance(value, str)]
+    said = ((turn, turn.answer.strip()) for turn in last_turns.values() if not turn.calls)
+    return [turn for turn, answer in said if answer and any(answer in text for text in texts)]
 
 
 @contextmanager

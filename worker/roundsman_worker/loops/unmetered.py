@@ -22,7 +22,7 @@ _SURE = re.compile(
 )
 # Other services have these paths too, such as those for text messages and surveys.
 _IF_IT_NAMES_A_MODEL = re.compile(
-    r"/(messages|responses|completions|embeddings|embed|chat|generate)$"
+    r"/(messages(/batches)?|responses(/compact)?|completions|embeddings|embed|chat|generate)$"
 )
 
 
@@ -36,6 +36,7 @@ def guard_http_clients() -> None:
     # urllib, requests and botocore all come this way.
     connection: Any = http.client.HTTPConnection
     connection.putrequest = _checking_line(connection.putrequest)
+    connection.send = _checking_body(connection.send)
 
 
 def _checking_built(build_request: Callable[..., Any]) -> Callable[..., Any]:
@@ -55,10 +56,22 @@ def _checking_built(build_request: Callable[..., Any]) -> Callable[..., Any]:
 def _checking_line(putrequest: Callable[..., None]) -> Callable[..., None]:
     @wraps(putrequest)
     def check_and_put(self: Any, method: str, url: str, *args: Any, **kwargs: Any) -> None:
-        _check(method, url.partition("?")[0], b"")
+        path = url.partition("?")[0]
+        self.roundsman_line = method, path
+        _check(method, path, b"")
         putrequest(self, method, url, *args, **kwargs)
 
     return check_and_put
+
+
+def _checking_body(send: Callable[..., None]) -> Callable[..., None]:
+    @wraps(send)
+    def check_and_send(self: Any, data: Any) -> None:
+        if isinstance(data, bytes) and (line := getattr(self, "roundsman_line", None)):
+            _check(line[0], line[1], data)
+        send(self, data)
+
+    return check_and_send
 
 
 def _check(method: str, path: str, body: bytes) -> None:

@@ -31,8 +31,8 @@ class PendingCall(Pending[CallOutcome]):
     needs_approval: bool
     variables: dict[ContextVar[Any], Any]
     """The context variables that the framework had set."""
-    has_run: bool = False
-    """Its body has run in this loop, so its changes need no restoring."""
+    restored: set[str] = field(default_factory=set)
+    """Of what its attempts have saved, that which the dependencies already have."""
 
 
 @dataclass(eq=False)
@@ -40,6 +40,8 @@ class PendingPrompt(Pending[UserText]):
     output: Any = None
     tripped: str | None = None
     """Set in place of an output, if a guardrail stopped the framework."""
+    error: Exception | None = None
+    """Set in place of an output, if the framework gave up on the model."""
 
 
 async def on_loop(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:

@@ -7,6 +7,8 @@ from roundsman.core.values import Data, always
 
 GUARDRAIL = "guardrail"
 """The `limit_hit` of a run whose framework's guardrail has tripped."""
+GAVE_UP = "gave_up"
+"""The `limit_hit` of a run whose framework has given up on the model's replies."""
 DIVERGED = "diverged"
 """The `limit_hit` of a run whose loop, in a replay, did not do what the log says it did."""
 

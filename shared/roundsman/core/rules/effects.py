@@ -14,6 +14,8 @@ from roundsman.core.values import Json, digest
 FIRST_BACKOFF_MS = 500
 MAX_BACKOFF_MS = 30_000
 WORKER_LOST = "the worker was lost during the call"
+PARTLY_DONE = "The call failed, but may have been done in part."
+REPEATS_PARTIAL_WRITE = f"This very call was just made, so it was not made again. {PARTLY_DONE}"
 
 
 def attempt_ended(

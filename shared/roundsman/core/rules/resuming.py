@@ -81,7 +81,7 @@ def calls_to_retry(run: Run) -> tuple[str, ...]:
     for action in run.ledger.latest if run.state == "tool_exhausted" else ():
         if (action.status == "succeeded" or action.wait) and action.effect != "read":
             failed.clear()
-        elif action.status == "failed" and action.attempts:
+        elif action.status == "failed" and action.attempts and not action.is_passed:
             failed += [] if action.in_doubt or action.delegated else [action.id]
     return tuple(failed)
 

@@ -82,8 +82,8 @@ class ActionState:
     reconciled: bool = False
     wait: log.WaitOpened | None = None
     """What its tool returned, if that was a wait. Unless it is a task, it has had its effect."""
-    saved: tuple[str, ...] = ()
-    """What its attempts left for a framework's loop, encrypted."""
+    is_passed: bool = False
+    """Its framework has had its outcome, and has gone on to other calls of the turn."""
 
     @property
     def tool(self) -> str:
@@ -192,12 +192,26 @@ class Ledger:
         names = {fingerprint, action.wording} - {None}
         return next((w for w in self.inherited_writes if names & {w.fingerprint, w.wording}), None)
 
+    def repeats_partial_write(self, action: ActionState) -> bool:
+        """Whether the last write before it was this same call, and may have been done in part."""
+        last = next((a for a in reversed(self.actions) if a.is_write and a is not action), None)
+        if last is None or last.fingerprint != action.fingerprint:
+            return False
+        return last.status == "failed" and last.error_kind == "partly_done"
+
     def on_responded(self, entry: log.ModelResponded) -> None:
         calls = entry.turn.calls
         self.latest = () if entry.scope else self._add(calls, entry.round, 1)
         self.sealed += (call.sealed for call in calls if call.sealed)
 
     def on_calls_requested(self, entry: CallsRequested) -> None:
+        for earlier in self.latest:
+            earlier.is_passed = True
+            # If its tool only asked for approval, what follows is no repeat, and no second call.
+            has_asked = earlier.call.id in entry.flagged and earlier.status == "failed"
+            if has_asked and earlier.attempts and earlier.fingerprint:
+                self.calls[earlier.tool] -= 1
+                earlier.fingerprint = None
         for action in self._add(entry.calls, entry.round, entry.first):
             action.flagged = action.call.id in entry.flagged
             self.latest += (action,)

@@ -114,4 +114,5 @@ class Streaks:
         if entry.status == "succeeded":
             self.tool_errors = 0
         elif not any(action.is_open or action.status == "succeeded" for action in reversed(turn)):
-            self.tool_errors += any(action.status in ("failed", "blocked") for action in turn)
+            failed = [action for action in turn if action.status in ("failed", "blocked")]
+            self.tool_errors += bool(failed) and not failed[0].is_passed  # once for each turn

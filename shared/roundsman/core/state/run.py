@@ -173,7 +173,7 @@ class Run:
                 conversation.model_turns += 1
                 streaks.on_model_answered()
             case loops.StateSaved():
-                ledger.by_id[entry.action_id].saved += (entry.sealed,)
+                self.hosting.on_saved(entry, ledger.by_id[entry.action_id].attempts)
             case loops.LoopAnswered():
                 self.hosting.on_answered(entry)
                 conversation.owes = "answer" if entry.is_late else None
@@ -211,7 +211,7 @@ class Run:
                 self.stop = self.resolved = self.claimed_by = None
                 self.ending, self.ended_at_ms = entry, at_ms
                 self.endings += 1
-                self.hosting.has_tripped |= entry.limit_hit == loops.GUARDRAIL
+                self.hosting.has_stopped |= entry.limit_hit in (loops.GUARDRAIL, loops.GAVE_UP)
 
             # What people do
             case log.HandoffClaimed():
@@ -304,3 +304,4 @@ class Run:
         if entry.afresh:
             self.uncounted_rounds, self.budget.used_ms = self.rounds, 0
             self.progress.checked, self.progress.output = True, None
+            self.hosting.reopened_after = self.rounds

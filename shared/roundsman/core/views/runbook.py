@@ -3,7 +3,7 @@
 import shlex
 
 from roundsman.core.log import RunEnded
-from roundsman.core.log.loops import DIVERGED, GUARDRAIL
+from roundsman.core.log.loops import DIVERGED, GAVE_UP, GUARDRAIL
 from roundsman.core.log.states import Reason
 from roundsman.core.rules.holds import MONTHLY_LIMITS
 from roundsman.core.rules.resuming import calls_to_retry
@@ -79,6 +79,10 @@ BY_LIMIT = {
     GUARDRAIL: (
         "Read what the guardrail stopped. Change the guardrail and resume, or close. If no write "
         "was made since the last prompt, you may also resume with a message as the next prompt."
+    ),
+    GAVE_UP: (
+        "Read the model's last replies. Resume to run the last prompt again, with a message if "
+        "that would help. If a write was made since that prompt, fork an earlier round instead."
     ),
     DIVERGED: (
         "Deploy the agent's code as it was when this run began, and resume. Or read what the run "

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 from agents import (
     Agent,
     InputGuardrailTripwireTriggered,
+    ModelBehaviorError,
     ModelSettings,
     OutputGuardrailTripwireTriggered,
     RunConfig,
@@ -100,6 +101,8 @@ class OpenAIAgents(Framework):
             ) as trip:
                 history = given
                 prompt = await port.tripped(_why(trip))
+            except ModelBehaviorError as error:
+                prompt = await port.gave_up(error)
             else:
                 agent, history = result.last_agent, result.to_input_list(mode="normalized")
                 output, result = result.final_output, None  # type: ignore[assignment]

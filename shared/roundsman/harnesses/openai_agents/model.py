@@ -69,6 +69,7 @@ class PortModel(Model):
                 *(_defined(t.name, t.description, t.params_json_schema) for t in tools),
                 *(_defined(h.tool_name, h.tool_description, h.input_json_schema) for h in handoffs),
             ],
+            internal_tools=[h.tool_name for h in handoffs if private.target(h) is None],
             controls=_controls(model_settings, output_schema),
             scope=self.scope,
         )

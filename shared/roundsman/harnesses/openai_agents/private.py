@@ -31,13 +31,11 @@ from agents.tracing.provider import DefaultTraceProvider
 from agents.util._approvals import evaluate_function_tool_approval
 from pydantic import TypeAdapter, ValidationError
 
-from roundsman.authoring.port import Calls, current_calls
+from roundsman.authoring.port import Calls, PartlyDone, current_calls
 from roundsman.authoring.tools import ToolError
 from roundsman.core.errors import in_one_line
 from roundsman.harnesses.openai_agents.items import Failed, Item
 from roundsman.harnesses.openai_agents.scopes import Scope, current_scope, entered
-
-PARTLY_DONE = "If this call changes anything, it may have been done in part."
 
 failure_function = agents.tool.resolve_function_tool_failure_error_function
 """As it was before the patch: what the author wants the model to be told of an exception."""
@@ -175,7 +173,7 @@ def patch(
     def _mcp_error(calls: Calls, usual: Any, *args: Any, **kwargs: Any) -> Any:
         if (result := kwargs["result"]).is_error:
             said = [block.text for block in result.content if block.type == "text"]
-            raise ToolError("\n".join([*said, PARTLY_DONE]))
+            raise PartlyDone("\n".join(said))
         return usual(*args, **kwargs)
 
     @_when_hosted(DefaultTraceProvider, "create_trace")  # for users' own `with trace(...)`

@@ -67,11 +67,15 @@ class PydanticAI(Framework):
         prompt, history, numbers = port.prompt, as_history(port.history), itertools.count(1)
         while True:
             run_id = f"{port.run_id}-{next(numbers)}"
-            result = await self.agent.run(
-                as_prompt(prompt), message_history=history, run_id=run_id, **options
-            )
-            history = result.all_messages()
-            prompt = await port.answer(result.output)
+            try:
+                result = await self.agent.run(
+                    as_prompt(prompt), message_history=history, run_id=run_id, **options
+                )
+            except pydantic_ai.UnexpectedModelBehavior as error:
+                prompt = await port.gave_up(error)
+            else:
+                history = result.all_messages()
+                prompt = await port.answer(result.output)
 
 
 def _may_check_prompts(capability: AbstractCapability[Any]) -> bool:

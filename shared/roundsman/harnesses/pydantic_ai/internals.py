@@ -10,7 +10,7 @@ from copy import copy
 from functools import cache, wraps
 from typing import Any
 
-from pydantic_ai import Agent, RunContext, direct
+from pydantic_ai import Agent, ModelRetry, RunContext, ToolFailed, direct
 from pydantic_ai._run_context import get_current_run_context, guarding_tool_call
 from pydantic_ai.agent import _AUTO_INJECT_CAPABILITY_TYPES, AbstractAgent
 from pydantic_ai.capabilities.abstract import AbstractCapability, leaf_capabilities
@@ -18,7 +18,7 @@ from pydantic_ai.durable_exec._toolset import guard_run_context
 from pydantic_ai.models import Model, _instruction_parts_of
 from pydantic_ai.models._tool_choice import resolve_tool_choice
 
-from roundsman.authoring.port import current_calls
+from roundsman.authoring.port import PartlyDone, ToldModel, current_calls
 
 __all__ = ["resolve_tool_choice"]
 
@@ -67,12 +67,15 @@ def guarded(ctx: RunContext[Any]) -> Iterator[RunContext[Any]]:
         yield copy(guard)  # `submit_output` refuses only on a context that is not the guard itself
 
 
-def hidden_failure(told: Exception) -> BaseException | None:
-    """The time-out or MCP failure that Pydantic AI has turned into a message for the model."""
+def meaning(told: ModelRetry | ToolFailed) -> BaseException:
+    """What a message for the model stands for. Pydantic AI hides time-outs and MCP failures so."""
     *_, (frame, _) = traceback.walk_tb(told.__traceback__)
     match frame.f_globals["__name__"]:
         case "pydantic_ai.toolsets.function":
-            return TimeoutError(str(told))
-        case "pydantic_ai.mcp" if type(told.__cause__).__name__ != "ToolError":
-            return told.__cause__  # there is none if the server answered with `isError`
-    return None
+            return TimeoutError(told.message)
+        case "pydantic_ai.mcp":
+            cause = told.__cause__
+            if cause is None or type(cause).__name__ == "ToolError":
+                return PartlyDone(told.message)
+            return cause
+    return ToldModel(told.message, told)

@@ -104,6 +104,7 @@ class PortModel(Model):
                 instructions="\n\n".join(filter(None, system)),
                 messages=converted,
                 tools=tools,
+                internal_tools=[tool.name for tool in parameters.output_tools],
                 controls=controls,
                 scope=self._scope,
             )

@@ -78,14 +78,16 @@ class LedgerToolset(pai.WrapperToolset[Any]):
         call = ToolCall.parse(call_id, name, pai.ToolCallPart(name, written).args_as_json_str())
 
         async def body(allowed: dict[str, Json]) -> Any:
+            values = None
             try:
                 values = await _validated(allowed, call.arguments, tool_args, ctx, tool)
                 with pai.Agent.using_thread_executor(_THREADS), internals.guarded(ctx) as inside:
                     value = await self.wrapped.call_tool(name, values, inside, tool)
             except (pai.ModelRetry, pai.ToolFailed) as told:
-                if failure := internals.hidden_failure(told):
-                    raise failure from None
-                return Noted(ToolError(told.message), {"retry": isinstance(told, pai.ModelRetry)})
+                error = ToolError(told.message) if values is None else internals.meaning(told)
+                if not isinstance(error, ToolError):
+                    raise error from None
+                return Noted(error, {"retry": isinstance(told, pai.ModelRetry)})
             except pai.ApprovalRequired as asked:
                 note = {"approval": _as_json(asked.metadata)}
                 return Noted(ToolError("The tool asked for approval."), note)
