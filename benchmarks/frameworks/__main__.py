@@ -16,7 +16,7 @@ def parse_options() -> argparse.Namespace:
     peers, frameworks = SIDES[2:], growth.frameworks()
     parser.add_argument("--only", choices=["cost", "growth"])
     parser.add_argument("--peers", nargs="*", choices=peers, default=peers)
-    parser.add_argument("--repeats", type=int, default=5, help="samples of each side's cost")
+    parser.add_argument("--repeats", type=int, default=9, help="samples of each side's cost")
     parser.add_argument("--runs", type=int, default=20, help="runs in a sample")
     parser.add_argument("--calls", type=int, default=8, help="tool calls in each of those runs")
     parser.add_argument("--frameworks", nargs="*", choices=frameworks, default=frameworks)

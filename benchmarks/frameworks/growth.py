@@ -15,6 +15,8 @@ SUPPORT = "tests.support.frameworks"
 FRAMEWORK = "BENCH_FRAMEWORK"
 """The variable that names the framework for a worker."""
 WORKERS = 4
+WARM_UP_TURNS = 2
+"""A cold process would make the early rounds dear, and so flatter the ratio."""
 EARLY = 10
 NEIGHBOURS = 5
 """One round is too short to time, so each is the mean of those this near to it."""
@@ -48,11 +50,13 @@ async def hosted_growth(framework: str, late: int, runs: int) -> Sequence[str]:
     readings = Readings(late, lambda: sum(map(cpu_seconds, rig.pids.values())))
     together = threading.Barrier(runs, readings.take, timeout=PATIENCE_S)
 
+    last_turn = 0
+
     def script(seen: Seen) -> Answer:
         turn, usage = len(seen.texts("result")), Tokens(2000, 200)
         if turn in readings.turns:
             together.wait()
-        calls = [Call(tool, {"turn": turn})] if turn < readings.turns[-1] else []
+        calls = [Call(tool, {"turn": turn})] if turn < last_turn else []
         provider.requests.clear()
         return Answer("Working." if calls else "Done.", calls=calls, usage=usage)
 
@@ -61,10 +65,12 @@ async def hosted_growth(framework: str, late: int, runs: int) -> Sequence[str]:
         app = f"{__package__}.long_agents"
         async with running_rig(concurrency=runs, workers=WORKERS, app=app, **env) as rig:
             del rig.pids["client"]  # this process, which is the model too
-            for run in [await rig.client.submit("hosted", "Work.") for _ in range(runs)]:
-                if not (packet := await run.wait(PATIENCE_S)).ok:
-                    together.abort()
-                    raise WorkNotDone(f"A run ended with {packet.reason}: {packet.detail}")
+            for turns, count in ((WARM_UP_TURNS, 2 * WORKERS), (readings.turns[-1], runs)):
+                last_turn = turns
+                for run in [await rig.client.submit("hosted", "Work.") for _ in range(count)]:
+                    if not (packet := await run.wait(PATIENCE_S)).ok:
+                        together.abort()
+                        raise WorkNotDone(f"A run ended with {packet.reason}: {packet.detail}")
     return readings.row(f"{framework} on Roundsman", runs)
 
 
@@ -81,6 +87,7 @@ async def bare_growth(late: int) -> Sequence[str]:
         return await agent.act(turn, at)
 
     bare = agent.new_agent(act)
-    await bare.run(prompt(readings.turns[-1] + 1), usage_limits=agent.NO_LIMIT)
+    for calls in (WARM_UP_TURNS, readings.turns[-1] + 1):
+        await bare.run(prompt(calls), usage_limits=agent.NO_LIMIT)
     await bare.model.client.close()
     return readings.row("pydantic_ai, bare", runs=1)
