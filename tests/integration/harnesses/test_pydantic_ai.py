@@ -262,6 +262,26 @@ def test_typed_output_may_come_as_text(host, provider, mode):
     assert '"risk"' in first.instructions and "valid integer" in second.texts("user")[-1]
 
 
+@pytest.mark.parametrize(
+    "broken",
+    [
+        Answer(calls=[Call("final_result", {"risk": 1})], finish="cut"),
+        Answer('{"risk": ', finish="cut"),
+        Answer(finish="refused"),
+    ],
+    ids=["cut call", "cut text", "refusal"],
+)
+def test_a_reply_on_which_the_framework_gives_up_is_asked_for_again(host, broken):
+    script = broken, calling("pause"), calling("final_result", risk=3)
+    with host(new_agent(output_type=Verdict), *script) as fleet:
+        assert fleet.resolve(fleet.run("Judge."), "approve").output == {"risk": 3}
+
+
+def test_replies_that_stay_cut_off_are_no_success(host):
+    with host(new_agent(output_type=Verdict), *[Answer("{", finish="cut")] * 9) as fleet:
+        assert not fleet.run("Judge.").ok
+
+
 def test_an_output_function_may_hand_off_to_an_agent_with_tools(host, provider):
     expert, refunds = new_agent(name="expert", instructions="You refund."), []
     expert.tool_plain(name="refund")(lambda: refunds.append(1))

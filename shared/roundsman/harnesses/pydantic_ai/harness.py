@@ -9,12 +9,13 @@ from typing import Any, NoReturn
 import pydantic_ai
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import AbstractCapability, ReinjectSystemPrompt
+from pydantic_ai.messages import ModelMessage
 from pydantic_ai.usage import UsageLimits
 
 from roundsman.authoring.framework import Framework
 from roundsman.authoring.port import Port, current_tool
 from roundsman.core.errors import SetupError
-from roundsman.core.log.transcript import MAIN
+from roundsman.core.log.transcript import MAIN, UserText
 from roundsman.harnesses.pydantic_ai import internals
 from roundsman.harnesses.pydantic_ai.capabilities import Inner, Outer
 from roundsman.harnesses.pydantic_ai.messages import as_history, as_prompt
@@ -67,11 +68,29 @@ class PydanticAI(Framework):
         prompt, history, numbers = port.prompt, as_history(port.history), itertools.count(1)
         while True:
             run_id = f"{port.run_id}-{next(numbers)}"
-            result = await self.agent.run(
-                as_prompt(prompt), message_history=history, run_id=run_id, **options
-            )
-            history = result.all_messages()
-            prompt = await port.answer(result.output)
+            output, history = await self._answer(prompt, history, run_id, options)
+            prompt = await port.answer(output)
+
+    async def _answer(
+        self, prompt: UserText, history: list[ModelMessage], run_id: str, options: dict[str, Any]
+    ) -> tuple[Any, list[ModelMessage]]:
+        with pydantic_ai.capture_run_messages() as so_far:
+            try:
+                result = await self.agent.run(
+                    as_prompt(prompt), message_history=history, run_id=run_id, **options
+                )
+            except pydantic_ai.UnexpectedModelBehavior:
+                if not _ends_in_a_broken_reply(so_far, run_id):
+                    raise
+                # A resume would only fail here again. The run rejects such an answer, and retries.
+                return None, list(so_far)
+        return result.output, result.all_messages()
+
+
+def _ends_in_a_broken_reply(messages: list[ModelMessage], run_id: str) -> bool:
+    """Whether this run's last reply has no calls, and was cut off or refused."""
+    replies = [each for each in messages if each.kind == "response" and each.run_id == run_id]
+    return bool(replies) and replies[-1].finish_reason != "stop" and not replies[-1].tool_calls
 
 
 def _may_check_prompts(capability: AbstractCapability[Any]) -> bool:
