@@ -149,7 +149,7 @@ def _advice(packet: Packet) -> str:
 
 
 def inert(text: str, max_chars: int = 160) -> str:
-    """A model's or a user's text as one line with no markup, so it pings nobody and hides nothing."""
+    """A model's or a user's text as one line with no markup, to ping nobody and hide nothing."""
     text = replace_hidden(one_line(text, max_chars), lambda _: "\ufffd")
     for markup, lookalike in _MARKUP.items():
         text = text.replace(markup, lookalike)

@@ -1,6 +1,5 @@
 """Asks for a turn: chooses the model, and builds its prompt."""
 
-
 from roundsman.authoring.harness import Ask
 from roundsman.authoring.tools import ToolError, TransientError
 from roundsman.core import log
