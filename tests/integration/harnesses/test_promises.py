@@ -184,6 +184,18 @@ def test_a_write_that_an_mcp_server_did_in_part_is_not_made_again(rules, made, p
     assert paid == made and all("done in part" in action.error for action in packet.actions)
 
 
+@pytest.mark.parametrize("error", [ToolError, TransientError])
+def test_a_tool_whose_agent_has_written_cannot_say_that_nothing_changed(error, pay, paid):
+    async def consult() -> str:
+        await ask_nested("Pay.", pay)
+        raise error("The mail server is down.")
+
+    steps = [Call("consult"), Call("pay", usd=5), DONE] * 2
+    packet = scripted(Plain([consult]), *steps, DONE).run("Go.")
+    assert (packet.reason, paid) == ("effect_unknown", [5])
+    assert "The mail server is down." in packet.detail
+
+
 def test_a_nested_call_with_broken_arguments_is_not_made(provider, paid):
     def pay(usd: int = 100) -> str:
         paid.append(usd)

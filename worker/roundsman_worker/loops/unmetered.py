@@ -67,8 +67,9 @@ def _checking_line(putrequest: Callable[..., None]) -> Callable[..., None]:
 def _checking_body(send: Callable[..., None]) -> Callable[..., None]:
     @wraps(send)
     def check_and_send(self: Any, data: Any) -> None:
-        if isinstance(data, bytes) and (line := getattr(self, "roundsman_line", None)):
-            _check(line[0], line[1], data)
+        if isinstance(data, bytes):
+            method, path = getattr(self, "roundsman_line", ("", ""))
+            _check(method, path, data)
         send(self, data)
 
     return check_and_send
