@@ -1,7 +1,7 @@
 """The base class of the harnesses that run another framework's loop."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NoReturn
 
 from pydantic import TypeAdapter, ValidationError
@@ -40,6 +40,10 @@ class Framework(ABC):
                 "function that makes them, such as lambda run: Shop(**run.data)."
             )
         self.dependencies = dependencies
+
+    def problem_with(self, tools: Sequence[object]) -> str | None:
+        """Why it cannot be the harness of an `Agent` with these tools, if it cannot."""
+        return None
 
     def load(self) -> None:  # noqa: B027
         """Called once by each worker that serves the agent. It may raise `SetupError`."""
