@@ -34,6 +34,7 @@ from roundsman_worker.loops.window import LoopWindow
 from roundsman_worker.round.asking import choose_model
 from roundsman_worker.round.context import Halt, Round
 from roundsman_worker.round.verdicts import ValidCall
+from roundsman_worker.tools.failures import OutcomeUnknown
 from roundsman_worker.tools.results import normalise
 from roundsman_worker.tools.toolset import TypedToolError
 
@@ -52,6 +53,8 @@ class InsideTool:
         self._stop: log.Stop | Refused | None = None
         self._before: dict[str, Json] | None = None
         self._note: Json = None
+        self._inner_writes: list[str] = []
+        """The tools of nested agents that may have had an effect."""
 
     async def __aenter__(self) -> Self:
         self._token = current_calls.set(self)
@@ -84,9 +87,12 @@ class InsideTool:
             result, self._note = await _run(pending.body, arguments, self._action.is_write)
             if isinstance(result, ToolError):
                 raise result
-        except Exception:
+        except Exception as error:
             if self._stop and not self._action.is_write:  # so that a resume makes the call again
                 raise TransientError("The run was stopped during the call.") from None
+            if self._inner_writes and isinstance(error, ToolError | TransientError):
+                called = ", ".join(dict.fromkeys(self._inner_writes))
+                raise OutcomeUnknown(f"{error} Its agent had called {called}.") from None
             raise
         return result
 
@@ -111,7 +117,11 @@ class InsideTool:
         if call.fault:
             return CallOutcome(error=f"The arguments are {call.fault}.")
         effect = self._loop.framework.rules.get(call.name, {}).get("effect")
-        result, note = await _run(body, call.arguments, self._action.is_write and effect != "read")
+        if is_write := self._action.is_write and effect != "read":
+            self._inner_writes.append(call.name)
+        result, note = await _run(body, call.arguments, is_write)
+        if is_write and isinstance(result, ToolError) and not isinstance(result, TypedToolError):
+            self._inner_writes.remove(call.name)
         if isinstance(result, AnyWait):
             raise self._refuse_inner(call.name, "returns a wait")
         if isinstance(result, ToolError):
