@@ -134,6 +134,8 @@ class Agent:
             return "around_tool must return a context manager, as @contextmanager makes it do"
         if isinstance(self.harness, Framework) and self.output is not None:
             return f"give the output type to the {self.harness.name} agent, which checks it"
+        if isinstance(self.harness, Framework) and (why := self.harness.problem_with(self.tools)):
+            return why
         for tool in self.tools:
             if not isinstance(tool, Tool | Toolset | Agent):
                 return f"{getattr(tool, '__name__', tool)} is not a tool: give it @tool(effect=...)"
