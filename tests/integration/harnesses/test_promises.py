@@ -1,7 +1,9 @@
 """A hosted run keeps the promises where a framework's ways differ from Roundsman's own."""
 
 import asyncio
+import io
 import json
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
 from urllib.request import urlopen
@@ -9,14 +11,27 @@ from urllib.request import urlopen
 import agents
 import pydantic_ai as pai
 import pytest
+from PIL import Image
 from pydantic import BaseModel, ConfigDict, computed_field
 
-from roundsman import Agent, Call, Limits, Question, Say, Scripted, ToolError, TransientError
+from roundsman import (
+    Agent,
+    Attachment,
+    Call,
+    Limits,
+    Question,
+    Say,
+    Scripted,
+    ToolError,
+    TransientError,
+    ask_user,
+)
 from roundsman.authoring.port import PartlyDone
 from roundsman.harnesses.openai_agents import OpenAIAgents
 from roundsman.harnesses.pydantic_ai import PydanticAI
 from roundsman_kit import TestFleet
 from roundsman_worker.loops import loop
+from roundsman_worker.loops.keeping import KeptLoops
 from tests.support.frameworks.plain import Plain, ask_nested
 from tests.support.provider import Answer, Provider
 from tests.support.provider import Call as Calls
@@ -196,6 +211,21 @@ def test_a_tool_whose_agent_has_written_cannot_say_that_nothing_changed(error, p
     assert "The mail server is down." in packet.detail
 
 
+def test_a_nested_write_that_raises_is_in_doubt_whoever_catches_it(paid):
+    def pay(usd: int) -> str:
+        paid.append(usd)
+        raise TimeoutError
+
+    async def consult() -> str:
+        for _ in range(2):
+            with suppress(TimeoutError):
+                return await ask_nested("Pay.", pay)
+        return "It could not be paid."
+
+    steps = Call("consult"), Call("pay", usd=5), Call("pay", usd=5), DONE
+    assert (scripted(Plain([consult]), *steps).run("Go.").reason, paid) == ("effect_unknown", [5])
+
+
 def test_a_nested_call_with_broken_arguments_is_not_made(provider, paid):
     def pay(usd: int = 100) -> str:
         paid.append(usd)
@@ -344,3 +374,13 @@ def test_a_plain_request_to_a_model_is_refused(provider, path):
 
     packet = scripted(Plain([draft], rules={"draft": READ}), Call("draft"), DONE).run("Go.")
     assert "would not be metered" in packet.detail and not provider.requests
+
+
+def test_a_jobs_files_count_towards_the_memory_for_kept_loops():
+    Image.new("RGB", (300, 300)).save(file := io.BytesIO(), "PNG", compress_level=0)
+    harness = Plain([])
+    fleet = scripted(harness, Call("ask_user", question="?"), DONE, tools=[ask_user])
+    fleet._worker.loops = KeptLoops(max_mb=1)
+    first, _ = (fleet.start("Go.", attachments=[Attachment(file.getvalue())]) for _ in range(2))
+    first.answer("Yes.")
+    assert (fleet.wait(first.id).output, harness.starts) == ("Done.", 3)

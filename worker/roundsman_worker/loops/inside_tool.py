@@ -55,6 +55,8 @@ class InsideTool:
         self._note: Json = None
         self._inner_writes: list[str] = []
         """The tools of nested agents that may have had an effect."""
+        self._inner_error: Exception | None = None
+        """What one of those raised. It is this call's error too, whoever has caught it."""
 
     async def __aenter__(self) -> Self:
         self._token = current_calls.set(self)
@@ -85,6 +87,8 @@ class InsideTool:
         self._before = dependencies.snapshot(self._loop.port.deps)
         try:
             result, self._note = await _run(pending.body, arguments, self._action.is_write)
+            if self._inner_error:
+                raise self._inner_error
             if isinstance(result, ToolError):
                 raise result
         except Exception as error:
@@ -117,11 +121,10 @@ class InsideTool:
         if call.fault:
             return CallOutcome(error=f"The arguments are {call.fault}.")
         effect = self._loop.framework.rules.get(call.name, {}).get("effect")
-        if is_write := self._action.is_write and effect != "read":
-            self._inner_writes.append(call.name)
-        result, note = await _run(body, call.arguments, is_write)
-        if is_write and isinstance(result, ToolError) and not isinstance(result, TypedToolError):
-            self._inner_writes.remove(call.name)
+        if self._action.is_write and effect != "read":
+            result, note = await self._run_inner_write(call, body)
+        else:
+            result, note = await _run(body, call.arguments, is_write=False)
         if isinstance(result, AnyWait):
             raise self._refuse_inner(call.name, "returns a wait")
         if isinstance(result, ToolError):
@@ -137,6 +140,22 @@ class InsideTool:
     @property
     def _max_bytes(self) -> int:
         return self._round.run.limits.max_payload_bytes
+
+    async def _run_inner_write(self, call: ToolCall, body: Body) -> tuple[Any, Json]:
+        if self._inner_error:
+            raise self._inner_error
+        self._inner_writes.append(call.name)
+        try:
+            result, note = await _run(body, call.arguments, is_write=True)
+        except TransientError:
+            self._inner_writes.remove(call.name)
+            raise
+        except Exception as error:
+            self._inner_error = error
+            raise
+        if isinstance(result, ToolError) and not isinstance(result, TypedToolError):
+            self._inner_writes.remove(call.name)
+        return result, note
 
     def _check_tools(self, request: ModelRequest) -> None:
         """A nested agent's calls are a part of this one, so no rule of their own could hold."""

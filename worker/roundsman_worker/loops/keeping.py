@@ -8,6 +8,8 @@ from roundsman.runtime.settings import DEFAULT_KEPT_LOOPS_MB
 from roundsman_worker.loops.loop import HostedLoop
 
 BYTES_PER_LOGGED_CHAR = 8
+BYTES_PER_FILE_BYTE = 4
+"""A loop has each of the job's files in several forms, most of them base64."""
 IDLE_S = 300
 
 
@@ -36,6 +38,7 @@ class KeptLoops:
 
     def put(self, loop: HostedLoop, log_chars: int) -> None:
         run_id, size = loop.run.id, loop.framework.kept_bytes + BYTES_PER_LOGGED_CHAR * log_chars
+        size += BYTES_PER_FILE_BYTE * sum(file.size_bytes for file in loop.run.job.attachments)
         self._drop(run_id)
         expiry = asyncio.get_running_loop().call_later(IDLE_S, self._drop, run_id)
         self._kept[run_id] = _Kept(loop, size, expiry)
