@@ -36,7 +36,7 @@ from roundsman_worker.tools.loading import load_toolset
 from roundsman_worker.tools.toolset import LoadedToolset, Toolbox
 
 TOOLBOXES_KEPT = 64
-LOOP_EXIT_S = 10
+LOOP_EXIT_S = 2
 PROMPT_SHARE_OF_INPUT = 0.6
 
 
