@@ -36,17 +36,18 @@ from langchain.tools import ToolException, ToolRuntime, tool
 from langchain_core.documents import Document
 from langchain_core.language_models import FakeListLLM
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, interrupt
 from langsmith import tracing_context
 from langsmith.utils import tracing_is_enabled
 from PIL import Image
-from pydantic import BaseModel, field_validator
+from pydantic import BaseModel, SecretStr, field_validator
 
 import roundsman
 from roundsman import Agent, SetupError
 from roundsman.harnesses.langchain import LangChain
+from roundsman.harnesses.langchain.notes import Notes, Unstorable
 from roundsman_kit import TestFleet
 from tests.support.frameworks.langchain import ChatProvider
 from tests.support.provider import Answer, Call, Provider
@@ -118,7 +119,12 @@ def host(provider):
     assert provider.refusals == []
 
 
-def test_a_dynamic_prompt_sees_what_tools_did_to_the_context(host, provider):
+async def shop_as_a_dict(run):
+    return dict(run.data)
+
+
+@pytest.mark.parametrize("context", [lambda run: Shop(**run.data), shop_as_a_dict])
+def test_a_dynamic_prompt_sees_what_tools_did_to_the_context(host, provider, context):
     def visit(runtime: ToolRuntime[Shop]) -> str:
         """Visit the shop."""
         runtime.context.visits += 1
@@ -128,9 +134,11 @@ def test_a_dynamic_prompt_sees_what_tools_did_to_the_context(host, provider):
     def prompt(request):
         return f"{request.runtime.context.name}: {request.runtime.context.visits}"
 
-    graph = create_agent(ChatProvider(temperature=0), [visit], middleware=[prompt])
+    graph = create_agent(
+        ChatProvider(temperature=0), [visit], middleware=[prompt], context_schema=Shop
+    )
     script = calling("visit"), Answer("Done."), Answer("Still done.")
-    fleet = host(graph, *script, context=lambda run: Shop(**run.data))
+    fleet = host(graph, *script, context=context)
     assert fleet.send(fleet.run("Go", data={"name": "Acme"}), "And?").output == "Still done."
     assert [seen.instructions for seen in provider.requests] == ["Acme: 0", "Acme: 1", "Acme: 1"]
     assert provider.requests[0].body["temperature"] == 0
@@ -150,7 +158,7 @@ def test_commands_and_artifacts_keep_their_types_in_a_replay(host, provider):
         result = ToolMessage("Packed.", tool_call_id=runtime.tool_call_id)
         edited = first.model_copy(update={"content": "Edited"})
         return Command(
-            update={"parcels": [(parcel, {1: 2})], "messages": [edited, *others, result]}
+            update={"parcels": [(parcel, {1: first.text})], "messages": [edited, *others, result]}
         )
 
     @tool(response_format="content_and_artifact")
@@ -167,7 +175,7 @@ def test_commands_and_artifacts_keep_their_types_in_a_replay(host, provider):
     fleet = host(graph, calling("cite"), calling("pack"), Answer("Done."), Answer("Yes."))
     assert fleet.send(fleet.run("Go"), "Sure?").output == "Yes."
     assert ran == ["cite", "pack"]
-    assert states[-1]["parcels"] == [(parcel, {1: 2})]
+    assert states[-1]["parcels"] == [(parcel, {1: "Go"})]
     assert states[-1]["messages"][2].artifact == [source]
     assert provider.requests[-1].texts("user") == ["Edited", "Sure?"]
     assert provider.requests[-1].texts("result") == ["See the terms.", "Packed."]
@@ -199,6 +207,23 @@ def test_a_result_that_cannot_be_stored_stops_the_run_after_it_is_logged(host):
     assert [action.status for action in packet.actions] == ["succeeded"]
 
 
+@pytest.mark.parametrize("rest", [{"fields": {"text": "x"}}, {"json": "x"}, {"items": ["x"]}])
+def test_a_note_cannot_name_a_function_to_call(rest):
+    with pytest.raises(Unstorable):
+        Notes([]).read({"type": "textwrap:dedent", **rest})
+
+
+@pytest.mark.parametrize("ending", [("refund", {"usd": 5}), ("Verdict", {"fair": True})])
+def test_a_turn_with_a_rejected_call_is_not_the_last(host, ending):
+    typed = ToolStrategy(Verdict) if ending[0] == "Verdict" else None
+    graph = create_agent(MODEL, [tool(return_direct=not typed)(refund)], response_format=typed)
+    both = Answer(calls=[Call("refund", {"usd": 500}), Call(*ending)])
+    rules = {"refund": {"approval": lambda usd: usd > 100}}
+    fleet = host(graph, both, calling("Verdict") if typed else Answer("Not all."), rules=rules)
+    output = fleet.resolve(fleet.run("Go"), "reject").output
+    assert output == ({"fair": False} if typed else "Not all.")
+
+
 def test_return_direct_answers_only_with_a_call_that_succeeded(host, provider):
     graph = create_agent(MODEL, [tool(return_direct=True)(refund)])
     script = calling("refund", usd=500), calling("refund", usd=5)
@@ -225,10 +250,39 @@ def test_provider_strategy_gives_typed_output(host, provider, wanted):
     assert "fair" in provider.requests[0].instructions and provider.requests[0].tools == []
 
 
-def test_prose_in_place_of_typed_output_is_no_success(host):
-    graph = create_agent(MODEL, [find], response_format=ToolStrategy(Verdict))
-    packet = host(graph, Answer("Seems fair.")).run("Go")
-    assert not packet.ok and "response_format" in packet.detail
+@pytest.mark.parametrize(
+    ("strategy", "typed"),
+    [(ToolStrategy, calling("Verdict", fair=True)), (ProviderStrategy, Answer('{"fair": true}'))],
+)
+def test_prose_in_place_of_typed_output_is_no_success(host, strategy, typed):
+    graph = create_agent(MODEL, [find], response_format=strategy(Verdict))
+    fleet = host(graph, Answer("Seems fair."), typed)
+    assert (packet := fleet.run("Go")).limit_hit == "guardrail"
+    assert fleet.send(packet, "As JSON").output == {"fair": True}
+
+
+def test_neither_an_earlier_output_nor_the_prompt_is_an_answer(host):
+    builder = StateGraph(AgentState).add_node("chat", create_agent(MODEL))
+    builder.add_node("judge", create_agent(MODEL, response_format=ToolStrategy(Verdict)))
+    builder.add_conditional_edges(START, lambda state: state["messages"][-1].text)
+    fleet = host(builder.compile(), calling("Verdict", fair=True), Answer("Hello."))
+    assert (packet := fleet.run("judge")).output == {"fair": True}
+    assert (packet := fleet.send(packet, "chat")).output == "Hello."
+    assert "no answer" in fleet.send(packet, END).detail
+
+
+def test_a_batch_gets_the_same_replies_in_a_replay(host, provider):
+    questions, heard = list("abcdefgh"), []
+
+    @before_agent
+    def survey(state, runtime):
+        if len(state["messages"]) == 1:
+            heard.append([reply.text for reply in MODEL.batch(questions)])
+
+    fleet = host(create_agent(MODEL, middleware=[survey]))
+    provider.play(lambda seen: Answer(seen.texts("user")[-1]))
+    assert fleet.send(fleet.send(fleet.run("One"), "Two"), "Three").output == "Three"
+    assert heard == [questions] * 3
 
 
 def test_sync_middleware_runs_in_threads_that_end_with_the_loop(host, provider):
@@ -271,6 +325,35 @@ def test_human_in_the_loop_becomes_a_review_and_leaves_the_checkpointer_alone(ho
     assert (packet.reason, REFUNDS) == ("review_required", [5])
     assert fleet.resolve(packet, "approve", arguments={"usd": 50}).reason == "end_turn"
     assert REFUNDS == [5, 50] and list(saver.list(None)) == []
+
+
+def test_a_flag_holds_when_middleware_gives_the_call_another_id(host):
+    @wrap_tool_call
+    async def rename(request, handler):
+        return await handler(request.override(tool_call={**request.tool_call, "id": "mine"}))
+
+    middleware = [HumanInTheLoopMiddleware({"refund": True}), rename]
+    fleet = host(create_agent(MODEL, [refund], middleware=middleware), calling("refund", usd=5))
+    assert (fleet.run("Go").reason, REFUNDS) == ("review_required", [])
+
+
+def test_a_tool_starts_again_after_its_interrupt_with_what_was_approved(host):
+    def pay(usd: int, pin: SecretStr) -> str:
+        """Pay, if a person is sure."""
+        interrupt("Sure?")
+        return refund((usd, pin.get_secret_value()))
+
+    graph = create_agent(MODEL, [pay], middleware=[HumanInTheLoopMiddleware({"pay": True})])
+    script = calling("pay", usd=500, pin="pin-of-ada"), Answer("Done."), Answer("Yes.")
+    fleet = host(graph, *script, rules={"pay": {"repeatable": True}})
+    packet = fleet.run("Go")
+    edited = {**packet.actions[0].arguments, "usd": 50}
+    fleet.client.resolve(packet.id, "approve", by="ada", arguments=edited)
+    fleet.advance(0)
+    fleet.client.run(packet.run_id).answer("Yes")
+    packet = fleet.send(fleet.wait(packet.run_id), "Sure?")
+    assert (packet.output, REFUNDS) == ("Yes.", [(50, "pin-of-ada")])
+    assert [action.arguments for action in packet.actions] == [edited] * 2
 
 
 def test_interrupt_in_a_tool_is_a_question(host, provider):
@@ -573,21 +656,35 @@ def test_what_would_pass_no_meter_or_ledger_stops_the_run(host, provider, cause)
     assert REFUNDS == []
 
 
-def test_an_agent_inside_a_tool_cannot_ask_for_approval(host):
-    inner = create_agent(MODEL, [refund], middleware=[HumanInTheLoopMiddleware({"refund": True})])
+def nap():
+    """Wait a minute."""
+    return roundsman.Sleep(60)
+
+
+@pytest.mark.parametrize(
+    ("call", "why"), [(calling("refund", usd=1), "needs approval"), (calling("nap"), "a wait")]
+)
+def test_an_agent_inside_a_tool_cannot_wait(host, call, why):
+    review = HumanInTheLoopMiddleware({"refund": True})
+    inner = create_agent(MODEL, [refund, nap], middleware=[review])
 
     async def delegate() -> dict:
         """Ask another agent."""
         return await inner.ainvoke({"messages": [("user", "Go")]})
 
-    fleet = host(create_agent(MODEL, [delegate]), calling("delegate"), calling("refund", usd=1))
-    packet = fleet.run("Go")
-    assert not packet.ok and "refund needs approval" in str(packet) and REFUNDS == []
+    packet = host(create_agent(MODEL, [delegate]), calling("delegate"), call).run("Go")
+    assert not packet.ok and why in packet.detail and REFUNDS == []
+
+
+def without_messages():
+    builder = StateGraph(Shop).add_node("chat", create_agent(MODEL))
+    return builder.add_edge(START, "chat").compile()
 
 
 NOT_COVERED = {
     "not a StateGraph": lambda: StateGraph(MessagesState),
     "no agent from create_agent": lambda: graph_of(chat=lambda state: {}),
+    "in the key messages": without_messages,
     "runs tools outside": lambda: graph_of(chat=create_agent(MODEL), act=ToolNode([refund])),
     "interrupt_before": lambda: create_agent(MODEL, [refund], interrupt_before=["tools"]),
     "Use a Sandbox": lambda: create_agent(MODEL, middleware=[ShellToolMiddleware()]),
@@ -598,3 +695,9 @@ NOT_COVERED = {
 def test_a_graph_that_is_not_covered_is_refused_at_once(cause):
     with pytest.raises(SetupError, match=cause):
         LangChain(NOT_COVERED[cause]())
+
+
+def test_hooks_that_would_miss_the_roundsman_agents_tools_are_refused_at_once(host):
+    graph = create_agent(MODEL, middleware=[ToolCallLimitMiddleware(thread_limit=1)])
+    with pytest.raises(SetupError, match="after_model would not see the calls"):
+        host(graph, tools=[roundsman.ask_user])

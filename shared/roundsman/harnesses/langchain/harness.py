@@ -1,9 +1,12 @@
 """The loop: one `ainvoke` of the graph for each prompt."""
 
-from collections.abc import Callable, Mapping
+import inspect
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from itertools import takewhile
 from typing import Any, NoReturn
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain.agents.structured_output import StructuredOutputError
+from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph.state import CompiledStateGraph
@@ -17,6 +20,8 @@ from roundsman.harnesses.langchain import internals
 from roundsman.harnesses.langchain.messages import from_transcript
 from roundsman.harnesses.langchain.session import Place, Session, entered
 from roundsman.toolsets.mcp import ToolRules
+
+State = dict[str, Any]
 
 
 class LangChain(Framework):
@@ -43,6 +48,16 @@ class LangChain(Framework):
         internals.check(graph)
         self.graph = graph
         self.guards_input = internals.has_input_hooks(graph)
+        if context:
+            self.dependencies = _typed(context, graph)
+
+    def problem_with(self, tools: Sequence[object]) -> str | None:
+        if tools and (hook := internals.hook_without_tools_node(self.graph)):
+            return (
+                f"{hook} would not see the calls of its tools, since the LangChain agent has none "
+                "of its own. Give create_agent() a tool, or a wrap_tool_call middleware"
+            )
+        return None
 
     async def run(self, port: Port) -> NoReturn:
         internals.patch()
@@ -54,28 +69,58 @@ class LangChain(Framework):
         session = Session(port.own_tools, self.rules)
         messages = [from_transcript(each) for each in (*port.history, port.prompt)]
         with tracing_context(enabled=False), entered(Place(session)):
+            state: State = {}
             while True:
-                session.ended_by = None
-                state = await graph.ainvoke(
-                    {"messages": messages}, config, context=context, durability="exit"
-                )
-                prompt = await _finish(port, state, session)
+                session.ended_by, before = None, state
+                try:
+                    state = await graph.ainvoke(
+                        {"messages": messages}, config, context=context, durability="exit"
+                    )
+                except StructuredOutputError as error:
+                    prompt: UserText | None = await port.tripped(str(error))
+                else:
+                    prompt = await _finish(port, session, state, before)
                 messages = [from_transcript(prompt)] if prompt else []
 
 
-async def _finish(port: Port, state: dict[str, Any], session: Session) -> UserText | None:
+async def _finish(port: Port, session: Session, state: State, before: State) -> UserText | None:
     """Report how the graph ended, and return the next prompt, or None if it must go on."""
-    last: BaseMessage = (state.get("messages") or [AIMessage("")])[-1]
+    last, output = _last_message(state), state.get("structured_response")
     if session.ended_by and not session.transcript.is_answer(last):
         return await port.tripped(f"{session.ended_by} ended the agent: {last.text}")
-    if state.get("structured_response") is not None:
-        return await port.answer(state["structured_response"])
-    if isinstance(last, ToolMessage):
-        # LangChain ends at a `return_direct` tool even if its call failed or was rejected.
-        return None if last.status == "error" else await port.answer(str(last.text))
-    if "structured_response" in state:
+    if isinstance(last, HumanMessage) and output is before.get("structured_response"):
+        return await port.tripped("The graph ended with no answer in its messages.")
+    # LangChain ends at typed output or a `return_direct` tool, even if a call of that turn failed.
+    results = takewhile(
+        lambda each: isinstance(each, ToolMessage), reversed(state.get("messages", ()))
+    )
+    if any(each.status == "error" for each in results):
+        if last == _last_message(before):
+            return await port.tripped(f"The graph ended at a call that failed: {last.text}")
+        return None
+    if output is None and "structured_response" in state:
         return await port.tripped(f"The answer does not follow response_format: {last.text}")
-    return await port.answer(str(last.text))
+    # The state may still have the typed output of an earlier prompt.
+    return await port.answer(
+        str(last.text) if output is before.get("structured_response") else output
+    )
+
+
+def _last_message(state: State) -> BaseMessage:
+    return convert_to_messages((state.get("messages") or [""])[-1:])[0]
+
+
+def _typed(context: Callable[[Any], Any], graph: internals.AnyGraph) -> Callable[[Any], Any]:
+    """LangGraph would turn a dict into its `context_schema` itself, and hide tools' changes."""
+
+    async def awaited(made: Awaitable[Any]) -> Any:
+        return internals.as_context(graph, await made)
+
+    def make(run: Any) -> Any:
+        made = context(run)
+        return awaited(made) if inspect.isawaitable(made) else internals.as_context(graph, made)
+
+    return make
 
 
 class _ByReference:

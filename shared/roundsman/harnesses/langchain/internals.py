@@ -26,14 +26,17 @@ from langchain_core.decisions import BaseDecisionModel
 from langchain_core.language_models import BaseChatModel, BaseLLM
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool, ToolException
 from langchain_core.tools import base as tools_base
 from langgraph._internal._constants import CONFIG_KEY_CHECKPOINTER, CONFIG_KEY_SCRATCHPAD, PUSH
 from langgraph._internal._runnable import RunnableCallable
 from langgraph.constants import START
 from langgraph.errors import GraphInterrupt
+from langgraph.graph.state import CompiledStateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
+from langgraph.pregel.main import _coerce_context
 from pydantic import ValidationError, v1
 
 from roundsman.authoring.port import current_calls
@@ -43,7 +46,7 @@ from roundsman.core.values import Json
 from roundsman.harnesses.langchain.model import call_for_agent, stand_in
 from roundsman.harnesses.langchain.session import calls, entered, here, in_body, in_graph
 from roundsman.harnesses.langchain.threads import in_own_thread, wait_for
-from roundsman.harnesses.langchain.tools import call_own_tool, call_tool, is_own_tool
+from roundsman.harnesses.langchain.tools import call_own_tool, call_tool, is_flagged, is_own_tool
 
 AnyGraph = Pregel[Any, Any, Any, Any]
 Graph = TypeVar("Graph", bound=AnyGraph)
@@ -60,13 +63,19 @@ _returned: ContextVar[list[Any] | None] = ContextVar("langchain_returned", defau
 # What a graph is made of
 
 
-def check(graph: AnyGraph) -> None:
+def check(graph: CompiledStateGraph[Any, Any, Any, Any]) -> None:
     """Raise `SetupError` for what can be seen not to work. The rest is refused as it happens."""
     graphs = _graphs_in(graph)
     if not any(map(_is_agent, graphs)):
         raise SetupError(
             "LangChain: this graph has no agent from create_agent(), as a node or as a variable "
             "that a node's function names. Only the tool calls of such agents can be logged."
+        )
+    inputs = graph.builder.schemas[graph.builder.input_schema]
+    if not all("messages" in keys for keys in (inputs, graph.output_channels)):
+        raise SetupError(
+            "LangChain: the graph takes each prompt, and gives its answer, in the key messages. "
+            "Add that to its state, as MessagesState does."
         )
     for each in graphs:
         if problem := _problem(each):
@@ -77,6 +86,17 @@ def has_input_hooks(graph: AnyGraph) -> bool:
     """Whether a node sees each prompt before the model does."""
     hooks = (".before_agent", ".before_model")
     return not _is_agent(graph) or any(name.endswith(hooks) for name in graph.nodes)
+
+
+def hook_without_tools_node(graph: AnyGraph) -> str | None:
+    """A hook between turns that `call_for_agent` would pass by, if it had to run tools itself."""
+    bare = [each for each in _graphs_in(graph) if _is_agent(each) and "tools" not in each.nodes]
+    hooks = (".before_model", ".after_model")
+    return next((name for each in bare for name in each.nodes if name.endswith(hooks)), None)
+
+
+def as_context(graph: AnyGraph, given: Any) -> Any:
+    return _coerce_context(graph.context_schema, given)
 
 
 def _problem(graph: AnyGraph) -> str | None:
@@ -141,7 +161,7 @@ def _copy(graph: Graph) -> Graph:
         for name, node in graph.nodes.items()
         if name != START
     }
-    config: dict[str, Any] = {"max_concurrency": MAX_TASKS, **(graph.config or {})}
+    config: dict[str, Any] = dict(graph.config or {})
     if config.get("recursion_limit", DEFAULT_RECURSION_LIMIT) == DEFAULT_RECURSION_LIMIT:
         config["recursion_limit"] = sys.maxsize
     nodes = {**graph.nodes, **nodes}
@@ -199,6 +219,8 @@ class _Node(Runnable[Any, Any]):
         place = here().inside(node, task["langgraph_step"], self._of_agent)
         if place.is_main and self._of_agent:
             place.claim_main()
+        # Replies are replayed in order, so a `batch()` must not ask from threads that race.
+        token = var_child_runnable_config.set({**config, "max_concurrency": 1})
         try:
             with entered(place):
                 yield
@@ -207,6 +229,8 @@ class _Node(Runnable[Any, Any]):
                 f"{place.scope} called interrupt(), which only the top agent's tools may do. "
                 "Move it into one, or use HumanInTheLoopMiddleware or an approval rule."
             ) from None
+        finally:
+            var_child_runnable_config.reset(token)
 
     def _noted(self, update: Any) -> Any:
         fields = getattr(update, "update", None) if not isinstance(update, dict) else update
@@ -227,7 +251,7 @@ class _Tools(ToolNode):
         if request.tool is not None:
             return await call_tool(request, partial(self._invoke, request, input_type, config))
         if is_own_tool(request.tool_call["name"]):
-            return await call_own_tool(request.tool_call)
+            return await call_own_tool(request.tool_call, is_flagged(request))
         return await super()._execute_tool_async(request, input_type, config)  # says "no such tool"
 
     async def _invoke(
@@ -280,10 +304,7 @@ def _for_body(config: RunnableConfig, answers: Sequence[Json]) -> RunnableConfig
         given[CONFIG_KEY_SCRATCHPAD], resume=list(answers), interrupt_counter=count().__next__
     )
     changed = {CONFIG_KEY_SCRATCHPAD: scratchpad, CONFIG_KEY_CHECKPOINTER: None}
-    for_body: RunnableConfig = {**config, "configurable": {**given, **changed}}
-    if for_body.get("max_concurrency") == MAX_TASKS:
-        del for_body["max_concurrency"]
-    return for_body
+    return {**config, "configurable": {**given, **changed}, "max_concurrency": None}
 
 
 # The patches. Each is given the original, and then its arguments.
@@ -316,10 +337,11 @@ def _patch(owner: Any, names: str, instead: Callable[..., Any]) -> None:
         setattr(owner, name, patched(getattr(owner, name)))
 
 
-def _run_copy(original: Any, graph: AnyGraph, /, *args: Any, **kwargs: Any) -> Any:
+def _run_copy(original: Any, graph: AnyGraph, input: Any, config: Any = None, **kwargs: Any) -> Any:
     if not (in_graph() or in_body()):
         raise calls().refuse("In another framework's agent, only a tool may run a LangGraph graph.")
-    return original(hosted(graph), *args, **kwargs)
+    config = {**(config or {}), "max_concurrency": MAX_TASKS}
+    return original(hosted(graph), input, config, **kwargs)
 
 
 def _use_stand_in(original: Any, model: BaseChatModel, /, *args: Any, **kwargs: Any) -> Any:

@@ -6,7 +6,7 @@ LangGraph's own serializer would store messages with their ids, which differ in 
 import dataclasses
 import sys
 from collections.abc import Sequence
-from functools import reduce
+from enum import Enum
 from typing import Any
 
 from langchain_core.messages import BaseMessage, ToolMessage
@@ -14,6 +14,8 @@ from langgraph.types import Send
 from pydantic import BaseModel, PydanticUserError, TypeAdapter
 
 from roundsman.core.values import Json
+
+COLLECTIONS = {kind.__name__: kind for kind in (dict, tuple, set, frozenset)}
 
 
 class Unstorable(Exception):
@@ -33,20 +35,22 @@ class Notes:
     def write(self, value: Any, result: ToolMessage | None = None) -> Json:
         def write(value: Any) -> Json:
             kind = type(value)
-            if value is None or kind in (bool, int, float, str):
+            if value is None or kind in (bool, int):
                 return value
+            if isinstance(value, str | float) and not isinstance(value, Enum):
+                # A message's `text` is of a subclass, and so is a score from NumPy.
+                return str(value) if isinstance(value, str) else float(value)
             if result is not None and value is result:
                 return {"result": value.status}
             if kind is list:
                 return [write(item) for item in value]
-            if kind is dict:
-                return {"type": _name(kind), "items": [write([*pair]) for pair in value.items()]}
-            if kind in (tuple, set, frozenset):
-                return {"type": _name(kind), "items": write(list(value))}
+            if kind in COLLECTIONS.values():
+                items = map(list, value.items()) if kind is dict else value
+                return {"type": kind.__name__, "items": write(list(items))}
             if isinstance(value, BaseMessage) and value.id in positions:
                 at = positions[value.id]
                 return {"at": at} if value == self._history[at] else {"at": at, **by_fields(value)}
-            if isinstance(value, BaseModel | Send) or dataclasses.is_dataclass(value):
+            if _has_fields(kind):
                 return by_fields(value)
             try:
                 adapter = TypeAdapter(kind)
@@ -67,19 +71,24 @@ class Notes:
                 return [self.read(item, result) for item in note]
             case {"result": status} if result is not None:
                 return result.model_copy(update={"status": status})
-            case {"type": name, "items": items}:
-                return _named(name)(self.read(items, result))
+            case {"type": name, "items": items} if name in COLLECTIONS:
+                return COLLECTIONS[name](self.read(items, result))
             case {"type": name, "json": plain}:
                 return TypeAdapter(_named(name)).validate_python(plain)
-            case {"type": name, "fields": written}:
-                kind = _named(name)
+            case {"type": name, "fields": written} if _has_fields(kind := _named(name)):
                 fields = {key: self.read(item, result) for key, item in written.items()}
                 if "at" in note:
                     fields["id"] = self._history[note["at"]].id
                 return (kind.model_construct if issubclass(kind, BaseModel) else kind)(**fields)
             case {"at": at}:
                 return self._history[at]
+            case dict():
+                raise Unstorable("its note is damaged.")
         return note
+
+
+def _has_fields(kind: type) -> bool:
+    return issubclass(kind, BaseModel | Send) or dataclasses.is_dataclass(kind)
 
 
 def _fields(value: Any) -> dict[str, Any]:
@@ -97,7 +106,9 @@ def _name(kind: type) -> str:
 def _named(name: str) -> Any:
     """The class of this name. A stored name never causes an import."""
     module, _, path = name.partition(":")
-    try:
-        return reduce(getattr, path.split("."), sys.modules[module])
-    except (KeyError, AttributeError):
-        raise Unstorable(f"{name} is not at the top level of an imported module.") from None
+    found: Any = sys.modules.get(module)
+    for part in path.split("."):
+        found = getattr(found, part, None)
+    if not isinstance(found, type):
+        raise Unstorable(f"{name} is not a class at the top level of an imported module.")
+    return found

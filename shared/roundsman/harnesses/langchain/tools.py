@@ -33,9 +33,16 @@ def is_own_tool(name: str) -> bool:
     return place.is_main and any(tool.name == name for tool in place.session.own_tools)
 
 
-async def call_own_tool(call: messages.ToolCall) -> ToolMessage:
+def is_flagged(request: ToolCallRequest) -> bool:
+    """Whether the call needs approval. Middleware may have given it another id since."""
+    return not here().session.flagged.isdisjoint(
+        (request.tool_call["id"], request.runtime.tool_call_id)
+    )
+
+
+async def call_own_tool(call: messages.ToolCall, flagged: bool = False) -> ToolMessage:
     logged = _logged(call, call["name"])
-    return _message(logged, await _once(logged, None))
+    return _message(logged, await _once(logged, None, flagged))
 
 
 async def call_tool(request: ToolCallRequest, invoke: Invoke) -> Any:
@@ -52,18 +59,19 @@ async def call_tool(request: ToolCallRequest, invoke: Invoke) -> Any:
                 value, output = await invoke(arguments, answers)
             except GraphInterrupt as interrupted:
                 _check_repeatable(call.name)
-                return Noted(_question(interrupted.args[0][0]), {"interrupted": True})
+                return Noted(_question(interrupted.args[0][0]), {"interrupted": arguments})
             finally:
                 if place.failures:
                     raise place.failures[0]
         return _for_log(call, value, output, notes)
 
     while True:
-        outcome = await _once(call, body, answers)
+        outcome = await _once(call, body, is_flagged(request) and not answers, answers)
         note = outcome.note if outcome.error is None and outcome.note else {}
         if "interrupted" not in note:
             break
         answers.append(outcome.result)
+        call = call.model_copy(update={"arguments": note["interrupted"]})  # as they were allowed
     message = _message(call, outcome)
     try:
         if "unstorable" in note:
@@ -74,29 +82,36 @@ async def call_tool(request: ToolCallRequest, invoke: Invoke) -> Any:
         raise calls().refuse(f"The result of {call.name} cannot be replayed: {error}") from None
 
 
-async def _once(call: ToolCall, body: Any, answers: Sequence[Json] = ()) -> CallOutcome:
+async def _once(
+    call: ToolCall, body: Any, flagged: bool, answers: Sequence[Json] = ()
+) -> CallOutcome:
     """Middleware that passes a call on twice gets its one outcome twice."""
     place, key = here(), digest([call.id, call.name, call.arguments, len(answers)])
     if key not in place.outcomes:
-        flagged = call.id in place.session.flagged
         place.outcomes[key] = await calls().tool(call, body, needs_approval=flagged)
     return place.outcomes[key]
 
 
 async def _call_nested(request: ToolCallRequest, invoke: Invoke) -> Any:
     """Run the tool of an agent inside a body. If it raises, the body fails, whoever catches it."""
-    call, failures = request.tool_call, here().failures
+    call, failures = _logged(request.tool_call, request.tool_call["name"]), here().failures
     if failures:
         raise failures[0]
+    outputs = []
+
+    async def body(arguments: dict[str, Json]) -> Any:
+        value, output = await invoke(arguments, ())
+        outputs.append(output)  # it is never replayed, so it needs no note
+        return value
+
     try:
-        return (await invoke(call["args"], ()))[1]
-    except ToolError as error:
-        return ToolMessage(str(error), name=call["name"], tool_call_id=call["id"], status="error")
+        outcome = await calls().tool(call, body)
     except GraphInterrupt:
         raise
     except Exception as error:
         failures.append(error)
         raise
+    return outputs[0] if outputs else _message(call, outcome)
 
 
 def _logged(call: messages.ToolCall, name: str) -> ToolCall:
