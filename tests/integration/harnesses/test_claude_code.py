@@ -28,8 +28,10 @@ from claude_agent_sdk import (
 from mcp.server import Server
 from PIL import Image
 
-from roundsman import Agent, Attachment, Sandbox, SetupError
+from roundsman import Agent, Attachment, Limits, Sandbox, SetupError
+from roundsman.core.log.transcript import ToolDefinition
 from roundsman.harnesses.claude_code import ClaudeCode
+from roundsman.harnesses.claude_code.tools import Toolbox
 from roundsman_kit.testing import TestFleet
 from tests.support.frameworks.claude_code import ask_nested, options, shown
 from tests.support.processes import until
@@ -37,6 +39,7 @@ from tests.support.provider import Answer, Call, Provider
 
 FIND, REFUND = shown("find"), shown("refund")
 NO_PROGRAM = ClaudeAgentOptions(cli_path="/nowhere/claude")
+LONG_TEXT = "word " * 20_000 + "end"  # Claude Code moves such a text to a file
 
 
 def find(order: int):
@@ -174,7 +177,6 @@ def test_a_child_that_is_killed_is_replayed():
 
 def test_history_files_and_later_prompts_reach_the_model_as_they_are(tmp_path):
     (secret := tmp_path / "note.txt").write_text("on the worker's disk")
-    long_text = "word " * 20_000
 
     @tool("photo", "Take a photo.", {})
     async def photo(_arguments):
@@ -183,7 +185,7 @@ def test_history_files_and_later_prompts_reach_the_model_as_they_are(tmp_path):
 
     @tool("log", "Read the log.", {})
     async def log(_arguments):
-        return {"content": [{"type": "text", "text": long_text}]}
+        return {"content": [{"type": "text", "text": LONG_TEXT}]}
 
     @tool("busy", "Fail.", {})
     async def busy(_arguments):
@@ -208,7 +210,7 @@ def test_history_files_and_later_prompts_reach_the_model_as_they_are(tmp_path):
     assert requests[0].texts("user")[0] == "Hello" and prompt in requests[0].texts("user")[-1]
     assert [each.data for each in requests[1].history if each.data] == [png("red"), png("blue")]
     assert "Try later." in requests[1].texts("result")[1]
-    assert requests[-1].texts("result")[-1] == long_text
+    assert requests[-1].texts("result")[-1] == LONG_TEXT
     assert "worker's disk" not in str(requests[-1].body)
     for earlier, later in pairwise(requests[:3]):  # across a replay too
         sent = earlier.body["messages"]
@@ -228,7 +230,7 @@ def test_hooks_and_permissions_decide_on_each_call_and_the_rest_keep_their_order
         return PermissionResultAllow()
 
     def after(_event):
-        specific = {"updatedMCPToolOutput": "Hidden.", "additionalContext": "Be kind."}
+        specific = {"updatedMCPToolOutput": "Hidden.", "additionalContext": LONG_TEXT}
         return {"hookSpecificOutput": {"hookEventName": "PostToolUse", **specific}}
 
     hooks = {"PreToolUse": hook(before, REFUND), "PostToolUse": hook(after, FIND)}
@@ -247,7 +249,7 @@ def test_hooks_and_permissions_decide_on_each_call_and_the_rest_keep_their_order
     told = ["Refunded 4.", "Too small.", "Refunded 20.", "Not three.", "no tool named", "Hidden."]
     for words, result in zip(told, requests[1].texts("result"), strict=True):
         assert words in result
-    assert "Be kind." in requests[1].texts("user")[-1]
+    assert LONG_TEXT in requests[1].texts("user")[-1]
 
 
 @pytest.mark.parametrize("verdict", ["ask", pytest.param("defer", marks=pytest.mark.long)])
@@ -311,7 +313,11 @@ def test_sub_agents_run_side_by_side_and_are_replayed():
         if "You are a clerk." in seen.instructions:
             assert seen.tools == [REFUND]
             usd = int(seen.texts("user")[0])
-            return Answer(results[0]) if results else calls((REFUND, {"usd": usd}))
+            return (
+                Answer(f"{LONG_TEXT * (usd > 5)} {results[0]}")
+                if results
+                else calls((REFUND, {"usd": usd}))
+            )
         task = {"subagent_type": "clerk", "description": "Refund", "isolation": "worktree"}
         delegate = calls(*(("Agent", {**task, "prompt": usd}) for usd in ("5", "500")))
         return Answer("Done.") if results else delegate
@@ -325,22 +331,24 @@ def test_sub_agents_run_side_by_side_and_are_replayed():
     assert packet.output == "Done." and len(requests) == 6
     assert sorted(each.result for each in packet.actions) == ["Refunded 5.", "Refunded 500."]
     small, large = requests[-1].texts("result")
-    assert small.endswith("Refunded 5.") and large.endswith("Refunded 500.")
+    assert small.endswith("Refunded 5.") and large.endswith(f"{LONG_TEXT} Refunded 500.")
     assert "clerk: Refunds." in requests[0].instructions
 
 
 SCHEMA = {"type": "object", "properties": {"usd": {"type": "integer"}}}
 TYPED = {"type": "json_schema", "schema": SCHEMA}
+NOT_YET = {"decision": "block", "reason": "Check it again."}
 
 
 def test_typed_output_is_asked_for_again_until_it_fits():
     written = [{"usd": "five"}, '{"usd": 1', {"usd": 5}]
-    script = [calls(("StructuredOutput", each)) for each in written]
-    with hosting(options(output_format=TYPED), script) as (fleet, requests):
+    early = calls(("StructuredOutput", {"usd": 1}), (REFUND, {"usd": "one"}))
+    script = [early, *(calls(("StructuredOutput", each)) for each in written)]
+    with hosting(options([refund], output_format=TYPED), script) as (fleet, requests):
         packet = fleet.run("How much?")
-    assert (packet.ok, packet.output, packet.actions) == (True, {"usd": 5}, [])
-    wrong, broken = requests[-1].texts("result")
-    assert "integer" in wrong and "not valid JSON" in broken
+    assert (packet.ok, packet.output, len(packet.actions)) == (True, {"usd": 5}, 1)
+    too_early, _, wrong, broken = requests[-1].texts("result")
+    assert "by itself" in too_early and "integer" in wrong and "not valid JSON" in broken
 
 
 @pytest.mark.parametrize(
@@ -348,12 +356,14 @@ def test_typed_output_is_asked_for_again_until_it_fits():
     [
         ({"max_turns": 1}, calls((FIND, {"order": 7})), "maximum number of turns"),
         ({"output_format": TYPED}, Answer("Five."), "output_format"),
+        ({"hooks": {"Stop": hook(lambda _: NOT_YET)}}, Answer("Five."), "all 12 of its rounds"),
     ],
 )
 def test_no_answer_is_no_success(terms, answer, why):
-    with hosting(options([find], **terms), lambda _: answer) as (fleet, _):
+    given, limits = options([find], **terms), Limits(max_rounds=12)
+    with hosting(given, lambda _: answer, limits=limits) as (fleet, _):
         packet = fleet.run("How much?")
-    assert packet.reason == "fatal_error" and why in packet.detail
+    assert packet.limit_hit in ("guardrail", "max_rounds") and why in packet.detail
 
 
 def test_built_in_tools_are_the_sandboxs_and_their_hooks_still_apply():
@@ -383,11 +393,24 @@ def test_built_in_tools_are_the_sandboxs_and_their_hooks_still_apply():
     assert requests[1].texts("result")[-1].endswith("Use shell.")
 
 
+@pytest.mark.parametrize(
+    ("terms", "offered"),
+    [
+        ({"tools": ["Read", "Grep"]}, {"Read", "Bash"}),
+        ({"disallowed_tools": ["shell", "Edit"]}, {"Read", "Write"}),
+        ({"tools": []}, {"Bash", "Read", "Write", "Edit"}),
+    ],
+)
+def test_options_withhold_the_sandboxs_tools(terms, offered):
+    names = ("shell", "read_file", "write_file", "edit_file")
+    sandbox = [ToolDefinition(name=name, description="", parameters={}) for name in names]
+    assert Toolbox(None, ClaudeAgentOptions(**terms), sandbox, print).tools.keys() == offered
+
+
 def test_built_in_tools_need_a_sandbox():
-    with hosting(ClaudeAgentOptions(allowed_tools=["Read", "Bash"]), []) as (fleet, requests):
-        packet = fleet.run("Read.")
-    assert packet.reason == "fatal_error" and not requests
-    assert "Bash, Read" in packet.detail and "Add Sandbox()" in packet.detail
+    harness = ClaudeCode(ClaudeAgentOptions(allowed_tools=["Read", "Bash"]))
+    with pytest.raises(SetupError, match=r"Bash, Read.*Add Sandbox\(\)"):
+        Agent("shop", model="openai:gpt-5.5", harness=harness)
 
 
 async def with_a_client():
@@ -428,6 +451,7 @@ def test_a_nested_agent_that_cannot_be_metered_is_refused(nested, why):
         ({"agents": {"a": AgentDefinition("", "", memory="user")}}, "memory"),
         ({"tools": ["AskUserQuestion"]}, "ask_user"),
         ({"disallowed_tools": ["Bash(rm *)"]}, "PreToolUse"),
+        ({"hooks": {"PermissionRequest": hook(dict)}}, "Use can_use_tool"),
         ({"permission_mode": "auto"}, "'auto'"),
         ({"setting_sources": ["project"]}, "system_prompt"),
         ({"resume": "abc"}, "history="),

@@ -17,42 +17,11 @@ from claude_agent_sdk import Transport
 
 from roundsman.authoring.tools import TransientError
 from roundsman.core.errors import RoundsmanError
+from roundsman.harnesses.claude_code import private
 
-FOR_EVER_MS = 2**31 - 1
-"""The longest that a JavaScript timer can be set for."""
 MAX_MESSAGE_BYTES = 256_000_000
 STDERR_TAIL_CHARS = 1000
 KILLED_FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM, 128 + signal.SIGTERM)
-
-_SWITCHES = {
-    # It makes no request but those of its conversations, and makes each once.
-    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": 1,
-    "CLAUDE_CODE_DISABLE_NONSTREAMING_FALLBACK": 1,
-    "CLAUDE_CODE_MAX_RETRIES": 0,
-    "DISABLE_COMPACT": 1,
-    "MAX_MCP_OUTPUT_TOKENS": FOR_EVER_MS,  # or it asks for a count of a long result's tokens
-    # What it does must follow from the log, and not from timing or from files.
-    "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": 1,
-    "CLAUDE_CODE_DISABLE_AUTO_MEMORY": 1,
-    "CLAUDE_CODE_DISABLE_CLAUDE_MDS": 1,
-    "CLAUDE_CODE_FORK_SUBAGENT": 0,
-    # Its prompts have no text that differs from one request to the next.
-    "CLAUDE_CODE_ATTRIBUTION_HEADER": 0,
-    "CLAUDE_CODE_TOTAL_TOKENS_REMINDER": "off",
-    # Every tool is offered, under the name that we give it, and a reply's calls start together.
-    "ENABLE_TOOL_SEARCH": "false",
-    "CLAUDE_AGENT_SDK_MCP_NO_PREFIX": 1,
-    "CLAUDE_CODE_MAX_TOOL_USE_CONCURRENCY": FOR_EVER_MS,
-    # A request may wait for a queue, a timer or an outage. Time-outs are the worker's business.
-    "API_TIMEOUT_MS": FOR_EVER_MS,
-    "API_FORCE_IDLE_TIMEOUT": 0,
-    "CLAUDE_ENABLE_BYTE_WATCHDOG": 0,
-    "CLAUDE_ENABLE_STREAM_WATCHDOG": 0,
-    "CLAUDE_STREAM_FIRST_BYTE_TIMEOUT_MS": FOR_EVER_MS,
-    "CLAUDE_ASYNC_AGENT_STALL_TIMEOUT_MS": FOR_EVER_MS,
-    "CLAUDE_CODE_SDK_MCP_TOOL_IDLE_TIMEOUT": 0,
-    "MCP_TOOL_TIMEOUT": FOR_EVER_MS,
-}
 
 # Its input is a pipe from the worker, which closes however the worker ends. It is told the child's
 # process group on the first line.
@@ -63,22 +32,6 @@ class ClaudeCodeError(RoundsmanError):
     """Claude Code did not come to an answer."""
 
 
-def environment(home: str, gateway_url: str, token: str) -> dict[str, str]:
-    """All of the child's environment."""
-    return {name: str(value) for name, value in _SWITCHES.items()} | {
-        "HOME": home,
-        "TMPDIR": home,
-        "PATH": os.defpath,
-        "CLAUDE_CODE_ENTRYPOINT": "sdk-py",
-        "ANTHROPIC_BASE_URL": gateway_url,
-        "ANTHROPIC_API_KEY": token,
-        # A request for any other host then comes to the gateway, which refuses it.
-        "HTTP_PROXY": gateway_url,
-        "HTTPS_PROXY": gateway_url,
-        "NO_PROXY": "127.0.0.1",
-    }
-
-
 class Child(Transport):
     """A running Claude Code. `observe` sees each of its messages before the SDK does."""
 
@@ -86,13 +39,14 @@ class Child(Transport):
         self,
         process: Process,
         watchdog: Process,
+        home: str,
         observe: Callable[[dict[str, Any]], None],
         on_stderr: Callable[[str], None] | None,
     ) -> None:
         assert process.stdin and process.stdout and process.stderr
         self._process, self._watchdog, self._observe = process, watchdog, observe
         self._stdin, self._stdout = process.stdin, process.stdout
-        self._killed = False
+        self.home, self._killed = home, False
         self.exited = asyncio.create_task(self._await_exit(process.stderr, on_stderr))
         """Its result says how the child ended."""
 
@@ -171,13 +125,13 @@ async def start_child(
             stdin=PIPE,
             stdout=PIPE,
             stderr=PIPE,
-            env=environment(home, gateway_url, token),
+            env=private.environment(home, gateway_url, token),
             cwd=home,
             start_new_session=True,
             limit=MAX_MESSAGE_BYTES,
         )
         watchdog.stdin.write(b"%d\n" % process.pid)
-        child = Child(process, watchdog, observe, on_stderr)
+        child = Child(process, watchdog, home, observe, on_stderr)
         try:
             yield child
         finally:

@@ -5,8 +5,7 @@ does to its own copy of the history changes no prompt's prefix.
 """
 
 import base64
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from roundsman.authoring.port import Calls, ModelRequest
@@ -20,25 +19,25 @@ from roundsman.core.log.transcript import (
     ToolResult,
     UserText,
 )
+from roundsman.harnesses.claude_code import private
 from roundsman.harnesses.claude_code.tools import BUILT_IN_TOOLS, Toolbox, agent_arguments
 
 NO_TEXT = "(no text)"
 """Claude Code drops an empty message, so it gets this. The model does not."""
 UNFINISHED = "\n[This reply was cut off, or refused.]"
 
-# These tell of the child and of a model that is not ours, and differ from one replay to the next.
-_ENVIRONMENT = re.compile(
-    r"^# Environment\nYou have been invoked in .*\n( +- .*\n?)*\n*|^You are powered by .*\n*", re.M
-)
-_AGENT_STATISTICS = re.compile(r"\nagentId: \w+.*\n<usage>[^<]*</usage>$")
-
 
 class Conversation:
     def __init__(
-        self, calls: Calls, toolbox: Toolbox, scope: str, history: Sequence[Message] = ()
+        self,
+        calls: Calls,
+        toolbox: Toolbox,
+        in_full: Callable[[str], str],
+        scope: str,
+        history: Sequence[Message] = (),
     ) -> None:
         self._calls, self._toolbox, self._scope = calls, toolbox, scope
-        self._messages = list(history)
+        self._in_full, self._messages = in_full, list(history)
         self._opening: list[str] = []
         """The system messages of the first request, which go with the instructions."""
         self._prompt: UserText | None = None
@@ -86,8 +85,8 @@ class Conversation:
             elif block["type"] != "text":
                 texts.append(UserText(text="", files=(self._file(block),)))
             elif role == "user":
-                texts.append(self._user_text(block["text"]))
-            elif note := _ENVIRONMENT.sub("", block["text"]).strip():
+                texts.append(self._user_text(self._in_full(block["text"])))
+            elif note := self._in_full(block["text"]).strip():
                 if self.turns:  # not every provider takes a system message here
                     texts.append(UserText(text=f"<system-reminder>\n{note}\n</system-reminder>"))
                 else:
@@ -106,7 +105,7 @@ class Conversation:
         text = "\n".join(part["text"] for part in parts if part["type"] == "text")
         return ToolResult(
             call_id=block["tool_use_id"],
-            text=_AGENT_STATISTICS.sub("", text),
+            text=private.without_statistics(self._in_full(text)),
             is_error=bool(block.get("is_error")),
             files=tuple(self._file(part) for part in parts if part["type"] != "text"),
         )

@@ -1,6 +1,6 @@
 """The harness, which gives Claude Code each prompt and passes on its answer."""
 
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
 from typing import Any, NoReturn
 
@@ -13,12 +13,14 @@ from roundsman.core.log.transcript import MAIN, UserText
 from roundsman.harnesses.claude_code import private
 from roundsman.harnesses.claude_code.child import ClaudeCodeError
 from roundsman.harnesses.claude_code.hooks import nested_scope
-from roundsman.harnesses.claude_code.options import check_options
+from roundsman.harnesses.claude_code.options import check_options, why_a_sandbox
 from roundsman.harnesses.claude_code.session import Session, open_session
 from roundsman.harnesses.claude_code.tools import full_name, users_tools
 from roundsman.toolsets.mcp import ToolRules
+from roundsman.toolsets.sandbox import Sandbox
 
 FINISHED = ("completed", "stop_hook_prevented")
+GAVE_UP = ("error_max_turns", "error_max_structured_output_retries")
 
 
 class ClaudeCode(Framework):
@@ -41,6 +43,11 @@ class ClaudeCode(Framework):
             raise SetupError("ClaudeCode: rules names a tool by both its full and its short name.")
         self.options, self.rules = options, named
         self.guards_input = bool((options.hooks or {}).get("UserPromptSubmit"))
+
+    def problem_with(self, tools: Sequence[object]) -> str | None:
+        if (why := why_a_sandbox(self.options)) and not any(isinstance(t, Sandbox) for t in tools):
+            return f"{why}. Add Sandbox() to its tools, or take them out of the options"
+        return None
 
     def load(self) -> None:
         private.find_cli(self.options)
@@ -69,11 +76,14 @@ class ClaudeCode(Framework):
             return await port.tripped(hooks.stop_reason)
         if result.is_error or not was_asked or result.terminal_reason not in FINISHED:
             why = "; ".join(result.errors or ()) or result.result or result.terminal_reason
-            raise ClaudeCodeError(f"Claude Code stopped with no answer: {why}")
+            why = f"Claude Code stopped with no answer: {why}"
+            if result.subtype in GAVE_UP:  # an error would only come again in each replay
+                return await port.tripped(why)
+            raise ClaudeCodeError(why)
         if self.options.output_format is None:
             return await port.answer(conversation.answer)
         if result.structured_output is None:
-            raise ClaudeCodeError("The model gave no answer in the output_format.")
+            return await port.tripped("The model gave no answer in the output_format.")
         return await port.answer(result.structured_output)
 
 
@@ -91,6 +101,8 @@ async def _nested_query(run: private.RunQuery, options: ClaudeAgentOptions) -> A
     assert calls
     try:
         check_options(options)
+        if why := why_a_sandbox(options):
+            raise SetupError(f"{why}. Leave them to the outer agent.")
         async with (
             open_session(calls, options, nested_scope()) as session,
             aclosing(run(session.client_options, session.child)) as messages,

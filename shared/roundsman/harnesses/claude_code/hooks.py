@@ -19,7 +19,8 @@ from claude_agent_sdk import (
 )
 from claude_agent_sdk.types import HookEvent
 
-from roundsman.harnesses.claude_code.child import FOR_EVER_MS, ClaudeCodeError
+from roundsman.harnesses.claude_code.child import ClaudeCodeError
+from roundsman.harnesses.claude_code.private import FOR_EVER_MS
 from roundsman.harnesses.claude_code.tools import Toolbox
 
 _scopes: ContextVar[Iterator[str]] = ContextVar("scopes")

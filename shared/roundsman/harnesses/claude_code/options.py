@@ -1,6 +1,5 @@
 """Which of a user's options are refused, and what Claude Code is given in place of the rest."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,6 +7,7 @@ from claude_agent_sdk import AgentDefinition, ClaudeAgentOptions
 
 from roundsman.core.errors import SetupError
 from roundsman.harnesses.claude_code.tools import (
+    MACHINE_TOOLS,
     SERVER,
     STAND_INS,
     Toolbox,
@@ -42,9 +42,7 @@ _REFUSED_TOOLS = {
     "AskUserQuestion": "Add ask_user to the Agent's tools.",
 }
 _MODES = (None, "default", "acceptEdits", "bypassPermissions", "dontAsk")
-_MACHINE_TOOLS = {*STAND_INS, "Glob", "Grep", "MultiEdit", "NotebookEdit"}
 _DELEGATING_TOOLS = {"Agent", "Task"}
-_SETTINGS = {"attribution": {"commit": "", "pr": ""}, "includeGitInstructions": False}
 
 
 def check_options(options: ClaudeAgentOptions) -> None:
@@ -56,6 +54,11 @@ def check_options(options: ClaudeAgentOptions) -> None:
         for name, advice in refused.items():
             if getattr(holder, name):
                 raise SetupError(f"ClaudeCode: the option {name} is not supported. {advice}")
+    if (options.hooks or {}).get("PermissionRequest"):
+        raise SetupError(
+            "ClaudeCode: a PermissionRequest hook races with the answer to its prompt, so its "
+            "decision could be lost. Use can_use_tool or a PreToolUse hook."
+        )
     for mode in [options.permission_mode, *(agent.permissionMode for agent in agents)]:
         if mode not in _MODES:
             raise SetupError(
@@ -76,14 +79,16 @@ def check_options(options: ClaudeAgentOptions) -> None:
             )
 
 
+def why_a_sandbox(options: ClaudeAgentOptions) -> str | None:
+    """Why the options need a sandbox, if they do."""
+    if needed := sorted(_asked_for(options) & MACHINE_TOOLS.keys()):
+        return f"its options ask for {', '.join(needed)}, which would run on the worker's host"
+    return None
+
+
 def for_the_child(options: ClaudeAgentOptions, toolbox: Toolbox) -> ClaudeAgentOptions:
     """The options that make the command line. One that is not named here has no effect."""
     asked = _asked_for(options)
-    if (needed := sorted(asked & _MACHINE_TOOLS)) and not toolbox.has_sandbox:
-        raise SetupError(
-            f"ClaudeCode: the options ask for {', '.join(needed)}, which would run on the worker's "
-            "host. Add Sandbox() to the Agent's tools, or take them out of the options."
-        )
     delegates = asked & _DELEGATING_TOOLS and not _DELEGATING_TOOLS & {*options.disallowed_tools}
     prompt = options.system_prompt
     if isinstance(prompt, dict) and prompt["type"] == "file":
@@ -101,7 +106,6 @@ def for_the_child(options: ClaudeAgentOptions, toolbox: Toolbox) -> ClaudeAgentO
         permission_prompt_tool_name="stdio",
         strict_mcp_config=True,
         setting_sources=[],
-        settings=json.dumps(_SETTINGS),
         extra_args={"no-session-persistence": None},
     )
 

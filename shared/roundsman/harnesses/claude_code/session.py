@@ -35,7 +35,7 @@ class Session:
         self._calls = calls
         self._toolbox = toolbox = Toolbox(calls, options, own_tools, self.fail)
         self._sub_agents: dict[str, asyncio.Future[Conversation]] = defaultdict(asyncio.Future)
-        self.conversation = Conversation(calls, toolbox, scope, history)
+        self.conversation = Conversation(calls, toolbox, self._in_full, scope, history)
         self.hooks = Hooks(options, toolbox, self.fail)
         self.failure: Exception | None = None
         self.command = private.command(for_the_child(options, toolbox))
@@ -63,11 +63,14 @@ class Session:
             case {"subtype": "task_started", "task_id": agent_id, "tool_use_id": call_id}:
                 # The agent's id is random, but that of the call which started it is in the log.
                 scope = f"{message.get('subagent_type', 'agent')}:{call_id}"
-                conversation = Conversation(self._calls, self._toolbox, scope)
+                conversation = Conversation(self._calls, self._toolbox, self._in_full, scope)
                 self._sub_agents[agent_id].set_result(conversation)
             case {"type": "user", "message": {"content": list(blocks)}}:
                 for block in blocks:
                     self._toolbox.ended(block.get("tool_use_id", ""))
+
+    def _in_full(self, text: str) -> str:
+        return private.in_full(text, self.child.home)
 
 
 @asynccontextmanager

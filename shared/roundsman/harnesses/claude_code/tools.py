@@ -40,6 +40,13 @@ STAND_INS: dict[str, tuple[str, dict[str, str]]] = {
 
 The model and the ledger see the sandbox's names. Hooks and permissions see the built-in ones.
 """
+MACHINE_TOOLS = {name: name for name in STAND_INS} | {
+    "Glob": "Bash",
+    "Grep": "Bash",
+    "MultiEdit": "Edit",
+    "NotebookEdit": "Edit",
+}
+"""Each built-in tool that uses files or a shell, and the one that does its work here."""
 
 
 @dataclass(frozen=True)
@@ -114,12 +121,10 @@ class Toolbox:
         own_tools: Sequence[ToolDefinition],
         fail: Callable[[Exception], None],
     ) -> None:
-        own = _own_tools(own_tools)
-        self.has_sandbox = STAND_INS.keys() <= own.keys()
         self.tools = {
             name: tool
-            for name, tool in (users_tools(options) | own).items()
-            if not named_by(options.disallowed_tools, name)
+            for name, tool in (users_tools(options) | _own_tools(own_tools)).items()
+            if not _is_withheld(options, name, tool)
         }
         server = Server(SERVER, on_list_tools=self._list, on_call_tool=self._call)
         server.middleware.clear()  # it would trace each call a second time
@@ -143,9 +148,9 @@ class Toolbox:
             self.open[call.id] = OpenCall(call, batch)
             arguments = _renamed(call.arguments, self.tools[name].renamed)
             shown.append(ToolCall(id=call.id, name=name, arguments=arguments))
-        return shown + [self._built_in(call, batch) for call in calls if call.id not in self.open]
+        return shown + [self._built_in(c, batch, len(calls) == 1) for c in calls if c not in ours]
 
-    def _built_in(self, call: ToolCall, batch: "_Batch") -> ToolCall:
+    def _built_in(self, call: ToolCall, batch: "_Batch", is_alone: bool) -> ToolCall:
         if call.name not in BUILT_IN_TOOLS:
             error = f"There is no tool named {call.name}."
             if stand_in := self.tools.get(call.name):
@@ -154,6 +159,8 @@ class Toolbox:
             error = f"The arguments are {call.fault}."
         elif call.name == "Agent":
             return call.model_copy(update={"arguments": agent_arguments(call.arguments)})
+        elif not is_alone:  # it would be the answer, even if another call then failed
+            error = f"Read the other calls' results, and then call {call.name} by itself."
         else:
             return call
         self.open[call.id] = OpenCall(call, batch, outcome=CallOutcome(error=error))
@@ -271,6 +278,15 @@ def _own_tools(definitions: Sequence[ToolDefinition]) -> dict[str, Tool]:
                 tools[theirs] = Tool(tools.pop(prefix + ours).definition, renamed=renamed)
             break
     return tools
+
+
+def _is_withheld(options: ClaudeAgentOptions, name: str, tool: Tool) -> bool:
+    """Whether the options forbid it by either name, or list built-in tools and leave it out."""
+    listed = options.tools if isinstance(options.tools, list) else ()
+    wanted = {MACHINE_TOOLS[each] for each in listed if each in MACHINE_TOOLS}
+    if wanted and name in STAND_INS.keys() - wanted:
+        return True
+    return any(named_by(options.disallowed_tools, each) for each in (name, tool.definition.name))
 
 
 def _renamed(arguments: Mapping[str, Json], names: Mapping[str, str]) -> dict[str, Json]:
