@@ -209,7 +209,7 @@ def test_history_files_and_later_prompts_reach_the_model_as_they_are(tmp_path):
     assert [each.status for each in first.actions] == ["succeeded", "failed"]
     assert requests[0].texts("user")[0] == "Hello" and prompt in requests[0].texts("user")[-1]
     assert [each.data for each in requests[1].history if each.data] == [png("red"), png("blue")]
-    assert "Try later." in requests[1].texts("result")[1]
+    assert "Try later." in (failed := requests[1].texts("result")[1]) and "in part" in failed
     assert requests[-1].texts("result")[-1] == LONG_TEXT
     assert "worker's disk" not in str(requests[-1].body)
     for earlier, later in pairwise(requests[:3]):  # across a replay too

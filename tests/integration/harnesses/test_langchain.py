@@ -409,6 +409,27 @@ def test_middleware_neither_repeats_nor_hides_a_write_that_raised(host, middlewa
     assert (packet.reason, REFUNDS) == ("effect_unknown", [1])
 
 
+def test_an_error_for_the_model_does_not_hide_a_write_that_raised(host):
+    def pay() -> str:
+        """Pay, and report any failure."""
+        try:
+            return flaky()
+        except ConnectionError as error:
+            raise ToolException(str(error)) from None
+
+    packet = host(create_agent(MODEL, [pay]), calling("pay"), calling("pay")).run("Go")
+    assert (packet.reason, REFUNDS) == ("effect_unknown", [1])
+
+
+def test_a_write_that_returned_an_error_is_not_repeated(host):
+    def pay(runtime: ToolRuntime) -> ToolMessage:
+        """Pay, and fail."""
+        return ToolMessage(refund(1), tool_call_id=runtime.tool_call_id, status="error")
+
+    fleet = host(create_agent(MODEL, [pay]), calling("pay"), calling("pay"), Answer("No."))
+    assert (fleet.run("Go").output, REFUNDS) == ("No.", [1])
+
+
 def test_only_errors_that_are_meant_for_the_model_reach_it(host, provider):
     class Amount(BaseModel):
         usd: int

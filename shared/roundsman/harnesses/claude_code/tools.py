@@ -16,8 +16,7 @@ from mcp.types import CallToolRequestParams, CallToolResult, ListToolsResult, Te
 from mcp.types import Tool as ListedTool
 from referencing import Registry
 
-from roundsman.authoring.port import CallOutcome, Calls
-from roundsman.authoring.tools import ToolError
+from roundsman.authoring.port import CallOutcome, Calls, PartlyDone
 from roundsman.client.attachments import Attachment
 from roundsman.core.errors import SetupError
 from roundsman.core.log.transcript import ToolCall, ToolDefinition, ToolResult
@@ -300,7 +299,7 @@ async def _run(function: SdkMcpTool[Any], arguments: dict[str, Json]) -> Any:
     parts = [_content(block) for block in returned.get("content", ())]
     text = "\n".join(part for part in parts if isinstance(part, str))
     if returned.get("is_error"):
-        raise ToolError(text or "The tool gave no reason.")
+        raise PartlyDone(text or "The tool gave no reason.")
     files = [part for part in parts if isinstance(part, Attachment)]
     return [*[text] * bool(text), *files] if files else text
 

@@ -39,7 +39,7 @@ from langgraph.pregel import Pregel
 from langgraph.pregel.main import _coerce_context
 from pydantic import ValidationError, v1
 
-from roundsman.authoring.port import current_calls
+from roundsman.authoring.port import PartlyDone, ToldModel, current_calls
 from roundsman.authoring.tools import ToolError
 from roundsman.core.errors import SetupError
 from roundsman.core.values import Json
@@ -291,10 +291,11 @@ def _raising(tool: BaseTool) -> BaseTool:
 
 def _meaning(error: ToolException, tool: BaseTool) -> BaseException:
     """The error for the model, unless it stands for an MCP call that may have had its effect."""
-    if type(error).__module__ == "langchain.mcp.tools" and error.__cause__:
-        return error.__cause__
     content: Any = tools_base._handle_tool_error(error, flag=tool.handle_tool_error or True)
-    return ToolError(str(ToolMessage(content, tool_call_id="").text))
+    text = str(ToolMessage(content, tool_call_id="").text)
+    if type(error).__module__ == "langchain.mcp.tools":
+        return error.__cause__ or PartlyDone(text)
+    return ToldModel(text, error)
 
 
 def _for_body(config: RunnableConfig, answers: Sequence[Json]) -> RunnableConfig:

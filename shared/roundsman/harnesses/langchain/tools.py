@@ -12,8 +12,7 @@ from langgraph.types import Command, Interrupt
 from pydantic import WithJsonSchema
 from pydantic_core import to_jsonable_python
 
-from roundsman.authoring.port import CallOutcome, Noted
-from roundsman.authoring.tools import ToolError
+from roundsman.authoring.port import CallOutcome, Noted, PartlyDone
 from roundsman.authoring.waits import MAX_QUESTION_CHARS, Question
 from roundsman.core.log.transcript import ToolCall
 from roundsman.core.values import Json, as_text, digest
@@ -136,7 +135,7 @@ def _for_log(call: ToolCall, value: Any, output: Any, notes: Notes) -> Any:
         text, attachments = split_content(message)
         value = [text, *attachments] if attachments else text
         if message.status == "error" and message is output:
-            raise ToolError(text)
+            raise PartlyDone(text)
     try:
         note = {} if message is output else {"output": notes.write(output, message)}
         if message is not None and message.artifact is not None:
