@@ -363,7 +363,15 @@ def test_no_answer_is_no_success(terms, answer, why):
     given, limits = options([find], **terms), Limits(max_rounds=12)
     with hosting(given, lambda _: answer, limits=limits) as (fleet, _):
         packet = fleet.run("How much?")
-    assert packet.limit_hit in ("guardrail", "max_rounds") and why in packet.detail
+    assert packet.limit_hit in ("gave_up", "max_rounds") and why in packet.detail
+
+
+@pytest.mark.long
+def test_a_run_that_reached_max_turns_can_be_resumed():
+    script = [calls((FIND, {"order": 7})), Answer("Shipped.")]
+    rules = {"find": {"effect": "read"}}
+    with hosting(options([find], max_turns=1), script, rules=rules) as (fleet, _):
+        assert fleet.resolve(fleet.run("Where is it?"), "resume").output == "Shipped."
 
 
 def test_built_in_tools_are_the_sandboxs_and_their_hooks_still_apply():

@@ -257,8 +257,8 @@ def test_provider_strategy_gives_typed_output(host, provider, wanted):
 def test_prose_in_place_of_typed_output_is_no_success(host, strategy, typed):
     graph = create_agent(MODEL, [find], response_format=strategy(Verdict))
     fleet = host(graph, Answer("Seems fair."), typed)
-    assert (packet := fleet.run("Go")).limit_hit == "guardrail"
-    assert fleet.send(packet, "As JSON").output == {"fair": True}
+    assert (packet := fleet.run("Go")).limit_hit == "gave_up"
+    assert fleet.resolve(packet, "resume").output == {"fair": True}
 
 
 def test_neither_an_earlier_output_nor_the_prompt_is_an_answer(host):

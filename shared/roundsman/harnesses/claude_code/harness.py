@@ -76,14 +76,16 @@ class ClaudeCode(Framework):
             return await port.tripped(hooks.stop_reason)
         if result.is_error or not was_asked or result.terminal_reason not in FINISHED:
             why = "; ".join(result.errors or ()) or result.result or result.terminal_reason
-            why = f"Claude Code stopped with no answer: {why}"
-            if result.subtype in GAVE_UP:  # an error would only come again in each replay
-                return await port.tripped(why)
-            raise ClaudeCodeError(why)
+            error = ClaudeCodeError(f"Claude Code stopped with no answer: {why}")
+            if result.subtype in GAVE_UP:
+                return await port.gave_up(error)
+            raise error
         if self.options.output_format is None:
             return await port.answer(conversation.answer)
         if result.structured_output is None:
-            return await port.tripped("The model gave no answer in the output_format.")
+            return await port.gave_up(
+                ClaudeCodeError("The model gave no answer in the output_format.")
+            )
         return await port.answer(result.structured_output)
 
 

@@ -77,7 +77,7 @@ class LangChain(Framework):
                         {"messages": messages}, config, context=context, durability="exit"
                     )
                 except StructuredOutputError as error:
-                    prompt: UserText | None = await port.tripped(str(error))
+                    prompt: UserText | None = await port.gave_up(error)
                 else:
                     prompt = await _finish(port, session, state, before)
                 messages = [from_transcript(prompt)] if prompt else []
@@ -99,7 +99,9 @@ async def _finish(port: Port, session: Session, state: State, before: State) -> 
             return await port.tripped(f"The graph ended at a call that failed: {last.text}")
         return None
     if output is None and "structured_response" in state:
-        return await port.tripped(f"The answer does not follow response_format: {last.text}")
+        return await port.gave_up(
+            StructuredOutputError(f"The answer does not follow response_format: {last.text}")
+        )
     # The state may still have the typed output of an earlier prompt.
     return await port.answer(
         str(last.text) if output is before.get("structured_response") else output

@@ -71,8 +71,6 @@ class HostedModel(BaseChatModel):
         **kwargs: Any,
     ) -> ChatResult:
         place = here()
-        if place.failures:
-            raise place.failures[0]
         settings = {**self.settings, **kwargs, **({"stop": stop} if stop else {})}
         if unmetered := [name for name in PROVIDER_RUN if settings.get(name)]:
             raise calls().refuse(f"The provider acts on {unmetered[0]} unmetered. Remove it.")

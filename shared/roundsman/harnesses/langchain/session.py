@@ -39,8 +39,6 @@ class Place:
     """How many of those graphs are agents."""
     outcomes: dict[str, CallOutcome] = field(default_factory=dict)
     """Of the tool calls that this node has made, by their digests."""
-    failures: list[Exception] = field(default_factory=list)
-    """What the tools of agents inside this body have raised."""
 
     @property
     def is_main(self) -> bool:
@@ -52,8 +50,7 @@ class Place:
         return "/" + "/".join(self.path)
 
     def inside(self, node: str, step: int, of_agent: bool) -> "Place":
-        path, steps, agents = (*self.path, node), (*self.steps, step), self.agents + of_agent
-        return Place(self.session, path, steps, agents, failures=self.failures)
+        return Place(self.session, (*self.path, node), (*self.steps, step), self.agents + of_agent)
 
     def claim_main(self) -> None:
         """A run has one main conversation, so no two agents may speak in it in one step."""

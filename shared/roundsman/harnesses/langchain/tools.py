@@ -1,7 +1,6 @@
 """Passes a tool call through the run's ledger, and builds its result from what the log has."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
 from typing import Annotated, Any
 
 from langchain.agents.middleware import ToolCallRequest
@@ -18,7 +17,7 @@ from roundsman.core.log.transcript import ToolCall
 from roundsman.core.values import Json, as_text, digest
 from roundsman.harnesses.langchain.messages import content_of, split_content
 from roundsman.harnesses.langchain.notes import Notes, Unstorable
-from roundsman.harnesses.langchain.session import calls, entered, here, in_body
+from roundsman.harnesses.langchain.session import calls, here, in_body
 
 Invoke = Callable[[dict[str, Json], Sequence[Json]], Awaitable[tuple[Any, Any]]]
 """Runs a tool on its arguments and the answers to its interrupts.
@@ -46,22 +45,18 @@ async def call_own_tool(call: messages.ToolCall, flagged: bool = False) -> ToolM
 
 async def call_tool(request: ToolCallRequest, invoke: Invoke) -> Any:
     assert request.tool is not None
-    if in_body():
-        return await _call_nested(request, invoke)
     call = _logged(request.tool_call, request.tool.name)
+    if in_body():
+        return await _call_nested(call, invoke)
     notes = Notes(request.state["messages"])
     answers: list[Json] = []
 
     async def body(arguments: dict[str, Json]) -> Any:
-        with entered(place := replace(here(), failures=[])):
-            try:
-                value, output = await invoke(arguments, answers)
-            except GraphInterrupt as interrupted:
-                _check_repeatable(call.name)
-                return Noted(_question(interrupted.args[0][0]), {"interrupted": arguments})
-            finally:
-                if place.failures:
-                    raise place.failures[0]
+        try:
+            value, output = await invoke(arguments, answers)
+        except GraphInterrupt as interrupted:
+            _check_repeatable(call.name)
+            return Noted(_question(interrupted.args[0][0]), {"interrupted": arguments})
         return _for_log(call, value, output, notes)
 
     while True:
@@ -91,26 +86,14 @@ async def _once(
     return place.outcomes[key]
 
 
-async def _call_nested(request: ToolCallRequest, invoke: Invoke) -> Any:
-    """Run the tool of an agent inside a body. If it raises, the body fails, whoever catches it."""
-    call, failures = _logged(request.tool_call, request.tool_call["name"]), here().failures
-    if failures:
-        raise failures[0]
-    outputs = []
+async def _call_nested(call: ToolCall, invoke: Invoke) -> Any:
+    """The call of an agent inside a body is never replayed, so its output is used as it is."""
 
-    async def body(arguments: dict[str, Json]) -> Any:
-        value, output = await invoke(arguments, ())
-        outputs.append(output)  # it is never replayed, so it needs no note
-        return value
+    async def body(arguments: dict[str, Json]) -> Noted:
+        return Noted(*await invoke(arguments, ()))
 
-    try:
-        outcome = await calls().tool(call, body)
-    except GraphInterrupt:
-        raise
-    except Exception as error:
-        failures.append(error)
-        raise
-    return outputs[0] if outputs else _message(call, outcome)
+    outcome = await calls().tool(call, body)
+    return outcome.note or _message(call, outcome)
 
 
 def _logged(call: messages.ToolCall, name: str) -> ToolCall:
