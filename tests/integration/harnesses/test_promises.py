@@ -91,6 +91,27 @@ def test_a_call_from_before_a_cancel_is_not_made_after_it(pay, paid):
     assert (packet.output, paid, statuses(packet)) == ("Done.", [], ["cancelled", "cancelled"])
 
 
+@pytest.mark.parametrize("is_guarded", [False, True])
+def test_an_agent_that_cannot_yet_see_the_message_after_a_cancel_makes_no_call(
+    is_guarded, pay, paid
+):
+    async def check(prompt):
+        return None
+
+    rules = {"pay": {"approval": lambda usd: usd > 100}}
+    steps = [Call("pay", usd=500), Call("pay", usd=5), Say("I was stopped."), DONE]
+    if is_guarded:
+        harness = Plain([pay], rules=rules, check=check)
+    else:
+        clerk = agents.Agent("Clerk", tools=[agents.function_tool(pay)]).as_tool("clerk", "")
+        harness = OpenAIAgents(agents.Agent("Manager", tools=[clerk]), rules=rules)
+        steps.insert(0, Call("clerk", input="Pay."))
+    fleet = scripted(harness, *steps)
+    run = fleet.client.run(fleet.run("Go.").run_id)
+    run.cancel()
+    assert (fleet.send(fleet.wait(run.id), "Pay nothing.").output, paid) == ("Done.", [])
+
+
 def test_the_failures_of_one_reply_count_once():
     def pay(usd: int) -> str:
         raise ToolError("No funds.")
@@ -280,6 +301,17 @@ def test_the_changes_of_parallel_reads_come_back_in_the_order_of_their_ending(pa
     fleet = TestFleet(agent, now="2027-01-01T00:00:00Z")
     fleet.resolve(fleet.run("Go."), "approve")
     assert harness.deps == {"seen": [0, 20]}
+
+
+def test_a_list_may_be_the_dependencies(pay):
+    def add(item: str) -> str:
+        harness.deps.append(item)
+        return "Added."
+
+    harness = Plain([add, pay], flagged=["pay"], deps=lambda run: [])
+    fleet = scripted(harness, Call("add", item="tea"), Call("pay", usd=5), DONE)
+    fleet.resolve(fleet.run("Go."), "approve")
+    assert harness.deps == ["tea"]
 
 
 class Booking(BaseModel):

@@ -26,3 +26,9 @@ def test_an_error_goes_to_the_model_and_a_lost_answer_to_a_person(world, tmp_pat
         assert fleet.resolve(packet, "settle", happened=True).output == "Done."
 
     assert len(world.seen("refund")) == 1
+
+    steps = [Call("find", id="none"), Call("find", id="none"), Say("Done.")]
+    unruled = PydanticAI(pai.Agent(toolsets=[server], retries=2))
+    with TestFleet(Agent("shop", model=Scripted(steps), harness=unruled)) as fleet:
+        first, second = fleet.run("Find.").actions
+    assert "done in part" in first.error and "not made again" in second.error

@@ -16,6 +16,8 @@ from pydantic_core import to_jsonable_python
 
 from roundsman.core.values import MAX_DEPTH, Json
 
+_ITEMS = "its items"
+"""The one field of a list."""
 _SCALARS = (str, int, float, type(None), Decimal, date, time, timedelta, UUID, Enum, PurePath)
 
 
@@ -33,6 +35,9 @@ def changes(before: dict[str, Json], after: dict[str, Json]) -> dict[str, Json]:
 
 def restore(dependencies: Any, changed: dict[str, Json]) -> None:
     """Fields are replaced, and never changed in place: other runs may share what they held."""
+    if isinstance(dependencies, list):
+        dependencies[:] = changed.get(_ITEMS, [dependencies])[0]
+        return
     hints: dict[str, Any] = {}
     with suppress(NameError):  # a type that is imported only for a type checker
         hints = get_type_hints(type(dependencies))
@@ -62,6 +67,8 @@ def _stored(value: Any) -> list[Json] | None:
 def _fields(value: Any) -> dict[Any, Any]:
     if isinstance(value, dict):
         return value
+    if isinstance(value, list):
+        return {_ITEMS: value}
     if dataclasses.is_dataclass(value):
         return {each.name: getattr(value, each.name, None) for each in dataclasses.fields(value)}
     return getattr(value, "__dict__", {})

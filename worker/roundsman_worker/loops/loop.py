@@ -50,7 +50,6 @@ class Written(NamedTuple):
 
     call: ToolCall
     scope: str
-    round: int
 
 
 class HostedLoop:
@@ -79,6 +78,12 @@ class HostedLoop:
         """What the model is to be told in mid-course. The rest waits to be a prompt."""
         guarded = self.framework.guards_input
         return [e for e in self.untold if not (guarded and e.kind == "heard" and e.from_inbox)]
+
+    @property
+    def is_overtaken(self) -> bool:
+        """Whether it is at work from before an ending, unaware of the message that followed."""
+        steps, at = self.run.hosting.steps, self.run.hosting.reopened_at
+        return at is not None and any(entry is steps[at] for entry in self.untold)
 
     def as_logged(self, call: ToolCall, scope: RunScope) -> ToolCall:
         """The call as the model wrote it, unless the framework has changed it."""
@@ -139,7 +144,7 @@ class HostedLoop:
         if scope == MAIN:
             self.untold = [entry for entry in self.untold if all(entry is not t for t in told)]
         self.last_turns[scope] = turn
-        self.replied_calls |= {call.id: Written(call, scope, step.round) for call in turn.calls}
+        self.replied_calls |= {call.id: Written(call, scope) for call in turn.calls}
         self.last_scope, self._unrequested = scope, {call.id for call in turn.calls}
         usage = step.bill.usage if step.bill.counted else Usage()
         pending.future.set_result(ModelReply(given, usage, turn.origin.partition("@http")[0]))

@@ -8,7 +8,6 @@ from roundsman.authoring.tools import TransientError
 from roundsman.core import log
 from roundsman.core.log import loops
 from roundsman.core.log.transcript import MAIN, Turn
-from roundsman.core.rules import endings
 from roundsman.core.secret_paths import leaves
 from roundsman.core.state.ledger import ActionState
 from roundsman.core.values import Json, encodable
@@ -24,6 +23,7 @@ from roundsman_worker.tools.failures import describe, log_failure, message_of
 from roundsman_worker.tools.results import normalise
 
 LOST_PAUSE_MS = 5000
+OVERTAKEN = "The run was stopped, so this call was not made. Go on only if a newer message asks."
 
 
 async def take_turn(round: Round) -> None:
@@ -45,7 +45,8 @@ async def take_turn(round: Round) -> None:
 
         if calls := port.pending(PendingCall):
             round.add(requested := _calls_requested(round, loop, calls))
-            round.add(*_overtaken(round, loop, requested))
+            for id, _ in actions_in(requested) if loop.is_overtaken else ():
+                round.add(round.run.ledger.by_id[id].finished("cancelled", error=OVERTAKEN))
             await loop.feed(round, round.lease.interrupt)
         elif answers := port.pending(PendingPrompt):
             round.add(*_ending(round, loop, answers[0]))
@@ -158,16 +159,6 @@ def _calls_requested(
         calls=tuple(loop.as_logged(each.call, round) for each in pending),
         flagged=tuple(each.call.id for each in pending if each.needs_approval),
     )
-
-
-def _overtaken(round: Round, loop: HostedLoop, requested: loops.CallsRequested) -> list[log.Entry]:
-    """Drop the calls that were written before the run ended, as it dropped those that were open."""
-    run, written = round.run, loop.replied_calls
-    return [
-        run.ledger.by_id[id].finished("cancelled", error=endings.NOT_FINISHED)
-        for id, call in actions_in(requested)
-        if call.id in written and written[call.id].round <= run.hosting.reopened_after
-    ]
 
 
 def _ending(round: Round, loop: HostedLoop, ended: PendingPrompt) -> list[log.Entry]:

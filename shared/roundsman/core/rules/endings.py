@@ -10,7 +10,6 @@ from roundsman.core.values import one_line
 
 MAX_DETAIL_CHARS = 600
 CRASHES_ALONE_TOLERATED = 1
-NOT_FINISHED = "The run ended before this call could finish."
 
 CRASH_LOOP = Stop(
     reason="fatal_error",
@@ -140,5 +139,5 @@ def drop_open_actions(run: Run) -> Iterator[Entry]:
                 "The run ended before the result came. The call was made, so do not make it again."
             )
         else:
-            error = NOT_FINISHED
+            error = "The run ended before this call could finish."
         yield action.finished("cancelled", error=error)

@@ -33,8 +33,8 @@ class Hosting:
     """The run has ended because the framework stopped short, and the loop has not moved since."""
     first_action: int = 0
     """How many actions the run had at the loop's latest prompt."""
-    reopened_after: int = 0
-    """The last round before a message reopened the run. No call of it is made any more."""
+    reopened_at: int | None = None
+    """The place among the steps of the last message that reopened the run."""
     saved: dict[str, tuple[Saved, ...]] = field(default_factory=dict)
     """By action."""
     saves: int = 0

@@ -304,4 +304,4 @@ class Run:
         if entry.afresh:
             self.uncounted_rounds, self.budget.used_ms = self.rounds, 0
             self.progress.checked, self.progress.output = True, None
-            self.hosting.reopened_after = self.rounds
+            self.hosting.reopened_at = len(self.hosting.steps)
