@@ -335,6 +335,25 @@ def test_sub_agents_run_side_by_side_and_are_replayed():
     assert "clerk: Refunds." in requests[0].instructions
 
 
+def test_a_call_that_is_denied_two_agents_down_does_not_hold_up_the_others():
+    agents = {
+        "boss": AgentDefinition("Delegates.", "You are a boss."),
+        "clerk": AgentDefinition("Refunds.", "You are a clerk.", [REFUND]),
+    }
+
+    def script(seen):
+        if seen.texts("result"):
+            return Answer("Done.")
+        if "You are a clerk." in seen.instructions:
+            return calls((REFUND, {"usd": 5}), (FIND, {"order": 7}))
+        below = "clerk" if "You are a boss." in seen.instructions else "boss"
+        return calls(("Agent", {"subagent_type": below, "description": "Refund", "prompt": "Go."}))
+
+    with hosting(options([find, refund], agents=agents), script) as (fleet, _):
+        packet = fleet.run("Refund.")
+    assert packet.ok and made(packet) == [(REFUND, {"usd": 5}, "succeeded")]
+
+
 SCHEMA = {"type": "object", "properties": {"usd": {"type": "integer"}}}
 TYPED = {"type": "json_schema", "schema": SCHEMA}
 NOT_YET = {"decision": "block", "reason": "Check it again."}

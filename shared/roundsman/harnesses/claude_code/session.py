@@ -45,6 +45,7 @@ class Session:
             hooks=self.hooks.matchers,
             can_use_tool=self.hooks.can_use_tool,
             agents=sub_agents(options, toolbox),
+            forward_subagent_text=True,  # or we hear of no denied call in a sub-agent's sub-agent
             verbatim_prompts=True,  # or "@/etc/passwd" in a prompt would read that file
         )
         """What the SDK's client tells the child once it has started."""
