@@ -145,6 +145,26 @@ def test_calls_that_come_in_another_order_are_no_divergence(monkeypatch, pay, pa
     assert (fleet.resolve(fleet.run("Go."), "approve").reason, paid) == ("end_turn", [1, 2])
 
 
+def test_a_call_outlasts_a_loop_that_was_lost_during_its_neighbour(paid):
+    class Fragile(Plain):
+        async def run(self, port):
+            self.work = asyncio.create_task(super().run(port))
+            with suppress(asyncio.CancelledError):
+                await self.work
+            raise TransientError("The child was killed.")
+
+    async def pay(usd: int) -> str:
+        paid.append(usd)
+        if usd == 1:
+            harness.work.cancel()
+            await asyncio.sleep(0.01)
+        return "Paid."
+
+    harness = Fragile([pay])
+    packet = scripted(harness, [Call("pay", usd=1), Call("pay", usd=2)], DONE).run("Go.")
+    assert (packet.output, paid) == ("Done.", [1, 2])
+
+
 # Rules
 
 

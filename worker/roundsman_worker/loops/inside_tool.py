@@ -76,6 +76,8 @@ class InsideTool:
         pending = self._loop.open_calls.get(self._action.id)
         if pending is None or self._over.done():
             raise TransientError("The framework has not yet come to this call.")
+        if isinstance(self._loop.port.failure, TransientError):  # the retry follows a replay
+            raise TransientError("The framework's loop was lost before this call.")
         if pending.future.done() or pending.body is None:
             raise ToolError("The framework no longer waits for this call, so it was not made.")
         may_repeat = self._rules.effect != "unsafe" or self._rules.repeatable or self._rules.polls
