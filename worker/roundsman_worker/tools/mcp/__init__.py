@@ -17,6 +17,7 @@ from roundsman.authoring.schemas import CONTEXT, SchemaSignature
 from roundsman.authoring.tools import Rules, Tool, ToolError, TransientError
 from roundsman.client.attachments import Attachment
 from roundsman.core.errors import SetupError
+from roundsman.core.rules.effects import PARTLY_DONE, REPEATS_PARTIAL_WRITE
 from roundsman.core.secret_paths import leaves, replaced
 from roundsman.core.values import Json, as_text, cut
 from roundsman.runtime.secret_detection import secrets_in_setting
@@ -34,7 +35,6 @@ LISTING_CONNECT_S = 30
 
 KEY_IN_META = "roundsman/idempotency-key"
 MAX_ERROR_BYTES = 3000
-PARTLY_DONE = "The call failed, but may have been done in part."
 
 
 class LoadedMcp(LoadedToolset):
@@ -124,8 +124,7 @@ async def _call_tool(
         return await client.call_tool(listed.name, arguments, meta=meta, allow_input_required=True)
 
     if rules.effect == "unsafe" and not (rules.repeatable or rules.polls) and _repeats_failure(ctx):
-        message = f"This very call was just made, so it was not made again. {PARTLY_DONE}"
-        raise TypedToolError(message, "partly_done")
+        raise TypedToolError(REPEATS_PARTIAL_WRITE, "partly_done")
     try:
         # The SDK learns from a session's listing which arguments go in headers too.
         list_first = "x-mcp-header" in as_text(listed.parameters)
@@ -145,12 +144,9 @@ async def _call_tool(
 
 
 def _repeats_failure(ctx: InternalToolContext) -> bool:
-    """Whether the run's last write was this same call, and may have been done in part."""
-    writes = (a for a in reversed(ctx.run.ledger.by_id.values()) if a.effect not in (None, "read"))
-    this, last = next(writes), next(writes, None)
-    if last is None or last.fingerprint != this.fingerprint:
-        return False
-    return last.status == "failed" and last.error_kind == "partly_done"
+    """A write runs alone, so it is the one call in flight."""
+    ledger = ctx.run.ledger
+    return ledger.repeats_partial_write(ledger.in_flight[-1])
 
 
 def _read_result(result: types.Result) -> Json:
