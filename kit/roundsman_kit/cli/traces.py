@@ -59,7 +59,7 @@ def _bar(lane: Lane, timeline: Timeline) -> str:
 def step_name(row: TraceRow) -> str:
     match row.kind:
         case "model":
-            return "model"
+            return f"model ({brief(row.scope, MAX_ARGUMENT_CHARS)})" if row.scope else "model"
         case "message" if row.action != "compaction":
             return f"message from {sender(row.action)}"
         case "person":

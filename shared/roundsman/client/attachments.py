@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from roundsman.core.errors import Rejected
-from roundsman.core.log.transcript import AttachmentInfo
+from roundsman.core.log.transcript import AttachmentInfo, File
 from roundsman.core.values import encodable, one_line
 from roundsman.runtime.extras import require
 
@@ -62,6 +62,11 @@ def _load(given: AttachmentLike, max_bytes: int) -> Attachment:
     if len(given.data) > max_bytes:
         raise Rejected("too_large", f"{given.name!r} is over the limit of {max_bytes} bytes.")
     return given
+
+
+def as_file(file: Attachment) -> File:
+    """The attachment as a model is sent it. Raises `Rejected` as `measure` does."""
+    return File(**dict(measure(file)), base64=base64.b64encode(file.data).decode())
 
 
 def measure(file: Attachment) -> AttachmentInfo:

@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass, field
 from datetime import date
 
+import aiohttp
 import pytest
 
 from roundsman import Agent, Call, Limits, Say, Scripted, SetupError, ask_user
@@ -15,7 +16,7 @@ from roundsman_kit import TestFleet
 from roundsman_worker.loops import loop
 from tests.support.frameworks.plain import Plain, ask_nested
 from tests.support.processes import until
-from tests.support.provider import PROTOCOLS, Answer, Failure, Provider, Tokens
+from tests.support.provider import PROTOCOLS, Answer, Failure, Tokens
 from tests.support.provider import Call as Calls
 
 READ = {"find": {"effect": "read"}}
@@ -35,13 +36,6 @@ def refund(usd: float) -> str:
 async def consult(prompt: str) -> str:
     """Ask an expert."""
     return await ask_nested(prompt)
-
-
-@pytest.fixture
-def provider():
-    with Provider() as provider:
-        yield provider
-        assert not provider.refusals
 
 
 def fleet_of(harness, provider, *script, protocol="openai", **options):
@@ -201,7 +195,8 @@ def test_nested_calls_side_by_side_and_in_a_thread_are_all_metered(provider):
     packet = fleet.run("Go.")
     assert (packet.reason, packet.rounds, packet.spend.usd) == ("end_turn", 2, 5 * 120 / 1e6)
     run = fleet.client.run(packet.run_id)
-    assert [row.status for row in run.trace()].count("nested") == 3
+    scopes = sorted(row.scope for row in run.trace() if row.status == "nested")
+    assert scopes == ["in consult", "in consult", "in consult_in_thread"]
     assert run.request(round=2) == provider.requests[-1].body
 
 
@@ -247,6 +242,18 @@ def test_a_tool_may_call_a_provider_itself_only_at_a_price(provider, rules, sent
     harness = Plain([draft], rules={"draft": {"effect": "read", **rules}})
     packet = scripted(harness, Call("draft", text="x"), Say("Done.")).run("Go.")
     assert (packet.reason, len(provider.requests)) == (("fatal_error", "end_turn")[sent], sent)
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"), [({"model": "m"}, "fatal_error"), ({"to": "+47"}, "end_turn")]
+)
+def test_aiohttp_reaches_a_path_that_models_share_only_for_another_service(provider, body, reason):
+    async def send(text: str) -> int:
+        async with aiohttp.ClientSession() as session:
+            return (await session.post(f"{provider.url}/sms/messages", json=body)).status
+
+    packet = scripted(Plain([send]), Call("send", text="x"), Say("Done.")).run("Go.")
+    assert packet.reason == reason
 
 
 # Tools

@@ -12,6 +12,8 @@ from contextlib import suppress
 from functools import cache, wraps
 from typing import Any
 
+import aiohttp
+
 from roundsman.authoring.port import current_calls
 
 _SURE = re.compile(
@@ -33,6 +35,8 @@ def guard_http_clients() -> None:
             module = importlib.import_module(package)
             for client in (module.Client, module.AsyncClient):
                 client.build_request = _checking_built(client.build_request)
+    request: Any = aiohttp.ClientRequest  # Google's SDK takes this one, since a worker has it
+    request.__init__ = _checking_made(request.__init__)
     # urllib, requests and botocore all come this way.
     connection: Any = http.client.HTTPConnection
     connection.putrequest = _checking_line(connection.putrequest)
@@ -51,6 +55,18 @@ def _checking_built(build_request: Callable[..., Any]) -> Callable[..., Any]:
         return request
 
     return build_and_check
+
+
+def _checking_made(init: Callable[..., None]) -> Callable[..., None]:
+    @wraps(init)
+    def make_and_check(self: Any, *args: Any, **kwargs: Any) -> None:
+        init(self, *args, **kwargs)
+        if current_calls.get():
+            is_whole = isinstance(self.body, aiohttp.BytesPayload)
+            body = self.body.decode(errors="replace").encode() if is_whole else b""
+            _check(self.method, self.url.path, body)
+
+    return make_and_check
 
 
 def _checking_line(putrequest: Callable[..., None]) -> Callable[..., None]:

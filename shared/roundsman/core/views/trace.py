@@ -73,6 +73,8 @@ class TraceRow:
     between_attempts: bool = False
     run_stopped: bool = False
     """The run stopped while this call was open. If it went on later, it has another row."""
+    scope: str | None = None
+    """For a framework's model call: whose it is, unless it is the main agent's."""
 
 
 class Spending(NamedTuple):
@@ -160,9 +162,9 @@ class Tracer:
         self, entry: _EndOfRequest, at: datetime, request: log.ModelRequested | None
     ) -> TraceRow:
         model = model_name(request) if request else "harness"
-        if request and request.scope not in (None, MAIN):
-            model = f"{model} ({request.scope})"
         row = self._add(TraceRow("model", self.run.rounds, at, model))
+        if request and request.scope != MAIN:
+            row.scope = request.scope
         if isinstance(entry, log.ModelFailed):
             row.round += not (request and request.action_id)
             row.status, row.result = entry.trouble, entry.message

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from roundsman.authoring.port import Calls, ModelRequest
-from roundsman.client.attachments import Attachment, measure
+from roundsman.client.attachments import Attachment, as_file
 from roundsman.core.log.transcript import (
     File,
     Message,
@@ -113,7 +113,7 @@ class Conversation:
     def _file(self, block: dict[str, Any]) -> File:
         match block:
             case {"source": {"type": "base64", "data": str(data)}}:
-                return File(**dict(measure(Attachment(base64.b64decode(data)))), base64=data)
+                return as_file(Attachment(base64.b64decode(data)))
         raise self._calls.refuse(
             f"A {block['type']} block cannot be sent. Send text, or an image or a PDF in base64."
         )

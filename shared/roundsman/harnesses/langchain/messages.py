@@ -1,6 +1,6 @@
 """Converts between LangChain's messages and a run's transcript."""
 
-from base64 import b64decode, b64encode
+from base64 import b64decode
 from collections.abc import Sequence
 from typing import Any
 from uuid import uuid4
@@ -8,7 +8,7 @@ from uuid import uuid4
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
 from roundsman.authoring.port import ModelReply, written_arguments
-from roundsman.client.attachments import Attachment, measure
+from roundsman.client.attachments import Attachment, as_file
 from roundsman.core.errors import Rejected
 from roundsman.core.log.transcript import File, Message, Text, ToolCall, ToolResult, Turn, UserText
 from roundsman.core.values import as_text, copied
@@ -63,7 +63,7 @@ def _to_transcript(message: BaseMessage) -> Message:
             parts.append(ToolCall.parse(bad["id"] or "", bad["name"] or "", bad["args"] or ""))
         return Turn(parts=tuple(parts))
     text, attachments = split_content(message)
-    files = tuple(File(**dict(measure(a)), base64=b64encode(a.data).decode()) for a in attachments)
+    files = tuple(map(as_file, attachments))
     if isinstance(message, ToolMessage):
         failed = message.status == "error"
         return ToolResult(call_id=message.tool_call_id, text=text, is_error=failed, files=files)

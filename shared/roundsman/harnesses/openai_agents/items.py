@@ -15,7 +15,7 @@ from openai.types.responses import (
 )
 
 from roundsman.authoring.port import written_arguments
-from roundsman.client.attachments import Attachment, measure
+from roundsman.client.attachments import Attachment, as_file
 from roundsman.core.log.transcript import File, Message, Text, ToolCall, ToolResult, Turn, UserText
 
 Item = dict[str, Any]
@@ -94,9 +94,7 @@ class Transcript:
 
     def _file(self, part: Item) -> File:
         if (data := _data_of(part)) not in self._files:
-            given = attachment_of(part)
-            encoded = base64.b64encode(given.data).decode()
-            self._files[data] = File(**dict(measure(given)), base64=encoded)
+            self._files[data] = as_file(attachment_of(part))
         return self._files[data]
 
     def item_of(self, message: UserText | Turn) -> TResponseInputItem:

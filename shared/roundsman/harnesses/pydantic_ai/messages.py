@@ -7,7 +7,7 @@ from typing import Any
 from pydantic_ai import messages as theirs
 
 from roundsman.authoring.port import Refused, written_arguments
-from roundsman.client.attachments import Attachment, measure
+from roundsman.client.attachments import Attachment, as_file
 from roundsman.core.errors import Rejected
 from roundsman.core.log.transcript import File, Message, Text, ToolCall, ToolResult, Turn, UserText
 
@@ -113,7 +113,6 @@ def _file(media: theirs.MultiModalContent) -> File:
     if not isinstance(media, theirs.BinaryContent):
         raise Refused(unsendable(type(media).__name__))
     try:
-        info = measure(Attachment(media.data, media.identifier))
+        return as_file(Attachment(media.data, media.identifier))
     except Rejected as rejected:
         raise Refused(f"{unsendable(media.media_type)} {rejected.message}") from None
-    return File(**dict(info), base64=media.base64)
