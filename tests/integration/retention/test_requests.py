@@ -143,6 +143,8 @@ def test_chained_responses_and_a_chain_that_the_server_lost(fleet_of, provider):
     assert bodies(run) == received(provider)
     assert "previous_response_id" in run.request(round=3)
     assert [each.outcome for each in run.requests(round=4)] == ["repaired", "answered"]
+    assert provider.refusals == ["Previous response with id 'resp_3' not found."]
+    provider.requests.clear()
 
 
 def test_a_deploy_a_tool_server_and_forks(fleet_of, provider):
@@ -203,6 +205,8 @@ def test_a_repair_in_every_round_stores_no_more_late_in_a_run(fleet_of, provider
     assert len(run.requests(round=9)) == 2
     assert max(stored_sizes(run)[1:]) < 700
     assert run.request(round=9, attempt=1) == provider.requests[-2].body
+    assert set(provider.refusals) == {"The block is bound to a different conversation."}
+    provider.requests.clear()
 
 
 def test_no_secret_is_shown_and_none_is_newly_stored(fleet_of, provider, monkeypatch):
