@@ -491,6 +491,15 @@ def test_options_that_cannot_be_kept_are_refused_at_once(terms, advice):
         ClaudeCode(ClaudeAgentOptions(**terms))
 
 
+def test_a_system_prompt_too_long_for_a_command_line_is_given_as_a_file(tmp_path):
+    (path := tmp_path / "prompt.txt").write_text(prompt := "Be brief. " * 15_000 + "Be kind.")
+    with hosting(options([find], system_prompt=prompt), lambda _: Answer("Hi.")) as (fleet, seen):
+        assert 'give system_prompt as {"type": "file"' in fleet.run("Hello").detail and not seen
+    given = options([find], system_prompt={"type": "file", "path": str(path)})
+    with hosting(given, lambda _: Answer("Hi.")) as (fleet, seen):
+        assert fleet.run("Hello").ok and prompt in str(seen[0].body)
+
+
 def test_other_mistakes_are_named():
     with pytest.raises(SetupError, match="takes ClaudeAgentOptions, not dict"):
         ClaudeCode({})

@@ -4,6 +4,7 @@ The SDK's own transport would give it the worker's environment, and let it outli
 """
 
 import asyncio
+import errno
 import json
 import os
 import signal
@@ -16,7 +17,7 @@ from typing import Any
 from claude_agent_sdk import Transport
 
 from roundsman.authoring.tools import TransientError
-from roundsman.core.errors import RoundsmanError
+from roundsman.core.errors import RoundsmanError, SetupError
 from roundsman.harnesses.claude_code import private
 
 MAX_MESSAGE_BYTES = 256_000_000
@@ -120,16 +121,7 @@ async def start_child(
     )
     assert watchdog.stdin
     try:
-        process = await asyncio.create_subprocess_exec(
-            *command,
-            stdin=PIPE,
-            stdout=PIPE,
-            stderr=PIPE,
-            env=private.environment(home, gateway_url, token),
-            cwd=home,
-            start_new_session=True,
-            limit=MAX_MESSAGE_BYTES,
-        )
+        process = await _spawn(command, home, private.environment(home, gateway_url, token))
         watchdog.stdin.write(b"%d\n" % process.pid)
         child = Child(process, watchdog, home, observe, on_stderr)
         try:
@@ -140,3 +132,24 @@ async def start_child(
     finally:
         watchdog.stdin.close()
         await watchdog.wait()
+
+
+async def _spawn(command: Sequence[str], home: str, env: dict[str, str]) -> Process:
+    try:
+        return await asyncio.create_subprocess_exec(
+            *command,
+            stdin=PIPE,
+            stdout=PIPE,
+            stderr=PIPE,
+            env=env,
+            cwd=home,
+            start_new_session=True,
+            limit=MAX_MESSAGE_BYTES,
+        )
+    except OSError as error:
+        if error.errno != errno.E2BIG:
+            raise
+        raise SetupError(
+            "ClaudeCode: the options are too long for a command line. Shorten output_format, or "
+            'give system_prompt as {"type": "file", "path": ...}.'
+        ) from None
