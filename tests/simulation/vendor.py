@@ -16,6 +16,7 @@ TIMEOUT_S = 15
 class Callback:
     run_id: str
     item: str
+    asked_ms: int
     accepted_ms: int | None = None
 
 
@@ -31,7 +32,7 @@ class Vendor:
         """Before the tool has returned, in good time, about when the wait times out, or never."""
         if not self.wait_for(item) or any(each.item == item for each in self.callbacks):
             return
-        self.callbacks.append(callback := Callback(run_id, item))
+        self.callbacks.append(callback := Callback(run_id, item, self._cluster.timeline.now_ms()))
         pause_s = self._dice.choice((0, 3, TIMEOUT_S + self._dice.uniform(-0.2, 0.2), None))
         for _ in range(0 if pause_s is None else self._dice.choice((1, 2))):
             self._cluster.timeline.new_process("client").spawn(self._signal(callback, pause_s))

@@ -27,11 +27,19 @@ def a_wait_ends_once_and_its_write_is_not_made_again(after):
             yield f"{action.idempotency_key} still waits"
 
 
+def _is_owed_its_signal(run, wait, callback):
+    """A cancel drops the signals that the run keeps, and a message may then revive the run."""
+    before = run.timed_entries[: run.entries.index(wait)]
+    cancels_ms = [at for at, e in before if e.kind == "ended" and e.reason == "user_cancel"]
+    is_in_time = callback and callback.accepted_ms and callback.accepted_ms < wait.until_ms
+    return is_in_time and all(at < callback.asked_ms for at in cancels_ms)
+
+
 @check
 def a_signal_counts_once_and_beats_a_later_time_out(after):
-    accepted_ms = {each.item: each.accepted_ms for each in after.world.vendor.callbacks}
+    callbacks = {each.item: each for each in after.world.vendor.callbacks}
     taken = Counter()
-    for _, wait, later in _waits(after):
+    for run, wait, later in _waits(after):
         at_ms, end = next(((at, e) for at, e in later if e.kind == "closed"), (0, None))
         if end and end.status == "succeeded":
             taken[wait.name] += 1
@@ -40,9 +48,7 @@ def a_signal_counts_once_and_beats_a_later_time_out(after):
         elif end and end.status == "failed":
             if at_ms < wait.until_ms:
                 yield f"{wait.name} timed out early"
-            if (accepted_ms.get(wait.name) or wait.until_ms) < wait.until_ms and not taken[
-                wait.name
-            ]:
+            if not taken[wait.name] and _is_owed_its_signal(run, wait, callbacks.get(wait.name)):
                 yield f"{wait.name} timed out, though its signal was accepted in time"
 
 
