@@ -169,9 +169,8 @@ class People:
     async def _is_told_to_wait(self, decision):
         runs = self._cluster.connect().runs
         packets = await retry_store(partial(runs.packets, [decision.packet.id]))
-        return any(
-            a.id == decision.action.id and a.may_still_act for p in packets for a in p.actions
-        )
+        actions = (action for packet in packets if not packet.final for action in packet.actions)
+        return any(action.id == decision.action.id and action.may_still_act for action in actions)
 
     async def _resolve(self, decision):
         id, resolution, details = decision.packet.id, decision.resolution, decision.details

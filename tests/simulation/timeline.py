@@ -93,7 +93,8 @@ class Timeline(Clock):
         """Unwind every coroutine, which Python would otherwise do noisily at some later time."""
         self.over = True
         try:
-            while tasks := [t for p in self.processes for t in p.tasks if not t.done()]:
+            # The last steps are the tasks' callbacks, which take them out of what outlives a seed.
+            while (tasks := self._unfinished()) or self._steps or self._never_run:
                 for task in tasks:
                     task.cancel()
                 steps = self._never_run + [step for _, _, step in self._steps]
@@ -102,6 +103,9 @@ class Timeline(Clock):
                     step.run()
         finally:
             asyncio._set_running_loop(None)
+
+    def _unfinished(self):
+        return [task for process in self.processes for task in process.tasks if not task.done()]
 
 
 class Process(asyncio.AbstractEventLoop):

@@ -83,7 +83,9 @@ def every_message_is_heard_once_and_in_order(after):
         if (heard := [entry.text for entry in run.logged("heard")]) != list(job.messages):
             yield f"{job.name} was sent {list(job.messages)}, and heard {heard}"
         asked = (m for m in after.provider.heard if m[0].text == job.name)
-        told = {getattr(message, "text", None) for request in asked for message in request}
+        texts = {getattr(message, "text", "") for request in asked for message in request}
+        # Messages that wait together are one prompt to a framework.
+        told = {part for text in texts for part in text.split("\n\n")}
         if last.ok and not job.messages.keys() <= told:
             yield f"{job.name} succeeded, and its model never saw a message"
 
