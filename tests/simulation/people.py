@@ -212,12 +212,13 @@ class People:
 
 
 async def _is_taken(run, text):
-    """A run that is being stopped takes no message."""
+    """A run takes no message while it is being stopped, nor until the sender has seen the stop."""
     try:
         await retry_store(partial(run.send, text, idempotency_key=text))
     except Rejected as refusal:
         if refusal.code != "stopped":
             raise
+        await retry_store(run.info)
         return False
     return True
 
