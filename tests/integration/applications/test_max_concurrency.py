@@ -6,8 +6,9 @@ from contextlib import suppress
 
 import pytest
 
-from roundsman import Call, SetupError, ToolContext, tool
+from roundsman import Call, SetupError, StoreUnavailable, ToolContext, tool
 from roundsman_kit.testing import TestFleet
+from tests.simulation.timeline import here
 from tests.support.stage import agent, chore, open_stage, working
 
 
@@ -100,6 +101,20 @@ def test_a_turn_that_comes_as_the_run_settles_down_to_wait_is_not_lost(stage):
     runs = [stage.submit(clerk) for _ in range(2)]
     assert all(stage.wait(run).ok for run in runs)
     assert lingered and stage.now_s < 10
+
+
+def test_a_permit_whose_grant_was_never_heard_is_given_back(stage):
+    async def lose_reply_and_lease(side, command=None):
+        if side == "after" and command and command.name == "permits/acquire" and not lost:
+            lost.append(command.answer)
+            await here().pause(30)
+            raise StoreUnavailable("The reply was lost.")
+
+    clerk, lost = agent("clerk", working(1), chore(max_concurrency=1)), []
+    stage.cluster.faults.hazard = lose_reply_and_lease
+    stage.serve(clerk)
+    assert stage.run(clerk).ok
+    assert lost == ["ok"] and stage.now_s < 60
 
 
 def test_a_batch_waits_with_its_clocks_stopped_and_behind_other_jobs(stage):

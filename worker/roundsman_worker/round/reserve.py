@@ -141,14 +141,16 @@ async def _take_permit(round: Round, call: ValidCall, limit: int) -> None:
     # With other calls to make first, the run would leave a permit idle when its turn came.
     acquire = partial(round.store.permits.acquire, limit=limit, waits=not run.ledger.in_flight)
     for_task = isinstance(call.tool, TaskTool)
+    # It is released whatever the answer, since another copy of the request may have taken it.
+    if refused := round.permits.get(call.action.id):
+        round.worker.release(refused)
+    round.permits[call.action.id] = permit
     match await retry_store(lambda: acquire(permit, header, run.version, for_task=for_task)):
         case "fenced":
             raise Fenced(run.id)
         case "full":
             delay, until_ms = Delay(kind="permit", about=tool), round.now_ms + PERMIT_CHECK_MS
             raise Halt(until_ms=until_ms, delay=delay, stops_clock=bool(header.batch_id))
-        case "ok":
-            round.permits[call.action.id] = permit
 
 
 async def _check_room(round: Round, tool: str) -> None:
