@@ -354,7 +354,9 @@ class Runs:
         if not header.at_rest or header.packet_id is None or (final and header.handoff):
             return header, None
         if found := await self.packets([header.packet_id]):
-            return header, found[0]
+            (packet,) = found
+            was_resumed_meanwhile = header.handoff and packet.final and not packet.is_last_word
+            return header, None if was_resumed_meanwhile else packet
         # Between the two reads, the run was erased, or Redis lost an ending that was not confirmed.
         return await self.header(run_id), None
 
