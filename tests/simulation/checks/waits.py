@@ -27,12 +27,17 @@ def a_wait_ends_once_and_its_write_is_not_made_again(after):
             yield f"{action.idempotency_key} still waits"
 
 
+def _leaves_it_over(entry):
+    if entry.kind == "ended":
+        return entry.reason == "user_cancel" or not entry.handoff
+    return entry.kind == "resolved" and entry.resolution in ("close", "expire")
+
+
 def _is_owed_its_signal(run, wait, callback):
-    """A cancel drops the signals that the run keeps, and a message may then revive the run."""
+    """A run that is over drops the signals that it keeps, and a message may then reopen it."""
     before = run.timed_entries[: run.entries.index(wait)]
-    cancels_ms = [at for at, e in before if e.kind == "ended" and e.reason == "user_cancel"]
     is_in_time = callback and callback.accepted_ms and callback.accepted_ms < wait.until_ms
-    return is_in_time and all(at < callback.asked_ms for at in cancels_ms)
+    return is_in_time and all(at < callback.asked_ms for at, e in before if _leaves_it_over(e))
 
 
 @check
