@@ -69,6 +69,11 @@ class Bench:
         self.db.connection.call = self.db.connection.call_durably = twice
 
 
+def ticking(bench, for_ms):
+    """As a dispatcher does, on a store that answers. Return what it sent."""
+    return [m for _ in range(for_ms // 500) for m in bench.tick(500, next_within_ms=1000)]
+
+
 @pytest.fixture
 def bench(server):
     bench = Bench(server.url)

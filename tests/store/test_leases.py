@@ -7,7 +7,7 @@ from roundsman.core.rules import endings
 from roundsman.store.formats import dump
 from roundsman.store.redis.connection import run_blocking
 from roundsman.store.runs.journal import Fenced, Journal, OverBudget, read_run
-from tests.store.conftest import LEASE_MS
+from tests.store.conftest import LEASE_MS, ticking
 
 
 def hold(micros):
@@ -47,11 +47,6 @@ def test_a_lease_lasts_while_it_is_renewed_and_is_fenced_once_taken_over(bench):
     taken = bench.lease(message, "w2")
     assert (taken.lost_by, taken.crashes, taken.version) == ("w1", 1, 1)
     assert taken.token != lease.token
-
-
-def ticking(bench, for_ms):
-    """As a dispatcher does, on a store that answers. Return what it sent."""
-    return [m for _ in range(for_ms // 500) for m in bench.tick(500, next_within_ms=1000)]
 
 
 @pytest.mark.parametrize("stalls_ms", [[8000], [600_000], [5000, 7000, 3000]])

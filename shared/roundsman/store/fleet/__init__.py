@@ -144,7 +144,7 @@ class Fleet:
         return f"HDEL {self.db.key('manifests')} {agent}"
 
     async def releases(self) -> list[tuple[Release, int]]:
-        """The releases that live workers run, each with the number of slots that they offer."""
+        """The releases that workers run, each with its slots. A stall of Redis hides none."""
         found = await self.db.run("fleet/read_releases", list[tuple[str, int]])
         return [(parse(Release, json), slots) for json, slots in sorted(found)]
 

@@ -57,24 +57,34 @@ function workers.is_spared(worker)
   return workers.is_running(worker)
 end
 
--- The latest heartbeat of each live worker.
-function workers.live()
+-- The latest heartbeat of each worker that is live, or that only a stall may have silenced. Ask this
+-- before giving up on a worker.
+function workers.presumed_live()
   local beats = {}
   for worker, json in pairs(read_hash(key.workers)) do
     local beat = cjson.decode(json)
-    if beat.expires_ms > now then
+    if workers.still_counts(beat.expires_ms) then
       beats[worker] = beat
-    elseif not workers.still_counts(beat.expires_ms) then
+    else
       redis.call('HDEL', key.workers, worker)
     end
   end
   return beats
 end
 
--- The slots of live workers, and how many of them are busy, by queue.
-function workers.slots()
+-- The latest heartbeat of each live worker.
+function workers.live()
+  local beats = {}
+  for worker, beat in pairs(workers.presumed_live()) do
+    if beat.expires_ms > now then beats[worker] = beat end
+  end
+  return beats
+end
+
+-- The slots of those workers, or else of the live ones, and how many of them are busy, by queue.
+function workers.slots(beats)
   local slots, busy = {}, {}
-  for _, beat in pairs(workers.live()) do
+  for _, beat in pairs(beats or workers.live()) do
     for _, queue in ipairs(beat.queues) do
       slots[queue] = (slots[queue] or 0) + beat.slots
       busy[queue] = (busy[queue] or 0) + math.min(beat.busy, beat.slots)

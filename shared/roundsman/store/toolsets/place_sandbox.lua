@@ -10,7 +10,8 @@ local stored = redis.call('HGET', sandboxes, args.name)
 local placed = stored and cjson.decode(stored)
 
 if placed then
-  local lives = placed.host == args.host or workers.slots()['host.' .. placed.host .. '.' .. args.agent]
+  local queue = 'host.' .. placed.host .. '.' .. args.agent
+  local lives = placed.host == args.host or workers.slots(workers.presumed_live())[queue]
   placed.missed_ms = not lives and (placed.missed_ms or now) or nil
 end
 if not placed or (placed.missed_ms and now - placed.missed_ms >= args.grace_ms) then
