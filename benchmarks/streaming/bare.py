@@ -16,7 +16,8 @@ HISTORY_IN_BLOCKS = [{"role": "user", "content": [{"type": "text", "text": "Work
 async def least_read(session: aiohttp.ClientSession, protocol: str) -> int:
     """The floor for any reader on aiohttp: it only parses each event. Returns how many it did."""
     (path,) = (path for path, each in PATHS.items() if each == protocol)
-    async with session.post(path, json={"model": "long", "messages": HISTORY}) as response:
+    request = {"model": "long", "messages": HISTORY, "stream": True}
+    async with session.post(path, json=request) as response:
         lines = (await response.read()).split(b"\n")
     return len([msgspec.json.decode(line[5:]) for line in lines if line.startswith(b"data: {")])
 

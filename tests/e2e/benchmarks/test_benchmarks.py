@@ -21,8 +21,10 @@ from benchmarks.scale.in_flight import most_at_once
 from benchmarks.scale.listeners import delays
 from benchmarks.scale.workers import compare_fleets
 from benchmarks.server import running_model
+from benchmarks.streaming.__main__ import measure as measure_streams
 from benchmarks.waits import while_many_wait
 from benchmarks.work import Load, WorkNotDone
+from tests.support.provider import PROTOCOLS
 
 pytestmark = pytest.mark.long
 
@@ -95,6 +97,12 @@ def test_a_peer_is_credited_with_its_best_tuning_for_each_measure():
         "long_ms": [2],
         "long_ms.store": [1],
     }
+
+
+def test_the_worker_and_the_bare_readers_get_whole_streams(capsys):
+    with running_model() as url:
+        asyncio.run(measure_streams(url, list(PROTOCOLS), Load(2, rounds=2), repeats=1))
+    assert "a scripted model" in capsys.readouterr().out
 
 
 def test_only_calls_that_overlap_count_as_at_once():
