@@ -101,7 +101,7 @@ def time_dbos(count: int) -> tuple[float, float]:
 
     with running_postgres() as postgres:
         terms = {"pool": str(SLOTS), "threads": "any", "ping": "no", "format": "json"}
-        on_dbos.Runner(postgres.url, style="start", **terms)
+        on_dbos.launch(url=postgres.url, **terms)
         queue = DBOS.register_queue(
             "batch", worker_concurrency=SLOTS, polling_interval_sec=on_dbos.QUEUE_POLL_S
         )
