@@ -34,10 +34,12 @@ class Bench:
     def submit(self, **terms):
         return self.client.submit("a", "go", **terms)
 
-    def beat(self, *leases, slots=10, worker="w1"):
+    def beat(self, *leases, slots=10, worker="w1", queue="default", release=None):
         held = {lease.token: lease.id for lease in leases}
-        terms = {"lease_ms": LEASE_MS, "queues": ["default"], "agents": ["a"], "slots": slots}
-        return run_blocking(self.store.fleet.heartbeat(worker, leases=held, **terms))
+        terms = {"lease_ms": LEASE_MS, "queues": [queue], "agents": ["a"], "slots": slots}
+        return run_blocking(
+            self.store.fleet.heartbeat(worker, leases=held, release=release, **terms)
+        )
 
     def tick(self, after_ms=0, **terms):
         self.clock.advance(after_ms)

@@ -10,11 +10,6 @@ from tests.store.conftest import LEASE_MS, ticking
 PAST_THE_GRACE_MS = 5500
 
 
-def beat(bench, worker, queue, release=None):
-    terms = {"leases": {}, "lease_ms": LEASE_MS, "agents": ["a"], "slots": 10, "release": release}
-    run_blocking(bench.store.fleet.heartbeat(worker, queues=[queue], **terms))
-
-
 def stall(bench, for_ms):
     ticking(bench, 500)
     bench.clock.advance(for_ms)
@@ -27,7 +22,7 @@ def test_a_release_is_not_gone_until_its_workers_have_had_time_to_be_heard(bench
 
     new = Release(queue="release.new", serves=["default"], agents={})
     run_blocking(bench.store.fleet.register([], release=new))
-    beat(bench, "new", new.queue, new)
+    bench.beat(worker="new", queue=new.queue, release=new)
     stall(bench, stall_ms)
     assert releases() == [(new, 10)]
     ticking(bench, 2000)
@@ -42,12 +37,12 @@ def test_stalls_do_not_take_a_sandbox_from_its_host(bench):
 
     run = bench.submit()
     sandbox = {"owner": run.id, "name": "box", "user": run.id}
-    beat(bench, "w1", host_queue("here", "a"))
+    bench.beat(queue=host_queue("here", "a"))
     assert place("here") == "here"
     for _ in range(2):
         stall(bench, 40_000)
         assert place("there") == "here"
-        beat(bench, "w1", host_queue("here", "a"))
+        bench.beat(queue=host_queue("here", "a"))
 
     ticking(bench, LEASE_MS + PAST_THE_GRACE_MS)
     assert place("there") == "here"
