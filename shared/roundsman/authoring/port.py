@@ -4,6 +4,8 @@ Every request is answered from the run's log, so a loop that is started again is
 answers, and comes to the same place with nothing done twice.
 """
 
+import re
+from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from concurrent.futures import Executor
 from contextvars import ContextVar
@@ -61,7 +63,10 @@ class ModelRequest:
     """Those of `tools` whose calls cannot pass the ledger, so that no rule could hold for them."""
     controls: Controls = field(default_factory=Controls)
     scope: str = MAIN
-    """Names a conversation beside the main one, such as a guardrail's, the same in each replay."""
+    """Names a conversation beside the main one, such as a guardrail's, by its place in the code.
+
+    Several from one place get their names from `numbered`.
+    """
 
 
 @dataclass(frozen=True)
@@ -156,6 +161,16 @@ def tool_context() -> ToolContext:
     if (context := current_tool.get()) is None:
         raise SetupError("tool_context() works only inside a tool that Roundsman is calling.")
     return context
+
+
+def numbered(name: str, started: Counter[str]) -> str:
+    """The name for one more conversation from a place: "judge", then "judge #2", and so on."""
+    started[name] += 1
+    return name if started[name] == 1 else f"{name} #{started[name]}"
+
+
+def unnumbered(scope: str) -> str:
+    return re.sub(r" #\d+", "", scope)
 
 
 def written_arguments(call: ToolCall) -> str:

@@ -6,6 +6,7 @@ A round adds an entry and then feeds it. So a replay is only a loop that has mor
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
 from typing import NamedTuple, TypeVar
 
 from roundsman.authoring.framework import Framework
@@ -16,7 +17,7 @@ from roundsman.core.log.transcript import MAIN, ToolCall, Turn, Usage, UserText
 from roundsman.core.state.ledger import ActionState
 from roundsman.core.values import Json, as_text, copied, one_line
 from roundsman.core.views.events import actions_in
-from roundsman_worker.loops import dependencies
+from roundsman_worker.loops import dependencies, matching
 from roundsman_worker.loops.port import LoopPort
 from roundsman_worker.loops.waiting import Pending, PendingCall, PendingPrompt, PendingReply
 from roundsman_worker.loops.window import LoopWindow
@@ -29,6 +30,8 @@ STEP_TIMEOUT_S = 60
 """How long a loop may take from one request to the next, in its hooks, validators and the like."""
 CONFLICT_TIMEOUT_S = 1
 """How long a replay waits for what the log has, once the loop has asked for something else."""
+RACE_TIMEOUT_S = 5
+"""How long a replay waits for a request that fits a reply better than those that it has."""
 SIBLING_CHECKS, SIBLING_PAUSE_S = 10, 0.002
 MAX_CALL_CHARS, MAX_ERROR_CHARS = 120, 2000
 
@@ -117,7 +120,7 @@ class HostedLoop:
     async def settle(self, interrupt: asyncio.Future[None]) -> None:
         """Wait until the loop is waiting for us."""
         port = self.port
-        if not await self._until(lambda: port.pending(Pending), lambda: False, interrupt):
+        if not await self._until(lambda: port.pending(Pending), lambda: STEP_TIMEOUT_S, interrupt):
             raise LoopFailed from port.failure or TimeoutError(f"it took over {STEP_TIMEOUT_S} s")
         # A reply's calls come one by one, and some never do. One that is late only runs later.
         for _ in range(SIBLING_CHECKS):
@@ -129,16 +132,10 @@ class HostedLoop:
             await self.settle(interrupt)
 
     async def _feed_reply(self, step: log.ModelResponded, interrupt: asyncio.Future[None]) -> None:
-        assert step.scope and step.bill
-        scope, turn, self._round = step.scope, step.turn, step.round
-
-        def asking() -> PendingReply | None:
-            return next(
-                (p for p in self.port.pending(PendingReply) if p.request.scope == scope), None
-            )
-
-        whose = "" if scope == MAIN else f" for {scope}"
-        pending = await self._expect(asking, scope, f"a reply of the model{whose}", interrupt)
+        assert step.bill
+        turn, self._round = step.turn, step.round
+        pending = await self._expect_request(step, interrupt)
+        scope = pending.request.scope
         told = self.steering if scope == MAIN else []
         given = self.windows[scope].on_reply(turn, [entry.text for entry in told])
         if scope == MAIN:
@@ -165,6 +162,25 @@ class HostedLoop:
             if not (future := self.open_calls.pop(action.id).future).done():
                 future.set_result(_outcome_of(action, self._note_of(action, scope)))
         return True
+
+    async def _expect_request(
+        self, reply: log.ModelResponded, interrupt: asyncio.Future[None]
+    ) -> PendingReply:
+        def asking() -> PendingReply | None:
+            return matching.best_for(reply, self.port.pending(PendingReply))
+
+        def surely_asking() -> PendingReply | None:
+            best, later = asking(), islice(self.run.hosting.steps, self._fed + 1, None)
+            is_sure = best and not matching.is_doubtful(best, reply, later, self._scope_of)
+            return best if is_sure else None
+
+        assert reply.scope
+        expected = "a reply of the model" + ("" if reply.scope == MAIN else f" for {reply.scope}")
+        pending = await self._expect(asking, reply.scope, expected, interrupt)
+        if reply.scope == MAIN:
+            return pending
+        found = await self._until(surely_asking, lambda: RACE_TIMEOUT_S, interrupt)
+        return found or await self._expect(asking, reply.scope, expected, interrupt)
 
     async def _expect_call(
         self, logged: ToolCall, scope: RunScope, interrupt: asyncio.Future[None]
@@ -199,11 +215,12 @@ class HostedLoop:
         *,
         is_call: bool = False,
     ) -> T:
-        def is_in_conflict() -> bool:
+        def timeout_s() -> float:
             # A reply's calls come in any order, since their hooks take varying times.
-            return bool(self._doing(scope, with_calls=not is_call))
+            is_in_conflict = self._doing(scope, with_calls=not is_call)
+            return CONFLICT_TIMEOUT_S if is_in_conflict else STEP_TIMEOUT_S
 
-        if found := await self._until(find, is_in_conflict, interrupt):
+        if found := await self._until(find, timeout_s, interrupt):
             return found
         if error := self.port.failure:
             raise self._diverged(expected, _raising(error))
@@ -213,7 +230,7 @@ class HostedLoop:
     async def _until(
         self,
         find: Callable[[], T | None],
-        is_in_conflict: Callable[[], bool],
+        timeout_s: Callable[[], float],
         interrupt: asyncio.Future[None],
     ) -> T | None:
         """None if the loop fails, or does not get there in time."""
@@ -222,9 +239,8 @@ class HostedLoop:
                 return found
             if interrupt.done():
                 raise Interrupted
-            timeout_s = CONFLICT_TIMEOUT_S if is_in_conflict() else STEP_TIMEOUT_S
             news = [self.port.news, interrupt]
-            done, _ = await asyncio.wait(news, timeout=timeout_s, return_when="FIRST_COMPLETED")
+            done, _ = await asyncio.wait(news, timeout=timeout_s(), return_when="FIRST_COMPLETED")
             if not done:
                 break
         return None

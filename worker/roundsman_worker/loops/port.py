@@ -22,6 +22,7 @@ from roundsman.core.views.run_view import RunView
 from roundsman_worker.context.window import earlier_messages
 from roundsman_worker.loops import unmetered
 from roundsman_worker.loops.listing import LOOP
+from roundsman_worker.loops.matching import fingerprint
 from roundsman_worker.loops.waiting import (
     Pending,
     PendingCall,
@@ -63,7 +64,7 @@ class LoopPort:
         self.failure: BaseException | None = None
 
         self._framework, self._run, self._agent = framework, run, agent
-        self._last_prompt = self.prompt
+        self._scrubber, self._last_prompt = scope.scrubber, self.prompt
         self._pending: list[Pending[Any]] = []
         self._event_loop = asyncio.get_running_loop()
         self._news = self._event_loop.create_future()
@@ -89,7 +90,7 @@ class LoopPort:
 
     async def model(self, request: ModelRequest) -> ModelReply:
         async def ask() -> ModelReply:
-            return await self._wait(PendingReply(request))
+            return await self._wait(PendingReply(request, fingerprint(request, self._scrubber)))
 
         return await on_loop(self._event_loop, ask())
 

@@ -38,9 +38,7 @@ async def take_turn(round: Round) -> None:
         port = loop.port
         if (asking := port.pending(PendingReply)) and not port.pending(PendingCall):
             # A guardrail goes first, since it may make the main call needless.
-            await _ask_model(
-                round, loop, min(asking, key=lambda p: p.request.scope == MAIN).request
-            )
+            await _ask_model(round, loop, min(asking, key=lambda p: p.request.scope == MAIN))
             await _advance(round)
 
         if calls := port.pending(PendingCall):
@@ -100,8 +98,9 @@ def _may_have_written(action: ActionState) -> bool:
     return action.is_write and (action.delegated or not has_failed)
 
 
-async def _ask_model(round: Round, loop: HostedLoop, request: ModelRequest) -> None:
-    run, scope, is_main = round.run, request.scope, request.scope == MAIN
+async def _ask_model(round: Round, loop: HostedLoop, asking: PendingReply) -> None:
+    run, request = round.run, asking.request
+    scope, is_main = request.scope, request.scope == MAIN
     _list_tools(round, loop, request)
     call, window = await choose_model(round), loop.windows[scope]
     prompt = window.prompt(
@@ -124,7 +123,15 @@ async def _ask_model(round: Round, loop: HostedLoop, request: ModelRequest) -> N
         window.forget_request()
         raise
     turn = for_framework(reply.turn, request.controls, loop.replied_calls, [run.id, run.rounds])
-    round.add(log.ModelResponded(round=run.rounds + 1, turn=turn, bill=bill, scope=scope))
+    round.add(
+        log.ModelResponded(
+            round=run.rounds + 1,
+            turn=turn,
+            bill=bill,
+            scope=scope,
+            fingerprint=asking.fingerprint,
+        )
+    )
 
 
 def _list_tools(round: Round, loop: HostedLoop, request: ModelRequest) -> None:

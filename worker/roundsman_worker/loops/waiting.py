@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from roundsman.authoring.port import Body, CallOutcome, ModelReply, ModelRequest
+from roundsman.core.log import Fingerprint
 from roundsman.core.log.transcript import ToolCall, UserText
 
 T = TypeVar("T")
@@ -22,6 +23,7 @@ class Pending(Generic[T]):
 @dataclass(eq=False)
 class PendingReply(Pending[ModelReply]):
     request: ModelRequest
+    fingerprint: Fingerprint | None
 
 
 @dataclass(eq=False)

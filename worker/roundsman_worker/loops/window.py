@@ -101,7 +101,7 @@ class LoopWindow:
         ]
         given = Turn(parts=tuple(parts), finish=turn.finish)
         stored = _Sized(turn.model_copy(update={"response_id": None}), *size_of(turn))
-        gist, calls = _gist(given), turn.calls
+        gist, calls = gist_of(given), turn.calls
         self._replies[calls[0].id if calls else gist].append(_Reply(self._count, stored, gist))
         return given
 
@@ -176,7 +176,7 @@ class LoopWindow:
         """Add a turn and what follows it, or what comes before the first turn."""
         call_ids: list[str] = []
         if messages and isinstance(turn := messages[0], Turn):
-            call_ids, gist, messages = [c.id for c in turn.calls], _gist(turn), messages[1:]
+            call_ids, gist, messages = [c.id for c in turn.calls], gist_of(turn), messages[1:]
             key = call_ids[0] if call_ids else gist
             reply = next(iter(self._replies.get(key, ())[to.uses[key] :]), None)
             to.uses[key] += 1
@@ -231,7 +231,7 @@ def _sized(message: UserText | ToolResult) -> _Sized:
     return _Sized(message, len(message.text), len(message.text.encode()))
 
 
-def _gist(turn: Turn) -> str:
+def gist_of(turn: Turn) -> str:
     """Equal for turns that say the same, however a framework has joined their texts."""
     text = "".join(part.text for part in turn.parts if isinstance(part, Text))
     calls = [[call.id, call.name, call.arguments] for call in turn.calls]

@@ -256,6 +256,13 @@ class RequestSent(Data):
     checksum: int
 
 
+class Fingerprint(Data):
+    """Digests of a request, by which a replay tells it from others that were made beside it."""
+
+    messages: str
+    instructions: str
+
+
 class ModelResponded(Data):
     """A new turn. As a rule, each of its tool calls becomes an action in the ledger."""
 
@@ -269,6 +276,8 @@ class ModelResponded(Data):
     draft: bool = False
     scope: str | None = None
     """Set if a framework asked for it. Its calls then wait for `CallsRequested`."""
+    fingerprint: Fingerprint | None = None
+    """Set if the framework asked in another conversation than its main one."""
 
 
 class NestedCallAnswered(Data):

@@ -1,11 +1,11 @@
 """A user's hooks and `can_use_tool`, wrapped so that one that fails lets no call through."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
-from itertools import count
 from typing import Any
 
 from claude_agent_sdk import (
@@ -19,20 +19,22 @@ from claude_agent_sdk import (
 )
 from claude_agent_sdk.types import HookEvent
 
+from roundsman.authoring.port import numbered
 from roundsman.harnesses.claude_code.child import ClaudeCodeError
 from roundsman.harnesses.claude_code.private import FOR_EVER_MS
 from roundsman.harnesses.claude_code.tools import Toolbox
 
-_scopes: ContextVar[Iterator[str]] = ContextVar("scopes")
+_hook: ContextVar[tuple[str, Counter[str]]] = ContextVar("claude_code_hook")
+"""The place of the hook in progress, and how many queries it has started."""
 
 
 def nested_scope() -> str:
-    """The scope for the next `query()` of the hook in progress, the same in each replay."""
-    return next(_scopes.get(iter(["query"])))
+    """The scope for the next `query()` of the hook in progress."""
+    return numbered(*_hook.get(("query", Counter())))
 
 
 def _name_scopes(place: str) -> None:
-    _scopes.set(f"{place}:{number}" for number in count(1))
+    _hook.set((place, Counter()))
 
 
 class Hooks:

@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
+from roundsman.authoring.port import numbered
 from roundsman.core.log.transcript import ToolDefinition
 
 if TYPE_CHECKING:
@@ -30,10 +31,8 @@ class Scope:
     _started: Counter[str] = field(default_factory=Counter, init=False)
 
     def child(self, name: str) -> "Scope":
-        self._started[name] += 1
-        if self._started[name] > 1:
-            name += f" #{self._started[name]}"
-        return Scope(f"{self.path}/{name}".lstrip("/"), self.ruled, self.own_tools)
+        path = f"{self.path}/{numbered(name, self._started)}"
+        return Scope(path.lstrip("/"), self.ruled, self.own_tools)
 
     def next_prompt(self) -> "Scope":
         return replace(self, path=self.child("prompt").path)

@@ -13,7 +13,7 @@ from pydantic_ai.messages import ModelMessage
 from pydantic_ai.usage import UsageLimits
 
 from roundsman.authoring.framework import Framework
-from roundsman.authoring.port import Port, current_tool
+from roundsman.authoring.port import Port, current_tool, numbered
 from roundsman.core.errors import SetupError
 from roundsman.core.log.transcript import MAIN, UserText
 from roundsman.harnesses.pydantic_ai import internals
@@ -125,11 +125,9 @@ def _direct_model(named: object) -> PortModel:
 
 
 def _new_scope(name: str) -> str:
-    """A name for a nested conversation, the same in each replay."""
+    """A name for a nested conversation."""
     if current_tool.get() is not None:
         return f"{name} in a tool"  # a replay skips bodies, so they must not move the count
     if call_id := internals.hooked_call_id():
         name = f"{name} for {call_id}"  # the hooks of parallel calls run in any order
-    begun = _scopes_begun.get()
-    begun[name] += 1
-    return f"{name} {begun[name]}"
+    return numbered(name, _scopes_begun.get())

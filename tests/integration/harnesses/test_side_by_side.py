@@ -1,0 +1,233 @@
+"""Conversations that a hook runs side by side get their own replies in a replay, in any order."""
+
+import asyncio
+from itertools import count
+
+import agents
+import pydantic_ai as pai
+import pytest
+from claude_agent_sdk import HookMatcher
+from langchain.agents import create_agent
+from langchain.agents.middleware import before_agent
+
+from roundsman import Agent, Limits
+from roundsman.authoring.port import ModelRequest, current_calls
+from roundsman.core.log.transcript import UserText
+from roundsman.harnesses.claude_code import ClaudeCode
+from roundsman.harnesses.langchain import LangChain
+from roundsman.harnesses.openai_agents import OpenAIAgents
+from roundsman.harnesses.pydantic_ai import PydanticAI
+from roundsman_kit import TestFleet
+from roundsman_worker.loops import loop, matching
+from tests.support.frameworks import claude_code, langchain, openai_agents, pydantic_ai
+from tests.support.frameworks.plain import Plain
+from tests.support.provider import Answer, Call, Provider
+
+REVIEWED = {"pay": {"approval": True}}
+OWN_REPLIES = ["Of tone.", "Of fraud."]
+
+
+def pay(usd: int) -> str:
+    """Pay."""
+    return "Paid."
+
+
+class Race:
+    """A hook that asks about two topics at once. In a replay, the other one starts first."""
+
+    def __init__(self, ask):
+        self.ask, self.replies = ask, []
+
+    async def __call__(self, *_):
+        late = "tone" if self.replies else "fraud"
+
+        async def ask(topic):
+            await asyncio.sleep(0.05 if topic == late else 0)
+            return await self.ask(topic)
+
+        self.replies.append(await asyncio.gather(ask("tone"), ask("fraud")))
+
+
+def reply(seen):
+    said = " ".join([seen.instructions, *seen.texts("user")])
+    if topic := next((each for each in ("tone", "fraud") if f"Check {each}" in said), None):
+        return Answer(f"Of {topic}.")
+    if seen.texts("result"):
+        return Answer("Done.")
+    return Answer(calls=[Call(next(name for name in seen.tools if "pay" in name), {"usd": 5})])
+
+
+@pytest.fixture
+def serve():
+    with Provider() as provider:
+
+        def serve(harness, script=reply, **options):
+            provider.play(script)
+            return TestFleet(Agent("shop", model=provider.model(), harness=harness, **options))
+
+        yield serve
+
+
+def in_pydantic_ai(race):
+    agent = pai.Agent(tools=[pay])
+
+    @agent.system_prompt
+    async def checked():
+        await race()
+        return "Help."
+
+    return PydanticAI(agent, rules=REVIEWED)
+
+
+def in_openai_agents(race):
+    @agents.input_guardrail
+    async def checked(context, agent, prompt):
+        await race()
+        return agents.GuardrailFunctionOutput(None, tripwire_triggered=False)
+
+    agent = agents.Agent("Clerk", tools=[agents.function_tool(pay)], input_guardrails=[checked])
+    return OpenAIAgents(agent, rules=REVIEWED)
+
+
+def in_langchain(race):
+    @before_agent
+    async def checked(state, runtime):
+        await race()
+
+    graph = create_agent(langchain.ChatProvider(), [pay], middleware=[checked])
+    return LangChain(graph, rules=REVIEWED)
+
+
+def in_claude_code(race):
+    async def checked(*_):
+        await race()
+        return {}
+
+    hooks = {"UserPromptSubmit": [HookMatcher(None, [checked])]}
+    return ClaudeCode(claude_code.options([pay], hooks=hooks), rules=REVIEWED)
+
+
+@pytest.mark.parametrize(
+    ("hosted", "framework"),
+    [
+        (in_pydantic_ai, pydantic_ai),
+        (in_openai_agents, openai_agents),
+        (in_langchain, langchain),
+        (in_claude_code, claude_code),
+    ],
+    ids=["pydantic_ai", "openai_agents", "langchain", "claude_code"],
+)
+def test_agents_that_start_in_another_order_get_their_own_replies(hosted, framework, serve):
+    race = Race(lambda topic: framework.ask_nested(f"Check {topic}."))
+    with serve(hosted(race)) as fleet:
+        packet = fleet.resolve(fleet.run("Go."), "approve")
+    assert (packet.output, packet.rounds, race.replies) == ("Done.", 4, [OWN_REPLIES] * 2)
+
+
+def asking(prompt, instructions):
+    """In one scope. `{time}` is different in each request."""
+    clock = count()
+
+    async def ask(topic):
+        fields = {"topic": topic, "time": next(clock)}
+        request = ModelRequest(
+            instructions=instructions.format(**fields),
+            messages=[UserText(text=prompt.format(**fields))],
+            scope="guard",
+        )
+        return (await current_calls.get().model(request)).turn.answer
+
+    return ask
+
+
+WORDINGS = [
+    ("Check {topic}.", "Be strict."),
+    ("Check {topic}.", "It is {time}."),
+    ("A refund.", "Check {topic}."),
+    ("A refund, at {time}.", "Check {topic}."),
+]
+
+
+@pytest.mark.parametrize("wording", WORDINGS)
+def test_requests_are_told_apart_by_whichever_part_stays_the_same(wording, serve):
+    race = Race(asking(*wording))
+    fleet = serve(Plain([pay], rules=REVIEWED, check=race))
+    packet = fleet.resolve(fleet.run("Go."), "approve")
+    assert (packet.output, packet.rounds, race.replies) == ("Done.", 4, [OWN_REPLIES] * 2)
+
+
+@pytest.mark.parametrize("wording", WORDINGS)
+def test_a_request_that_the_log_lacks_does_not_take_its_neighbours_reply(
+    wording, serve, monkeypatch
+):
+    monkeypatch.setattr(loop, "RACE_TIMEOUT_S", 0.5)
+    race = Race(asking(*wording))
+    fleet = serve(Plain([pay], rules=REVIEWED, check=race), limits=Limits(max_rounds=1))
+    stopped = fleet.run("Go.")
+    assert (stopped.limit_hit, race.replies) == ("max_rounds", [])
+    race.replies.append("cut short")
+    assert fleet.resolve(stopped, "resume", limits={"max_rounds": 9}).reason == "review_required"
+    assert race.replies[1:] == [OWN_REPLIES]
+
+
+def test_equal_requests_get_their_replies_in_the_order_of_their_starting(serve):
+    votes = []
+
+    async def vote(scope, lag_s):
+        await asyncio.sleep(lag_s)
+        request = ModelRequest(messages=[UserText(text="Vote.")], scope=scope)
+        return (await current_calls.get().model(request)).turn.answer
+
+    async def check(prompt):
+        lags = (0.05, 0) if votes else (0, 0.05)
+        votes.append(await asyncio.gather(*map(vote, ("judge", "judge #2"), lags)))
+
+    script = Answer("Yes."), Answer("No."), Answer(calls=[Call("pay", {"usd": 5})])
+    fleet = serve(Plain([pay], rules=REVIEWED, check=check), [*script, Answer("Done.")])
+    assert fleet.resolve(fleet.run("Go."), "approve").output == "Done."
+    assert votes == [["Yes.", "No."]] * 2
+
+
+def test_a_request_that_differs_throughout_still_gets_its_reply(serve):
+    ask, replies = asking("Check {topic}, at {time}.", "It is {time}."), []
+
+    async def check(prompt):
+        replies.append([await ask("tone"), await ask("fraud")])
+
+    fleet = serve(Plain([pay], rules=REVIEWED, check=check))
+    packet = fleet.resolve(fleet.run("Go."), "approve")
+    assert (packet.output, packet.rounds, replies) == ("Done.", 4, [OWN_REPLIES] * 2)
+
+
+def test_a_sub_agent_that_knows_the_time_is_in_doubt_only_at_its_first_reply(serve, monkeypatch):
+    doubted, is_doubtful = set(), matching.is_doubtful
+
+    def noting(pending, reply, *more):
+        if answer := is_doubtful(pending, reply, *more):
+            doubted.add(reply.round)
+        return answer
+
+    monkeypatch.setattr(matching, "is_doubtful", noting)
+    monkeypatch.setattr(loop, "RACE_TIMEOUT_S", 0.05)
+    clock, tools = count(), [agents.function_tool(pay)]
+    clerk = agents.Agent(
+        "Clerk", instructions=lambda _run, _agent: f"It is {next(clock)}.", tools=tools
+    )
+    manager = agents.Agent("Manager", tools=[clerk.as_tool("clerk", "Pays.")])
+    calls = [Call("clerk", {"input": "Pay."}), *(Call("pay", {"usd": usd}) for usd in (1, 2, 500))]
+    script = [*(Answer(calls=[call]) for call in calls), Answer("Paid."), Answer("Done.")]
+    rules = {"pay": {"approval": lambda usd: usd > 100}}
+    fleet = serve(OpenAIAgents(manager, rules=rules), script)
+    assert (fleet.resolve(fleet.run("Go."), "approve").output, doubted) == ("Done.", {2})
+
+
+def test_a_guardrail_does_not_get_the_reply_of_one_that_it_replaced(serve, monkeypatch):
+    monkeypatch.setattr(loop, "STEP_TIMEOUT_S", 0.5)
+    scopes = iter(["lenient", "strict"])
+
+    async def check(prompt):
+        request = ModelRequest(messages=[UserText(text="Check tone.")], scope=next(scopes))
+        await current_calls.get().model(request)
+
+    fleet = serve(Plain([pay], rules=REVIEWED, check=check))
+    assert fleet.resolve(fleet.run("Go."), "approve").limit_hit == "diverged"
