@@ -30,7 +30,8 @@ async def compare(
     after = await _checked(_outcome(new, new_writes), checks, scrubber)
     added = _without(new_writes, old_writes, matcher)
     dropped = _without(old_writes, new_writes, matcher)
-    verdict, why = _verdict(before, after, writes_differ=bool(added or dropped))
+    difference = "Its writes differ." if added or dropped else _lost_review(old, new, matcher)
+    verdict, why = _verdict(before, after, difference)
     # A model that lacked a result may have only apologised, which ends a run like any answer.
     did_its_job = verdict == "same" and (after.writes or True in after.checks.values())
     if (missing := rerun.results.missing) and not did_its_job:
@@ -51,7 +52,7 @@ async def compare(
     )
 
 
-def _verdict(before: Outcome, after: Outcome, *, writes_differ: bool) -> tuple[Verdict, str]:
+def _verdict(before: Outcome, after: Outcome, difference: str | None) -> tuple[Verdict, str]:
     """The first rule that applies decides."""
     passed, passes = ({n for n, v in each.checks.items() if v is True} for each in (before, after))
     ending = f"It ends as {after.reason}, not {before.reason}."
@@ -65,11 +66,25 @@ def _verdict(before: Outcome, after: Outcome, *, writes_differ: bool) -> tuple[V
         return "better", f"It now passes {', '.join(sorted(gained))}."
     if failed and after.ok:
         return "better", ending
-    if writes_differ:
-        return "changed" if failed else "worse", "Its writes differ."
+    if difference:
+        return "changed" if failed else "worse", difference
     if before.reason != after.reason and not (before.ok and after.ok):
         return "changed", ending
     return "same", ""
+
+
+def _lost_review(old: Recording, new: Recording, matcher: Matcher) -> str | None:
+    """In words, a call that the rerun makes with no review, where the stored run had one."""
+    # After a restore, every write is reviewed, whatever the agent's rules.
+    stored = (each.own_calls.values() for each in old.tree if not each.run.ledger.restored)
+    were_reviewed = [call for calls in stored for call in calls if call.action.review_reason]
+    are_reviewed = [call for call in new.calls if call.action.review_reason]
+    begun = (call for call in new.calls if call.action.attempts or call.action.delegated)
+    made = [call for call in begun if not call.action.review_reason]
+    for call in _without(were_reviewed, are_reviewed, matcher):
+        if any(matcher.same(call, other) for other in made):
+            return f"It now calls {call.action.tool} with no review."
+    return None
 
 
 def _broken_check(before: Outcome, after: Outcome) -> str | None:

@@ -1,5 +1,7 @@
 """What people and other systems did to a stored run is done to its rerun."""
 
+import pytest
+
 from roundsman import (
     Allow,
     Ask,
@@ -44,6 +46,26 @@ def test_a_rejection_stands_and_a_call_that_gets_past_it_is_worse(serve):
     assert results(seen[1]) == ["A reviewer rejected this call. Too much."]
     unguarded = tool(effect="unsafe")(refund.function)
     assert compared(fleet, clerk(pay(250), tools=[unguarded])).verdict == "worse"
+
+
+@pytest.mark.parametrize(
+    ("effect", "is_approved"), [("unsafe", True), ("unsafe", False), ("read", True)]
+)
+def test_a_call_that_no_longer_needs_its_review_is_worse(effect, is_approved, serve):
+    def agent(**rules):
+        return clerk(pay(250), tools=[tool(effect=effect, **rules)(refund.function)])
+
+    def check_needs_no_person(run):
+        return not any(action.review_reason for action in run.actions)
+
+    fleet = serve(agent(approval=True))
+    packet = fleet.run("Refund A.")
+    if is_approved:
+        fleet.resolve(packet, "approve")
+    assert compared(fleet, agent(approval=True)).verdict == "same"
+    run = compared(fleet, agent())
+    assert (run.verdict, run.why) == ("worse", "It now calls refund with no review.")
+    assert compared(fleet, agent(), checks=[check_needs_no_person]).verdict == "better"
 
 
 def test_a_review_that_is_still_open_is_no_failure_to_improve_on(serve):
