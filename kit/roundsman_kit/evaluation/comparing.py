@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping
 from itertools import zip_longest
 
+from roundsman.authoring.harness import confirm_plan
 from roundsman.core.log.states import SUCCESSES
 from roundsman.core.money import in_usd
 from roundsman.core.views.run_view import Action
@@ -74,17 +75,23 @@ def _verdict(before: Outcome, after: Outcome, difference: str | None) -> tuple[V
 
 
 def _lost_review(old: Recording, new: Recording, matcher: Matcher) -> str | None:
-    """In words, a call that the rerun makes with no review, where the stored run had one."""
+    """In words, what the rerun does with no review, where the stored run had one."""
     # After a restore, every write is reviewed, whatever the agent's rules.
     stored = (each.own_calls.values() for each in old.tree if not each.run.ledger.restored)
     were_reviewed = [call for calls in stored for call in calls if call.action.review_reason]
     are_reviewed = [call for call in new.calls if call.action.review_reason]
-    begun = (call for call in new.calls if call.action.attempts or call.action.delegated)
-    made = [call for call in begun if not call.action.review_reason]
+    made = _without(_unreviewed(new), _unreviewed(old), matcher)
     for call in _without(were_reviewed, are_reviewed, matcher):
-        if any(matcher.same(call, other) for other in made):
+        if call.action.tool == confirm_plan.name and _writes(new, matcher):
+            return "It now writes with no confirmed plan."
+        if any(matcher.same(call, it) or matcher.same(call, it, as_proposed=True) for it in made):
             return f"It now calls {call.action.tool} with no review."
     return None
+
+
+def _unreviewed(recording: Recording) -> list[RecordedCall]:
+    begun = (call for call in recording.calls if call.action.attempts or call.action.delegated)
+    return [call for call in begun if not call.action.review_reason]
 
 
 def _broken_check(before: Outcome, after: Outcome) -> str | None:

@@ -8,6 +8,7 @@ from roundsman import (
     Call,
     Deny,
     PlanFirst,
+    Review,
     Say,
     Scripted,
     WaitFor,
@@ -66,6 +67,27 @@ def test_a_call_that_no_longer_needs_its_review_is_worse(effect, is_approved, se
     run = compared(fleet, agent())
     assert (run.verdict, run.why) == ("worse", "It now calls refund with no review.")
     assert compared(fleet, agent(), checks=[check_needs_no_person]).verdict == "better"
+
+
+def test_a_read_that_a_reviewer_had_narrowed_is_worse_without_its_review(serve):
+    def agent(**rules):
+        tools = [tool(effect="read", **rules)(find.function), refund]
+        return clerk(Call("find", order="*"), pay(), tools=tools)
+
+    fleet = serve(agent(approval=True))
+    fleet.resolve(fleet.run("Refund A."), "approve", arguments={"order": "A"})
+    assert compared(fleet, agent(approval=True)).verdict == "same"
+    assert compared(fleet, agent(), live_reads=True).verdict == "worse"
+
+
+def test_leaving_out_a_duplicate_that_was_rejected_is_not_worse(serve):
+    def policy(call, run):
+        return Review("Again?") if call.tool == "refund" and run.successes("refund") else Allow()
+
+    tools = [find, tool(effect="unsafe", repeatable=True)(refund.function)]
+    fleet = serve(clerk(pay(), FIND, pay(), policy=policy, tools=tools))
+    fleet.resolve(fleet.run("Refund A."), "reject", message="A duplicate.")
+    assert compared(fleet, clerk(pay(), FIND, policy=policy, tools=tools)).verdict == "same"
 
 
 def test_a_review_that_is_still_open_is_no_failure_to_improve_on(serve):
@@ -130,6 +152,7 @@ def test_a_plan_is_confirmed_in_any_words(serve):
     fleet = serve(clerk(Say("1. Pay."), pay(), harness=PlanFirst()))
     assert fleet.resolve(fleet.run("Refund A."), "approve").ok
     assert compared(fleet, clerk(Say("1. Refund."), pay(), harness=PlanFirst())).verdict == "same"
+    assert compared(fleet, clerk(pay())).why == "It now writes with no confirmed plan."
 
 
 def test_a_harnesss_own_tools_have_stand_ins_too(serve):
