@@ -1,6 +1,7 @@
 """Conversations that a hook runs side by side get their own replies in a replay, in any order."""
 
 import asyncio
+import threading
 from itertools import count
 
 import agents
@@ -8,7 +9,8 @@ import pydantic_ai as pai
 import pytest
 from claude_agent_sdk import HookMatcher
 from langchain.agents import create_agent
-from langchain.agents.middleware import before_agent
+from langchain.agents.middleware import before_agent, before_model
+from pydantic import create_model
 
 from roundsman import Agent, Limits
 from roundsman.authoring.port import ModelRequest, current_calls
@@ -18,7 +20,7 @@ from roundsman.harnesses.langchain import LangChain
 from roundsman.harnesses.openai_agents import OpenAIAgents
 from roundsman.harnesses.pydantic_ai import PydanticAI
 from roundsman_kit import TestFleet
-from roundsman_worker.loops import loop, matching
+from roundsman_worker.loops import loop
 from tests.support.frameworks import claude_code, langchain, openai_agents, pydantic_ai
 from tests.support.frameworks.plain import Plain
 from tests.support.provider import Answer, Call, Provider
@@ -160,7 +162,7 @@ def test_requests_are_told_apart_by_whichever_part_stays_the_same(wording, serve
 def test_a_request_that_the_log_lacks_does_not_take_its_neighbours_reply(
     wording, serve, monkeypatch
 ):
-    monkeypatch.setattr(loop, "RACE_TIMEOUT_S", 0.5)
+    monkeypatch.setattr(loop, "RIVAL_TIMEOUT_S", 0.5)
     race = Race(asking(*wording))
     fleet = serve(Plain([pay], rules=REVIEWED, check=race), limits=Limits(max_rounds=1))
     stopped = fleet.run("Go.")
@@ -199,16 +201,106 @@ def test_a_request_that_differs_throughout_still_gets_its_reply(serve):
     assert (packet.output, packet.rounds, replies) == ("Done.", 4, [OWN_REPLIES] * 2)
 
 
-def test_a_sub_agent_that_knows_the_time_is_in_doubt_only_at_its_first_reply(serve, monkeypatch):
-    doubted, is_doubtful = set(), matching.is_doubtful
+@pytest.mark.parametrize("wording", WORDINGS)
+def test_a_lock_that_lets_another_request_through_first_swaps_no_replies(
+    wording, serve, monkeypatch
+):
+    monkeypatch.setattr(loop, "STEP_TIMEOUT_S", 0.5)
+    ask, lock = asking(*wording), asyncio.Lock()
 
-    def noting(pending, reply, *more):
-        if answer := is_doubtful(pending, reply, *more):
-            doubted.add(reply.round)
-        return answer
+    async def ask_in_turn(topic):
+        async with lock:
+            return await ask(topic)
 
-    monkeypatch.setattr(matching, "is_doubtful", noting)
-    monkeypatch.setattr(loop, "RACE_TIMEOUT_S", 0.05)
+    race = Race(ask_in_turn)
+    fleet = serve(Plain([pay], rules=REVIEWED, check=race))
+    packet = fleet.resolve(fleet.run("Go."), "approve")
+    assert (packet.limit_hit, race.replies) == ("diverged", [OWN_REPLIES])
+
+
+def test_requests_are_told_apart_by_their_output_types(serve):
+    judge = pai.Agent(name="judge")
+
+    async def ask(topic):
+        verdict = create_model("Verdict", __doc__=f"Check {topic}.", text=str)
+        return (await judge.run("A refund.", output_type=verdict)).output.text
+
+    def script(seen):
+        if "final_result" not in seen.tools:
+            return reply(seen)
+        topic = "tone" if "Check tone" in str(seen.body) else "fraud"
+        return Answer(calls=[Call("final_result", {"text": f"Of {topic}."})])
+
+    race = Race(ask)
+    fleet = serve(in_pydantic_ai(race), script)
+    assert fleet.resolve(fleet.run("Go."), "approve").output == "Done."
+    assert race.replies == [OWN_REPLIES] * 2
+
+
+def test_the_reply_to_a_request_that_timed_out_goes_to_no_other(serve, monkeypatch):
+    monkeypatch.setattr(loop, "CONFLICT_TIMEOUT_S", 0.05)
+    ask, replies = asking("Check {topic}.", ""), []
+    was_sent, timed_out = threading.Event(), threading.Event()
+
+    async def check(prompt):
+        first = asyncio.create_task(ask("tone"))
+        if timed_out.is_set():
+            replies.append(await first)
+        else:
+            await asyncio.to_thread(was_sent.wait, 30)
+            first.cancel()
+            timed_out.set()
+        replies.append(await ask("fraud"))
+
+    def slowly(seen):
+        was_sent.set()
+        timed_out.wait(30)
+        return reply(seen)
+
+    fleet = serve(Plain([pay], rules=REVIEWED, check=check), slowly)
+    packet = fleet.run("Go.")
+    assert (packet.limit_hit, replies) == ("diverged", [])
+    assert (fleet.resolve(packet, "resume").reason, replies) == ("review_required", OWN_REPLIES)
+
+
+def test_an_output_guardrail_that_knows_the_time_is_replayed_with_no_wait(serve, monkeypatch):
+    monkeypatch.setattr(loop, "RIVAL_TIMEOUT_S", 3600)
+    clock = count()
+    judge = agents.Agent("Judge", instructions=lambda _run, _agent: f"It is {next(clock)}.")
+
+    @agents.output_guardrail
+    async def check(context, agent, output):
+        verdicts = (agents.Runner.run(judge, f"Check claim {n}.") for n in range(3))
+        await asyncio.wait_for(asyncio.gather(*verdicts), 30)
+        return agents.GuardrailFunctionOutput(None, tripwire_triggered=False)
+
+    harness = OpenAIAgents(agents.Agent("Clerk", output_guardrails=[check]))
+    fleet = serve(harness, lambda seen: Answer("Hello."))
+    assert fleet.send(fleet.run("Go."), "More.").output == "Hello."
+
+
+def test_a_guardrails_new_instructions_do_not_unsettle_its_earlier_replies(serve, monkeypatch):
+    monkeypatch.setattr(loop, "RIVAL_TIMEOUT_S", 3600)
+    instructions = ["Be strict."]
+
+    @before_model
+    async def check(state, runtime):
+        await langchain.ChatProvider().ainvoke([("system", instructions[-1]), "Check tone."])
+
+    def script(seen):
+        if "Check tone." in seen.texts("user") or (paid := len(seen.texts("result"))) == 2:
+            return reply(seen)
+        return Answer(calls=[Call("pay", {"usd": paid})])
+
+    graph = create_agent(langchain.ChatProvider(), [pay], middleware=[check])
+    fleet = serve(LangChain(graph, rules=REVIEWED), script)
+    packet = fleet.run("Go.")
+    instructions.append("Be very strict.")
+    assert fleet.resolve(fleet.resolve(packet, "approve"), "approve").output == "Done."
+
+
+def test_a_sub_agent_that_knows_the_time_goes_on_after_a_review(serve, monkeypatch):
+    monkeypatch.setattr(loop, "RIVAL_TIMEOUT_S", 0.05)
     clock, tools = count(), [agents.function_tool(pay)]
     clerk = agents.Agent(
         "Clerk", instructions=lambda _run, _agent: f"It is {next(clock)}.", tools=tools
@@ -218,7 +310,7 @@ def test_a_sub_agent_that_knows_the_time_is_in_doubt_only_at_its_first_reply(ser
     script = [*(Answer(calls=[call]) for call in calls), Answer("Paid."), Answer("Done.")]
     rules = {"pay": {"approval": lambda usd: usd > 100}}
     fleet = serve(OpenAIAgents(manager, rules=rules), script)
-    assert (fleet.resolve(fleet.run("Go."), "approve").output, doubted) == ("Done.", {2})
+    assert fleet.resolve(fleet.run("Go."), "approve").output == "Done."
 
 
 def test_a_guardrail_does_not_get_the_reply_of_one_that_it_replaced(serve, monkeypatch):

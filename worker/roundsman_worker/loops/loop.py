@@ -6,7 +6,7 @@ A round adds an entry and then feeds it. So a replay is only a loop that has mor
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from itertools import islice
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 from roundsman.authoring.framework import Framework
@@ -17,7 +17,8 @@ from roundsman.core.log.transcript import MAIN, ToolCall, Turn, Usage, UserText
 from roundsman.core.state.ledger import ActionState
 from roundsman.core.values import Json, as_text, copied, one_line
 from roundsman.core.views.events import actions_in
-from roundsman_worker.loops import dependencies, matching
+from roundsman_worker.loops import dependencies
+from roundsman_worker.loops.matching import ReplyMatcher
 from roundsman_worker.loops.port import LoopPort
 from roundsman_worker.loops.waiting import Pending, PendingCall, PendingPrompt, PendingReply
 from roundsman_worker.loops.window import LoopWindow
@@ -30,8 +31,8 @@ STEP_TIMEOUT_S = 60
 """How long a loop may take from one request to the next, in its hooks, validators and the like."""
 CONFLICT_TIMEOUT_S = 1
 """How long a replay waits for what the log has, once the loop has asked for something else."""
-RACE_TIMEOUT_S = 5
-"""How long a replay waits for a request that fits a reply better than those that it has."""
+RIVAL_TIMEOUT_S = 1
+"""How long a replay waits for a request that fits better, if the log ends inside a hook."""
 SIBLING_CHECKS, SIBLING_PAUSE_S = 10, 0.002
 MAX_CALL_CHARS, MAX_ERROR_CHARS = 120, 2000
 
@@ -70,6 +71,8 @@ class HostedLoop:
         """By the call's id."""
         self.listed: object = None
         """The tools of the last request, which are in the run's listing."""
+        self.own_reply: log.ModelResponded | None = None
+        """The last reply to a request that this loop made, and not one before a replay."""
         self._unrequested: set[str] = set()
         self._fed = self._round = 0
 
@@ -166,21 +169,32 @@ class HostedLoop:
     async def _expect_request(
         self, reply: log.ModelResponded, interrupt: asyncio.Future[None]
     ) -> PendingReply:
+        steps = self.run.hosting.steps
+        later = map(steps.__getitem__, range(self._fed + 1, len(steps)))
+        matcher = ReplyMatcher(reply, later, self._scope_of, is_live=reply is self.own_reply)
+
         def asking() -> PendingReply | None:
-            return matching.best_for(reply, self.port.pending(PendingReply))
+            return matcher.best_of(self.port.pending(PendingReply))
 
         def surely_asking() -> PendingReply | None:
-            best, later = asking(), islice(self.run.hosting.steps, self._fed + 1, None)
-            is_sure = best and not matching.is_doubtful(best, reply, later, self._scope_of)
-            return best if is_sure else None
+            return matcher.sure_of(self.port.pending(PendingReply))
 
         assert reply.scope
-        expected = "a reply of the model" + ("" if reply.scope == MAIN else f" for {reply.scope}")
-        pending = await self._expect(asking, reply.scope, expected, interrupt)
-        if reply.scope == MAIN:
-            return pending
-        found = await self._until(surely_asking, lambda: RACE_TIMEOUT_S, interrupt)
-        return found or await self._expect(asking, reply.scope, expected, interrupt)
+        is_main = reply.scope == MAIN
+        expected = "a reply of the model" + ("" if is_main else f" for {reply.scope}")
+        # In a replay, the requests of side conversations come in any order.
+        expect = partial(
+            self._expect,
+            asking,
+            reply.scope,
+            expected,
+            interrupt,
+            is_racing=not (is_main or matcher.is_live),
+        )
+        await expect()
+        return (
+            await self._until(surely_asking, lambda: RIVAL_TIMEOUT_S, interrupt) or await expect()
+        )
 
     async def _expect_call(
         self, logged: ToolCall, scope: RunScope, interrupt: asyncio.Future[None]
@@ -214,10 +228,11 @@ class HostedLoop:
         interrupt: asyncio.Future[None],
         *,
         is_call: bool = False,
+        is_racing: bool = False,
     ) -> T:
         def timeout_s() -> float:
             # A reply's calls come in any order, since their hooks take varying times.
-            is_in_conflict = self._doing(scope, with_calls=not is_call)
+            is_in_conflict = not is_racing and self._doing(scope, with_calls=not is_call)
             return CONFLICT_TIMEOUT_S if is_in_conflict else STEP_TIMEOUT_S
 
         if found := await self._until(find, timeout_s, interrupt):

@@ -123,15 +123,10 @@ async def _ask_model(round: Round, loop: HostedLoop, asking: PendingReply) -> No
         window.forget_request()
         raise
     turn = for_framework(reply.turn, request.controls, loop.replied_calls, [run.id, run.rounds])
-    round.add(
-        log.ModelResponded(
-            round=run.rounds + 1,
-            turn=turn,
-            bill=bill,
-            scope=scope,
-            fingerprint=asking.fingerprint,
-        )
+    loop.own_reply = log.ModelResponded(
+        round=run.rounds + 1, turn=turn, bill=bill, scope=scope, fingerprint=asking.fingerprint
     )
+    round.add(loop.own_reply)
 
 
 def _list_tools(round: Round, loop: HostedLoop, request: ModelRequest) -> None:

@@ -261,6 +261,7 @@ class Fingerprint(Data):
 
     messages: str
     instructions: str
+    """With the tools and the output's schema."""
 
 
 class ModelResponded(Data):
