@@ -23,7 +23,7 @@ from roundsman_kit import TestFleet
 from roundsman_worker.loops import loop
 from tests.support.frameworks import claude_code, langchain, openai_agents, pydantic_ai
 from tests.support.frameworks.plain import Plain
-from tests.support.provider import Answer, Call, Provider
+from tests.support.provider import Answer, Call
 
 REVIEWED = {"pay": {"approval": True}}
 OWN_REPLIES = ["Of tone.", "Of fraud."]
@@ -60,14 +60,12 @@ def reply(seen):
 
 
 @pytest.fixture
-def serve():
-    with Provider() as provider:
+def serve(provider):
+    def serve(harness, script=reply, **options):
+        provider.play(script)
+        return TestFleet(Agent("shop", model=provider.model(), harness=harness, **options))
 
-        def serve(harness, script=reply, **options):
-            provider.play(script)
-            return TestFleet(Agent("shop", model=provider.model(), harness=harness, **options))
-
-        yield serve
+    return serve
 
 
 def in_pydantic_ai(race):

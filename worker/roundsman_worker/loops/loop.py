@@ -177,7 +177,7 @@ class HostedLoop:
             return matcher.best_of(self.port.pending(PendingReply))
 
         def surely_asking() -> PendingReply | None:
-            return matcher.sure_of(self.port.pending(PendingReply))
+            return best if (best := asking()) and matcher.is_sure_of(best) else None
 
         assert reply.scope
         is_main = reply.scope == MAIN
@@ -191,10 +191,10 @@ class HostedLoop:
             interrupt,
             is_racing=not (is_main or matcher.is_live),
         )
-        await expect()
-        return (
-            await self._until(surely_asking, lambda: RIVAL_TIMEOUT_S, interrupt) or await expect()
-        )
+        if matcher.is_sure_of(first := await expect()):
+            return first
+        found = await self._until(surely_asking, lambda: RIVAL_TIMEOUT_S, interrupt)
+        return found or await expect()
 
     async def _expect_call(
         self, logged: ToolCall, scope: RunScope, interrupt: asyncio.Future[None]

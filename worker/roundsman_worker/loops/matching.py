@@ -50,13 +50,13 @@ class ReplyMatcher:
 
     def best_of(self, requests: Iterable[PendingReply]) -> PendingReply | None:
         """Of those that fit equally well, the oldest."""
-        possible = filter(self._may_be_for, requests)
-        return max(possible, key=lambda pending: _fit(pending, self.reply), default=None)
+        # Ruling one out takes a look through the log, so the likeliest is tried first.
+        ranked = sorted(requests, key=lambda pending: _fit(pending, self.reply), reverse=True)
+        return next(filter(self._may_be_for, ranked), None)
 
-    def sure_of(self, requests: Iterable[PendingReply]) -> PendingReply | None:
-        """The best, unless that may be one with no reply yet, ahead of the one that had this."""
-        best = self.best_of(requests)
-        return best if best and (self._is_known(best) or self._stretch.is_whole) else None
+    def is_sure_of(self, best: PendingReply) -> bool:
+        """False if it may be a request with no reply yet, ahead of the one that had this."""
+        return self._is_known(best) or self._stretch.is_whole
 
     def _may_be_for(self, pending: PendingReply) -> bool:
         fit = _fit(pending, self.reply)
