@@ -31,7 +31,9 @@ async def compare(
     after = await _checked(_outcome(new, new_writes), checks, scrubber)
     added = _without(new_writes, old_writes, matcher)
     dropped = _without(old_writes, new_writes, matcher)
-    difference = "Its writes differ." if added or dropped else _lost_review(old, new, matcher)
+    difference: str | None = "Its writes differ."
+    if not (added or dropped):
+        difference = _lost_review(old, new, matcher, has_written=bool(new_writes))
     verdict, why = _verdict(before, after, difference)
     # A model that lacked a result may have only apologised, which ends a run like any answer.
     did_its_job = verdict == "same" and (after.writes or True in after.checks.values())
@@ -74,17 +76,21 @@ def _verdict(before: Outcome, after: Outcome, difference: str | None) -> tuple[V
     return "same", ""
 
 
-def _lost_review(old: Recording, new: Recording, matcher: Matcher) -> str | None:
+def _lost_review(
+    old: Recording, new: Recording, matcher: Matcher, *, has_written: bool
+) -> str | None:
     """In words, what the rerun does with no review, where the stored run had one."""
     # After a restore, every write is reviewed, whatever the agent's rules.
     stored = (each.own_calls.values() for each in old.tree if not each.run.ledger.restored)
     were_reviewed = [call for calls in stored for call in calls if call.action.review_reason]
     are_reviewed = [call for call in new.calls if call.action.review_reason]
+    if not (lost := _without(were_reviewed, are_reviewed, matcher)):
+        return None
     made = _without(_unreviewed(new), _unreviewed(old), matcher)
-    for call in _without(were_reviewed, are_reviewed, matcher):
-        if call.action.tool == confirm_plan.name and _writes(new, matcher):
+    for call in lost:
+        if call.action.tool == confirm_plan.name and has_written:
             return "It now writes with no confirmed plan."
-        if any(matcher.same(call, it) or matcher.same(call, it, as_proposed=True) for it in made):
+        if any(matcher.same_for_review(call, other) for other in made):
             return f"It now calls {call.action.tool} with no review."
     return None
 

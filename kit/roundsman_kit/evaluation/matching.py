@@ -59,6 +59,10 @@ class Matcher:
             return False
         return not self._forms_of(one, as_proposed).isdisjoint(self._forms_of(other, as_proposed))
 
+    def same_for_review(self, one: RecordedCall, other: RecordedCall) -> bool:
+        """Whether a review of one is a review of the other: before its edit, or after."""
+        return self.same(one, other, as_proposed=True) or self.same(one, other)
+
     def _forms_of(self, call: RecordedCall, as_proposed: bool) -> set[str]:
         if (call, as_proposed) not in self._forms:
             written = call.action.call.arguments if as_proposed else call.arguments

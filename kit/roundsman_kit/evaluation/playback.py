@@ -107,8 +107,7 @@ class People:
 
     def _take_review(self, call: RecordedCall) -> RecordedCall | None:
         """A decision is used once, so one approval never lets a call through twice."""
-        same = self._matcher.same
-        alike = (c for c in self._reviews if same(c, call, as_proposed=True) or same(c, call))
+        alike = (c for c in self._reviews if self._matcher.same_for_review(c, call))
         if found := next(alike, None):
             self._reviews.remove(found)
         return found
